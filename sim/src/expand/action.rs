@@ -1,0 +1,194 @@
+//! One call's arguments: evaluated, and checked for bad input.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::code::{Args, Int, List, Range, What};
+use super::walk::Position;
+use crate::program::{Action, BufferDecl, Region, Transfer, Uneven};
+use crate::{BufferId, CommName, CommRank, DType, NameId, Problem, ReduceOp, Result, Span, Verb};
+
+/// Sizes stay below this, so that products of counts and element sizes cannot overflow.
+pub(super) const MOST_ELEMENTS: u64 = 1 << 59;
+
+pub(super) struct Evaluator<'a, 'p> {
+    pub at: &'a mut Position<'p>,
+    pub buffers: &'a [BufferDecl],
+    /// Running totals of the counts seen so far, which many ranks share.
+    pub offsets: &'a mut FxHashSet<Arc<[u64]>>,
+}
+
+impl Evaluator<'_, '_> {
+    pub fn action(&mut self, what: &What) -> Result<Action> {
+        Ok(match what {
+            What::Call(verb, args) => self.call(*verb, args)?,
+            What::GroupStart => Action::GroupStart,
+            What::GroupEnd => Action::GroupEnd,
+            What::SpawnStart(name) => Action::SpawnStart(*name),
+            What::SpawnEnd => Action::SpawnEnd,
+            What::Join(name) => Action::Join(*name),
+        })
+    }
+
+    fn int(&mut self, expr: &Int) -> Result<i64> {
+        self.at.env.int(self.at.comms, expr)
+    }
+
+    fn name(&mut self, expr: &Option<Int>) -> Result<Option<NameId>> {
+        expr.as_ref().map(|expr| Ok(NameId(self.int(expr)? as u32))).transpose()
+    }
+
+    fn call(&mut self, verb: Verb, args: &Args) -> Result<Action> {
+        let stream = self.name(&args.stream)?.unwrap_or(self.at.stream);
+        let subject = args.subject.as_ref().map_or(Ok(0), |subject| self.int(subject))? as u32;
+        let (event, comm) = (NameId(subject), CommName(subject));
+        Ok(match verb {
+            Verb::Compute => Action::Compute {
+                stream,
+                reads: args.reads.iter().map(|range| self.region(range)).collect::<Result<_>>()?,
+                writes: args.writes.iter().map(|range| self.region(range)).collect::<Result<_>>()?,
+                tag: self.name(&args.tag)?,
+            },
+            Verb::Copy => {
+                self.dtype(args)?;
+                let from = self.region(&args.reads[0])?;
+                Action::Copy { stream, from, to: self.front(&args.writes[0], from.len)? }
+            }
+            Verb::Record => Action::Record { event, stream },
+            Verb::Wait => Action::Wait { event, stream },
+            Verb::Sync => Action::Sync { stream },
+            Verb::SyncEvent => Action::SyncEvent(event),
+            Verb::SyncDevice => Action::SyncDevice,
+            Verb::HostBarrier | Verb::Init | Verb::Destroy | Verb::Poll => {
+                let is_in = |comm| self.at.comms.seat(comm, self.at.env.rank()).is_some();
+                let in_parent = self.at.comms.decl(comm).parent.is_some_and(is_in);
+                Action::Manage { verb, comm, member: is_in(comm), in_parent }
+            }
+            _ => self.communication(verb, comm, stream, args)?,
+        })
+    }
+
+    fn communication(&mut self, verb: Verb, comm: CommName, stream: NameId, args: &Args) -> Result<Action> {
+        let seat = self.at.comms.seat(comm, self.at.env.rank());
+        let members = seat.map_or(0, |seat| self.at.comms.members(seat.comm).len() as u32);
+        let me = seat.map_or(CommRank(0), |seat| seat.rank);
+        let target = args.target.as_ref().map_or(Ok(0), |target| self.int(target))?;
+        let mut whole = Transfer {
+            verb,
+            comm,
+            members,
+            stream,
+            count: 0,
+            dtype: self.dtype(args)?,
+            op: args.op.unwrap_or(ReduceOp::Sum),
+            target: if verb.is_message() { target.wrapping_sub(me.0.into()) } else { target },
+            target_exists: (0..members.into()).contains(&target),
+            is_root: verb.has_root() && target == i64::from(me.0),
+            tag: self.name(&args.tag)?,
+            input: None,
+            output: None,
+            bad_overlap: false,
+        };
+        let Some((count, span)) = &args.count else {
+            return self.uneven(whole, me, args);
+        };
+        whole.count = checked_count(self.int(count)?, *span)?;
+        // A call from outside the communicator is a misuse, and has no sizes to check.
+        let (reads, writes) = if members == 0 { (0, 0) } else { whole.multiples() };
+        let elements = |multiple: u64| total(whole.count.saturating_mul(multiple), *span);
+        let input = self.touched(&args.reads, elements(reads)?)?;
+        let output = self.touched(&args.writes, elements(writes)?)?;
+        Ok(Action::Transfer(whole.with_regions(me, input, output)))
+    }
+
+    fn uneven(&mut self, mut whole: Transfer, me: CommRank, args: &Args) -> Result<Action> {
+        let send_offsets = self.running_totals(&args.counts[0], whole.members)?;
+        let recv_offsets = match args.counts.get(1) {
+            Some(counts) => self.running_totals(counts, whole.members)?,
+            None => send_offsets.clone(),
+        };
+        if whole.members > 0 {
+            let all = |offsets: &[u64]| offsets[whole.members as usize];
+            let own = send_offsets[me.index() + 1] - send_offsets[me.index()];
+            let reads = if whole.verb == Verb::AllGatherV { own } else { all(&send_offsets) };
+            let writes = if whole.verb == Verb::ReduceScatterV { own } else { all(&recv_offsets) };
+            whole.input = self.touched(&args.reads, reads)?;
+            whole.output = self.touched(&args.writes, writes)?;
+        }
+        Ok(Action::Uneven(Box::new(Uneven { whole, me, send_offsets, recv_offsets })))
+    }
+
+    fn running_totals(&mut self, (list, span): &(List, Span), members: u32) -> Result<Arc<[u64]>> {
+        let counts = self.at.env.list(self.at.comms, list)?;
+        if members > 0 && counts.len() != members as usize {
+            let message =
+                format!("this list has {} counts, and the communicator has {members} members", counts.len());
+            return Err(Problem::at(*span, message));
+        }
+        let mut offsets = vec![0];
+        for (k, &count) in counts.iter().enumerate() {
+            offsets.push(total(offsets[k] + checked_count(count, *span)?, *span)?);
+        }
+        if let Some(known) = self.offsets.get(offsets.as_slice()) {
+            return Ok(known.clone());
+        }
+        self.at.env.hold(offsets.len(), *span)?;
+        let offsets: Arc<[u64]> = offsets.into();
+        self.offsets.insert(offsets.clone());
+        Ok(offsets)
+    }
+
+    /// The one dtype of the call and of all buffers that it names.
+    fn dtype(&mut self, args: &Args) -> Result<DType> {
+        let mut found: Option<(DType, Option<&BufferDecl>)> = args.dtype.map(|(dtype, _)| (dtype, None));
+        for range in args.reads.iter().chain(&args.writes) {
+            let buffers = self.buffers;
+            let buffer = &buffers[self.int(&range.buffer)? as usize];
+            let (dtype, origin) = *found.get_or_insert((buffer.dtype, Some(buffer)));
+            if dtype != buffer.dtype {
+                let other = origin
+                    .map_or("the call's dtype is".to_owned(), |first| format!("`{}` holds", first.name));
+                let span = args.dtype.map_or(range.bounds.span, |(_, span)| span);
+                return Err(Problem::at(
+                    span,
+                    format!("`{}` holds {}, but {other} {dtype}", buffer.name, buffer.dtype),
+                ));
+            }
+        }
+        Ok(found.map_or(DType::F32, |(dtype, _)| dtype))
+    }
+
+    fn region(&mut self, range: &Range) -> Result<Region> {
+        let (start, len) = self.at.env.window(self.at.comms, range)?;
+        Ok(Region { buffer: BufferId(self.int(&range.buffer)? as u32), start: start as u64, len: len as u64 })
+    }
+
+    /// The first `len` elements of `range`.
+    fn front(&mut self, range: &Range, len: u64) -> Result<Region> {
+        let region = self.region(range)?;
+        if region.len < len {
+            let message =
+                format!("this range is too short: it has {} elements, and the call needs {len}", region.len);
+            return Err(Problem::at(range.bounds.span, message));
+        }
+        Ok(Region { len, ..region })
+    }
+
+    fn touched(&mut self, ranges: &[Range], len: u64) -> Result<Option<Region>> {
+        ranges.first().filter(|_| len > 0).map(|range| self.front(range, len)).transpose()
+    }
+}
+
+fn checked_count(count: i64, span: Span) -> Result<u64> {
+    let count =
+        u64::try_from(count).map_err(|_| Problem::at(span, format!("the count {count} is negative")))?;
+    total(count, span)
+}
+
+fn total(elements: u64, span: Span) -> Result<u64> {
+    if elements < MOST_ELEMENTS {
+        return Ok(elements);
+    }
+    Err(Problem::at(span, "overflow: this call's size is past the limit of 2^59 elements"))
+}

@@ -1,0 +1,100 @@
+//! The lengths and given contents of buffers, which are evaluated when they are needed.
+
+use super::action::MOST_ELEMENTS;
+use super::code::{BufferCode, Code, Contents};
+use super::eval::Env;
+use crate::program::{Comms, Names, Program};
+use crate::{BufferId, Problem, Result, WorldRank};
+
+/// Up to this many given elements, `check` evaluates all of them, and past it the two ends of
+/// each buffer. `run` evaluates all.
+const CHECKED_ELEMENTS: u64 = 1 << 24;
+
+/// One rank's buffers.
+pub(crate) struct RankBuffers<'a> {
+    code: &'a Code,
+    comms: &'a Comms,
+    env: Env,
+}
+
+pub(super) fn check(code: &Code, comms: &Comms, world_size: u32) -> Result<()> {
+    let mut buffers = RankBuffers::new(code, comms);
+    let mut allowance = CHECKED_ELEMENTS;
+    for rank in (0..world_size).map(WorldRank) {
+        buffers.enter(rank)?;
+        for buffer in (0..code.buffers.len()).map(BufferId::new) {
+            let len = buffers.len(buffer)?;
+            if code.buffers[buffer.index()].contents.is_some() && len <= allowance {
+                allowance -= len;
+                buffers.given(buffer, 0..len, drop)?;
+            } else {
+                buffers.given(buffer, [0, len.saturating_sub(1)].into_iter().take(len as usize), drop)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Program {
+    pub(crate) fn rank_buffers(&self) -> RankBuffers<'_> {
+        RankBuffers::new(&self.code, &self.comms)
+    }
+}
+
+impl<'a> RankBuffers<'a> {
+    fn new(code: &'a Code, comms: &'a Comms) -> Self {
+        Self { code, comms, env: Env::with_slots(code.slots, Names::default()) }
+    }
+
+    pub fn enter(&mut self, rank: WorldRank) -> Result<()> {
+        self.code.enter(&mut self.env, self.comms, rank).map_err(|problem| self.in_context(problem, None))
+    }
+
+    fn in_context(&self, mut problem: Box<Problem>, index: Option<u64>) -> Box<Problem> {
+        let index = index.map_or(String::new(), |index| format!(", i = {index}"));
+        problem.context = Some(format!("on rank {}{index}", self.env.rank()));
+        problem
+    }
+
+    pub fn len(&self, buffer: BufferId) -> Result<u64> {
+        let BufferCode { len, span, .. } = self.code.buffers[buffer.index()];
+        let len = self.env.ints[len];
+        u64::try_from(len).ok().filter(|&len| len < MOST_ELEMENTS).ok_or_else(|| {
+            let fault = if len < 0 { "negative" } else { "past the limit of 2^59 elements" };
+            self.in_context(Problem::at(span, format!("the buffer's length, {len}, is {fault}")), None)
+        })
+    }
+
+    /// Passes on the given value of each of these elements. False if the contents are seeded.
+    pub fn given(
+        &mut self,
+        buffer: BufferId,
+        indices: impl Iterator<Item = u64>,
+        mut put: impl FnMut(i64),
+    ) -> Result<bool> {
+        let code = &self.code.buffers[buffer.index()];
+        match &code.contents {
+            None => return Ok(false),
+            Some(Contents::Formula { index: slot, value }) => {
+                for index in indices {
+                    self.env.ints[*slot] = index as i64;
+                    put(self
+                        .env
+                        .int(self.comms, value)
+                        .map_err(|problem| self.in_context(problem, Some(index)))?);
+                }
+            }
+            Some(Contents::Listed(list)) => {
+                let list =
+                    self.env.list(self.comms, list).map_err(|problem| self.in_context(problem, None))?;
+                let len = self.len(buffer)?;
+                if list.len() as u64 != len {
+                    let message = format!("the buffer has {len} elements, and is given {}", list.len());
+                    return Err(self.in_context(Problem::at(code.span, message), None));
+                }
+                indices.for_each(|index| put(list[index as usize]));
+            }
+        }
+        Ok(true)
+    }
+}

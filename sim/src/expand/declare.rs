@@ -1,0 +1,312 @@
+//! The top level of a file: the world, communicators, buffers and procedures.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
+use super::compile::Compiler;
+use super::scope::{Meaning, noun};
+use crate::program::{BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seats};
+use crate::syntax::{self, Ast, Expr, Members, Name, Param, Spanned, Term};
+use crate::{
+    CommId, CommName, CommRank, DType, Favours, IndexMap, Namespace, Problem, Result, Span, WorldRank, limits,
+};
+
+/// The value of `ranks`. It is found first, so that statements may come in any order.
+pub(super) fn world_size(ast: &Ast) -> Result<i64> {
+    let mut compiler = Compiler::new();
+    let mut lets = Vec::new();
+    let mut found = None;
+    for stmt in &ast.body {
+        match (&stmt.node, found) {
+            (syntax::Stmt::Ranks(_), Some(_)) => {
+                return Err(Problem::at(stmt.span, "`ranks` is given twice"));
+            }
+            (syntax::Stmt::Ranks(size), None) => found = Some(size),
+            (syntax::Stmt::Let { name, value }, None) => lets.push((name, value)),
+            _ => {}
+        }
+    }
+    let size = found.ok_or_else(|| {
+        Problem::new("the schedule does not say how many ranks there are")
+            .help("start it with a line such as `ranks 8`")
+    })?;
+    // A variable that needs the world cannot be used for its size, but may be defined before it.
+    let mut first_fault = None;
+    for (name, value) in lets {
+        match compiler.variable(name, value) {
+            Ok(None) => {}
+            Ok(Some(binding)) => {
+                first_fault = first_fault.or(compiler.env.bind(&compiler.comms, &binding).err())
+            }
+            Err(problem) => {
+                compiler.scope.define_int(Namespace::Int, name.as_str(), Int::Slot(RANK), Varies::RANK);
+                first_fault = first_fault.or(Some(problem));
+            }
+        }
+    }
+    let value = compiler.constant(size, "ranks").map_err(|problem| first_fault.unwrap_or(problem))?;
+    if (1..=limits::RANKS).contains(&value) {
+        return Ok(value);
+    }
+    Err(Problem::at(
+        size.span,
+        format!("`ranks` is {value}, and must be from 1 to the limit of {}", limits::RANKS),
+    ))
+}
+
+impl<'a> Compiler<'a> {
+    /// Compiles a whole file. Returns the favours that it assumes, and its buffer limit.
+    pub fn file(&mut self, ast: &'a Ast, world_size: i64) -> Result<(Favours, u64)> {
+        self.world_size = world_size;
+        self.scope.define_int(Namespace::Int, "ranks", Int::Const(world_size), Varies::NEVER);
+        let world = self.comms.add_instance(self.ranks().collect());
+        let seats = Seats::PerRank(self.ranks().map(|rank| Some((world, Some(CommRank(rank.0))))).collect());
+        self.add_comm("world", None, None, false, seats);
+
+        let (mut assumed, mut buffer_limit) = (Favours::NONE, None);
+        let mut main = super::code::Block::default();
+        for stmt in &ast.body {
+            match &stmt.node {
+                syntax::Stmt::Ranks(_) => {}
+                syntax::Stmt::Assume(favours) => {
+                    assumed = assumed.iter().chain(favours.iter().copied()).collect()
+                }
+                syntax::Stmt::BufferLimit(bytes) => {
+                    let value = u64::try_from(self.constant(bytes, "buffer_limit")?);
+                    let value = value.map_err(|_| Problem::at(bytes.span, "`buffer_limit` is negative"))?;
+                    if buffer_limit.replace(value).is_some() {
+                        return Err(Problem::at(stmt.span, "`buffer_limit` is given twice"));
+                    }
+                }
+                syntax::Stmt::Let { name, value } => {
+                    if let Some(binding) = self.variable(name, value)? {
+                        self.add_to_prelude(binding, stmt.span)?;
+                    }
+                }
+                syntax::Stmt::Comm { name, members, nonblocking } => {
+                    self.comm(name, members, *nonblocking, stmt.span)?
+                }
+                syntax::Stmt::Buffer { name, dtype, len, contents } => {
+                    self.buffer(name, *dtype, len, contents.as_ref())?
+                }
+                syntax::Stmt::Proc { name, params, body } => self.procedure(name, params, body)?,
+                _ => self.statement(stmt, &mut main)?,
+            }
+        }
+        self.code.main = main;
+        Ok((assumed, buffer_limit.unwrap_or(DEFAULT_BUFFER_LIMIT_BYTES)))
+    }
+
+    fn ranks(&self) -> impl Iterator<Item = WorldRank> + use<> {
+        (0..self.world_size as u32).map(WorldRank)
+    }
+
+    fn constant(&mut self, expr: &'a Expr, what: &str) -> Result<i64> {
+        match self.int(expr)? {
+            Int::Const(value) => Ok(value),
+            other => {
+                // If it failed to fold, this says why.
+                self.env.int(&self.comms, &other)?;
+                Err(Problem::at(expr.span, format!("`{what}` cannot depend on the rank")))
+            }
+        }
+    }
+
+    fn add_to_prelude(&mut self, binding: Binding, span: Span) -> Result<()> {
+        // Rank 0's value reports a fault at its own line, not where the variable is first used.
+        self.env.ints[RANK] = 0;
+        self.env.bind(&self.comms, &binding)?;
+        let mut prelude = std::mem::take(&mut self.code.prelude);
+        self.push(&mut prelude, Stmt::Bind(binding), span)?;
+        self.code.prelude = prelude;
+        Ok(())
+    }
+
+    fn fresh(&self, space: Namespace, name: &'a Name) -> Result<()> {
+        match self.scope.get(space, name.as_str()) {
+            Some(_) => Err(Problem::at(name.span, format!("there is already a {} `{name}`", noun(space).0))),
+            None => Ok(()),
+        }
+    }
+
+    fn buffer(
+        &mut self,
+        name: &'a Name,
+        dtype: DType,
+        len: &'a Expr,
+        contents: Option<&'a Expr>,
+    ) -> Result<()> {
+        self.fresh(Namespace::Buffer, name)?;
+        let (slot, value) = (self.slots(1), self.int(len)?);
+        self.add_to_prelude(Binding::Value(slot, Value::Int(value), len.span), len.span)?;
+        let span = len.span.to(contents.map_or(len.span, |contents| contents.span));
+        let contents = contents.map(|contents| self.with_variable("i", |compiler| compiler.value(contents)));
+        let contents = contents.transpose()?.map(|(index, value)| match value {
+            Value::Int(value) => Contents::Formula { index, value },
+            Value::List(list) => Contents::Listed(list),
+        });
+        let window = [Int::Const(self.buffers.len() as i64), Int::Const(0), Int::Slot(slot)];
+        self.scope.define(Namespace::Buffer, name.as_str(), Meaning::Window(Box::new(window)), Varies::RANK);
+        self.code.buffers.push(BufferCode { len: slot, contents, span });
+        self.buffers.push(BufferDecl { name: name.to_string(), dtype, span: name.span });
+        Ok(())
+    }
+
+    fn procedure(&mut self, name: &'a Name, params: &'a [Param], body: &'a syntax::Block) -> Result<()> {
+        if self.procs.contains_key(name.as_str()) {
+            return Err(Problem::at(name.span, format!("there is already a procedure `{name}`")));
+        }
+        let mark = self.scope.mark();
+        let mut slots = IndexMap::default();
+        for param in params {
+            let slot = self.slots(if param.kind == Namespace::Buffer { 3 } else { 1 });
+            if slots.insert((noun(param.kind), param.name.as_str()), (param, slot)).is_some() {
+                return Err(Problem::at(
+                    param.name.span,
+                    format!("there is already a parameter `{}`", param.name),
+                ));
+            }
+            let meaning = match param.kind {
+                Namespace::Buffer => Meaning::Window(Box::new([slot, slot + 1, slot + 2].map(Int::Slot))),
+                Namespace::List => Meaning::Value(Value::List(List::Slot(slot))),
+                _ => Meaning::Value(Value::Int(Int::Slot(slot))),
+            };
+            self.scope.define(param.kind, param.name.as_str(), meaning, Varies::level(1));
+        }
+        self.depth = 1;
+        let body = self.block(body)?;
+        self.depth = 0;
+        self.scope.leave(mark);
+        self.code.procs.push(body);
+        self.procs.insert(name.as_str(), slots.into_values().collect());
+        Ok(())
+    }
+
+    fn comm(&mut self, name: &'a Name, members: &'a Members, nonblocking: bool, span: Span) -> Result<()> {
+        self.fresh(Namespace::Comm, name)?;
+        let (parent, seats) = match members {
+            Members::List(list) => (None, self.listed(list)?),
+            Members::Split { parent, colour } => {
+                let parent = parent.as_ref().map_or(Ok(Comms::WORLD), |parent| self.comm_named(parent))?;
+                (Some(parent), self.split(parent, colour)?)
+            }
+        };
+        self.add_comm(name.as_str(), Some(span), parent, nonblocking, seats);
+        Ok(())
+    }
+
+    fn comm_named(&self, name: &'a Name) -> Result<CommName> {
+        match self.scope.find(Namespace::Comm, name.as_str(), name.span)? {
+            (Meaning::Value(Value::Int(Int::Const(id))), _) => Ok(CommName(*id as u32)),
+            _ => unreachable!("no parameter is in scope at the top level"),
+        }
+    }
+
+    fn add_comm(
+        &mut self,
+        name: &'a str,
+        span: Option<Span>,
+        parent: Option<CommName>,
+        nonblocking: bool,
+        seats: Seats,
+    ) {
+        self.scope.define_int(
+            Namespace::Comm,
+            name,
+            Int::Const(self.comms.decls.len() as i64),
+            Varies::NEVER,
+        );
+        self.comms.decls.push(CommDecl {
+            name: name.to_owned(),
+            span,
+            parent,
+            nonblocking,
+            needs_init: false,
+            seats,
+        });
+    }
+
+    /// Runs `visit` on each rank in turn, with that rank's top-level variables.
+    fn each_rank(
+        &mut self,
+        span: Span,
+        mut visit: impl FnMut(&mut Self, WorldRank) -> Result<()>,
+    ) -> Result<()> {
+        // A seat and its entry in a member list take about three elements' room.
+        self.env.hold(3 * self.world_size as usize, span)?;
+        self.env.spend(self.code.prelude.shape.least.times(self.world_size as u64), span)?;
+        self.ranks().try_for_each(|rank| {
+            let entered = self.code.enter(&mut self.env, &self.comms, rank);
+            entered.and_then(|()| visit(self, rank)).map_err(|mut problem| {
+                problem.context = Some(format!("on rank {rank}"));
+                problem
+            })
+        })
+    }
+
+    fn split(&mut self, parent: CommName, colour: &'a Expr) -> Result<Seats> {
+        let code = self.int(colour)?;
+        let mut colours: IndexMap<(CommId, i64), Vec<(CommRank, WorldRank)>> = IndexMap::default();
+        self.each_rank(colour.span, |compiler, rank| {
+            if let Some(seat) = compiler.comms.seat(parent, rank)
+                && let colour @ 0.. = compiler.env.int(&compiler.comms, &code)?
+            {
+                colours.entry((seat.comm, colour)).or_default().push((seat.rank, rank));
+            }
+            Ok(())
+        })?;
+        let mut seats = vec![None; self.world_size as usize];
+        for mut members in colours.into_values() {
+            members.sort_unstable();
+            let comm = self.comms.add_instance(members.iter().map(|member| member.1).collect());
+            for (place, member) in members.iter().enumerate() {
+                seats[member.1.index()] = Some((comm, Some(CommRank::new(place))));
+            }
+        }
+        Ok(Seats::PerRank(seats))
+    }
+
+    fn listed(&mut self, expr: &'a Expr) -> Result<Seats> {
+        let code = self.list(expr)?;
+        if let List::Const(list) = &code {
+            let (comm, places) = self.instance(list, expr)?;
+            return Ok(Seats::Listed(comm, places));
+        }
+        let mut known: FxHashMap<Arc<[i64]>, _> = FxHashMap::default();
+        let mut seats = Vec::new();
+        self.each_rank(expr.span, |compiler, rank| {
+            let list = compiler.env.scan(&compiler.comms, &code, expr.span)?;
+            let (comm, places) = match known.entry(list) {
+                std::collections::hash_map::Entry::Occupied(entry) => &*entry.into_mut(),
+                std::collections::hash_map::Entry::Vacant(entry) => {
+                    let instance = compiler.instance(entry.key(), expr)?;
+                    entry.insert(instance)
+                }
+            };
+            seats.push(Some((*comm, places.get(&rank).copied())));
+            Ok(())
+        })?;
+        Ok(Seats::PerRank(seats))
+    }
+
+    fn instance(
+        &mut self,
+        list: &[i64],
+        expr: &Spanned<Term>,
+    ) -> Result<(CommId, FxHashMap<WorldRank, CommRank>)> {
+        self.env.hold(3 * list.len(), expr.span)?;
+        let mut places = FxHashMap::default();
+        for (place, &member) in list.iter().enumerate() {
+            if !(0..self.world_size).contains(&member) {
+                let message = format!("there is no rank {member} in a world of {}", self.world_size);
+                return Err(Problem::at(expr.span, message));
+            }
+            if places.insert(WorldRank(member as u32), CommRank::new(place)).is_some() {
+                return Err(Problem::at(expr.span, format!("rank {member} is listed twice")));
+            }
+        }
+        Ok((self.comms.add_instance(list.iter().map(|&member| WorldRank(member as u32)).collect()), places))
+    }
+}

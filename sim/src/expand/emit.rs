@@ -1,0 +1,135 @@
+//! Collects each rank's calls, and refuses sequences that are bad input.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::action::Evaluator;
+use super::code::{Cost, Site};
+use super::walk::{Detail, Position, Sink};
+use crate::program::{Action, BufferDecl, Call};
+use crate::{CommName, IndexSet, NameId, Problem, Result, Verb, limits};
+
+pub(super) struct Emitter<'a> {
+    buffers: &'a [BufferDecl],
+    offsets: FxHashSet<Arc<[u64]>>,
+    /// What each site gave when it was last evaluated.
+    latest: Vec<Option<Evaluated>>,
+    pub calls: IndexSet<Call>,
+    pub script: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Evaluated {
+    call: u32,
+    clock: u64,
+    default_stream: NameId,
+    extra_parts: u32,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(buffers: &'a [BufferDecl], sites: usize) -> Self {
+        Self {
+            buffers,
+            offsets: FxHashSet::default(),
+            latest: vec![None; sites],
+            calls: IndexSet::default(),
+            script: Vec::new(),
+        }
+    }
+
+    fn evaluate(&mut self, site: &Site, at: &mut Position<'_>) -> Result<Evaluated> {
+        let action =
+            Evaluator { at, buffers: self.buffers, offsets: &mut self.offsets }.action(&site.what)?;
+        let extra_parts = action.parts().len().saturating_sub(1) as u32;
+        let call = Call { span: site.span, action };
+        let call = match self.latest[site.id] {
+            Some(latest) if self.calls[latest.call as usize] == call => latest.call,
+            _ => self.calls.insert_full(call).0 as u32,
+        };
+        if self.calls.len() > limits::DISTINCT {
+            let message = format!("there are more different calls than the limit of {}", limits::DISTINCT);
+            return Err(Problem::at(site.span, message));
+        }
+        Ok(Evaluated { call, clock: at.clock, default_stream: at.stream, extra_parts })
+    }
+}
+
+impl Sink<'_> for Emitter<'_> {
+    fn detail(&self) -> Detail {
+        Detail::Everything
+    }
+
+    #[inline]
+    fn call(&mut self, site: &Site, at: &mut Position<'_>) -> Result<()> {
+        let evaluated = match self.latest[site.id] {
+            Some(latest) if latest.clock >= at.changed[site.depth] && latest.default_stream == at.stream => {
+                latest
+            }
+            _ => self.evaluate(site, at)?,
+        };
+        self.latest[site.id] = Some(evaluated);
+        if evaluated.extra_parts > 0 {
+            at.env.spend(Cost::CALL.times(evaluated.extra_parts.into()), site.span)?;
+        }
+        self.script.push(evaluated.call);
+        Ok(())
+    }
+}
+
+/// Checks one list of calls. On a fault, also returns the position of the call.
+pub(super) fn check_sequence<'a>(
+    calls: impl Iterator<Item = &'a Call>,
+) -> std::result::Result<(), (usize, Box<Problem>)> {
+    let mut sequence = Sequence::default();
+    calls.enumerate().try_for_each(|(at, call)| sequence.next(call).map_err(|problem| (at, problem)))
+}
+
+#[derive(Default)]
+struct Sequence {
+    open_groups: usize,
+    initialised: FxHashSet<CommName>,
+    /// Whether each thread is running.
+    threads: FxHashMap<NameId, bool>,
+    streams: FxHashSet<NameId>,
+    comms: FxHashSet<CommName>,
+}
+
+impl Sequence {
+    fn next(&mut self, call: &Call) -> Result<()> {
+        let fault = |message: &str| Problem::at(call.span, message);
+        let grouped = self.open_groups > 0;
+        match call.action {
+            Action::GroupStart => self.open_groups += 1,
+            Action::GroupEnd => self.open_groups -= 1,
+            Action::Manage { verb: verb @ (Verb::Init | Verb::Destroy | Verb::Poll), .. } if grouped => {
+                return Err(
+                    fault(&format!("`{verb}` cannot stand inside a group")).help("move it out of the group")
+                );
+            }
+            Action::Manage { verb: Verb::Init, comm, .. } if !self.initialised.insert(comm) => {
+                return Err(fault("a second `init` of one communicator")
+                    .help("declare another `comm` for the second one"));
+            }
+            Action::SpawnStart(_) | Action::Join(_) if grouped => {
+                return Err(fault("a thread cannot be started or joined inside a group"));
+            }
+            Action::SpawnStart(name) if self.threads.insert(name, true) == Some(true) => {
+                return Err(fault("a thread of this name is still running").help("`join` it first"));
+            }
+            Action::Join(name) if self.threads.insert(name, false).is_none() => {
+                return Err(fault("no thread of this name has been spawned"));
+            }
+            _ => {}
+        }
+        self.streams.extend(call.action.stream());
+        self.comms.extend(call.action.comm());
+        if self.streams.len() + self.comms.len() > limits::LANES {
+            return Err(fault(&format!(
+                "one rank uses more streams and communicators than the limit of {}",
+                limits::LANES
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! From a syntax tree to each rank's calls.
+//!
+//! The tree is compiled once. A cheap walk then measures it against the limits, and a full walk
+//! for each rank evaluates the calls, reusing a call's last value while its variables stand still.
+//! Loop variables are not stored: [`Program::frames`] finds them again when a report needs them.
+
+mod action;
+mod buffers;
+mod code;
+mod compile;
+mod compile_expr;
+mod declare;
+mod emit;
+mod eval;
+mod measure;
+mod overrides;
+mod scope;
+mod trace;
+mod walk;
+
+use rustc_hash::FxHashSet;
+
+pub(crate) use code::Code;
+pub use overrides::{set_ranks, set_variable};
+pub use walk::Frame;
+
+use crate::program::{Action, Program, Script};
+use crate::syntax::{Ast, suggest};
+use crate::{IndexMap, Problem, Result, Verb, WorldRank};
+use compile::Compiler;
+use emit::Emitter;
+use walk::Walker;
+
+/// `ast` must come from the parser, which checks that each call has the attributes it needs.
+pub fn expand(ast: &Ast) -> Result<Program> {
+    let world_size = declare::world_size(ast)?;
+    let mut compiler = Compiler::new();
+    let (assumed, buffer_limit_bytes) = compiler.file(ast, world_size)?;
+    let Compiler { code, env, comms, buffers, warnings, .. } = compiler;
+    measure::check_size(&code, &comms, &env.names, world_size as u32)?;
+    buffers::check(&code, &comms, world_size as u32)?;
+
+    let mut walker = Walker::new(&code, &comms, env.names, Emitter::new(&buffers, code.sites));
+    let mut scripts: IndexMap<Vec<u32>, Vec<WorldRank>> = IndexMap::default();
+    let mut script_of = Vec::new();
+    for rank in (0..world_size as u32).map(WorldRank) {
+        walker.rank(rank)?;
+        let calls = &mut walker.sink.script;
+        let script =
+            scripts.get_index_of(calls).unwrap_or_else(|| scripts.insert_full(calls.clone(), Vec::new()).0);
+        scripts[script].push(rank);
+        script_of.push(script as u32);
+        calls.clear();
+    }
+
+    let (names, calls) = (walker.at.env.names, walker.sink.calls);
+    let scripts = scripts.into_iter().map(|(calls, ranks)| Script { calls, ranks }).collect();
+    let mut program = Program {
+        comms,
+        buffers,
+        names,
+        scripts,
+        assumed,
+        buffer_limit_bytes,
+        warnings,
+        calls,
+        script_of,
+        code,
+    };
+    for rank in program.scripts.iter().map(|script| script.ranks[0]) {
+        emit::check_sequence(program.calls(rank).map(|(_, call)| call)).map_err(|(at, mut problem)| {
+            problem.context = Some(walk::context(rank, &program.frames(rank, crate::CallPos::new(at))));
+            problem
+        })?;
+    }
+    for call in &program.calls {
+        if let Action::Manage { verb: Verb::Init, comm, .. } = call.action {
+            program.comms.decls[comm.index()].needs_init = true;
+        }
+    }
+    program.warnings.extend(unrecorded_events(&program));
+    program.warnings.sort_by_key(|warning| warning.span);
+    Ok(program)
+}
+
+fn unrecorded_events(program: &Program) -> Vec<Problem> {
+    const MOST_WARNINGS: usize = 10;
+    let recorded: FxHashSet<_> = (program.calls.iter())
+        .filter_map(|call| match call.action {
+            Action::Record { event, .. } => Some(event),
+            _ => None,
+        })
+        .collect();
+    let mut warned = FxHashSet::default();
+    let unrecorded = program.calls.iter().filter_map(|call| match call.action {
+        Action::Wait { event, .. } | Action::SyncEvent(event)
+            if !recorded.contains(&event) && warned.insert(call.span) =>
+        {
+            Some((call.span, program.names.show(event)))
+        }
+        _ => None,
+    });
+    let warn = |(span, name): (_, String)| {
+        let known: Vec<_> = recorded.iter().map(|&event| program.names.show(event)).collect();
+        let help =
+            suggest::did_you_mean(&name, known.iter().map(String::as_str)).filter(|_| !name.contains('['));
+        *Problem::at(span, format!("no rank records `{name}`, so waiting for it does nothing"))
+            .maybe_help(help)
+    };
+    unrecorded.take(MOST_WARNINGS).map(warn).collect()
+}

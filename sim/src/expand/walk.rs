@@ -1,0 +1,225 @@
+//! Follows one rank's control flow and hands each call that it reaches to a [`Sink`].
+
+use super::code::{Binding, Block, Code, Condition, Cost, Loop, RANK, Site, Stmt, Value, Varies};
+use super::eval::Env;
+use crate::program::{Comms, Names};
+use crate::{NameId, Problem, Result, Span, WorldRank};
+
+/// How much of the control flow a sink needs to see.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    /// A lower bound on the cost: innermost loops are not entered.
+    Skim,
+    /// The exact cost: of iterations that take the same path, one is enough.
+    Count,
+    Everything,
+}
+
+pub(super) trait Sink<'a> {
+    fn detail(&self) -> Detail;
+    fn call(&mut self, site: &Site, at: &mut Position<'a>) -> Result<()>;
+}
+
+/// A loop iteration or a use of a procedure that is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Frame<'a> {
+    Loop { var: &'a str, value: i64 },
+    Proc { name: &'a str, used_at: Span },
+}
+
+/// Where a walk stands.
+pub(super) struct Position<'a> {
+    pub env: Env,
+    pub comms: &'a Comms,
+    pub frames: Vec<Frame<'a>>,
+    /// The stream of a call that names none.
+    pub stream: NameId,
+    /// When the variables of each depth last changed, on `clock`.
+    pub changed: [u64; Varies::DEEPEST + 1],
+    pub clock: u64,
+}
+
+pub(super) struct Walker<'a, S> {
+    code: &'a Code,
+    pub at: Position<'a>,
+    pub sink: S,
+    /// At most this many calls lay in the loops that a skim did not enter.
+    pub unseen_calls: u64,
+}
+
+impl Code {
+    /// Sets the top-level variables to `rank`'s.
+    pub(super) fn enter(&self, env: &mut Env, comms: &Comms, rank: WorldRank) -> Result<()> {
+        env.ints[RANK] = rank.0.into();
+        self.prelude.stmts.iter().try_for_each(|stmt| match stmt {
+            Stmt::Bind(binding) => env.bind(comms, binding),
+            _ => unreachable!("the prelude only binds"),
+        })
+    }
+}
+
+/// Such as "on rank 3, step = 2".
+pub(super) fn context(rank: WorldRank, frames: &[Frame<'_>]) -> String {
+    frames.iter().fold(format!("on rank {rank}"), |text, frame| format!("{text}, {frame}"))
+}
+
+impl std::fmt::Display for Frame<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Loop { var, value } => write!(f, "{var} = {value}"),
+            Self::Proc { name, .. } => write!(f, "in `{name}`"),
+        }
+    }
+}
+
+impl Position<'_> {
+    fn touch(&mut self, depth: usize) {
+        self.clock += 1;
+        self.changed[depth] = self.clock;
+    }
+}
+
+impl<'a, S: Sink<'a>> Walker<'a, S> {
+    pub fn new(code: &'a Code, comms: &'a Comms, names: Names, sink: S) -> Self {
+        let env = Env::with_slots(code.slots, names);
+        let changed = [0; Varies::DEEPEST + 1];
+        let at = Position { env, comms, frames: Vec::new(), stream: Names::MAIN, changed, clock: 0 };
+        Self { code, at, sink, unseen_calls: 0 }
+    }
+
+    pub fn rank(&mut self, rank: WorldRank) -> Result<()> {
+        self.at.touch(0);
+        self.at.env.spent = self.at.env.spent.plus(self.code.prelude.shape.least);
+        let entered = self.code.enter(&mut self.at.env, self.at.comms, rank);
+        entered.and_then(|()| self.block(&self.code.main)).map_err(|problem| self.in_context(problem))
+    }
+
+    /// A failed walk leaves its frames in place for this.
+    fn in_context(&self, mut problem: Box<Problem>) -> Box<Problem> {
+        problem.context = Some(context(self.at.env.rank(), &self.at.frames));
+        problem
+    }
+
+    fn block(&mut self, block: &'a Block) -> Result<()> {
+        block.stmts.iter().try_for_each(|stmt| self.statement(stmt))
+    }
+
+    #[inline]
+    fn call(&mut self, site: &Site) -> Result<()> {
+        self.at.env.spend(Cost::CALL, site.span)?;
+        self.sink.call(site, &mut self.at)
+    }
+
+    #[inline]
+    fn statement(&mut self, stmt: &'a Stmt) -> Result<()> {
+        if let Stmt::Call(site) = stmt {
+            return self.call(site);
+        }
+        // The next loop, call or list holds this against the limit.
+        self.at.env.spent.steps += u64::from(!matches!(stmt, Stmt::Scope { .. }));
+        match stmt {
+            Stmt::Call(_) => unreachable!("handled above"),
+            Stmt::Bind(binding) => self.at.env.bind(self.at.comms, binding),
+            Stmt::For(lp) => self.repeat(lp),
+            Stmt::If(arms) => {
+                for (condition, body) in arms {
+                    if self.holds(condition)? {
+                        return self.block(body);
+                    }
+                }
+                Ok(())
+            }
+            Stmt::Scope { open, stream, body, close } => {
+                open.iter().try_for_each(|site| self.call(site))?;
+                let outer = self.at.stream;
+                if let Some(stream) = stream {
+                    self.at.stream = NameId(self.at.env.int(self.at.comms, stream)? as u32);
+                }
+                self.block(body)?;
+                self.at.stream = outer;
+                self.call(close)
+            }
+            Stmt::Invoke { proc, name, args, span } => {
+                self.invoke(&self.code.procs[*proc], name, args, *span)
+            }
+        }
+    }
+
+    fn invoke(&mut self, body: &'a Block, name: &'a str, args: &[Binding], used_at: Span) -> Result<()> {
+        self.at.env.afford(body.shape.least, used_at)?;
+        args.iter().try_for_each(|arg| self.at.env.bind(self.at.comms, arg))?;
+        self.at.touch(1);
+        self.at.frames.push(Frame::Proc { name, used_at });
+        self.block(body)?;
+        self.at.frames.pop();
+        Ok(())
+    }
+
+    fn holds(&mut self, condition: &Condition) -> Result<bool> {
+        let (env, comms) = (&mut self.at.env, self.at.comms);
+        let items = match condition {
+            Condition::NonZero(value) => return Ok(env.int(comms, value)? != 0),
+            Condition::On(items) => items,
+        };
+        let rank = env.ints[RANK];
+        for item in items {
+            let found = match item {
+                (Value::Int(from), Some(to)) => (env.int(comms, from)?..env.int(comms, to)?).contains(&rank),
+                (Value::Int(one), None) => env.int(comms, one)? == rank,
+                (Value::List(list), _) => {
+                    let list = env.list(comms, list)?;
+                    env.spent.steps += list.len() as u64;
+                    list.contains(&rank)
+                }
+            };
+            if found {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn repeat(&mut self, lp: &'a Loop) -> Result<()> {
+        let (from, to) = (self.at.env.int(self.at.comms, &lp.from)?, self.at.env.int(self.at.comms, &lp.to)?);
+        let (iterations, shape) = (to.max(from).abs_diff(from), lp.body.shape);
+        let least = shape.least.plus(Cost::STEP).times(iterations);
+        self.at.env.afford(least, lp.span)?;
+        match self.sink.detail() {
+            _ if iterations == 0 => Ok(()),
+            Detail::Skim | Detail::Count if !shape.control.has(lp.depth) => {
+                self.scaled(iterations, lp.span, |walker| walker.iterate(lp, from..from + 1))
+            }
+            Detail::Skim if !shape.has_loop => {
+                self.unseen_calls =
+                    self.unseen_calls.saturating_add(shape.most_calls.saturating_mul(iterations));
+                self.at.env.spend(least, lp.span)
+            }
+            _ => self.iterate(lp, from..to),
+        }
+    }
+
+    /// Walks something once, and counts it `times` times.
+    pub fn scaled(
+        &mut self,
+        times: u64,
+        span: Span,
+        once: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (before, unseen) = (self.at.env.spent, std::mem::take(&mut self.unseen_calls));
+        once(self)?;
+        self.unseen_calls = self.unseen_calls.saturating_mul(times).saturating_add(unseen);
+        self.at.env.spend(self.at.env.spent.minus(before).times(times - 1), span)
+    }
+
+    fn iterate(&mut self, lp: &'a Loop, values: std::ops::Range<i64>) -> Result<()> {
+        for value in values {
+            self.at.env.spend(Cost::STEP, lp.span)?;
+            self.at.env.ints[lp.slot] = value;
+            self.at.touch(lp.depth);
+            self.at.frames.push(Frame::Loop { var: &lp.name, value });
+            self.block(&lp.body)?;
+            self.at.frames.pop();
+        }
+        Ok(())
+    }
+}

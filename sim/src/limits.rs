@@ -1,0 +1,18 @@
+//! The largest input that is accepted. `docs/language.md` states the same figures.
+
+/// Bytes in one schedule or witness file.
+pub const FILE_BYTES: usize = 32 << 20;
+/// Depth of blocks (through procedure calls too) and, separately, of expressions.
+pub(crate) const NESTING: usize = 100;
+pub(crate) const RANKS: i64 = 1 << 20;
+pub(crate) const LIST_ELEMENTS: usize = 1 << 20;
+/// Elements of lists and communicator tables that are held at one time.
+pub(crate) const HELD_ELEMENTS: u64 = 1 << 26;
+/// Calls of all ranks together; an uneven form counts as the calls it stands for.
+pub(crate) const CALLS: u64 = 1 << 28;
+/// Loop iterations, statements other than calls, and computed list elements, of all ranks.
+pub(crate) const STEPS: u64 = 1 << 29;
+/// Calls that differ in place or arguments, and likewise indexed names.
+pub(crate) const DISTINCT: usize = 1 << 22;
+/// Streams and communicators that one rank uses.
+pub(crate) const LANES: usize = 4096;

@@ -1,0 +1,124 @@
+//! The machine's state: counters that only grow, and who waits for each.
+
+use std::collections::VecDeque;
+
+use super::Actor;
+use crate::plan::Job;
+
+const NOBODY: u32 = u32::MAX;
+
+/// In order: steps done by each lane, offers made at each port, kernels finished by each rank,
+/// meetings complete at each gate, kernels arrived in each cluster, and one that stays 0.
+#[derive(Clone, Debug)]
+pub(super) struct Counters {
+    counters: Vec<Counter>,
+    /// By lane. An actor waits for one counter at a time, so the lists can run through here.
+    waiters: Vec<Waiter>,
+    /// For each gate, how many have come to each meeting that is not complete.
+    arrivals: Vec<VecDeque<u32>>,
+    pub ports: usize,
+    pub kernels: usize,
+    pub gates: usize,
+    pub clusters: usize,
+    pub never: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Counter {
+    value: u32,
+    first_waiter: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Waiter {
+    actor: Actor,
+    value: u32,
+    next: u32,
+}
+
+impl Counters {
+    pub fn new(job: &Job<'_>) -> Self {
+        let ports = job.lane_count();
+        let kernels = ports + job.port_count();
+        let gates = kernels + job.program.world_size();
+        let clusters = gates + job.gates.len();
+        let never = clusters + job.clusters.all.len();
+        let actor = Actor { rank: crate::WorldRank(0), lane: crate::plan::HOST };
+        Self {
+            counters: vec![Counter { value: 0, first_waiter: NOBODY }; never + 1],
+            waiters: vec![Waiter { actor, value: 0, next: NOBODY }; ports],
+            arrivals: vec![VecDeque::new(); job.gates.len()],
+            ports,
+            kernels,
+            gates,
+            clusters,
+            never,
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        2 * self.counters.len() + 4 * self.waiters.len() + 12 * self.arrivals.len()
+    }
+
+    #[inline]
+    pub fn value(&self, counter: usize) -> u32 {
+        self.counters[counter].value
+    }
+
+    #[inline]
+    pub fn wait(&mut self, lane: usize, actor: Actor, counter: usize, value: u32) {
+        let next = std::mem::replace(&mut self.counters[counter].first_waiter, lane as u32);
+        self.waiters[lane] = Waiter { actor, value, next };
+    }
+
+    pub fn stop_waiting(&mut self, lane: usize, counter: usize) {
+        self.waiters[lane].value = 0;
+        self.wake(counter, &mut Vec::new());
+    }
+
+    /// Adds one, and moves those who waited for that to `ready`.
+    #[inline]
+    pub fn bump(&mut self, counter: usize, ready: &mut Vec<Actor>) {
+        self.bump_quietly(counter);
+        self.wake(counter, ready);
+    }
+
+    /// Adds one, when nobody can be waiting for the new value.
+    #[inline]
+    pub fn bump_quietly(&mut self, counter: usize) {
+        self.counters[counter].value += 1;
+    }
+
+    #[inline]
+    pub fn wake(&mut self, counter: usize, ready: &mut Vec<Actor>) {
+        let Counter { value, first_waiter: mut lane } = self.counters[counter];
+        let mut still_waiting = NOBODY;
+        while lane != NOBODY {
+            let waiter = &mut self.waiters[lane as usize];
+            let next = waiter.next;
+            if waiter.value <= value {
+                ready.push(waiter.actor);
+            } else {
+                waiter.next = std::mem::replace(&mut still_waiting, lane);
+            }
+            lane = next;
+        }
+        self.counters[counter].first_waiter = still_waiting;
+    }
+
+    /// One of `members` comes to the `index`-th meeting at a gate.
+    #[inline]
+    pub fn arrive(&mut self, gate: usize, index: u32, members: usize, ready: &mut Vec<Actor>) {
+        let ahead = (index - self.value(self.gates + gate)) as usize;
+        let arrivals = &mut self.arrivals[gate];
+        if ahead == arrivals.len() {
+            arrivals.push_back(0);
+        }
+        arrivals[ahead] += 1;
+        // Each member comes to its meetings in order, so only the oldest can be complete.
+        if arrivals[ahead] as usize == members {
+            arrivals.pop_front();
+            self.bump(self.gates + gate, ready);
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! The one set of rules that `check`, `run` and the search share.
+//!
+//! `rules` says what a step waits for, and `advance` lets it go on. Every wait is "this counter has
+//! reached that value", and counters only grow, so with the [`Conditions`] fixed the order in which
+//! actors move cannot change where they end. The machine has no clock and no randomness: a
+//! [`Driver`] picks among the actors that are ready.
+
+mod advance;
+mod conditions;
+mod counters;
+mod providers;
+mod rules;
+
+use rustc_hash::FxHashMap;
+
+pub use conditions::{CommOrder, Conditions, PartialOrder, Turns};
+pub use providers::Provider;
+pub use rules::{Because, Need};
+
+use crate::plan::{Job, Plan, Why};
+use crate::{CommId, LaneId, StepId, WorldRank};
+use counters::Counters;
+
+/// One lane of one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Actor {
+    pub rank: WorldRank,
+    pub lane: LaneId,
+}
+
+/// How far an actor is into its current step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Start,
+    /// A launch waits for its new links.
+    Links,
+    /// A launch connects its collectives.
+    Connect,
+    /// A launch is about to queue its kernels, or a meeting has been reached.
+    Leave,
+    /// A kernel has posted its ops `stage..end`, and waits at `op`.
+    Running { stage: u32, op: u32, end: u32 },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct ActorState {
+    phase: Phase,
+    /// For the current step: the order among its launch's communicators is ignored.
+    unordered: bool,
+    /// For the current step: it need not wait for its turn.
+    out_of_turn: bool,
+}
+
+/// Something that moves data.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A step that is no kernel is over.
+    Stepped(WorldRank, StepId),
+    Posted(WorldRank, std::ops::Range<u32>),
+    Finished(WorldRank, std::ops::Range<u32>),
+}
+
+/// Chooses who moves, and sees what happens.
+pub trait Driver {
+    /// Whether an actor keeps moving until it must wait, which is quickest.
+    const GREEDY: bool;
+
+    /// An index below `ready`, which is never 0.
+    fn pick(&mut self, ready: usize) -> usize;
+    fn observe(&mut self, event: Event);
+}
+
+/// For when only the end matters.
+struct Drain;
+
+impl Driver for Drain {
+    const GREEDY: bool = true;
+
+    fn pick(&mut self, ready: usize) -> usize {
+        ready - 1
+    }
+
+    fn observe(&mut self, _: Event) {}
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine<'j> {
+    pub job: &'j Job<'j>,
+    conditions: Conditions,
+    actors: Vec<ActorState>,
+    counters: Counters,
+    /// Actors that may be able to move.
+    ready: Vec<Actor>,
+    /// Actors that wait for the order of two communicators to be decided.
+    undecided: Vec<(Actor, CommId, CommId)>,
+    /// Actors that have had to wait for their turn.
+    awaiting_turn: Vec<Actor>,
+    unfinished_lanes: usize,
+    kernels_queued: Vec<u32>,
+    /// For a launch in a window, how many kernels its rank had queued before it.
+    tickets: FxHashMap<(WorldRank, u32), u32>,
+    /// How often an actor was asked to move: the unit of the search's budget.
+    pub moves: u64,
+}
+
+impl<'j> Machine<'j> {
+    pub fn new(job: &'j Job<'j>, conditions: Conditions) -> Self {
+        let mut machine = Self {
+            job,
+            conditions,
+            actors: vec![ActorState::default(); job.lane_count()],
+            counters: Counters::new(job),
+            ready: Vec::new(),
+            undecided: Vec::new(),
+            awaiting_turn: Vec::new(),
+            unfinished_lanes: 0,
+            kernels_queued: vec![0; job.program.world_size()],
+            tickets: FxHashMap::default(),
+            moves: 0,
+        };
+        machine.ready = machine.unfinished().map(|(actor, _)| actor).collect();
+        machine.ready.reverse();
+        machine.unfinished_lanes = machine.ready.len();
+        machine
+    }
+
+    pub fn conditions(&self) -> &Conditions {
+        &self.conditions
+    }
+
+    /// Moves actors until none can.
+    pub fn drain(&mut self) {
+        self.drive(&mut Drain);
+    }
+
+    pub fn drive<D: Driver>(&mut self, driver: &mut D) {
+        while !self.ready.is_empty() || (self.undecided.is_empty() && self.break_turn()) {
+            let actor = self.ready.swap_remove(driver.pick(self.ready.len()));
+            let plan = self.job.plan(actor.rank);
+            while self.try_move(actor, plan, driver) {
+                if !D::GREEDY {
+                    self.ready.push(actor);
+                    break;
+                }
+            }
+        }
+    }
+
+    /// False if the actor is finished, or has been put to wait.
+    #[inline]
+    fn try_move(&mut self, actor: Actor, plan: &Plan, driver: &mut impl Driver) -> bool {
+        let Some(step) = self.current_in(plan, actor) else { return false };
+        self.moves += 1;
+        match self.first_unmet(plan, actor, step) {
+            None => {
+                self.advance(plan, actor, step, driver);
+                return true;
+            }
+            Some(Need::Undecided(_, a, b)) => self.undecided.push((actor, a, b)),
+            Some(need) => {
+                if matches!(need, Need::Turn(_)) {
+                    self.awaiting_turn.push(actor);
+                }
+                let (counter, value) = self.threshold(plan, actor.rank, need);
+                self.counters.wait(self.job.lane_index(actor.rank, actor.lane), actor, counter, value);
+            }
+        }
+        false
+    }
+
+    /// Turns are a preference, not a rule of NCCL's, so none may be what keeps a run stuck.
+    fn break_turn(&mut self) -> bool {
+        self.awaiting_turn.sort_unstable_by(|a, b| b.cmp(a));
+        while let Some(actor) = self.awaiting_turn.pop() {
+            let plan = self.job.plan(actor.rank);
+            let unmet = self.current(actor).and_then(|step| self.first_unmet(plan, actor, step));
+            if let Some(need @ Need::Turn(_)) = unmet {
+                self.counters.stop_waiting(self.index(actor), self.threshold(plan, actor.rank, need).0);
+                self.state_mut(actor).out_of_turn = true;
+                self.ready.push(actor);
+                return true;
+            }
+        }
+        false
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.unfinished_lanes == 0
+    }
+
+    /// Each actor that has a step left, with that step.
+    pub fn unfinished(&self) -> impl Iterator<Item = (Actor, StepId)> {
+        let lanes = |rank| {
+            (0..self.job.plan(rank).lanes.len()).map(move |lane| Actor { rank, lane: LaneId::new(lane) })
+        };
+        self.job.program.ranks().flat_map(lanes).filter_map(|actor| Some((actor, self.current(actor)?)))
+    }
+
+    pub fn current(&self, actor: Actor) -> Option<StepId> {
+        self.current_in(self.job.plan(actor.rank), actor)
+    }
+
+    #[inline]
+    fn current_in(&self, plan: &Plan, actor: Actor) -> Option<StepId> {
+        plan.lanes[actor.lane.index()].steps.get(self.counters.value(self.index(actor)) as usize).copied()
+    }
+
+    pub fn actor_of(&self, rank: WorldRank, step: StepId) -> Actor {
+        Actor { rank, lane: self.job.plan(rank).step(step).lane }
+    }
+
+    pub fn is_done(&self, rank: WorldRank, step: StepId) -> bool {
+        self.counters.value(self.index(self.actor_of(rank, step))) > self.job.plan(rank).step(step).ordinal
+    }
+
+    /// Whether the host has come far enough that `step` is under way or queued.
+    pub fn is_issued(&self, rank: WorldRank, step: StepId) -> bool {
+        let plan = self.job.plan(rank);
+        plan.deps(step).iter().all(|&dep| dep.why != Why::Issued || self.is_done(rank, plan.awaited(dep)))
+    }
+
+    pub fn phase(&self, actor: Actor) -> Phase {
+        self.actors[self.index(actor)].phase
+    }
+
+    #[inline]
+    fn index(&self, actor: Actor) -> usize {
+        self.job.lane_index(actor.rank, actor.lane)
+    }
+
+    fn state_mut(&mut self, actor: Actor) -> &mut ActorState {
+        let index = self.index(actor);
+        &mut self.actors[index]
+    }
+
+    /// Under a partial order: who waits for which two communicators to be ordered.
+    pub fn undecided(&self) -> &[(Actor, CommId, CommId)] {
+        &self.undecided
+    }
+
+    pub fn decide(&mut self, first: CommId, second: CommId) {
+        if let CommOrder::Partial(order) = &mut self.conditions.comm_order {
+            order.insert(first, second);
+        }
+        self.reconsider();
+    }
+
+    /// Lets these actors finish their current steps in no order of communicators.
+    pub fn ignore_order(&mut self, actors: impl IntoIterator<Item = Actor>) {
+        actors.into_iter().for_each(|actor| self.state_mut(actor).unordered = true);
+        self.reconsider();
+    }
+
+    fn reconsider(&mut self) {
+        self.ready.extend(self.undecided.drain(..).map(|(actor, ..)| actor));
+    }
+
+    /// Roughly how many words a clone copies.
+    pub fn size(&self) -> u64 {
+        (6 * self.actors.len() + self.counters.size() + self.conditions.comm_order.size()) as u64
+    }
+}

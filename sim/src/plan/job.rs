@@ -1,0 +1,170 @@
+//! All ranks' plans, with each port wired to the ports that it is matched with.
+
+use rustc_hash::FxHashMap;
+
+use super::links::Clusters;
+use super::{Plan, Port, PortKind, lower};
+use crate::program::{Program, Transfer};
+use crate::{CommId, CommName, IndexSet, LaneId, OpId, PortId, WorldRank};
+
+#[derive(Debug)]
+pub struct Job<'p> {
+    pub program: &'p Program,
+    pub plans: Vec<Plan>,
+    /// One more than there are ranks, so that the last holds the totals.
+    layouts: Vec<Layout>,
+    wires: Vec<Wire>,
+    pub(crate) gates: IndexSet<Gate>,
+    pub(crate) clusters: Clusters,
+}
+
+/// A rank's plan, and where its lanes and ports start among those of all ranks.
+#[derive(Clone, Copy, Debug, Default)]
+struct Layout {
+    plan: u32,
+    first_lane: usize,
+    first_port: usize,
+}
+
+/// Where all members of `among` meet, each at its own `port`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Gate {
+    pub port: Port,
+    pub among: CommId,
+}
+
+/// What is at the other end of a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wire {
+    Gate(u32),
+    /// The peer, with its opposite port if it has one.
+    Peer(WorldRank, Option<PortId>),
+}
+
+impl<'p> Job<'p> {
+    pub fn new(program: &'p Program) -> Self {
+        let (plans, plan_of) = distinct_plans(program);
+        let mut layouts = vec![Layout::default()];
+        for (rank, &plan) in plan_of.iter().enumerate() {
+            layouts[rank].plan = plan;
+            let (Layout { first_lane, first_port, .. }, own) = (layouts[rank], &plans[plan as usize]);
+            layouts.push(Layout {
+                plan,
+                first_lane: first_lane + own.lanes.len(),
+                first_port: first_port + own.ports.len(),
+            });
+        }
+        let mut job = Self {
+            program,
+            plans,
+            layouts,
+            wires: Vec::new(),
+            gates: IndexSet::default(),
+            clusters: Clusters::default(),
+        };
+        let (mut wires, mut gates) = (Vec::with_capacity(job.port_count()), IndexSet::default());
+        for rank in program.ranks() {
+            wires.extend(job.plan(rank).ports.keys().map(|&port| job.connect(rank, port, &mut gates)));
+        }
+        (job.wires, job.gates) = (wires, gates);
+        job.clusters = Clusters::new(&job);
+        job
+    }
+
+    fn connect(&self, rank: WorldRank, port: Port, gates: &mut IndexSet<Gate>) -> Wire {
+        let seat = self.program.comms.seat(self.meets_on(port), rank).expect("only members have ports");
+        let Some(offset) = port.peer_offset() else {
+            return Wire::Gate(gates.insert_full(Gate { port, among: seat.comm }).0 as u32);
+        };
+        let peer = self.program.comms.members(seat.comm)[seat.rank.0.strict_add_signed(offset) as usize];
+        Wire::Peer(peer, self.port_on(seat.comm, peer, port.opposite()))
+    }
+
+    /// The name of the communicator whose members meet at `port`: a split's `init` is its parent's.
+    pub fn meets_on(&self, port: Port) -> CommName {
+        let parent = self.program.comms.decl(port.comm).parent;
+        parent.filter(|_| port.kind == PortKind::Init).unwrap_or(port.comm)
+    }
+
+    /// Whether `member`'s calls at `port` go to `comm`. A list that depends on the rank can name a
+    /// member whose own list is another.
+    pub fn attends(&self, comm: CommId, member: WorldRank, port: Port) -> bool {
+        self.program.comms.meaning(self.meets_on(port), member) == Some(comm)
+    }
+
+    pub fn port_on(&self, comm: CommId, member: WorldRank, port: Port) -> Option<PortId> {
+        self.plan(member).port_id(port).filter(|_| self.attends(comm, member, port))
+    }
+
+    /// The communicator whose members `rank` meets at `port`.
+    pub fn comm_at(&self, rank: WorldRank, port: Port) -> CommId {
+        self.comm(rank, self.meets_on(port))
+    }
+
+    /// The communicator that one of `rank`'s kernels or ports names.
+    pub fn comm(&self, rank: WorldRank, name: CommName) -> CommId {
+        self.program.comms.meaning(name, rank).expect("plans hold only members' calls")
+    }
+
+    pub fn plan_index(&self, rank: WorldRank) -> usize {
+        self.layouts[rank.index()].plan as usize
+    }
+
+    pub fn plan(&self, rank: WorldRank) -> &Plan {
+        &self.plans[self.plan_index(rank)]
+    }
+
+    pub fn transfer(&self, rank: WorldRank, op: OpId) -> Transfer {
+        let op = self.plan(rank).op(op);
+        self.program.call(rank, op.call).action.part(op.part)
+    }
+
+    pub fn wire(&self, rank: WorldRank, port: PortId) -> Wire {
+        self.wires[self.port_index(rank, port)]
+    }
+
+    /// Every port at which all members of a communicator meet, with that communicator.
+    pub fn meetings(&self) -> impl Iterator<Item = (Port, CommId)> {
+        self.gates.iter().map(|gate| (gate.port, gate.among))
+    }
+
+    /// The steps of all ranks together.
+    pub fn step_count(&self) -> u64 {
+        self.program.ranks().map(|rank| self.plan(rank).steps.len() as u64).sum()
+    }
+
+    pub(crate) fn lane_index(&self, rank: WorldRank, lane: LaneId) -> usize {
+        self.layouts[rank.index()].first_lane + lane.index()
+    }
+
+    pub(crate) fn port_index(&self, rank: WorldRank, port: PortId) -> usize {
+        self.layouts[rank.index()].first_port + port.index()
+    }
+
+    pub(crate) fn lane_count(&self) -> usize {
+        self.layouts[self.program.world_size()].first_lane
+    }
+
+    pub(crate) fn port_count(&self) -> usize {
+        self.layouts[self.program.world_size()].first_port
+    }
+}
+
+/// The plans, and each rank's.
+fn distinct_plans(program: &Program) -> (Vec<Plan>, Vec<u32>) {
+    let mut shapes = IndexSet::default();
+    let shape_of: Vec<u32> =
+        program.calls.iter().map(|call| shapes.insert_full(call.action.shape()).0 as u32).collect();
+    drop(shapes);
+    let (mut plans, mut plan_of) = (Vec::new(), vec![0; program.world_size()]);
+    let mut known = FxHashMap::default();
+    for script in &program.scripts {
+        let shape: Vec<u32> = script.calls.iter().map(|&call| shape_of[call as usize]).collect();
+        let plan = *known.entry(shape).or_insert_with(|| {
+            plans.push(lower::lower(program, script.ranks[0]));
+            plans.len() as u32 - 1
+        });
+        script.ranks.iter().for_each(|rank| plan_of[rank.index()] = plan);
+    }
+    (plans, plan_of)
+}

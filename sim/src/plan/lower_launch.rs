@@ -1,0 +1,124 @@
+//! A launch: one kernel for each communicator, and each kernel's operations by stage.
+
+use rustc_hash::FxHashMap;
+
+use super::lower::Lowering;
+use super::{Dep, HOST, Kernel, Launch, Op, PortKind, Role, StepKind, Why};
+use crate::program::Transfer;
+use crate::{CallPos, CommName, CommRank, IndexMap, OpId, StepId, Verb};
+
+/// A call's position, which of its parts, and that part.
+pub(super) type Part = (CallPos, u32, Transfer);
+
+impl Lowering<'_> {
+    /// `end` is the call that makes the launch: the only one, or the end of the group.
+    pub fn launch(&mut self, parts: &[Part], end: CallPos) {
+        let (first_call, _, first) = parts[0];
+        let launch = self.plan.launches.len() as u32;
+        let step = self.host_or_background(first_call, first.comm, StepKind::Launch(launch));
+        let first_kernel = self.plan.kernels.len();
+        if parts.iter().all(|part| part.2.comm == first.comm) {
+            self.kernel(launch, step, parts);
+        } else {
+            let mut by_comm: IndexMap<CommName, Vec<Part>> = IndexMap::default();
+            parts.iter().for_each(|part| by_comm.entry(part.2.comm).or_default().push(*part));
+            by_comm.values().for_each(|parts| self.kernel(launch, step, parts));
+        }
+        self.plan
+            .launches
+            .push(Launch { step, kernels: first_kernel as u32..self.plan.kernels.len() as u32 });
+        self.contend(step, end);
+
+        // Only now do the streams' tails change: the order among these kernels is the machine's.
+        let mut tails = Vec::new();
+        for kernel in first_kernel..self.plan.kernels.len() {
+            let Kernel { comm, step: kernel_step, ref streams, .. } = self.plan.kernels[kernel];
+            let dep = self.all_of(self.plan.step(kernel_step).lane, Why::StreamOrder);
+            for stream in streams.clone() {
+                tails.push((self.lane(Role::Stream(self.plan.kernel_streams[stream as usize])), dep));
+            }
+            if self.plan.step(step).lane != HOST {
+                self.unpolled.insert(comm, step);
+            }
+        }
+        tails.iter().for_each(|(stream, _)| self.kernel_tails[stream.index()].clear());
+        tails.iter().for_each(|&(stream, dep)| self.kernel_tails[stream.index()].push(dep));
+    }
+
+    fn kernel(&mut self, launch: u32, launch_step: StepId, parts: &[Part]) {
+        let (kernel, comm) = (self.plan.kernels.len() as u32, parts[0].2.comm);
+        let lane = self.lane(Role::Comm(comm));
+        let step = self.step(parts[0].0, lane, StepKind::Kernel(kernel));
+        let launcher = *self.plan.step(launch_step);
+        self.depend(Dep { lane: launcher.lane, count: launcher.ordinal + 1, why: Why::Issued });
+
+        let first_stream = self.plan.kernel_streams.len();
+        for &(_, _, Transfer { stream, .. }) in parts {
+            if !self.plan.kernel_streams[first_stream..].contains(&stream) {
+                self.plan.kernel_streams.push(stream);
+                let stream = self.lane(Role::Stream(stream));
+                self.depend_on_stream(stream, Why::StreamOrder);
+            }
+        }
+
+        let first_op = self.plan.ops.len();
+        let links = self.ops(kernel, parts);
+        let collectives = parts.iter().filter(|part| !part.2.verb.is_message()).count() as u32;
+        let connect = (collectives > 0).then(|| self.port(comm, PortKind::Connect));
+        let linking = links.then_some(self.plan.linking.len() as u32);
+        self.plan.linking.extend(links.then_some(kernel));
+        let ops = first_op as u32..self.plan.ops.len() as u32;
+        let streams = first_stream as u32..self.plan.kernel_streams.len() as u32;
+        self.plan.kernels.push(Kernel { step, launch, comm, ops, collectives, connect, linking, streams });
+    }
+
+    /// Adds a kernel's operations, and says whether one is on a new link.
+    fn ops(&mut self, kernel: u32, parts: &[Part]) -> bool {
+        let first_op = self.plan.ops.len();
+        let mut messages = FxHashMap::default();
+        let mut links = false;
+        for &(call, part, transfer) in parts {
+            let Transfer { verb, comm, target, is_root, .. } = transfer;
+            let kind = match verb {
+                Verb::Send => PortKind::Send(target as i32),
+                Verb::Recv => PortKind::Recv(target as i32),
+                _ => PortKind::Collective,
+            };
+            let port = self.port(comm, kind);
+            let (ahead, connected) = self.queue_sharers.entry(comm).or_default();
+            let offers = &mut self.plan.ports[port.index()];
+            let mut stage = 0;
+            if verb.is_message() {
+                stage = *messages.entry(port).and_modify(|count| *count += 1).or_insert(1);
+                if stage == 1 && offers.ops.is_empty() && !*connected && target != 0 {
+                    (offers.new_link, links) = (true, true);
+                }
+            }
+            let root = CommRank(if verb.has_root() { target as u32 } else { 0 });
+            let size_bytes = transfer.size_bytes();
+            let queue_sharers_ahead = *ahead;
+            self.plan.ops.push(Op {
+                call,
+                part,
+                kernel,
+                port,
+                index: 0,
+                stage,
+                queue_sharers_ahead,
+                verb,
+                is_root,
+                root,
+                size_bytes,
+            });
+            *ahead += u32::from(matches!(verb, Verb::AllToAll | Verb::Gather | Verb::Scatter));
+            *connected |= verb == Verb::AllToAll;
+        }
+        self.plan.ops[first_op..].sort_by_key(|op| op.stage);
+        for (id, op) in self.plan.ops.iter_mut().enumerate().skip(first_op) {
+            let offers = &mut self.plan.ports[op.port.index()].ops;
+            op.index = offers.len() as u32;
+            offers.push(OpId::new(id));
+        }
+        links
+    }
+}

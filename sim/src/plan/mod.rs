@@ -1,0 +1,278 @@
+//! A rank's calls as steps that wait for one another, and the wiring between ranks.
+//!
+//! Each rank has *lanes*: its host, each stream, each communicator, and the background thread of
+//! each non-blocking communicator. A lane takes its steps in order, so progress is one number a
+//! lane. Kernels stand in their communicator's lane, because NCCL runs a communicator's launches
+//! in order whatever their streams (`ncclLaunchPrepare`). Ranks meet at *ports*.
+
+mod job;
+mod links;
+mod lower;
+mod lower_launch;
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+pub use job::{Job, Wire};
+
+use crate::{CallPos, CommName, CommRank, IndexMap, LaneId, NameId, OpId, PortId, StepId, Verb, WorldRank};
+
+/// Shared by all ranks whose calls differ in no more than buffers and places in the text.
+#[derive(Debug)]
+pub struct Plan {
+    /// One of those ranks.
+    pub example: WorldRank,
+    pub lanes: Vec<Lane>,
+    pub steps: Vec<Step>,
+    pub launches: Vec<Launch>,
+    pub kernels: Vec<Kernel>,
+    /// Kernel by kernel, and within one, stage by stage.
+    pub ops: Vec<Op>,
+    pub ports: IndexMap<Port, Offers>,
+    pub windows: Vec<Window>,
+    /// The window of each step that is in one.
+    pub(crate) window_of: FxHashMap<StepId, u32>,
+    deps: Vec<Dep>,
+    kernel_streams: Vec<NameId>,
+    /// The kernels that have a message on a new link.
+    pub(crate) linking: Vec<u32>,
+}
+
+#[derive(Debug)]
+pub struct Lane {
+    pub role: Role,
+    pub steps: Vec<StepId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Host,
+    Background(CommName),
+    Stream(NameId),
+    Comm(CommName),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    /// For a launch or a kernel, its first call.
+    pub call: CallPos,
+    pub lane: LaneId,
+    /// How many steps of its lane come before it.
+    pub ordinal: u32,
+    pub kind: StepKind,
+    first_dep: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepKind {
+    /// It waits for its own rank alone: stream work, a record, a wait, a sync or a poll.
+    Local,
+    Launch(u32),
+    Kernel(u32),
+    /// The `index`-th barrier, init or destroy at a port.
+    Meet {
+        port: PortId,
+        index: u32,
+    },
+}
+
+/// A wait for the first `count` steps of another lane of the same rank.
+#[derive(Clone, Copy, Debug)]
+pub struct Dep {
+    pub lane: LaneId,
+    pub count: u32,
+    pub why: Why,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Why {
+    /// The host must first issue the step.
+    Issued,
+    StreamOrder,
+    Event,
+    /// A sync, a poll, or a `destroy` waiting for its own kernels.
+    HostWait,
+    /// Without `async-host`, `destroy` waits for all that is queued on the device.
+    Teardown,
+}
+
+#[derive(Debug)]
+pub struct Launch {
+    pub step: StepId,
+    /// In order of first use.
+    pub kernels: Range<u32>,
+}
+
+#[derive(Debug)]
+pub struct Kernel {
+    pub step: StepId,
+    pub launch: u32,
+    pub comm: CommName,
+    pub ops: Range<u32>,
+    /// Its collectives are the first of its `ops`.
+    pub collectives: u32,
+    /// Where it meets the other members before the launch, if it has a collective.
+    pub(crate) connect: Option<PortId>,
+    /// Its place in `Plan::linking`.
+    pub(crate) linking: Option<u32>,
+    streams: Range<u32>,
+}
+
+/// One collective, send or recv.
+#[derive(Clone, Copy, Debug)]
+pub struct Op {
+    pub call: CallPos,
+    /// Which of the call's parts.
+    pub part: u32,
+    pub kernel: u32,
+    pub port: PortId,
+    /// Its position at the port, by which it is matched.
+    pub index: u32,
+    /// 0 for a collective; `k` for a kernel's `k`-th send to or recv from one peer.
+    pub stage: u32,
+    /// The `all_to_all`, `gather` and `scatter` calls before it on its communicator.
+    pub queue_sharers_ahead: u32,
+    pub verb: Verb,
+    pub is_root: bool,
+    pub root: CommRank,
+    pub size_bytes: u64,
+}
+
+/// A sequence of one rank's calls that are matched, by position, with other ranks'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Port {
+    pub comm: CommName,
+    pub kind: PortKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PortKind {
+    Collective,
+    /// The host's side of the collectives. It has no offers of its own: they are `Collective`'s.
+    Connect,
+    /// With the peer's communicator rank less our own.
+    Send(i32),
+    Recv(i32),
+    Barrier,
+    Init,
+    Destroy,
+}
+
+/// What a rank brings to a port, in order.
+#[derive(Debug, Default)]
+pub struct Offers {
+    pub ops: Vec<OpId>,
+    /// For a barrier, init or destroy, which have no ops.
+    pub steps: Vec<StepId>,
+    /// Whether the first message must connect.
+    pub new_link: bool,
+}
+
+/// Launches and destroys that overlap an unpolled launch, and so take effect in no fixed order.
+#[derive(Debug, Default)]
+pub struct Window {
+    /// In the order of the text, each with the calls from its own to the one that waits for it.
+    pub steps: Vec<(StepId, Range<CallPos>)>,
+}
+
+pub const HOST: LaneId = LaneId(0);
+
+impl Plan {
+    pub fn step(&self, step: StepId) -> &Step {
+        &self.steps[step.index()]
+    }
+
+    pub fn op(&self, op: OpId) -> &Op {
+        &self.ops[op.index()]
+    }
+
+    pub fn kernel(&self, kernel: u32) -> &Kernel {
+        &self.kernels[kernel as usize]
+    }
+
+    pub fn launch(&self, launch: u32) -> &Launch {
+        &self.launches[launch as usize]
+    }
+
+    pub fn role(&self, step: StepId) -> Role {
+        self.lanes[self.step(step).lane.index()].role
+    }
+
+    pub fn port(&self, port: PortId) -> (Port, &Offers) {
+        let (port, offers) = self.ports.get_index(port.index()).expect("a port of this plan");
+        (*port, offers)
+    }
+
+    pub fn port_id(&self, port: Port) -> Option<PortId> {
+        self.ports.get_index_of(&port).map(PortId::new)
+    }
+
+    pub fn deps(&self, step: StepId) -> &[Dep] {
+        let end = self.steps.get(step.index() + 1).map_or(self.deps.len(), |next| next.first_dep as usize);
+        &self.deps[self.step(step).first_dep as usize..end]
+    }
+
+    /// The last step that `dep` waits for.
+    pub fn awaited(&self, dep: Dep) -> StepId {
+        self.lanes[dep.lane.index()].steps[dep.count as usize - 1]
+    }
+
+    pub fn streams(&self, kernel: &Kernel) -> &[NameId] {
+        &self.kernel_streams[kernel.streams.start as usize..kernel.streams.end as usize]
+    }
+
+    pub fn share_stream(&self, a: &Kernel, b: &Kernel) -> bool {
+        self.streams(a).iter().any(|stream| self.streams(b).contains(stream))
+    }
+
+    /// The launch that queues `op`.
+    pub fn launch_of(&self, op: OpId) -> &Launch {
+        self.launch(self.kernel(self.op(op).kernel).launch)
+    }
+
+    pub fn first_new_link(&self, kernel: u32) -> Option<OpId> {
+        let is_new = |op: &Op| op.index == 0 && self.port(op.port).1.new_link;
+        self.kernel(kernel).ops.clone().map(OpId).find(|&op| is_new(self.op(op)))
+    }
+
+    /// The step that makes the `index`-th offer at `port`, with its op if it has one.
+    pub fn offer(&self, port: Port, index: u32) -> Option<(StepId, Option<OpId>)> {
+        let connects = port.kind == PortKind::Connect;
+        let offers =
+            self.ports.get(&if connects { Port { kind: PortKind::Collective, ..port } } else { port })?;
+        let Some(&op) = offers.ops.get(index as usize) else {
+            return Some((*offers.steps.get(index as usize)?, None));
+        };
+        Some((
+            if connects { self.launch_of(op).step } else { self.kernel(self.op(op).kernel).step },
+            Some(op),
+        ))
+    }
+}
+
+impl Offers {
+    pub fn count(&self) -> usize {
+        self.ops.len() + self.steps.len()
+    }
+}
+
+impl Port {
+    /// The port at which the other ranks make the matching calls.
+    #[must_use]
+    pub fn opposite(self) -> Self {
+        let kind = match self.kind {
+            PortKind::Send(offset) => PortKind::Recv(-offset),
+            PortKind::Recv(offset) => PortKind::Send(-offset),
+            same => same,
+        };
+        Self { kind, ..self }
+    }
+
+    pub fn peer_offset(self) -> Option<i32> {
+        match self.kind {
+            PortKind::Send(offset) | PortKind::Recv(offset) => Some(offset),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! One call, with every argument known.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{BufferId, CommName, CommRank, DType, NameId, ReduceOp, Span, Verb};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub span: Span,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Transfer(Transfer),
+    Uneven(Box<Uneven>),
+    Compute {
+        stream: NameId,
+        reads: Box<[Region]>,
+        writes: Box<[Region]>,
+        tag: Option<NameId>,
+    },
+    Copy {
+        stream: NameId,
+        from: Region,
+        to: Region,
+    },
+    Record {
+        event: NameId,
+        stream: NameId,
+    },
+    Wait {
+        event: NameId,
+        stream: NameId,
+    },
+    Sync {
+        stream: NameId,
+    },
+    SyncEvent(NameId),
+    SyncDevice,
+    /// `host_barrier`, `init`, `destroy` or `poll`. The flags say whether the caller is in the
+    /// communicator, and in the parent that it is split from.
+    Manage {
+        verb: Verb,
+        comm: CommName,
+        member: bool,
+        in_parent: bool,
+    },
+    GroupStart,
+    GroupEnd,
+    SpawnStart(NameId),
+    SpawnEnd,
+    Join(NameId),
+}
+
+/// Elements of one buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Region {
+    pub buffer: BufferId,
+    pub start: u64,
+    pub len: u64,
+}
+
+/// A collective, a send or a recv.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Transfer {
+    pub verb: Verb,
+    pub comm: CommName,
+    /// The communicator's size, or 0 if the caller is not in it.
+    pub members: u32,
+    pub stream: NameId,
+    pub count: u64,
+    pub dtype: DType,
+    /// `Sum` where nothing is reduced.
+    pub op: ReduceOp,
+    /// The root; or the peer less the caller's own rank, so that a ring's ranks share their calls.
+    pub target: i64,
+    pub target_exists: bool,
+    pub is_root: bool,
+    pub tag: Option<NameId>,
+    /// Exactly what this rank reads and writes.
+    pub input: Option<Region>,
+    pub output: Option<Region>,
+    /// Whether those two overlap other than in the in-place form.
+    pub bad_overlap: bool,
+}
+
+/// One of the `_v` forms.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Uneven {
+    /// What the parts have in common, with all that they read and write.
+    pub whole: Transfer,
+    pub me: CommRank,
+    /// Running totals from 0 of `counts` or `send_counts`, and of `counts` or `recv_counts`.
+    pub send_offsets: Arc<[u64]>,
+    pub recv_offsets: Arc<[u64]>,
+}
+
+impl Region {
+    pub fn range(self) -> Range<u64> {
+        self.start..self.start + self.len
+    }
+
+    fn part(self, offset: u64, len: u64) -> Option<Self> {
+        (len > 0).then_some(Self { start: self.start + offset, len, ..self })
+    }
+}
+
+impl Action {
+    /// `None` for groups and threads.
+    pub fn verb(&self) -> Option<Verb> {
+        Some(match self {
+            Self::Transfer(_) | Self::Uneven(_) => self.whole()?.verb,
+            Self::Compute { .. } => Verb::Compute,
+            Self::Copy { .. } => Verb::Copy,
+            Self::Record { .. } => Verb::Record,
+            Self::Wait { .. } => Verb::Wait,
+            Self::Sync { .. } => Verb::Sync,
+            Self::SyncEvent(_) => Verb::SyncEvent,
+            Self::SyncDevice => Verb::SyncDevice,
+            Self::Manage { verb, .. } => *verb,
+            _ => return None,
+        })
+    }
+
+    /// A communication call as it was written.
+    pub fn whole(&self) -> Option<&Transfer> {
+        match self {
+            Self::Transfer(transfer) => Some(transfer),
+            Self::Uneven(uneven) => Some(&uneven.whole),
+            _ => None,
+        }
+    }
+
+    pub fn comm(&self) -> Option<CommName> {
+        match self {
+            Self::Manage { comm, .. } => Some(*comm),
+            _ => self.whole().map(|whole| whole.comm),
+        }
+    }
+
+    pub fn stream(&self) -> Option<NameId> {
+        match self {
+            Self::Compute { stream, .. }
+            | Self::Copy { stream, .. }
+            | Self::Record { stream, .. }
+            | Self::Wait { stream, .. }
+            | Self::Sync { stream } => Some(*stream),
+            _ => self.whole().map(|whole| whole.stream),
+        }
+    }
+
+    /// The collectives, sends and recvs that this call stands for.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = Transfer> {
+        let count = match self.whole() {
+            None => 0,
+            Some(whole) => match whole.verb {
+                Verb::AllToAllV => 2 * whole.members,
+                Verb::AllGatherV | Verb::ReduceScatterV => whole.members,
+                _ => 1,
+            },
+        };
+        (0..count).map(|part| self.part(part))
+    }
+
+    pub fn part(&self, part: u32) -> Transfer {
+        match self {
+            Self::Transfer(transfer) => *transfer,
+            Self::Uneven(uneven) => uneven.part(part as usize),
+            _ => unreachable!("only communication calls have parts"),
+        }
+    }
+
+    /// This call without its buffers, which have no bearing on who waits for whom.
+    pub(crate) fn shape(&self) -> Self {
+        let bare = |whole: Transfer| Transfer { input: None, output: None, bad_overlap: false, ..whole };
+        match self {
+            Self::Transfer(transfer) => Self::Transfer(bare(*transfer)),
+            Self::Uneven(uneven) => {
+                Self::Uneven(Box::new(Uneven { whole: bare(uneven.whole), ..(**uneven).clone() }))
+            }
+            &Self::Compute { stream, .. } | &Self::Copy { stream, .. } => {
+                Self::Compute { stream, reads: Box::default(), writes: Box::default(), tag: None }
+            }
+            other => other.clone(),
+        }
+    }
+}
+
+impl Transfer {
+    pub fn peer(&self, me: CommRank) -> i64 {
+        self.target.wrapping_add(me.0.into())
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.count * self.dtype.size_bytes() as u64
+    }
+
+    /// Whether this takes part in a kernel. NCCL drops a collective of count 0, and makes one on a
+    /// single rank a plain copy (`taskAppend` in enqueue.cc).
+    pub fn is_launched(&self) -> bool {
+        self.target_exists && (self.verb.is_message() || (self.count > 0 && self.members > 1))
+    }
+
+    /// How many times `count` this rank reads and writes.
+    pub(crate) fn multiples(&self) -> (u64, u64) {
+        let (all, root) = (u64::from(self.members), u64::from(self.is_root));
+        match self.verb {
+            Verb::AllReduce => (1, 1),
+            Verb::AllGather => (1, all),
+            Verb::ReduceScatter => (all, 1),
+            Verb::AllToAll => (all, all),
+            Verb::Broadcast => (root, 1),
+            Verb::Reduce => (1, root),
+            Verb::Gather => (1, root * all),
+            Verb::Scatter => (root * all, 1),
+            Verb::Send => (1, 0),
+            Verb::Recv => (0, 1),
+            other => unreachable!("`{other}` is no single transfer"),
+        }
+    }
+
+    /// How far `in` starts after `out` in the in-place form, if there is one (NCCL's manual,
+    /// "In-place Operations").
+    pub fn in_place_shift(&self, me: CommRank) -> Option<i64> {
+        let own_part = self.count as i64 * i64::from(me.0);
+        match self.verb {
+            Verb::AllGather | Verb::Gather => Some(own_part),
+            Verb::ReduceScatter | Verb::Scatter => Some(-own_part),
+            Verb::AllToAll => None,
+            _ => Some(0),
+        }
+    }
+
+    #[must_use]
+    pub(crate) fn with_regions(
+        mut self,
+        me: CommRank,
+        input: Option<Region>,
+        output: Option<Region>,
+    ) -> Self {
+        (self.input, self.output) = (input, output);
+        self.bad_overlap = input.zip(output).is_some_and(|(a, b)| {
+            let overlap = a.buffer == b.buffer && a.start < b.range().end && b.start < a.range().end;
+            overlap && self.in_place_shift(me) != Some(a.start as i64 - b.start as i64)
+        });
+        self
+    }
+}
+
+impl Uneven {
+    fn part(&self, part: usize) -> Transfer {
+        let Transfer { input, output, .. } = self.whole;
+        let (verb, member, offsets) = match self.whole.verb {
+            Verb::AllGatherV => (Verb::Broadcast, part, &self.recv_offsets),
+            Verb::ReduceScatterV => (Verb::Reduce, part, &self.send_offsets),
+            _ if part.is_multiple_of(2) => (Verb::Send, part / 2, &self.send_offsets),
+            _ => (Verb::Recv, part / 2, &self.recv_offsets),
+        };
+        let count = offsets[member + 1] - offsets[member];
+        let is_root = verb.has_root() && member == self.me.index();
+        let own = |region: Option<Region>| region.filter(|_| is_root);
+        let members_part = |region: Option<Region>| region?.part(offsets[member], count);
+        let (input, output) = match verb {
+            Verb::Broadcast => (own(input), members_part(output)),
+            Verb::Reduce => (members_part(input), own(output)),
+            Verb::Send => (members_part(input), None),
+            _ => (None, members_part(output)),
+        };
+        let target = member as i64 - if verb.is_message() { i64::from(self.me.0) } else { 0 };
+        Transfer { verb, count, target, is_root, ..self.whole }.with_regions(self.me, input, output)
+    }
+}

@@ -1,0 +1,87 @@
+//! Communicators: which one a name stands for on each rank, and who is in it.
+
+use rustc_hash::FxHashMap;
+
+use crate::{CommId, CommName, CommRank, Span, WorldRank};
+
+#[derive(Debug, Default)]
+pub struct Comms {
+    pub(crate) decls: Vec<CommDecl>,
+    instances: Vec<(CommName, Vec<WorldRank>)>,
+}
+
+#[derive(Debug)]
+pub struct CommDecl {
+    pub name: String,
+    /// `None` for `world`.
+    pub span: Option<Span>,
+    /// The parent, if this is a split.
+    pub parent: Option<CommName>,
+    pub nonblocking: bool,
+    /// Whether any rank calls `init` on this name.
+    pub needs_init: bool,
+    pub(crate) seats: Seats,
+}
+
+/// A rank's place in a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seat {
+    pub comm: CommId,
+    pub rank: CommRank,
+}
+
+#[derive(Debug)]
+pub(crate) enum Seats {
+    /// One list for all ranks, most of which may be outside it.
+    Listed(CommId, FxHashMap<WorldRank, CommRank>),
+    /// For each world rank, what the name stands for there and the rank's place in it.
+    PerRank(Vec<Option<(CommId, Option<CommRank>)>>),
+}
+
+impl Comms {
+    pub const WORLD: CommName = CommName(0);
+
+    pub fn decl(&self, name: CommName) -> &CommDecl {
+        &self.decls[name.index()]
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = CommName> + use<> {
+        (0..self.decls.len()).map(CommName::new)
+    }
+
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = CommId> + ExactSizeIterator + use<> {
+        (0..self.instances.len()).map(CommId::new)
+    }
+
+    pub fn name_of(&self, comm: CommId) -> CommName {
+        self.instances[comm.index()].0
+    }
+
+    /// In communicator-rank order.
+    pub fn members(&self, comm: CommId) -> &[WorldRank] {
+        &self.instances[comm.index()].1
+    }
+
+    /// What `name` stands for on `rank`, which need not be a member of it.
+    pub fn meaning(&self, name: CommName, rank: WorldRank) -> Option<CommId> {
+        self.lookup(name, rank).map(|(comm, _)| comm)
+    }
+
+    pub fn seat(&self, name: CommName, rank: WorldRank) -> Option<Seat> {
+        let (comm, rank) = self.lookup(name, rank)?;
+        Some(Seat { comm, rank: rank? })
+    }
+
+    fn lookup(&self, name: CommName, rank: WorldRank) -> Option<(CommId, Option<CommRank>)> {
+        match &self.decl(name).seats {
+            Seats::Listed(comm, places) => Some((*comm, places.get(&rank).copied())),
+            Seats::PerRank(seats) => seats[rank.index()],
+        }
+    }
+
+    /// Adds a communicator to the name that will be declared next.
+    pub(crate) fn add_instance(&mut self, members: Vec<WorldRank>) -> CommId {
+        self.instances.push((CommName::new(self.decls.len()), members));
+        CommId::new(self.instances.len() - 1)
+    }
+}

@@ -1,0 +1,82 @@
+//! Expanded calls in the language's own syntax.
+
+use super::{Action, Names, Program, Region, Transfer};
+use crate::{Attr, CommRank, NameId, Verb, WorldRank};
+
+impl Program {
+    /// Such as `grads[0..64]`.
+    pub fn show_region(&self, region: Region) -> String {
+        format!("{}[{:?}]", self.buffers[region.buffer.index()].name, region.range())
+    }
+
+    /// The communicator, event or thread that follows the call's first word.
+    pub fn subject(&self, action: &Action) -> Option<String> {
+        match *action {
+            Action::Record { event: name, .. }
+            | Action::Wait { event: name, .. }
+            | Action::SyncEvent(name)
+            | Action::SpawnStart(name)
+            | Action::Join(name) => Some(self.names.show(name)),
+            _ => action.comm().map(|comm| self.comms.decl(comm).name.clone()),
+        }
+    }
+
+    /// The `root` or `peer` as `rank` wrote it.
+    pub fn written_target(&self, rank: WorldRank, transfer: &Transfer) -> i64 {
+        if !transfer.verb.is_message() {
+            return transfer.target;
+        }
+        transfer.peer(self.comms.seat(transfer.comm, rank).map_or(CommRank(0), |seat| seat.rank))
+    }
+
+    /// One line of a schedule that makes `rank` do `action`.
+    pub fn show_action(&self, rank: WorldRank, action: &Action) -> String {
+        let subject = self.subject(action).map_or(String::new(), |subject| format!(" {subject}"));
+        let mut text = match (action.verb(), action) {
+            (Some(verb), _) => format!("{verb}{subject}"),
+            (_, Action::GroupStart) => "group {".to_owned(),
+            (_, Action::SpawnStart(_)) => format!("spawn{subject} {{"),
+            (_, Action::Join(_)) => format!("join{subject}"),
+            _ => "}".to_owned(),
+        };
+        for (attr, value) in self.attributes(rank, action) {
+            text += &format!(" {attr}={value}");
+        }
+        text
+    }
+
+    fn attributes(&self, rank: WorldRank, action: &Action) -> Vec<(Attr, String)> {
+        let counts = |offsets: &[u64]| {
+            format!("{:?}", offsets.windows(2).map(|pair| pair[1] - pair[0]).collect::<Vec<_>>())
+        };
+        let regions = |regions: &[Region]| {
+            let shown: Vec<_> = regions.iter().map(|&region| self.show_region(region)).collect();
+            if shown.len() > 1 { Some(format!("[{}]", shown.join(", "))) } else { shown.into_iter().next() }
+        };
+        let name = |name: Option<NameId>| name.map(|name| self.names.show(name));
+        let verb = action.verb();
+        let value = |attr| match (attr, action, action.whole()) {
+            (Attr::Stream, ..) => name(action.stream().filter(|&stream| stream != Names::MAIN)),
+            (Attr::Counts | Attr::SendCounts, Action::Uneven(uneven), _) => {
+                Some(counts(&uneven.send_offsets))
+            }
+            (Attr::RecvCounts, Action::Uneven(uneven), _) => Some(counts(&uneven.recv_offsets)),
+            (Attr::Peer | Attr::Root, _, Some(whole)) => Some(self.written_target(rank, whole).to_string()),
+            (Attr::Count, _, Some(whole)) => Some(whole.count.to_string()),
+            (Attr::Op, _, Some(whole)) => Some(whole.op.to_string()),
+            (Attr::Dtype, _, Some(whole)) => Some(whole.dtype.to_string()),
+            (Attr::In, _, Some(whole)) => regions(whole.input.as_slice()),
+            (Attr::Out, _, Some(whole)) => regions(whole.output.as_slice()),
+            (Attr::Tag, _, Some(Transfer { tag, .. })) | (Attr::Tag, Action::Compute { tag, .. }, _) => {
+                name(*tag)
+            }
+            (Attr::Read, Action::Compute { reads, .. }, _) => regions(reads),
+            (Attr::Write, Action::Compute { writes, .. }, _) => regions(writes),
+            (Attr::From, Action::Copy { from, .. }, _) => regions(&[*from]),
+            (Attr::To, Action::Copy { to, .. }, _) => regions(&[*to]),
+            _ => None,
+        };
+        let taken = Attr::ALL.iter().filter(|&&attr| verb.is_some_and(|verb: Verb| verb.takes(attr)));
+        taken.filter_map(|&attr| Some((attr, value(attr)?))).collect()
+    }
+}

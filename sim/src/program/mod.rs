@@ -1,0 +1,83 @@
+//! What each rank calls, after all expressions are evaluated.
+//!
+//! Calls are interned and relative to the caller, so ranks that behave alike share one [`Script`].
+
+mod call;
+mod comms;
+mod display;
+mod names;
+
+pub use call::{Action, Call, Region, Transfer, Uneven};
+pub(crate) use comms::Seats;
+pub use comms::{CommDecl, Comms, Seat};
+pub use names::Names;
+
+use crate::expand::Code;
+use crate::{CallPos, DType, Favours, IndexSet, Problem, Span, WorldRank};
+
+/// The largest message that is buffered, unless the schedule or the user says otherwise.
+pub const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
+
+#[derive(Debug)]
+pub struct Program {
+    pub comms: Comms,
+    pub buffers: Vec<BufferDecl>,
+    pub names: Names,
+    pub scripts: Vec<Script>,
+    /// What the file's `assume` statements grant.
+    pub assumed: Favours,
+    pub buffer_limit_bytes: u64,
+    pub warnings: Vec<Problem>,
+    pub(crate) calls: IndexSet<Call>,
+    pub(crate) script_of: Vec<u32>,
+    pub(crate) code: Code,
+}
+
+/// One list of calls, with every rank that makes exactly these.
+#[derive(Debug)]
+pub struct Script {
+    pub(crate) calls: Vec<u32>,
+    pub ranks: Vec<WorldRank>,
+}
+
+#[derive(Clone, Debug)]
+pub struct BufferDecl {
+    pub name: String,
+    pub dtype: DType,
+    pub span: Span,
+}
+
+impl Program {
+    pub fn world_size(&self) -> usize {
+        self.script_of.len()
+    }
+
+    pub fn ranks(&self) -> impl Iterator<Item = WorldRank> + use<> {
+        (0..self.world_size()).map(WorldRank::new)
+    }
+
+    fn script(&self, rank: WorldRank) -> &Script {
+        &self.scripts[self.script_of[rank.index()] as usize]
+    }
+
+    pub fn call(&self, rank: WorldRank, at: CallPos) -> &Call {
+        &self.calls[self.script(rank).calls[at.index()] as usize]
+    }
+
+    pub fn calls(&self, rank: WorldRank) -> impl Iterator<Item = (CallPos, &Call)> {
+        let ids = self.script(rank).calls.iter().enumerate();
+        ids.map(|(at, &id)| (CallPos::new(at), &self.calls[id as usize]))
+    }
+
+    /// Of all ranks together, without the marks of groups and threads.
+    pub fn call_count(&self) -> u64 {
+        let is_call: Vec<_> = self.calls.iter().map(|call| call.action.verb().is_some()).collect();
+        let per_rank = |script: &Script| script.calls.iter().filter(|&&id| is_call[id as usize]).count();
+        self.scripts.iter().map(|script| per_rank(script) as u64 * script.ranks.len() as u64).sum()
+    }
+
+    /// The first `spawn` that any rank reaches.
+    pub fn first_spawn(&self) -> Option<Span> {
+        self.calls.iter().find(|call| matches!(call.action, Action::SpawnStart(_))).map(|call| call.span)
+    }
+}

@@ -1,0 +1,55 @@
+//! Names of streams, events, tags and threads.
+
+use std::fmt::Write;
+
+use crate::{IndexSet, NameId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Entry {
+    Plain(Box<str>),
+    Indexed(NameId, i64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Names(IndexSet<Entry>);
+
+impl Default for Names {
+    fn default() -> Self {
+        Self(IndexSet::from_iter([Entry::Plain("main".into())]))
+    }
+}
+
+impl Names {
+    /// The default stream.
+    pub const MAIN: NameId = NameId(0);
+
+    pub(crate) fn plain(&mut self, name: &str) -> NameId {
+        NameId::new(self.0.insert_full(Entry::Plain(name.into())).0)
+    }
+
+    pub(crate) fn indexed(&mut self, base: NameId, index: i64) -> NameId {
+        NameId::new(self.0.insert_full(Entry::Indexed(base, index)).0)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Such as `activation[2][0]`.
+    pub fn show(&self, mut name: NameId) -> String {
+        let mut indices = Vec::new();
+        let mut text = loop {
+            match &self.0[name.index()] {
+                Entry::Plain(text) => break text.to_string(),
+                &Entry::Indexed(base, index) => {
+                    indices.push(index);
+                    name = base;
+                }
+            }
+        };
+        for index in indices.iter().rev() {
+            let _ = write!(text, "[{index}]");
+        }
+        text
+    }
+}

@@ -1,0 +1,42 @@
+//! A schedule's text, with the way from byte offsets to lines.
+
+use crate::Span;
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    text: String,
+    line_starts: Vec<u32>,
+}
+
+impl Source {
+    /// Drops a byte-order mark and makes every line end with `\n` alone.
+    pub fn new(text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let breaks = text.match_indices('\n').map(|(at, _)| at as u32 + 1);
+        let line_starts = std::iter::once(0).chain(breaks).collect();
+        Self { text, line_starts }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The line on which `span` starts, counted from 1.
+    pub fn line(&self, span: Span) -> usize {
+        self.line_starts.partition_point(|&start| start <= span.start)
+    }
+
+    /// The character at which `span` starts within its line, counted from 1.
+    pub fn column(&self, span: Span) -> usize {
+        let start = self.line_starts[self.line(span) - 1] as usize;
+        self.text[start..span.start as usize].chars().count() + 1
+    }
+
+    /// The character at a line and a byte column, both counted from 1.
+    pub(crate) fn span_at(&self, line: usize, column_bytes: usize) -> Option<Span> {
+        let line_start = *self.line_starts.get(line.checked_sub(1)?)? as usize;
+        let start = self.text.floor_char_boundary(line_start + column_bytes.saturating_sub(1));
+        let end = self.text.ceil_char_boundary(start + 1);
+        Some(Span { start: start as u32, end: end as u32 })
+    }
+}

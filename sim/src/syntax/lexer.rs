@@ -1,0 +1,67 @@
+//! Text to tokens. Lexing never fails: what is no token becomes `Kind::Stray`.
+
+use super::Ident;
+use crate::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Word,
+    Number,
+    Symbol,
+    Newline,
+    Stray,
+    End,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Token {
+    pub kind: Kind,
+    pub span: Span,
+}
+
+const PAIRS: [&str; 7] = ["..", "==", "!=", "<=", ">=", "&&", "||"];
+
+fn starts_word(c: char) -> bool {
+    c.is_alphabetic() || c == '_'
+}
+
+fn continues_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+impl TryFrom<String> for Ident {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if name.starts_with(starts_word) && name.chars().all(continues_word) {
+            return Ok(Self(name));
+        }
+        Err(format!("{name:?} is not a name: use a letter or `_`, then letters, digits and `_`"))
+    }
+}
+
+/// The last token is `Kind::End`.
+pub(super) fn tokens(text: &str) -> Vec<Token> {
+    let mut tokens = Vec::new();
+    let mut at = 0;
+    while let Some(first) = text[at..].chars().next() {
+        let rest = &text[at..];
+        let word_len = || rest.find(|c| !continues_word(c)).unwrap_or(rest.len());
+        let (kind, len) = match first {
+            '\n' => (Some(Kind::Newline), 1),
+            '#' => (None, rest.find('\n').unwrap_or(rest.len())),
+            c if c.is_whitespace() => (None, c.len_utf8()),
+            c if c.is_ascii_digit() => (Some(Kind::Number), word_len()),
+            c if starts_word(c) => (Some(Kind::Word), word_len()),
+            _ if PAIRS.iter().any(|pair| rest.starts_with(pair)) => (Some(Kind::Symbol), 2),
+            c if "+-*/%<>!=()[]{},;.".contains(c) => (Some(Kind::Symbol), 1),
+            c => (Some(Kind::Stray), c.len_utf8()),
+        };
+        let span = Span { start: at as u32, end: (at + len) as u32 };
+        tokens.extend(kind.map(|kind| Token { kind, span }));
+        at += len;
+    }
+    let end = text.trim_end().len() as u32;
+    tokens.push(Token { kind: Kind::End, span: Span { start: end, end } });
+    tokens
+}

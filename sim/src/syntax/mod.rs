@@ -1,0 +1,13 @@
+//! The schedule language as text and as JSON. Nothing here evaluates anything.
+
+mod ast;
+pub mod json;
+mod lexer;
+mod parse;
+mod parse_call;
+mod parse_expr;
+mod print;
+pub(crate) mod suggest;
+
+pub use ast::*;
+pub use parse::{parse, parse_expr};

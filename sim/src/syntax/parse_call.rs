@@ -1,0 +1,73 @@
+//! Calls and their attributes.
+
+use std::collections::BTreeMap;
+
+use super::parse::Parser;
+use super::{CallStmt, Expr, Spanned, Term, suggest};
+use crate::{Attr, DType, Namespace, Problem, ReduceOp, Result, Span, Verb};
+
+impl Parser<'_> {
+    pub fn call(&mut self, verb: Verb, verb_span: Span) -> Result<CallStmt> {
+        let subject = verb.subject().map(|kind| self.subject(verb.name(), kind)).transpose()?;
+        let mut attrs = BTreeMap::new();
+        while !self.at_statement_end() {
+            let comma = (self.look(0) == ",").then(|| "attributes are separated by spaces".into());
+            let name = self.name("an attribute such as `stream=main`").map_err(|p| p.maybe_help(comma))?;
+            let word = name.as_str();
+            let Some(attr) = Attr::from_name(word).filter(|&attr| verb.takes(attr)) else {
+                let problem = Problem::at(name.span, format!("`{verb}` has no attribute `{word}`"));
+                return Err(problem.help(self.attribute_help(verb, word)));
+            };
+            self.expect("=")?;
+            if attrs.insert(attr, self.value(attr)?).is_some() {
+                return Err(Problem::at(name.span, format!("`{attr}` is given twice")));
+            }
+        }
+        match verb.required().iter().find(|attr| !attrs.contains_key(attr)) {
+            Some(attr) => Err(Problem::at(self.since(verb_span), format!("`{verb}` needs `{attr}`"))
+                .help(format!("add `{attr}=...`"))),
+            None => Ok(CallStmt { verb, subject, attrs }),
+        }
+    }
+
+    /// The communicator or event after the word `after`.
+    pub fn subject(&mut self, after: &str, kind: Namespace) -> Result<Expr> {
+        if !self.at_statement_end() && self.look(1) != "=" {
+            return self.expr();
+        }
+        let (what, example) = match kind {
+            Namespace::Comm => ("a communicator", "world"),
+            _ => ("an event", "done"),
+        };
+        Err(self.expected(what).help(format!("for example, `{after} {example}`")))
+    }
+
+    fn value(&mut self, attr: Attr) -> Result<Expr> {
+        if self.look(1) == "=" {
+            return Err(self.expected(&format!("a value for `{attr}`")));
+        }
+        let named = |name: &str, span| Spanned { node: Term::Name(name.to_owned()), span };
+        match attr {
+            Attr::Dtype => self
+                .word("dtype", ".", DType::ALL, DType::name)
+                .map(|word| named(word.node.name(), word.span)),
+            Attr::Op => self
+                .word("operator", ".", ReduceOp::ALL, ReduceOp::name)
+                .map(|word| named(word.node.name(), word.span)),
+            _ => self.expr(),
+        }
+    }
+
+    fn attribute_help(&self, verb: Verb, word: &str) -> String {
+        let taken = Attr::ALL.iter().filter(|&&attr| verb.takes(attr)).map(|attr| attr.name());
+        if self.look(0) != "=" && Verb::from_name(word).is_some() {
+            "put `;` or a new line between two calls".to_owned()
+        } else if self.look(0) != "=" && verb == Verb::Sync {
+            format!("did you mean `sync stream={word}`?")
+        } else if taken.clone().next().is_none() {
+            format!("`{verb}` takes no attributes")
+        } else {
+            suggest::one_of(word, taken)
+        }
+    }
+}

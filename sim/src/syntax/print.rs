@@ -1,0 +1,162 @@
+//! The canonical text of a syntax tree. Parsing it gives the same tree.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Ast, BinOp, Block, CallStmt, Expr, Ident, Members, Param, RankRange, Spanned, Stmt, Term};
+use crate::Namespace;
+
+impl Display for Ast {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Nested(&self.body, 0).lines(f)
+    }
+}
+
+impl<T: Display> Display for Spanned<T> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.node.fmt(f)
+    }
+}
+
+impl Display for Ident {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+fn commas<T: Display>(items: &[T]) -> impl Display {
+    fmt::from_fn(move |f| {
+        for (k, item) in items.iter().enumerate() {
+            write!(f, "{}{item}", if k > 0 { ", " } else { "" })?;
+        }
+        Ok(())
+    })
+}
+
+fn optional<T: Display>(before: &str, item: &Option<T>, after: &str) -> impl Display {
+    fmt::from_fn(move |f| item.iter().try_for_each(|item| write!(f, "{before}{item}{after}")))
+}
+
+/// A block whose statements stand at this depth.
+struct Nested<'a>(&'a Block, usize);
+
+impl Display for Nested<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str("{\n")?;
+        self.lines(f)?;
+        write!(f, "{:indent$}}}", "", indent = 2 * (self.1 - 1))
+    }
+}
+
+impl Nested<'_> {
+    fn lines(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for stmt in self.0 {
+            write!(f, "{:indent$}", "", indent = 2 * self.1)?;
+            self.statement(&stmt.node, f)?;
+            f.write_str("\n")?;
+        }
+        Ok(())
+    }
+
+    fn statement(&self, stmt: &Stmt, f: &mut Formatter<'_>) -> fmt::Result {
+        let inner = |body| Nested(body, self.1 + 1);
+        match stmt {
+            Stmt::Ranks(size) => write!(f, "ranks {size}"),
+            Stmt::Assume(favours) => write!(f, "assume {}", commas(favours)),
+            Stmt::BufferLimit(bytes) => write!(f, "buffer_limit {bytes}"),
+            Stmt::Let { name, value } => write!(f, "let {name} = {value}"),
+            Stmt::Comm { name, members, nonblocking } => {
+                write!(f, "comm {name} = {members}{}", if *nonblocking { " nonblocking" } else { "" })
+            }
+            Stmt::Buffer { name, dtype, len, contents } => {
+                write!(f, "buffer {name} {dtype} {len}{}", optional(" = ", contents, ""))
+            }
+            Stmt::Proc { name, params, body } => write!(f, "proc {name}({}) {}", commas(params), inner(body)),
+            Stmt::Invoke { name, args } => write!(f, "{name}({})", commas(args)),
+            Stmt::For { var, from, to, body } => write!(f, "for {var} in {from}..{to} {}", inner(body)),
+            Stmt::If { branches, otherwise } => {
+                for (k, branch) in branches.iter().enumerate() {
+                    let word = if k == 0 { "if" } else { " else if" };
+                    write!(f, "{word} {} {}", branch.condition, inner(&branch.body))?;
+                }
+                optional(" else ", &otherwise.as_ref().map(inner), "").fmt(f)
+            }
+            Stmt::On { ranks, body } => write!(f, "on {} {}", commas(ranks), inner(body)),
+            Stmt::Group(body) => write!(f, "group {}", inner(body)),
+            Stmt::Async { event, stream, body } => write!(f, "async {event} stream={stream} {}", inner(body)),
+            Stmt::Spawn { name, body } => write!(f, "spawn {name} {}", inner(body)),
+            Stmt::Join(name) => write!(f, "join {name}"),
+            Stmt::Call(call) => call.fmt(f),
+        }
+    }
+}
+
+impl Display for Members {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            // A variable may be called `split`.
+            Self::List(list) if list.to_string().starts_with("split") => write!(f, "({list})"),
+            Self::List(list) => list.fmt(f),
+            Self::Split { parent, colour } => write!(f, "split {}{colour}", optional("", parent, " by ")),
+        }
+    }
+}
+
+impl Display for Param {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let kind = Some(self.kind).filter(|&kind| kind != Namespace::Int);
+        write!(f, "{}{}", optional("", &kind, " "), self.name)
+    }
+}
+
+impl Display for RankRange {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.from, optional("..", &self.to, ""))
+    }
+}
+
+impl Display for CallStmt {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.verb, optional(" ", &self.subject, ""))?;
+        let mut attrs = self.attrs.iter();
+        attrs.try_for_each(|(attr, value)| write!(f, " {attr}={}", operand(value, BinOp::UNARY)))
+    }
+}
+
+const POSTFIX: u8 = BinOp::UNARY + 1;
+
+/// `expr`, in parentheses unless it binds at least as tightly as `precedence`.
+fn operand(expr: &Expr, precedence: u8) -> impl Display {
+    let own = match &expr.node {
+        Term::Chain(_, rest) => rest.first().map_or(0, |(op, _)| op.precedence()),
+        Term::Neg(_) | Term::Not(_) | Term::Int(_) => BinOp::UNARY,
+        _ => POSTFIX,
+    };
+    fmt::from_fn(move |f| if own < precedence { write!(f, "({expr})") } else { expr.fmt(f) })
+}
+
+impl Display for Term {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int(value) => value.fmt(f),
+            Self::Name(name) => name.fmt(f),
+            // `-5` would read back as one negative number.
+            Self::Neg(inner) if matches!(inner.node, Self::Int(0..)) => write!(f, "-({inner})"),
+            Self::Neg(inner) => write!(f, "-{}", operand(inner, BinOp::UNARY)),
+            Self::Not(inner) => write!(f, "!{}", operand(inner, BinOp::UNARY)),
+            Self::Chain(first, rest) => {
+                let tighter = rest.first().map_or(0, |(op, _)| op.precedence() + 1);
+                operand(first, tighter).fmt(f)?;
+                rest.iter().try_for_each(|(op, right)| write!(f, " {op} {}", operand(right, tighter)))
+            }
+            Self::Fold(fold, args) => write!(f, "{fold}({})", commas(args)),
+            Self::List(items) => write!(f, "[{}]", commas(items)),
+            Self::Comprehension(c) => write!(f, "[{} for {} in {}..{}]", c.item, c.var, c.from, c.to),
+            Self::Index(base, index) => write!(f, "{}[{index}]", operand(base, POSTFIX)),
+            Self::Slice(base, from, to) => {
+                write!(f, "{}[{}..{}]", operand(base, POSTFIX), optional("", from, ""), optional("", to, ""))
+            }
+            Self::Field(base, field) if matches!(base.node, Self::Field(..)) => write!(f, "({base}).{field}"),
+            Self::Field(base, field) => write!(f, "{}.{field}", operand(base, POSTFIX)),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Reading within the size limit, and writing without ever leaving half a file.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use collcheck_sim::{Problem, limits};
+
+use crate::Error;
+use crate::error::plain;
+
+pub(super) fn failure(verb: &str, what: &str, cause: &io::Error) -> Error {
+    plain(Problem::new(format!("cannot {verb} {what}: {cause}")))
+}
+
+/// The file's name for messages, and its text. `-` is standard input.
+pub(super) fn read(path: &Path) -> Result<(String, String), Error> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
+    let mut bytes = Vec::new();
+    let mut read_all =
+        |reader: &mut dyn Read| reader.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let result = if is_stdin {
+        read_all(&mut io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| read_all(&mut file))
+    };
+    result.map_err(|cause| failure("read", &name, &cause))?;
+    collcheck_sim::check_file_size(bytes.len())
+        .map_err(|problem| plain(Problem::new(format!("{name}: {}", problem.message))))?;
+    // Bytes that are not UTF-8 do no harm in a comment, and are an error anywhere else.
+    Ok((name, String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+pub(super) fn write(path: &Path, text: &str) -> Result<(), Error> {
+    let attempt = || {
+        // Renaming would replace a device or a pipe, such as /dev/stdout, and not write to it.
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return std::fs::write(path, text);
+        }
+        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let folder =
+            target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(&target).map(drop).map_err(|failed| failed.error)
+    };
+    attempt().map_err(|cause| failure("write", &path.display().to_string(), &cause))
+}

@@ -1,0 +1,5 @@
+//! The `collcheck` command.
+
+fn main() -> std::process::ExitCode {
+    collcheck::cli::main()
+}

@@ -1,0 +1,104 @@
+//! Settings for checking and running.
+
+use collcheck_sim::Favours;
+
+use crate::Favour;
+
+/// Settings for [`Schedule::check_with`](crate::Schedule::check_with).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct CheckOptions {
+    pub(crate) assumed: Favours,
+    pub(crate) ignore_assumptions: bool,
+    pub(crate) buffer_limit_bytes: Option<u64>,
+    pub(crate) budget: Option<u64>,
+}
+
+impl CheckOptions {
+    /// Assumes only what the schedule itself does.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes `favour` as granted.
+    pub fn assume(self, favour: Favour) -> Self {
+        Self { assumed: self.assumed.with(favour), ..self }
+    }
+
+    /// Disregards the schedule's own `assume` statements.
+    pub fn ignore_assumptions(self) -> Self {
+        Self { ignore_assumptions: true, ..self }
+    }
+
+    /// The largest message that `buffering` covers, in place of the schedule's or 256 MiB.
+    pub fn buffer_limit(self, bytes: u64) -> Self {
+        Self { buffer_limit_bytes: Some(bytes), ..self }
+    }
+
+    /// How many steps each search may take before the verdict is inconclusive.
+    pub fn budget(self, steps: u64) -> Self {
+        Self { budget: Some(steps), ..self }
+    }
+}
+
+/// Settings for [`Schedule::run_with`](crate::Schedule::run_with).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RunOptions {
+    pub(crate) seed: u64,
+    pub(crate) data_seed: u64,
+    pub(crate) values: bool,
+    pub(crate) withheld: Favours,
+    pub(crate) buffer_limit_bytes: Option<u64>,
+    pub(crate) memory_limit_bytes: u64,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            data_seed: 0,
+            values: true,
+            withheld: Favours::NONE,
+            buffer_limit_bytes: None,
+            memory_limit_bytes: 1 << 30,
+        }
+    }
+}
+
+impl RunOptions {
+    /// Seed 0, with every favour granted.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Picks the interleaving. It has no effect on the buffers' first contents.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Picks the contents of the buffers that are given none.
+    pub fn data_seed(self, data_seed: u64) -> Self {
+        Self { data_seed, ..self }
+    }
+
+    /// Runs without `favour`.
+    pub fn withhold(self, favour: Favour) -> Self {
+        Self { withheld: self.withheld.with(favour), ..self }
+    }
+
+    /// The largest message that is buffered, in place of the schedule's or 256 MiB.
+    pub fn buffer_limit(self, bytes: u64) -> Self {
+        Self { buffer_limit_bytes: Some(bytes), ..self }
+    }
+
+    /// The most that all ranks' buffers may take together, in place of 1 GiB.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit_bytes: bytes, ..self }
+    }
+
+    /// Finds out only whether the run finishes, which needs no memory for buffers.
+    pub fn without_values(self) -> Self {
+        Self { values: false, ..self }
+    }
+}

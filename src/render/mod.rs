@@ -1,0 +1,29 @@
+//! Reports, runs and errors as text and as JSON.
+
+pub(crate) mod json;
+pub(crate) mod run;
+pub(crate) mod text;
+
+use std::sync::Arc;
+
+use collcheck_sim::Source;
+
+/// A text that messages point into.
+#[derive(Debug)]
+pub(crate) struct Document {
+    pub name: String,
+    pub source: Source,
+}
+
+impl Document {
+    pub fn new(name: &str, text: &str) -> Arc<Self> {
+        Arc::new(Self { name: name.to_owned(), source: Source::new(text) })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    Plain,
+    /// With escape codes, which the output stream strips unless it is a terminal.
+    Coloured,
+}

@@ -1,0 +1,114 @@
+//! Findings and errors in the manner of rustc.
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use anstream::adapter::strip_str;
+use collcheck_sim::Problem;
+use collcheck_verify::count;
+
+use super::{Document, Style};
+use crate::{Error, Favour, Finding, Place, Report, Verdict};
+
+/// Source lines are cut to this, whatever the terminal, so that output repeats.
+const WIDTH: usize = 160;
+
+fn render(group: Group<'_>, style: Style) -> String {
+    let renderer = if style == Style::Coloured { Renderer::styled() } else { Renderer::plain() };
+    renderer.term_width(WIDTH).render(&[group]) + "\n"
+}
+
+pub(crate) fn error(error: &Error, style: Style) -> String {
+    let problems =
+        error.problems.iter().map(|each| problem(error.document.as_deref(), each, Level::ERROR, style));
+    problems.collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn warnings(document: &Document, warnings: &[Problem], style: Style) -> String {
+    warnings.iter().map(|warning| problem(Some(document), warning, Level::WARNING, style) + "\n").collect()
+}
+
+/// Messages quote the input, which may be long, or hold what a terminal would obey.
+fn quoted(text: &str) -> String {
+    const MOST_CHARACTERS: usize = 600;
+    let text = strip_str(text).to_string();
+    let end = text.char_indices().nth(MOST_CHARACTERS).map_or(text.len(), |(end, _)| end);
+    format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
+}
+
+fn problem(document: Option<&Document>, problem: &Problem, level: Level<'static>, style: Style) -> String {
+    let mut group = Group::with_title(level.primary_title(quoted(&problem.message)));
+    group = match (document, problem.span) {
+        (Some(document), Some(span)) => {
+            let annotation = AnnotationKind::Primary.span(span.range()).label(problem.context.as_deref());
+            group.element(Snippet::source(document.source.text()).path(&document.name).annotation(annotation))
+        }
+        (Some(document), None) => group.element(Origin::path(&document.name)),
+        (None, _) => group,
+    };
+    render(group.elements(problem.help.iter().map(|help| Level::HELP.message(quoted(help)))), style)
+}
+
+fn label(place: &Place) -> String {
+    if place.context.is_empty() {
+        place.label.clone()
+    } else {
+        format!("{} ({})", place.label, place.context.join(", "))
+    }
+}
+
+pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'static>, style: Style) -> String {
+    let annotations = finding.places.iter().enumerate().map(|(k, place)| {
+        let kind = if k == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+        kind.span(place.bytes.clone()).label(label(place))
+    });
+    let title = match finding.without.as_slice() {
+        [] => finding.message.clone(),
+        without => format!("without {}, {}", favours(without), finding.message),
+    };
+    let waits =
+        finding.cycle.iter().map(|wait| format!("\n  rank {}'s {} {}", wait.rank, wait.call, wait.reason));
+    let cycle = finding.cycle.first().map(|_| format!("the cycle:{} the first", waits.collect::<String>()));
+    let largest = finding.buffered_bytes.map(|size| {
+        format!(
+            "the whole schedule gets by once messages of up to {} are buffered",
+            collcheck_verify::bytes(size)
+        )
+    });
+    let notes = cycle.into_iter().chain(finding.notes.iter().cloned()).chain(largest);
+    let group = (level.primary_title(title).id(finding.kind.name()))
+        .element(Snippet::source(document.source.text()).path(&document.name).annotations(annotations))
+        .elements(notes.map(|note| Level::NOTE.message(note)))
+        .element(Level::HELP.message(&finding.help));
+    render(group, style) + "\n"
+}
+
+pub(crate) fn favours(set: &[Favour]) -> String {
+    set.iter().map(|favour| format!("`{favour}`")).collect::<Vec<_>>().join(" and ")
+}
+
+pub(crate) fn report(report: &Report, style: Style) -> String {
+    let judgement = &report.judgement;
+    let mut text = warnings(&report.document, &report.warnings, style);
+    text.extend(report.findings().iter().map(|each| finding(&report.document, each, Level::ERROR, style)));
+    if judgement.omitted_findings > 0 {
+        text += &format!("{} not shown\n\n", count(judgement.omitted_findings as u64, "more finding"));
+    }
+    let sets: Vec<_> = report.hangs_without().iter().map(|set| favours(set)).collect();
+    let claim = match report.verdict() {
+        Verdict::Safe => "no run can get stuck".to_owned(),
+        Verdict::Hangs => "every run gets stuck".to_owned(),
+        Verdict::MayHang if sets == [""] => {
+            "it gets stuck in some orders of a group's communicators".to_owned()
+        }
+        Verdict::MayHang => format!("it gets stuck without {}", sets.join(", or without ")),
+        Verdict::Invalid => "NCCL promises nothing for it".to_owned(),
+        _ => "no answer".to_owned(),
+    };
+    let size = format!("{}, {}", count(report.ranks as u64, "rank"), count(report.calls, "call"));
+    text += &format!("{}: {claim} ({size})\n", report.verdict());
+    text.extend(judgement.undecided.iter().map(|reason| format!("  {reason}\n")));
+    if report.verdict() == Verdict::Safe && report.settings.assumed.iter().next().is_none() {
+        text += "  assumed: no favour (buffering, concurrency or async-host)\n";
+    }
+    text.extend(judgement.assumptions.iter().map(|assumption| format!("  assumed: {assumption}\n")));
+    text
+}

@@ -1,0 +1,83 @@
+//! What `check` found.
+
+use std::fmt;
+use std::sync::Arc;
+
+use collcheck_sim::Problem;
+use collcheck_sim::program::Program;
+use collcheck_verify::{Judgement, Settings};
+
+use crate::render::{self, Document, Style};
+use crate::{Favour, Finding, Verdict, Witness};
+
+/// A verdict with its reasons. It displays as `collcheck check` prints it.
+#[derive(Clone)]
+pub struct Report {
+    pub(crate) document: Arc<Document>,
+    pub(crate) judgement: Judgement,
+    pub(crate) settings: Settings,
+    pub(crate) warnings: Vec<Problem>,
+    pub(crate) ranks: usize,
+    pub(crate) calls: u64,
+    witnesses: Vec<Witness>,
+}
+
+impl Report {
+    pub(crate) fn new(
+        document: Arc<Document>,
+        program: Program,
+        settings: Settings,
+        mut judgement: Judgement,
+    ) -> Self {
+        let witnesses = judgement.witnesses.drain(..).map(Witness).collect();
+        let (ranks, calls) = (program.world_size(), program.call_count());
+        Self { document, judgement, settings, warnings: program.warnings, ranks, calls, witnesses }
+    }
+
+    /// The conclusion.
+    pub fn verdict(&self) -> Verdict {
+        self.judgement.verdict
+    }
+
+    /// The minimal sets of favours whose absence lets some run get stuck, sorted. It holds the
+    /// empty set if a run gets stuck with all favours.
+    pub fn hangs_without(&self) -> Vec<Vec<Favour>> {
+        self.witnesses.iter().map(|witness| witness.without().to_vec()).collect()
+    }
+
+    /// The faults, each with its explanation and repair.
+    pub fn findings(&self) -> &[Finding] {
+        &self.judgement.findings
+    }
+
+    /// One hang for each set of [`hangs_without`](Self::hangs_without), in the same order.
+    pub fn witnesses(&self) -> &[Witness] {
+        &self.witnesses
+    }
+
+    /// What `check --format json` prints.
+    pub fn to_json(&self) -> String {
+        collcheck_sim::syntax::json::write(&render::json::report(self))
+    }
+
+    /// For tests.
+    ///
+    /// # Panics
+    /// With the whole explanation, if the verdict is another.
+    #[track_caller]
+    pub fn assert_verdict(&self, expected: Verdict) {
+        assert!(self.verdict() == expected, "expected the verdict `{expected}`, but:\n{self}");
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&render::text::report(self, Style::Plain))
+    }
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}

@@ -1,0 +1,198 @@
+//! A schedule, and the way from it to a report or a run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use collcheck_sim::program::Program;
+use collcheck_sim::run::Memory;
+use collcheck_sim::syntax::{self, Ast, json};
+use collcheck_sim::{Favours, Problem, expand};
+use collcheck_verify::{RunSettings, Settings, bytes};
+
+use crate::render::Document;
+use crate::{CheckOptions, Error, Report, Run, RunOptions, Witness};
+
+const UNNAMED: &str = "<schedule>";
+
+/// One program that every rank runs.
+///
+/// It displays as its canonical text. Two schedules are equal if that is.
+#[derive(Clone)]
+pub struct Schedule {
+    ast: Ast,
+    pub(crate) document: Arc<Document>,
+}
+
+impl Schedule {
+    /// Reads the text of a `.sched` file.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        Self::from_document(Document::new(UNNAMED, text))
+    }
+
+    /// Reads the JSON form. Reports then point into the canonical text.
+    pub fn from_json(text: &str) -> Result<Self, Error> {
+        Self::from_json_document(&Document::new(UNNAMED, text))
+    }
+
+    /// Reads either form. Reports call it `name`.
+    pub(crate) fn read(name: &str, text: &str) -> Result<Self, Error> {
+        let document = Document::new(name, text);
+        match document.source.text().trim_start().starts_with(['{', '[']) {
+            true => Self::from_json_document(&document),
+            false => Self::from_document(document),
+        }
+    }
+
+    fn from_document(document: Arc<Document>) -> Result<Self, Error> {
+        match syntax::parse(document.source.text()) {
+            Ok(ast) => Ok(Self { ast, document }),
+            Err(problems) => Err(Error { problems, document: Some(document) }),
+        }
+    }
+
+    fn from_json_document(document: &Arc<Document>) -> Result<Self, Error> {
+        let ast = json::from_json(&document.source).map_err(|problem| Error::new(document, *problem))?;
+        Self::from_document(Document::new(
+            &format!("{} (as `collcheck print` shows it)", document.name),
+            &ast.to_string(),
+        ))
+    }
+
+    /// The versioned JSON form.
+    pub fn to_json(&self) -> String {
+        json::to_json(&self.ast)
+    }
+
+    /// Overrides `ranks`.
+    pub fn set_ranks(&mut self, ranks: u32) {
+        expand::set_ranks(&mut self.ast, ranks.into());
+    }
+
+    /// Overrides the top-level `let name` with a constant expression, such as `4096` or `[1, 2]`.
+    pub fn set(&mut self, name: &str, value: impl fmt::Display) -> Result<(), Error> {
+        expand::set_variable(&mut self.ast, name, &value.to_string()).map_err(|problem| self.error(*problem))
+    }
+
+    pub(crate) fn error(&self, problem: Problem) -> Error {
+        Error::new(&self.document, problem)
+    }
+
+    pub(crate) fn expand(&self) -> Result<Program, Error> {
+        expand::expand(&self.ast).map_err(|problem| self.error(*problem))
+    }
+
+    /// Decides whether the schedule can hang, and why.
+    pub fn check(&self) -> Result<Report, Error> {
+        self.check_with(&CheckOptions::new())
+    }
+
+    /// [`check`](Self::check) with settings.
+    pub fn check_with(&self, options: &CheckOptions) -> Result<Report, Error> {
+        let program = self.expand()?;
+        let stated = if options.ignore_assumptions { Favours::NONE } else { program.assumed };
+        let settings = Settings {
+            assumed: stated.iter().chain(options.assumed.iter()).collect(),
+            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
+            budget: options.budget,
+        };
+        let judgement = collcheck_verify::check(&self.ast, &self.document.source, &program, &settings);
+        Ok(Report::new(self.document.clone(), program, settings, judgement))
+    }
+
+    /// Simulates one run with values.
+    pub fn run(&self) -> Result<Run, Error> {
+        self.run_with(&RunOptions::new())
+    }
+
+    /// [`run`](Self::run) with settings.
+    pub fn run_with(&self, options: &RunOptions) -> Result<Run, Error> {
+        self.simulate(options, None)
+    }
+
+    /// Runs into the hang that `witness` holds. It must be a witness of this schedule.
+    pub fn replay(&self, witness: &Witness) -> Result<Run, Error> {
+        self.simulate(&RunOptions::new(), Some(witness))
+    }
+
+    pub(crate) fn simulate(&self, options: &RunOptions, witness: Option<&Witness>) -> Result<Run, Error> {
+        if let Some(witness) = witness {
+            self.check_subject_of(witness)?;
+        }
+        let program = self.expand()?;
+        let size_bytes = Memory::size_bytes(&program).map_err(|problem| self.error(*problem))?;
+        let fits = size_bytes <= options.memory_limit_bytes;
+        // A replay is about the hang, so it goes without values if it must.
+        if options.values && !fits && witness.is_none() {
+            let message = format!(
+                "the buffers take {}, past the limit of {}",
+                bytes(size_bytes),
+                bytes(options.memory_limit_bytes)
+            );
+            return Err(self.error(
+                *Problem::new(message).help("raise it with `--memory-limit`, or run with `--no-values`"),
+            ));
+        }
+        let settings = RunSettings {
+            seed: options.seed,
+            data_seed: (options.values && fits).then_some(options.data_seed),
+            withheld: options.withheld,
+            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
+            witness: witness.map(|witness| &witness.0),
+        };
+        let simulation = collcheck_verify::simulate(&self.document.source, &program, &settings);
+        Ok(Run::new(
+            self.document.clone(),
+            program,
+            options.seed,
+            simulation.map_err(|problem| self.error(*problem))?,
+        ))
+    }
+
+    fn check_subject_of(&self, witness: &Witness) -> Result<(), Error> {
+        let theirs = witness.schedule()?;
+        if *self == theirs {
+            return Ok(());
+        }
+        let (ours, theirs) = (self.to_string(), theirs.to_string());
+        let same = ours.lines().zip(theirs.lines()).take_while(|(a, b)| a == b).count();
+        let line = |text: &str| {
+            text.lines().nth(same).map_or("nothing more".to_owned(), |line| format!("`{}`", line.trim()))
+        };
+        let message = format!(
+            "the witness is of another schedule: it has {} where this has {}",
+            line(&theirs),
+            line(&ours)
+        );
+        Err(self.error(
+            *Problem::new(message).help(
+                "give the same `--set` and `--ranks` as to `check`, or replay the witness without a file",
+            ),
+        ))
+    }
+}
+
+impl PartialEq for Schedule {
+    fn eq(&self, other: &Self) -> bool {
+        self.ast == other.ast
+    }
+}
+
+impl std::str::FromStr for Schedule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text)
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ast.fmt(f)
+    }
+}
+
+impl fmt::Debug for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}

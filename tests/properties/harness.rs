@@ -1,0 +1,107 @@
+//! Runs a property over seeds, shrinks a failure, and counts what was reached.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use proptest::prelude::any;
+use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
+
+use crate::generate;
+use crate::small::Call;
+use crate::terms::Case;
+
+/// The classes that a case fell into, or what went wrong.
+pub type Outcome = Result<Vec<String>, String>;
+
+pub struct Tally {
+    pub cases: u32,
+    /// Whether `PROPTEST_CASES` left enough cases to expect the rare classes.
+    full: bool,
+    counts: BTreeMap<String, u32>,
+}
+
+/// Tries `default_cases` seeds, or `PROPTEST_CASES`: the same ones every time.
+pub fn for_seeds(default_cases: u32, property: impl Fn(u64) -> Outcome) -> Tally {
+    let cases = std::env::var("PROPTEST_CASES")
+        .map_or(default_cases, |cases| cases.parse().expect("PROPTEST_CASES is a number"));
+    // A smaller seed is no simpler, so `for_cases` shrinks the schedule instead.
+    let config = Config { cases, max_shrink_iters: 0, failure_persistence: None, ..Config::default() };
+    let rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    let counts = RefCell::new(BTreeMap::new());
+    let result = TestRunner::new_with_rng(config, rng).run(&any::<u64>(), |seed| {
+        for class in property(seed).map_err(TestCaseError::fail)? {
+            *counts.borrow_mut().entry(class).or_default() += 1;
+        }
+        Ok(())
+    });
+    if let Err(failure) = result {
+        panic!("{failure}");
+    }
+    Tally { cases, full: cases >= default_cases, counts: counts.into_inner() }
+}
+
+/// Tries generated cases. The property is also given the seed, for its own choices.
+pub fn for_cases(default_cases: u32, property: impl Fn(&Case, u64) -> Outcome) -> Tally {
+    for_seeds(default_cases, |seed| {
+        let attempt = |case: &Case| without_panic(|| property(case, seed));
+        let mut case = generate::case(seed);
+        attempt(&case).map_err(|mut failure| {
+            while let Some(found) = smaller(&case).find_map(|case| Some((attempt(&case).err()?, case))) {
+                (failure, case) = found;
+            }
+            format!("{failure}\n\n{case}")
+        })
+    })
+}
+
+/// Turns a panic into a failure, so that its schedule is still shown.
+pub fn without_panic(attempt: impl FnOnce() -> Outcome) -> Outcome {
+    catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|_| Err("panicked".to_owned()))
+}
+
+/// The case with one call left out, which is never bad input.
+fn smaller(case: &Case) -> impl Iterator<Item = Case> + use<> {
+    let mut cases = Vec::new();
+    for (rank, program) in case.small.programs.iter().enumerate() {
+        for program in shorter(program) {
+            let mut case = case.clone();
+            case.small.programs[rank] = program;
+            cases.push(case);
+        }
+    }
+    cases.into_iter()
+}
+
+fn shorter(calls: &[Call]) -> Vec<Vec<Call>> {
+    let mut lists = Vec::new();
+    for (at, call) in calls.iter().enumerate() {
+        let (before, after) = (&calls[..at], &calls[at + 1..]);
+        lists.push([before, after].concat());
+        if let Call::Group(inner) = call {
+            for inner in shorter(inner) {
+                lists.push([before, &[Call::Group(inner)], after].concat());
+            }
+        }
+    }
+    lists
+}
+
+impl Tally {
+    pub fn count(&self, class: &str) -> u32 {
+        self.counts.get(class).copied().unwrap_or(0)
+    }
+
+    /// A property that passes proves little about a class it never met.
+    #[track_caller]
+    pub fn assert_reached(&self, times: u32, classes: &[impl AsRef<str>]) {
+        let classes = classes.iter().map(AsRef::as_ref);
+        let missed: Vec<&str> = classes.filter(|class| self.count(class) < times).collect();
+        assert!(
+            !self.full || missed.is_empty(),
+            "{missed:?} came up less than {times} times in {} cases: {:#?}",
+            self.cases,
+            self.counts
+        );
+    }
+}

@@ -1,0 +1,151 @@
+//! Properties of the product on random small schedules, against an oracle and
+//! a value reference that were written apart from it, from docs/model.md.
+//!
+//! The seeds are fixed. `PROPTEST_CASES=50000` runs more of them, and a failure
+//! prints a `.sched` file.
+
+mod classes;
+mod dice;
+mod generate;
+mod harness;
+mod oracle;
+mod print;
+mod product;
+mod small;
+mod terms;
+mod transfer;
+mod values;
+
+use dice::Dice;
+use harness::{for_cases, for_seeds, without_panic};
+use terms::{Case, Verdict};
+use transfer::{Dtype, Kind, Operator};
+
+#[test]
+fn verdicts_equal_the_oracles() {
+    let tally = for_cases(4000, |case, _| {
+        let checked = product::check(case)?;
+        let Some(judgement) = oracle::judge(case) else {
+            return Ok(vec!["skipped".to_owned()]);
+        };
+        if checked.answer != judgement.answer {
+            return Err(format!(
+                "the oracle says {:?} {:?}\nthe product says {:?}\n{}",
+                judgement.answer,
+                judgement.reasons,
+                checked.answer,
+                checked.report()
+            ));
+        }
+        Ok(classes::of(case, &judgement))
+    });
+    let skipped = tally.count("skipped");
+    assert!(skipped <= 1 + tally.cases / 200, "{skipped} cases were too large for the oracle");
+    tally.assert_reached(20, classes::COMMON);
+    tally.assert_reached(1, classes::RARE);
+}
+
+#[test]
+fn every_witness_replays_to_a_stuck_run() {
+    let tally = for_cases(2000, |case, _| {
+        let checked = product::check(case)?;
+        let verdict = checked.answer.verdict;
+        let replays = checked.replays()?;
+        if replays.is_empty() && matches!(verdict, Verdict::Hangs | Verdict::MayHang) {
+            return Err(format!("no witness for\n{}", checked.report()));
+        }
+        if replays.contains(&true) {
+            return Err(format!("a witness finishes for\n{}", checked.report()));
+        }
+        Ok(vec![format!("{verdict:?}")])
+    });
+    tally.assert_reached(50, &["Hangs", "MayHang"]);
+}
+
+/// A run finishes unless it withholds a set in `hangs_without`, and never does
+/// if the verdict is `hangs`. All runs that finish leave the same bytes.
+#[test]
+fn runs_bear_out_the_verdict() {
+    let tally = for_cases(1000, |case, seed| {
+        let answer = product::check(case)?.answer;
+        if matches!(answer.verdict, Verdict::Invalid(_)) {
+            return Ok(Vec::new());
+        }
+        let mut dice = Dice::new(!seed);
+        let mut first = None;
+        for withheld in case.withholdings().iter().flat_map(|set| [set, set]) {
+            let seed = dice.bits();
+            let problem = match product::run(case, seed, withheld)? {
+                None if answer.may_hang_without(withheld) => continue,
+                None => "gets stuck",
+                Some(_) if answer.verdict == Verdict::Hangs => "finishes",
+                Some(memory) if *first.get_or_insert(memory.clone()) == memory => continue,
+                Some(_) => "leaves other bytes than the first",
+            };
+            return Err(format!("the run with seed {seed}, without {withheld:?}, {problem}: {answer:?}"));
+        }
+        let memory = if case.small.buffers.is_empty() { "" } else { " with buffers" };
+        Ok(vec![format!("{:?}{memory}", answer.verdict)])
+    });
+    tally.assert_reached(25, &["Safe", "Safe with buffers", "MayHang", "Hangs"]);
+}
+
+#[test]
+fn values_equal_the_reference() {
+    let tally = for_seeds(1500, |seed| {
+        let (small, reference) = values::case(seed);
+        let case = Case::plain(small);
+        let mut dice = Dice::new(!seed);
+        let (seed, withheld) = (dice.bits(), dice.pick(&case.withholdings()));
+        without_panic(|| {
+            let checked = product::check(&case)?;
+            if checked.answer.verdict != Verdict::Safe {
+                return Err(format!("not found safe:\n{}", checked.report()));
+            }
+            let memory = product::run(&case, seed, &withheld)?.ok_or("the run gets stuck")?;
+            reference.compare(&memory)?;
+            Ok(reference.classes())
+        })
+        .map_err(|failure| format!("with seed {seed}, without {withheld:?}: {failure}\n\n{case}"))
+    });
+
+    let mut wanted = Vec::new();
+    for dtype in Dtype::ALL {
+        wanted.extend(Operator::ALL.map(|op| format!("{} {}", dtype.name(), op.name())));
+    }
+    for kind in Kind::COLLECTIVES.into_iter().chain(Kind::UNEVEN) {
+        wanted.push(kind.name().to_owned());
+        if !matches!(kind, Kind::AllToAll | Kind::AllToAllV) {
+            wanted.push(format!("{} in place", kind.name()));
+        }
+    }
+    tally.assert_reached(10, &wanted);
+    tally.assert_reached(10, &["recv", "copy", "one member", "permuted members"]);
+    tally.assert_reached(10, &["wrap-around", "rounding", "overflow to infinity", "saturation"]);
+    tally.assert_reached(10, &["NaN", "negative zero"]);
+}
+
+#[test]
+fn renaming_ranks_changes_no_answer() {
+    let tally = for_cases(1500, |case, seed| {
+        let new = Dice::new(!seed).permutation(case.small.ranks());
+        let renamed = Case { small: case.small.renamed(&new), ..case.clone() };
+        let (before, after) = (product::check(case)?.answer, product::check(&renamed)?.answer);
+        if before != after {
+            return Err(format!("{before:?} became {after:?} for the first of these\n\n{renamed}"));
+        }
+        Ok(if new.is_sorted() { Vec::new() } else { vec![format!("{:?}", before.verdict)] })
+    });
+    tally.assert_reached(25, &["Safe", "MayHang", "Hangs", "Invalid(Misuse)", "Invalid(Mismatch)"]);
+}
+
+#[test]
+fn text_and_json_round_trip() {
+    let tally = for_cases(500, |case, seed| {
+        product::round_trips(&case.small)?;
+        // Only these have given contents.
+        product::round_trips(&values::case(seed).0)?;
+        Ok(vec!["round trip".to_owned()])
+    });
+    assert_eq!(tally.count("round trip"), tally.cases);
+}

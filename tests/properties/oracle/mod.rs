@@ -1,0 +1,104 @@
+//! A second reading of docs/model.md, written without sight of the product.
+//!
+//! It is slow on purpose: it compares all pairs, and it walks every
+//! interleaving under every communicator order and set of favours.
+
+mod examples;
+mod explore;
+mod matching;
+mod mismatch;
+mod misuse;
+mod orders;
+mod race;
+mod rules;
+mod steps;
+
+use crate::small::Small;
+use crate::terms::{Answer, Case, Fault, Verdict};
+use explore::Ends;
+use matching::Matching;
+use rules::Rules;
+
+const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
+/// For one case, over all its orders and sets of favours.
+const STATE_BUDGET: usize = 400_000;
+
+pub struct Judgement {
+    pub answer: Answer,
+    /// The rules and choices that decided the answer, for counting what the
+    /// generator reaches.
+    pub reasons: Vec<&'static str>,
+}
+
+/// `None` if the case is too large to explore.
+pub fn judge(case: &Case) -> Option<Judgement> {
+    if let Some((fault, reason)) = fault(&case.small) {
+        let answer = Answer { verdict: Verdict::Invalid(fault), hangs_without: Vec::new() };
+        return Some(Judgement { answer, reasons: vec![reason] });
+    }
+    let steps = steps::of(&case.small);
+    let matching = Matching::new(&case.small, &steps);
+    let orders = orders::all(&matching)?;
+    let limit_bytes = case.buffer_limit_bytes.unwrap_or(DEFAULT_BUFFER_LIMIT_BYTES);
+
+    let mut answer = Answer { verdict: Verdict::Safe, hangs_without: Vec::new() };
+    let mut reasons = Vec::new();
+    let mut budget = STATE_BUDGET;
+    // Many orders and favours make no difference to a given schedule.
+    let mut explored: Vec<(Rules, Ends)> = Vec::new();
+    for withheld in case.withholdings() {
+        if answer.may_hang_without(&withheld) {
+            // Not minimal, whatever its runs do.
+            continue;
+        }
+        let mut ends = Vec::new();
+        for order in &orders {
+            let rules = Rules::new(&case.small, &steps, &matching, order, &withheld, limit_bytes)?;
+            match explored.iter().find(|(same, _)| *same == rules) {
+                Some(&(_, known)) => ends.push(known),
+                None => {
+                    let found = explore::ends(&rules, &mut budget)?;
+                    ends.push(found);
+                    explored.push((rules, found));
+                }
+            }
+        }
+        if !ends.iter().any(|end| end.stuck) {
+            continue;
+        }
+        let always = withheld.is_empty() && !ends.iter().any(|end| end.finished);
+        answer.verdict = if always { Verdict::Hangs } else { Verdict::MayHang };
+        answer.hangs_without.push(withheld);
+        reasons.extend(deciding_choices(&ends));
+    }
+    answer.hangs_without.sort();
+    Some(Judgement { answer, reasons })
+}
+
+/// The gravest fault in the text, and the rule that it breaks.
+pub fn fault(small: &Small) -> Option<(Fault, &'static str)> {
+    let steps = steps::of(small);
+    if let Some(rule) = misuse::find(small, &steps) {
+        return Some((Fault::Misuse, rule));
+    }
+    if let Some(rule) = mismatch::find(&Matching::new(small, &steps)) {
+        return Some((Fault::Mismatch, rule));
+    }
+    race::find(small, &steps).map(|rule| (Fault::Race, rule))
+}
+
+/// `ends` has one entry for each order, that of first use leading, and one at
+/// least is stuck.
+fn deciding_choices(ends: &[Ends]) -> Vec<&'static str> {
+    let mut choices = Vec::new();
+    if !ends[0].stuck {
+        choices.push("stuck only in a shared order");
+    }
+    if ends.len() > 1 && !ends[1..].iter().any(|end| end.stuck) {
+        choices.push("stuck only in the order of first use");
+    }
+    if ends.iter().all(|end| end.finished) && ends.iter().any(|end| end.stuck && end.finished) {
+        choices.push("stuck only by the timing of a background launch");
+    }
+    choices
+}

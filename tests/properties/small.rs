@@ -1,0 +1,238 @@
+//! A small schedule as plain data: one list of calls for each rank.
+//!
+//! It shares no type with the product, which only ever sees its text. Threads
+//! are left out.
+
+use std::ops::Range;
+
+use crate::transfer::{Dtype, Transfer};
+
+/// A world rank.
+pub type Rank = usize;
+/// An index into [`Small::comms`]. One name may stand for several communicators.
+pub type Name = usize;
+/// Stream 0 is `main`.
+pub type Stream = usize;
+pub type Event = usize;
+
+pub const WORLD: Name = 0;
+pub const MAX_RANKS: usize = 4;
+pub const STREAMS: usize = 4;
+pub const EVENTS: usize = 2;
+pub const BUFFER_ELEMENTS: usize = 72;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Small {
+    pub comms: Vec<Comm>,
+    pub buffers: Vec<Buffer>,
+    pub programs: Vec<Vec<Call>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comm {
+    pub shape: Shape,
+    pub nonblocking: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shape {
+    World,
+    /// Disjoint lists of one length. Each rank names the list that holds it.
+    Lists(Vec<Vec<Rank>>),
+    /// `colours` has an entry for every world rank.
+    Split {
+        parent: Name,
+        colours: Vec<i64>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub dtype: Dtype,
+    pub contents: Contents,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Contents {
+    Seeded,
+    /// `rank * per_rank + i * per_element + first`
+    Linear {
+        per_rank: i64,
+        per_element: i64,
+        first: i64,
+    },
+    /// `values[(rank * stride + i) % values.len()]`
+    Cycle {
+        values: Vec<i64>,
+        stride: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    Transfer(Transfer),
+    Group(Vec<Call>),
+    Compute { read: Vec<Place>, write: Vec<Place>, stream: Stream },
+    Copy { from: Place, to: Place, stream: Stream },
+    Record(Event, Stream),
+    Wait(Event, Stream),
+    Sync(Stream),
+    SyncEvent(Event),
+    SyncDevice,
+    HostBarrier(Name),
+    Init(Name),
+    Destroy(Name),
+    Poll(Name),
+}
+
+/// A range of a buffer, as written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Place {
+    pub buffer: usize,
+    pub start: usize,
+    pub end: Option<usize>,
+}
+
+impl Small {
+    /// A world with nothing declared and nothing to do.
+    pub fn new(ranks: usize) -> Self {
+        Self {
+            comms: vec![Comm { shape: Shape::World, nonblocking: false }],
+            buffers: Vec::new(),
+            programs: vec![Vec::new(); ranks],
+        }
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.programs.len()
+    }
+
+    /// The communicator that `name` means on `rank`, in communicator-rank
+    /// order, or `None` if the rank is in none.
+    pub fn members(&self, name: Name, rank: Rank) -> Option<Vec<Rank>> {
+        match &self.comms[name].shape {
+            Shape::World => Some((0..self.ranks()).collect()),
+            Shape::Lists(lists) => lists.iter().find(|list| list.contains(&rank)).cloned(),
+            Shape::Split { parent, colours } => {
+                // With equal keys, ncclCommSplit keeps the parent's order.
+                let mut members = self.members(*parent, rank)?;
+                members.retain(|&member| colours[member] == colours[rank]);
+                (colours[rank] >= 0).then_some(members)
+            }
+        }
+    }
+
+    /// The rank's own number in the communicator, and the communicator's size.
+    pub fn seat(&self, name: Name, rank: Rank) -> Option<(usize, usize)> {
+        let members = self.members(name, rank)?;
+        let me = members.iter().position(|&member| member == rank)?;
+        Some((me, members.len()))
+    }
+
+    pub fn parent(&self, name: Name) -> Option<Name> {
+        match self.comms[name].shape {
+            Shape::Split { parent, .. } => Some(parent),
+            _ => None,
+        }
+    }
+
+    /// The same schedule with rank `r` called `new[r]`. Communicator ranks stay
+    /// as they were, so `world` turns into a list. Buffer contents do not move.
+    pub fn renamed(&self, new: &[Rank]) -> Self {
+        let mut renamed = self.clone();
+        for (rank, program) in self.programs.iter().enumerate() {
+            renamed.programs[new[rank]] = program.clone();
+        }
+        for comm in &mut renamed.comms {
+            match &mut comm.shape {
+                Shape::World => comm.shape = Shape::Lists(vec![new.to_vec()]),
+                Shape::Lists(lists) => {
+                    for member in lists.iter_mut().flatten() {
+                        *member = new[*member];
+                    }
+                }
+                Shape::Split { colours, .. } => {
+                    for (rank, colour) in colours.clone().into_iter().enumerate() {
+                        colours[new[rank]] = colour;
+                    }
+                }
+            }
+        }
+        renamed
+    }
+}
+
+impl Call {
+    /// The call itself, or all that a group holds at any depth.
+    pub fn leaves(&self) -> Vec<&Call> {
+        match self {
+            Call::Group(calls) => calls.iter().flat_map(Call::leaves).collect(),
+            call => vec![call],
+        }
+    }
+
+    pub fn leaves_mut(&mut self) -> Vec<&mut Call> {
+        match self {
+            Call::Group(calls) => calls.iter_mut().flat_map(Call::leaves_mut).collect(),
+            call => vec![call],
+        }
+    }
+
+    pub fn stream(&self) -> Option<Stream> {
+        match self {
+            Call::Transfer(Transfer { stream, .. })
+            | Call::Compute { stream, .. }
+            | Call::Copy { stream, .. }
+            | Call::Record(_, stream)
+            | Call::Wait(_, stream)
+            | Call::Sync(stream) => Some(*stream),
+            _ => None,
+        }
+    }
+
+    pub fn comm(&self) -> Option<Name> {
+        match self {
+            Call::Transfer(Transfer { comm, .. })
+            | Call::HostBarrier(comm)
+            | Call::Init(comm)
+            | Call::Destroy(comm)
+            | Call::Poll(comm) => Some(*comm),
+            _ => None,
+        }
+    }
+}
+
+impl Place {
+    pub fn at(buffer: usize, start: usize) -> Self {
+        Self { buffer, start, end: None }
+    }
+
+    pub fn skip(self, elements: usize) -> Self {
+        Self { start: self.start + elements, ..self }
+    }
+
+    pub fn limit(self, elements: usize) -> Self {
+        Self { end: Some(self.start + elements), ..self }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start..self.end.unwrap_or(BUFFER_ELEMENTS)
+    }
+
+    /// The part that a call needing `elements` touches.
+    pub fn first(self, elements: usize) -> Self {
+        assert!(
+            self.start + elements <= self.range().end && self.range().end <= BUFFER_ELEMENTS,
+            "the generator made bad input: {self:?} cannot hold {elements} elements"
+        );
+        self.limit(elements)
+    }
+
+    pub fn overlaps(self, other: Place) -> bool {
+        self.buffer == other.buffer && self.range().any(|i| other.range().contains(&i))
+    }
+}
+
+pub fn buffer_name(buffer: usize) -> &'static str {
+    ["x", "y"][buffer]
+}

@@ -1,0 +1,203 @@
+//! Where two ranks' sequences of calls part ways.
+//!
+//! NCCL pairs calls by position, so a skipped call shows only later, as a mismatch or as a last
+//! call with no partner. Here the sequences are aligned by what else is known of each call (its
+//! line, loop variables and buffers) to find the call that was really left out.
+
+use std::hash::BuildHasher;
+
+use collcheck_sim::expand::Frame;
+use collcheck_sim::plan::{Job, Port};
+use collcheck_sim::program::Transfer;
+use collcheck_sim::{DType, NameId, ReduceOp, Span, Verb, WorldRank};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::phrase::{At, Teller};
+
+/// What matched calls must agree on. A send and a recv count as one verb.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Signature {
+    pub verb: Verb,
+    pub count: u64,
+    pub dtype: DType,
+    pub op: ReduceOp,
+    pub root: i64,
+    pub tag: Option<NameId>,
+}
+
+impl Signature {
+    pub fn of(transfer: &Transfer) -> Self {
+        let Transfer { verb, count, dtype, op, target, tag, .. } = *transfer;
+        let (verb, root) = if verb.is_message() { (Verb::Send, 0) } else { (verb, target) };
+        Self { verb, count, dtype, op, root, tag }
+    }
+
+    /// Whether the two move the same amount of data between the same ranks.
+    pub fn fits(self, other: Self) -> bool {
+        (self.verb, self.count, self.dtype, self.op, self.root)
+            == (other.verb, other.count, other.dtype, other.op, other.root)
+    }
+
+    pub fn agrees(self, other: Self) -> bool {
+        self.fits(other) && self.tag.zip(other.tag).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
+/// One rank's calls at one port.
+pub(crate) struct Track(Vec<Item>);
+
+struct Item {
+    at: At,
+    /// `None` for a barrier, an init or a destroy.
+    signature: Option<Signature>,
+    site: Span,
+    /// Hashes of the loop variables, of those with the procedures, and of the buffers.
+    loops: u64,
+    frames: u64,
+    buffers: u64,
+}
+
+/// Ways to tell that two agreeing calls are the same one, the surest first.
+const LIKENESS: [fn(&Item, &Item) -> bool; 5] = [
+    |a, b| a.site == b.site && a.frames == b.frames,
+    |a, b| a.loops == b.loops && a.buffers == b.buffers,
+    |a, b| a.loops == b.loops,
+    |a, b| a.site == b.site,
+    |_, _| true,
+];
+
+/// A call of one track that the other lacks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Surplus {
+    pub index: usize,
+    /// How many calls just before it cannot be told from it, so that any may be the one.
+    pub lookalikes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Divergence {
+    OursHasMore(Surplus),
+    TheirsHasMore(Surplus),
+    /// The same calls in another order. Their call at the mismatch comes at this index of ours.
+    Reordered(usize),
+    Arguments,
+}
+
+impl Track {
+    pub fn new(teller: Teller<'_>, job: &Job<'_>, rank: WorldRank, port: Port) -> Self {
+        let offers = (0..).map_while(|index| job.plan(rank).offer(port, index));
+        let item = |(step, op)| {
+            let at = At::step(job, rank, step, op);
+            let transfer = teller.transfer(at);
+            let buffers = FxBuildHasher.hash_one(transfer.map(|transfer| transfer.input.or(transfer.output)));
+            Item {
+                at,
+                signature: transfer.as_ref().map(Signature::of),
+                site: teller.span(at),
+                loops: 0,
+                frames: 0,
+                buffers,
+            }
+        };
+        let mut items: Vec<Item> = offers.map(item).collect();
+        let mut left = items.iter_mut().peekable();
+        teller.program.trace(rank, |call, frames| {
+            while let Some(item) = left.next_if(|item| item.at.call == call) {
+                let loops = frames.iter().filter(|frame| matches!(frame, Frame::Loop { .. }));
+                item.loops = loops.fold(0, |hash, frame| FxBuildHasher.hash_one((hash, frame)));
+                item.frames = FxBuildHasher.hash_one(frames);
+            }
+            left.peek().is_some()
+        });
+        Self(items)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn at(&self, index: usize) -> At {
+        self.0[index].at
+    }
+
+    /// The first call that `shorter` lacks, if it is this track with some calls left out.
+    pub fn surplus_over(&self, shorter: &Self) -> Option<Surplus> {
+        if shorter.len() >= self.len() {
+            return None;
+        }
+        LIKENESS.iter().find_map(|like| {
+            let same = |a: &Item, b: &Item| a.agrees(b) && like(a, b);
+            let mut rest = self.0.iter();
+            shorter.0.iter().all(|wanted| rest.any(|item| same(item, wanted))).then(|| {
+                let index = self.0.iter().zip(&shorter.0).take_while(|(a, b)| same(a, b)).count();
+                let lookalikes =
+                    self.0[..index].iter().rev().take_while(|item| same(item, &self.0[index])).count();
+                Surplus { index, lookalikes }
+            })
+        })
+    }
+
+    /// Why the two tracks first disagree at `index`.
+    pub fn divergence(&self, theirs: &Self, index: usize) -> Divergence {
+        let explains = |surplus: &Surplus| surplus.index <= index;
+        if let Some(surplus) = self.surplus_over(theirs).filter(explains) {
+            return Divergence::OursHasMore(surplus);
+        }
+        if let Some(surplus) = theirs.surplus_over(self).filter(explains) {
+            return Divergence::TheirsHasMore(surplus);
+        }
+        if let Some(later) = self.reordering(theirs, index) {
+            return Divergence::Reordered(later);
+        }
+        // With further faults later on, look for a short shift after which the tracks agree again.
+        let in_step = |ours: usize, other: usize| {
+            self.0
+                .iter()
+                .skip(ours)
+                .zip(theirs.0.iter().skip(other))
+                .take(3)
+                .filter(|(a, b)| a.agrees(b))
+                .count()
+                == 3
+        };
+        let surplus = Surplus { index, lookalikes: 0 };
+        let shifted = (1..=8).filter(|_| !in_step(index + 1, index + 1)).find_map(|shift| {
+            let ours = in_step(index + shift, index).then_some(Divergence::OursHasMore(surplus));
+            ours.or(in_step(index, index + shift).then_some(Divergence::TheirsHasMore(surplus)))
+        });
+        shifted.unwrap_or(Divergence::Arguments)
+    }
+
+    fn reordering(&self, theirs: &Self, index: usize) -> Option<usize> {
+        let mut balance: FxHashMap<_, i64> = FxHashMap::default();
+        let mut pairs = self.0[index..].iter().zip(&theirs.0[index..]);
+        let len = 1 + pairs.position(|(a, b)| {
+            for (signature, change) in [(a.signature, 1), (b.signature, -1)] {
+                if *balance.entry(signature).and_modify(|count| *count += change).or_insert(change) == 0 {
+                    balance.remove(&signature);
+                }
+            }
+            balance.is_empty()
+        })?;
+        (index + 1..index + len).find(|&later| self.0[later].signature == theirs.0[index].signature)
+    }
+}
+
+impl Item {
+    fn agrees(&self, other: &Self) -> bool {
+        self.signature.zip(other.signature).is_none_or(|(ours, theirs)| ours.agrees(theirs))
+    }
+}
+
+impl Surplus {
+    /// The doubt that remains, if any.
+    pub fn caveat(self, teller: Teller<'_>, track: &Track) -> Option<String> {
+        (self.lookalikes > 0).then(|| {
+            format!(
+                "{} calls in a row look alike, from {} on, so any of them may be the odd one; a `tag` on each would tell",
+                self.lookalikes + 1,
+                teller.location(track.at(self.index - self.lookalikes))
+            )
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! What is ordered before what on one rank, by streams, events, host waits and communicators.
+//!
+//! These are vector clocks over a plan's lanes. Favours and the order among one launch's kernels
+//! play no part, because a program may count on neither.
+
+use std::rc::Rc;
+
+use collcheck_sim::plan::{Plan, Why};
+use collcheck_sim::{LaneId, StepId};
+
+/// What is over when a step starts.
+pub(crate) struct Clock<'a> {
+    plan: &'a Plan,
+    step: StepId,
+    places: &'a [Option<usize>],
+    counts: &'a [u32],
+}
+
+impl Clock<'_> {
+    /// `other` must be in a tracked lane.
+    pub fn follows(&self, other: StepId) -> bool {
+        let (own, other) = (self.plan.step(self.step), self.plan.step(other));
+        if own.lane == other.lane {
+            return own.ordinal > other.ordinal;
+        }
+        self.places[other.lane.index()].is_some_and(|place| self.counts[place] > other.ordinal)
+    }
+}
+
+/// Visits the steps in the order of the text.
+pub(crate) fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, mut visit: impl FnMut(StepId, &Clock<'_>)) {
+    let mut width = 0;
+    let mut next_place = || {
+        width += 1;
+        width - 1
+    };
+    let places: Vec<_> =
+        (0..plan.lanes.len()).map(|lane| tracked(LaneId::new(lane)).then(&mut next_place)).collect();
+    let steps = || (0..plan.steps.len()).map(StepId::new);
+    let deps = |step| plan.deps(step).iter().filter(|dep| dep.why != Why::Teardown);
+
+    // A step's clock is kept until the last step that waits for it, and shared until it changes.
+    let mut uses = vec![0u32; plan.steps.len()];
+    steps().flat_map(deps).for_each(|&dep| uses[plan.awaited(dep).index()] += 1);
+    let mut kept: Vec<Option<Rc<[u32]>>> = vec![None; plan.steps.len()];
+    let mut current = vec![Rc::<[u32]>::from(vec![0; width]); plan.lanes.len()];
+
+    for step in steps() {
+        let lane = plan.step(step).lane.index();
+        let counts = &mut current[lane];
+        for &dep in deps(step) {
+            let awaited = plan.awaited(dep).index();
+            let earlier = kept[awaited].as_ref().expect("kept until its last use");
+            if earlier.iter().zip(counts.iter()).any(|(theirs, ours)| theirs > ours) {
+                Rc::make_mut(counts)
+                    .iter_mut()
+                    .zip(earlier.iter())
+                    .for_each(|(ours, theirs)| *ours = *theirs.max(ours));
+            }
+            if let Some(place) = places[dep.lane.index()].filter(|&place| counts[place] < dep.count) {
+                Rc::make_mut(counts)[place] = dep.count;
+            }
+            uses[awaited] -= 1;
+            kept[awaited].take_if(|_| uses[awaited] == 0);
+        }
+        visit(step, &Clock { plan, step, places: &places, counts });
+        kept[step.index()] = (uses[step.index()] > 0).then(|| counts.clone());
+    }
+}

@@ -1,0 +1,47 @@
+//! Why a machine is stuck: a cycle of waits, or a counterpart that is never made.
+
+mod culprit;
+mod cycle;
+mod deadlock;
+mod missing;
+mod reliance;
+mod standing;
+mod wait_graph;
+
+use collcheck_sim::machine::Machine;
+
+pub(crate) use missing::surplus_text;
+pub use standing::Standing;
+pub(crate) use standing::standings;
+
+use crate::finding::{Findings, Folded};
+use crate::phrase::Teller;
+use wait_graph::WaitGraph;
+
+/// Explains the hang of a minimal set of withheld favours, with how much of them is needed.
+pub(crate) fn hang(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Findings) {
+    let first = findings.shown.len();
+    stuck(teller, machine, findings);
+    reliance::weigh(machine, &mut findings.shown[first..]);
+}
+
+pub(crate) fn stuck(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Findings) {
+    let (first, graph) = (findings.shown.len(), WaitGraph::new(machine));
+    let mut gaps = missing::Gaps::new(teller, machine);
+    graph.absences.iter().for_each(|absence| gaps.add(absence));
+
+    let mut cycles = Folded::new();
+    for cycle in graph.shortest_cycles(teller) {
+        // A skipped call shifts the later ones, which can close a cycle that has no other cause.
+        if !gaps.account_for(&cycle) {
+            let ranks = cycle.like_ranks.clone();
+            cycles.add(cycle.sites(teller), cycle, &ranks);
+        }
+    }
+    gaps.explain(findings);
+    cycles.explain(findings, |cycle, like_ranks| deadlock::explain(teller, machine, &cycle, like_ranks));
+    assert!(findings.shown.len() > first, "a stuck machine has a cycle or an absence");
+    for finding in &mut findings.shown[first..] {
+        finding.without = machine.conditions().withheld.iter().collect();
+    }
+}

@@ -1,0 +1,146 @@
+//! What a schedule that may hang relies on, and how badly.
+
+use collcheck_sim::machine::{Because, Conditions, Machine, Need};
+use collcheck_sim::plan::StepKind;
+use collcheck_sim::{Favour, OpId, WorldRank};
+
+use super::cycle::{Cycle, Stretch};
+use crate::Finding;
+use crate::phrase::{At, Teller, bytes};
+use crate::search::pass;
+
+fn because(need: Need) -> Because {
+    match need {
+        Need::Everyone { because, .. } | Need::Root(_, because) | Need::Peer(_, because) => because,
+        Need::Links { .. } => Because::Withheld(Favour::AsyncHost),
+        Need::EarlierKernels(_) => Because::Withheld(Favour::Concurrency),
+        _ => Because::Always,
+    }
+}
+
+fn over_limit(machine: &Machine<'_>) -> String {
+    format!(
+        "the buffer limit is {}; `--buffer-limit` sets another",
+        bytes(machine.conditions().buffer_limit_bytes)
+    )
+}
+
+pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle) -> Vec<String> {
+    let job = machine.job;
+    let with = |cause| cycle.stretches.iter().filter(move |stretch| because(stretch.need) == cause);
+    let mut notes = Vec::new();
+
+    if let Some(Stretch { blocked, .. }) = with(Because::Withheld(Favour::AsyncHost)).next() {
+        notes.push(format!(
+            "it relies on `async-host`: rank {}'s {} must return before its peers have come, \
+             but NCCL holds the host whenever it connects or tears down",
+            blocked.at.rank,
+            teller.call(blocked.at)
+        ));
+    }
+
+    // It is enough for one rank to get past its sends, so the cheapest counts.
+    let backlogs =
+        with(Because::Withheld(Favour::Buffering)).map(|stretch| (backlog(machine, stretch), stretch));
+    if let Some(((size, calls), Stretch { blocked, needed, .. })) =
+        backlogs.min_by_key(|(backlog, _)| *backlog)
+    {
+        let (rank, first) = (blocked.at.rank, teller.call(blocked.at));
+        let what = if calls == 1 { first } else { format!("{calls} calls from {first} on") };
+        notes.push(format!(
+            "it relies on `buffering`: {} must be buffered, for rank {rank}'s {what}, before it gets to line {}",
+            bytes(size),
+            teller.line(needed.at)
+        ));
+    }
+
+    let serial = machine.conditions().withheld.contains(Favour::Concurrency);
+    let side_by_side = cycle.hops.iter().enumerate().filter(|_| serial).find_map(|(k, hop)| {
+        let next = &cycle.hops[(k + 1) % cycle.hops.len()];
+        let plan = job.plan(hop.rank);
+        match (hop.need?, plan.step(hop.step).kind, plan.step(next.step).kind) {
+            (Need::EarlierKernels(_), ..) => Some((hop.at(job), next.at(job))),
+            (Need::Sibling(_), StepKind::Kernel(a), StepKind::Kernel(b))
+                if !plan.share_stream(plan.kernel(a), plan.kernel(b)) =>
+            {
+                Some((hop.at(job), next.at(job)))
+            }
+            (Need::Everyone { .. } | Need::Root(..) | Need::Peer(..), StepKind::Kernel(_), _) => {
+                Some((At::op(job, hop.rank, hop.awaited??), hop.at(job)))
+            }
+            _ => None,
+        }
+    });
+    if let Some((later, earlier)) = side_by_side {
+        notes.push(format!(
+            "it relies on `concurrency`: rank {} must run {} side by side with {}, which CUDA does not promise",
+            later.rank,
+            teller.call(later),
+            teller.call(earlier)
+        ));
+    }
+    notes.extend(with(Because::OverBufferLimit).next().map(|_| over_limit(machine)));
+    notes
+}
+
+/// The bytes and the number of calls at the blocked call's port, from it up to the needed call.
+fn backlog(machine: &Machine<'_>, stretch: &Stretch) -> (u64, usize) {
+    let plan = machine.job.plan(stretch.blocked.at.rank);
+    let ops =
+        plan.ports[&stretch.blocked.port].ops[stretch.blocked.index as usize..].iter().map(|&op| plan.op(op));
+    let ahead = ops
+        .enumerate()
+        .take_while(|(k, op)| *k == 0 || (op.verb.is_message() && op.call < stretch.needed.at.call));
+    ahead.fold((0, 0), |(size, calls), (_, op)| (op.size_bytes.saturating_add(size), calls + 1))
+}
+
+/// `rank` waits with `need` for a call that is never made.
+pub(super) fn of_absence(
+    teller: Teller<'_>,
+    machine: &Machine<'_>,
+    rank: WorldRank,
+    need: Need,
+) -> Option<String> {
+    let call =
+        |op: Option<OpId>| op.map_or("call".to_owned(), |op| teller.call(At::op(machine.job, rank, op)));
+    let op = match need {
+        Need::Everyone { op, .. } => op,
+        Need::Root(op, _) | Need::Peer(op, _) => Some(op),
+        _ => None,
+    };
+    match because(need) {
+        Because::Always => None,
+        Because::OverBufferLimit => Some(over_limit(machine)),
+        Because::Withheld(Favour::Buffering) => {
+            let size = op.map_or(0, |op| machine.job.plan(rank).op(op).size_bytes);
+            Some(format!(
+                "it relies on `buffering`: rank {rank}'s {} ends only if its {} are left in a buffer",
+                call(op),
+                bytes(size)
+            ))
+        }
+        Because::Withheld(favour) => Some(format!(
+            "it relies on `{favour}`: NCCL holds rank {rank}'s host in this call until the counterpart is made"
+        )),
+    }
+}
+
+/// Adds the smallest buffer limit under which the whole run would have finished.
+pub(super) fn weigh(machine: &Machine<'_>, findings: &mut [Finding]) {
+    let (job, stuck) = (machine.job, machine.conditions());
+    if !stuck.withheld.contains(Favour::Buffering) {
+        return;
+    }
+    let mut sizes: Vec<u64> = job.plans.iter().flat_map(|plan| &plan.ops).map(|op| op.size_bytes).collect();
+    sizes.sort_unstable();
+    sizes.dedup();
+    sizes.retain(|&size| size <= stuck.buffer_limit_bytes);
+    let withheld = stuck.withheld.without(Favour::Buffering);
+    // The set is minimal, so the largest size is known to be enough, and need not be tried.
+    let smaller = &sizes[..sizes.len().saturating_sub(1)];
+    let enough = smaller.partition_point(|&buffer_limit_bytes| {
+        !pass(job, Conditions { withheld, buffer_limit_bytes, ..stuck.clone() }).is_finished()
+    });
+    let size = sizes.get(enough).copied().unwrap_or(0);
+    findings.iter_mut().for_each(|finding| finding.buffered_bytes = Some(size));
+}

@@ -1,0 +1,226 @@
+//! Matched calls that disagree, and which ranks are the odd ones out.
+
+use collcheck_sim::plan::{Job, Port, PortKind, Wire};
+use collcheck_sim::{CommId, IndexMap, OpId, PortId, WorldRank};
+use rustc_hash::FxHashMap;
+
+use super::mismatch_text;
+use crate::align::Signature;
+use crate::finding::{Findings, Folded};
+use crate::phrase::{At, Teller};
+
+/// The first disagreement on one communicator's collectives, or on one link. Later ones may only
+/// follow from it.
+pub(super) struct Mismatch {
+    pub comm: CommId,
+    pub index: usize,
+    pub topic: Topic,
+    /// The minority, or the sender.
+    pub ours: Side,
+    /// The majority, or the receiver.
+    pub theirs: Side,
+    /// Ranks that differ from the majority in yet other ways.
+    pub others: Vec<WorldRank>,
+    pub culprits: Vec<WorldRank>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Topic {
+    Arguments,
+    Grouping,
+    SharedQueues,
+}
+
+pub(super) struct Side {
+    pub ranks: Vec<WorldRank>,
+    pub port: Port,
+    /// The first rank's.
+    pub op: OpId,
+}
+
+impl Side {
+    pub fn at(&self, job: &Job<'_>) -> At {
+        At::op(job, self.ranks[0], self.op)
+    }
+}
+
+/// What members must agree on at one position.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Entry {
+    signature: Signature,
+    /// Whether it shares a launch with the collective before it.
+    joined: bool,
+}
+
+impl Entry {
+    fn agrees(self, other: Self) -> bool {
+        self.signature.agrees(other.signature) && self.joined == other.joined
+    }
+}
+
+/// Says whether the data still fits, so that a run has a meaning.
+pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) -> bool {
+    let mut scan = Scan { job, fits: true, first_faults: FxHashMap::default(), popularity: None };
+    let mut folded = Folded::new();
+    let mut add = |found: Mismatch| {
+        let key = (teller.span(found.ours.at(job)), teller.span(found.theirs.at(job)), found.topic);
+        let culprits = found.culprits.clone();
+        folded.add(key, found, &culprits);
+    };
+    for (port, comm) in job.meetings().filter(|(port, _)| port.kind == PortKind::Collective) {
+        scan.collectives(port, comm).into_iter().for_each(&mut add);
+    }
+    for rank in job.program.ranks() {
+        for port in (0..job.plan(rank).ports.len()).map(PortId::new) {
+            scan.link(rank, port).into_iter().for_each(&mut add);
+        }
+    }
+    folded.explain(findings, |found, who| mismatch_text::explain(teller, job, &found).also_on(who));
+    scan.fits
+}
+
+struct Scan<'a> {
+    job: &'a Job<'a>,
+    fits: bool,
+    /// By port and the members' plans, which many communicators share.
+    first_faults: FxHashMap<(Port, Vec<usize>), Option<usize>>,
+    /// How many ranks make a message of each kind.
+    popularity: Option<FxHashMap<(bool, Signature), usize>>,
+}
+
+impl Scan<'_> {
+    fn entry(&self, rank: WorldRank, ops: &[OpId], index: usize) -> Option<Entry> {
+        let (plan, op) = (self.job.plan(rank), *ops.get(index)?);
+        let joined = index > 0 && plan.op(ops[index - 1]).kernel == plan.op(op).kernel;
+        Some(Entry { signature: Signature::of(&self.job.transfer(rank, op)), joined })
+    }
+
+    fn collectives(&mut self, port: Port, comm: CommId) -> Option<Mismatch> {
+        let job = self.job;
+        let ops = |rank| Some(job.plan(rank).port(job.port_on(comm, rank, port)?).1.ops.as_slice());
+        let members: Vec<_> =
+            job.program.comms.members(comm).iter().filter_map(|&rank| Some((rank, ops(rank)?))).collect();
+        let mut plans: Vec<_> = members.iter().map(|member| job.plan_index(member.0)).collect();
+        plans.sort_unstable();
+        plans.dedup();
+        let key = (port, plans);
+        let index = self.first_faults.get(&key).copied().unwrap_or_else(|| {
+            let index = self.first_fault(port, &key.1);
+            self.first_faults.insert(key, index);
+            index
+        })?;
+
+        let mut classes: IndexMap<Entry, Side> = IndexMap::default();
+        for &(rank, ops) in &members {
+            if let Some(entry) = self.entry(rank, ops, index) {
+                classes
+                    .entry(entry)
+                    .or_insert(Side { ranks: Vec::new(), port, op: ops[index] })
+                    .ranks
+                    .push(rank);
+            }
+        }
+        classes.sort_by_cached_key(|_, side| std::cmp::Reverse(side.ranks.len()));
+        // A class without a tag can agree with two that disagree with each other.
+        let leader = *classes.keys().find(|entry| classes.keys().any(|other| !entry.agrees(*other)))?;
+        let mut theirs = classes.shift_remove(&leader)?;
+        let (with, against): (Vec<_>, Vec<_>) =
+            classes.into_iter().partition(|(entry, _)| entry.agrees(leader));
+        theirs.ranks.extend(with.into_iter().flat_map(|(_, side)| side.ranks));
+        let mut against = against.into_iter();
+        let (entry, ours) = against.next()?;
+        let others: Vec<_> = against.flat_map(|(_, side)| side.ranks).collect();
+        let mut culprits = [ours.ranks.as_slice(), &others].concat();
+        if ours.ranks.len() >= theirs.ranks.len() {
+            culprits.extend(&theirs.ranks);
+        }
+        let topic = if entry.signature.agrees(leader.signature) { Topic::Grouping } else { Topic::Arguments };
+        Some(Mismatch { comm, index, topic, ours, theirs, others, culprits })
+    }
+
+    fn first_fault(&mut self, port: Port, plans: &[usize]) -> Option<usize> {
+        if plans.len() < 2 {
+            return None;
+        }
+        // What the plans so far say at each position, with a tag if any has one.
+        let (mut agreed, mut first): (Vec<Entry>, Option<usize>) = (Vec::new(), None);
+        for plan in plans.iter().map(|&plan| &self.job.plans[plan]) {
+            let ops = &plan.ports[&port].ops;
+            for index in 0..ops.len() {
+                let entry = self.entry(plan.example, ops, index)?;
+                let Some(known) = agreed.get_mut(index) else {
+                    agreed.push(entry);
+                    continue;
+                };
+                self.fits &= known.signature.fits(entry.signature);
+                if !known.agrees(entry) {
+                    first = Some(first.map_or(index, |first| first.min(index)));
+                }
+                known.signature.tag = known.signature.tag.or(entry.signature.tag);
+            }
+        }
+        first
+    }
+
+    fn link(&mut self, sender: WorldRank, port: PortId) -> Option<Mismatch> {
+        let job = self.job;
+        let (port, sends, wire) =
+            (job.plan(sender).port(port).0, job.plan(sender).port(port).1, job.wire(sender, port));
+        let (PortKind::Send(_), Wire::Peer(receiver, Some(opposite))) = (port.kind, wire) else {
+            return None;
+        };
+        let mut first = None;
+        for (index, (&send, &recv)) in
+            sends.ops.iter().zip(&job.plan(receiver).port(opposite).1.ops).enumerate()
+        {
+            let (sent, wanted) =
+                (Signature::of(&job.transfer(sender, send)), Signature::of(&job.transfer(receiver, recv)));
+            let same_queue = job.plan(sender).op(send).queue_sharers_ahead
+                == job.plan(receiver).op(recv).queue_sharers_ahead;
+            self.fits &= sent.fits(wanted) && same_queue;
+            if first.is_none() && !(sent.agrees(wanted) && same_queue) {
+                first = Some((index, send, recv, sent, wanted));
+            }
+        }
+        let (index, send, recv, sent, wanted) = first?;
+        let topic = if sent.agrees(wanted) { Topic::SharedQueues } else { Topic::Arguments };
+        let (senders, receivers) = (self.popularity(true, sent), self.popularity(false, wanted));
+        // One end is blamed alone only if what it does is unheard of and the other's is common.
+        let culprits = match (senders, receivers) {
+            (1, 3..) if topic == Topic::Arguments && self.popularity(true, wanted) > 1 => vec![sender],
+            (3.., 1) if topic == Topic::Arguments && self.popularity(false, sent) > 1 => vec![receiver],
+            _ => vec![sender, receiver],
+        };
+        let ours = Side { ranks: vec![sender], port, op: send };
+        let theirs = Side { ranks: vec![receiver], port: port.opposite(), op: recv };
+        Some(Mismatch {
+            comm: job.comm(sender, port.comm),
+            index,
+            topic,
+            ours,
+            theirs,
+            others: Vec::new(),
+            culprits,
+        })
+    }
+
+    fn popularity(&mut self, sends: bool, signature: Signature) -> usize {
+        let job = self.job;
+        let counts = self.popularity.get_or_insert_with(|| {
+            let mut users = vec![0; job.plans.len()];
+            job.program.ranks().for_each(|rank| users[job.plan_index(rank)] += 1);
+            let mut counts = FxHashMap::default();
+            for (plan, users) in job.plans.iter().zip(users) {
+                let transfers = (0..plan.ops.len()).map(|op| job.transfer(plan.example, OpId::new(op)));
+                let messages = transfers.filter(|transfer| transfer.verb.is_message());
+                let kinds = messages
+                    .map(|message| (message.verb == collcheck_sim::Verb::Send, Signature::of(&message)));
+                for kind in kinds.collect::<rustc_hash::FxHashSet<_>>() {
+                    *counts.entry(kind).or_default() += users;
+                }
+            }
+            counts
+        });
+        counts.get(&(sends, signature)).copied().unwrap_or(0)
+    }
+}

@@ -1,0 +1,6 @@
+//! What makes a schedule `invalid`. All of it is judged on the text, reached or not.
+
+pub(crate) mod mismatch;
+mod mismatch_text;
+pub(crate) mod misuse;
+pub(crate) mod race;

@@ -1,0 +1,181 @@
+//! Two calls of one rank that touch the same element, one writing, in no fixed order.
+//!
+//! Steps of one lane are ordered, so it is enough to remember each lane's latest read and latest
+//! write of every element.
+
+use std::ops::Range;
+
+use collcheck_sim::plan::{Job, Plan, StepKind};
+use collcheck_sim::program::{Action, Region};
+use collcheck_sim::{IndexMap, LaneId, OpId, StepId, WorldRank};
+use rangemap::RangeMap;
+
+use crate::clocks::{self, Clock};
+use crate::finding::{Findings, Folded};
+use crate::phrase::{At, Teller, ranks};
+use crate::{Finding, FindingKind};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Access {
+    at: At,
+    step: StepId,
+    writes: bool,
+}
+
+/// One lane's reads, or its writes, of one buffer.
+struct History {
+    latest: StepId,
+    elements: RangeMap<u64, Access>,
+}
+
+struct Race {
+    earlier: Access,
+    later: Access,
+    region: Region,
+}
+
+pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) {
+    if job.program.buffers.is_empty() {
+        return;
+    }
+    let mut folded = Folded::new();
+    for script in &job.program.scripts {
+        let mut races = IndexMap::default();
+        scan(job, script.ranks[0], |race| {
+            races.entry((teller.span(race.earlier.at), teller.span(race.later.at))).or_insert(race);
+        });
+        races.into_iter().for_each(|(spans, race)| folded.add(spans, race, &script.ranks));
+    }
+    folded.explain(findings, |race, who| explain(teller, job.plan(race.later.at.rank), &race, who));
+}
+
+fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
+    let plan = job.plan(rank);
+    let mut touches = vec![false; plan.lanes.len()];
+    for (id, step) in plan.steps.iter().enumerate() {
+        if !touches[step.lane.index()] {
+            accesses(job, rank, StepId::new(id), |_, reads, writes| {
+                touches[step.lane.index()] |= reads.len() + writes.len() > 0
+            });
+        }
+    }
+    let mut buffers: Vec<IndexMap<(LaneId, bool), History>> =
+        job.program.buffers.iter().map(|_| IndexMap::default()).collect();
+    clocks::walk(
+        plan,
+        |lane| touches[lane.index()],
+        |step, clock| {
+            let lane = plan.step(step).lane;
+            if !touches[lane.index()] {
+                return;
+            }
+            accesses(job, rank, step, |at, reads, writes| {
+                let tagged = |regions, writes| {
+                    <[Region]>::iter(regions).map(move |&region| (region, Access { at, step, writes }))
+                };
+                let all =
+                    || tagged(writes, true).chain(tagged(reads, false)).filter(|(region, _)| region.len > 0);
+                // All of a call is checked before any is entered, so that it cannot race with itself.
+                for (region, later) in all() {
+                    let histories = buffers[region.buffer.index()]
+                        .iter()
+                        .filter(|((_, wrote), _)| *wrote || later.writes);
+                    for (Range { start, end }, earlier) in
+                        histories.filter_map(|(_, history)| history.unordered(region, clock))
+                    {
+                        report(Race { earlier, later, region: Region { start, len: end - start, ..region } });
+                    }
+                }
+                for (region, access) in all() {
+                    let history = buffers[region.buffer.index()].entry((lane, access.writes));
+                    let history =
+                        history.or_insert_with(|| History { latest: step, elements: RangeMap::new() });
+                    history.latest = step;
+                    history.elements.insert(region.range(), access);
+                }
+            });
+        },
+    );
+}
+
+impl History {
+    /// An access within `region` that is not over at `clock`, with the elements they share.
+    fn unordered(&self, region: Region, clock: &Clock<'_>) -> Option<(Range<u64>, Access)> {
+        if clock.follows(self.latest) {
+            return None;
+        }
+        let wanted = region.range();
+        let (range, access) =
+            self.elements.overlapping(&wanted).find(|(_, access)| !clock.follows(access.step))?;
+        Some((range.start.max(wanted.start)..range.end.min(wanted.end), *access))
+    }
+}
+
+/// Visits each call of `step` with what it reads and writes.
+fn accesses(job: &Job<'_>, rank: WorldRank, step: StepId, mut visit: impl FnMut(At, &[Region], &[Region])) {
+    let plan = job.plan(rank);
+    let at = At::step(job, rank, step, None);
+    match plan.step(step).kind {
+        StepKind::Kernel(kernel) => {
+            for op in plan.kernel(kernel).ops.clone().map(OpId) {
+                let transfer = job.transfer(rank, op);
+                visit(At::op(job, rank, op), transfer.input.as_slice(), transfer.output.as_slice());
+            }
+        }
+        StepKind::Local => match &job.program.call(rank, at.call).action {
+            Action::Compute { reads, writes, .. } => visit(at, reads, writes),
+            Action::Copy { from, to, .. } => visit(at, &[*from], &[*to]),
+            other => other.parts().for_each(|part| visit(at, part.input.as_slice(), part.output.as_slice())),
+        },
+        StepKind::Launch(_) | StepKind::Meet { .. } => {}
+    }
+}
+
+fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> Finding {
+    let Race { earlier, later, region } = *race;
+    let range = teller.program.show_region(region);
+    let (does, doing) =
+        (if later.writes { "writes" } else { "reads" }, if earlier.writes { "writing" } else { "reading" });
+    let buffer = &teller.program.buffers[region.buffer.index()].name;
+    let message = format!(
+        "on {}, {} {does} `{buffer}` while {} may still be {doing} it",
+        ranks(who),
+        teller.what(later.at),
+        teller.what(earlier.at)
+    );
+    let rank = if who.len() > 1 { format!(" on rank {}", later.at.rank) } else { String::new() };
+    let places = vec![
+        teller.place(later.at, format!("{does} {range}{rank}")),
+        teller.place(earlier.at, format!("may still be {doing} it")),
+    ];
+    let launch = |step| match plan.step(step).kind {
+        StepKind::Kernel(kernel) => Some(plan.kernel(kernel).launch),
+        _ => None,
+    };
+    let stream = |access: Access| {
+        teller.action(access.at).stream().map_or(String::new(), |name| teller.program.names.show(name))
+    };
+    let (note, help) = if launch(earlier.step).is_some() && launch(earlier.step) == launch(later.step) {
+        let apart = if earlier.at.call == later.at.call { "" } else { ", or make them in separate groups" };
+        ("calls of one launch run in no fixed order".to_owned(), format!("give each its own range{apart}"))
+    } else {
+        let (first, second) = (stream(earlier), stream(later));
+        let after = if launch(earlier.step).is_some_and(|launch| plan.launch(launch).kernels.len() > 1)
+            || launch(earlier.step)
+                .is_some_and(|launch| plan.kernel(plan.launch(launch).kernels.start).ops.len() > 1)
+        {
+            "the launch at line"
+        } else {
+            "line"
+        };
+        (
+            format!("no event or sync makes stream `{second}` wait for stream `{first}` between the two"),
+            format!(
+                "put `record done stream={first}` after {after} {}, and `wait done stream={second}` before line {}",
+                teller.line(earlier.at),
+                teller.line(later.at)
+            ),
+        )
+    };
+    Finding::new(FindingKind::Race, who, message, places, help).note(note)
+}

@@ -1,0 +1,23 @@
+//! Judgements on a schedule. This crate is internal to `collcheck`, whose API is the stable one.
+//!
+//! `invalid` looks at the text for what NCCL forbids, `search` drives the simulator's machine
+//! through the model's choices, and `explain` turns a stuck machine into findings. Findings are
+//! data: nothing here prints.
+
+mod align;
+mod check;
+mod clocks;
+mod explain;
+mod finding;
+mod invalid;
+mod phrase;
+mod search;
+mod simulate;
+mod witness;
+
+pub use check::{Judgement, Settings, Verdict, check};
+pub use explain::Standing;
+pub use finding::{Finding, FindingKind, Place, Wait};
+pub use phrase::{bytes, count, ranks};
+pub use simulate::{Ending, RunSettings, Simulation, simulate};
+pub use witness::Witness;

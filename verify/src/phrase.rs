@@ -1,0 +1,232 @@
+//! The words for calls, places, ranks and sizes, so that every finding uses the same ones.
+
+use collcheck_sim::expand::Frame;
+use collcheck_sim::plan::Job;
+use collcheck_sim::program::{Action, Program, Transfer};
+use collcheck_sim::{CallPos, CommId, CommName, NameId, OpId, Source, Span, StepId, Verb, WorldRank};
+
+use crate::Place;
+
+/// One call of one rank; or one part of it, if it is an uneven form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct At {
+    pub rank: WorldRank,
+    pub call: CallPos,
+    pub part: Option<u32>,
+}
+
+impl At {
+    pub fn new(rank: WorldRank, call: CallPos) -> Self {
+        Self { rank, call, part: None }
+    }
+
+    pub fn op(job: &Job<'_>, rank: WorldRank, op: OpId) -> Self {
+        let op = job.plan(rank).op(op);
+        Self { rank, call: op.call, part: Some(op.part) }
+    }
+
+    pub fn step(job: &Job<'_>, rank: WorldRank, step: StepId, op: Option<OpId>) -> Self {
+        op.map_or(Self::new(rank, job.plan(rank).step(step).call), |op| Self::op(job, rank, op))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Teller<'a> {
+    pub program: &'a Program,
+    pub source: &'a Source,
+}
+
+impl<'a> Teller<'a> {
+    pub fn action(self, at: At) -> &'a Action {
+        &self.program.call(at.rank, at.call).action
+    }
+
+    pub fn transfer(self, at: At) -> Option<Transfer> {
+        let action = self.action(at);
+        at.part.map(|part| action.part(part)).or(action.whole().copied())
+    }
+
+    pub fn span(self, at: At) -> Span {
+        self.program.call(at.rank, at.call).span
+    }
+
+    pub fn line(self, at: At) -> usize {
+        self.source.line(self.span(at))
+    }
+
+    pub fn name(self, name: NameId) -> String {
+        format!("`{}`", self.program.names.show(name))
+    }
+
+    pub fn comm(self, name: CommName) -> &'a str {
+        &self.program.comms.decl(name).name
+    }
+
+    /// Such as "`tp` is ranks 8-15 here". Nothing for `world`.
+    pub fn membership(self, comm: CommId) -> Option<String> {
+        let name = self.program.comms.name_of(comm);
+        let members = self.program.comms.members(comm);
+        (members.len() < self.program.world_size())
+            .then(|| format!("`{}` is {} here", self.comm(name), ranks(members)))
+    }
+
+    /// The world rank at the other end of a message.
+    pub fn peer(self, rank: WorldRank, transfer: &Transfer) -> Option<WorldRank> {
+        let seat = self.program.comms.seat(transfer.comm, rank).filter(|_| transfer.verb.is_message())?;
+        self.program.comms.members(seat.comm).get(usize::try_from(transfer.peer(seat.rank)).ok()?).copied()
+    }
+
+    /// Such as "all_reduce on `tp`" or "send of `act[0]` to rank 3 on `pp`".
+    pub fn what(self, at: At) -> String {
+        let action = self.action(at);
+        let subject = self.program.subject(action).unwrap_or_default();
+        let Some(verb) = action.verb() else { return "group".to_owned() };
+        let Some(transfer) = self.transfer(at) else {
+            return match (action, action.stream()) {
+                (Action::Manage { .. }, _) => format!("{verb} on `{subject}`"),
+                (Action::Record { .. } | Action::Wait { .. } | Action::SyncEvent(_), _) => {
+                    format!("`{verb} {subject}`")
+                }
+                (_, Some(stream)) => format!("{verb} on stream {}", self.name(stream)),
+                _ => verb.to_string(),
+            };
+        };
+        let tag = transfer.tag.map_or(String::new(), |tag| format!(" of {}", self.name(tag)));
+        let direction = if transfer.verb == Verb::Send { "to" } else { "from" };
+        let peer =
+            self.peer(at.rank, &transfer).map_or(String::new(), |peer| format!(" {direction} rank {peer}"));
+        match transfer.verb {
+            part if part == verb => format!("{verb}{tag}{peer} on `{subject}`"),
+            part if part.is_message() => format!("{verb}{tag} on `{subject}` (the part{peer})"),
+            _ => format!("{verb}{tag} on `{subject}` (the part of member {})", transfer.target),
+        }
+    }
+
+    fn context(self, at: At) -> Vec<String> {
+        let show = |frame: &Frame<'_>| match frame {
+            Frame::Proc { used_at, .. } => format!("{frame} from line {}", self.source.line(*used_at)),
+            Frame::Loop { .. } => frame.to_string(),
+        };
+        self.program.frames(at.rank, at.call).iter().map(show).collect()
+    }
+
+    /// Such as "line 8, step = 2".
+    pub fn location(self, at: At) -> String {
+        self.context(at)
+            .iter()
+            .fold(format!("line {}", self.line(at)), |text, frame| format!("{text}, {frame}"))
+    }
+
+    /// What and where.
+    pub fn call(self, at: At) -> String {
+        format!("{} ({})", self.what(at), self.location(at))
+    }
+
+    pub fn place(self, at: At, label: impl Into<String>) -> Place {
+        let span = self.span(at);
+        let (line, column) = (self.source.line(span), self.source.column(span));
+        Place {
+            line,
+            column,
+            rank: at.rank.0,
+            context: self.context(at),
+            label: label.into(),
+            bytes: span.range(),
+        }
+    }
+}
+
+/// Such as "rank 3", "ranks 0 and 1" or "ranks 0-6, 8". Long lists are cut short, with a count.
+pub fn ranks(ranks: &[WorldRank]) -> String {
+    const MOST_PIECES: usize = 6;
+    let mut all: Vec<u32> = ranks.iter().map(|rank| rank.0).collect();
+    all.sort_unstable();
+    all.dedup();
+    match all[..] {
+        [] => return "no rank".to_owned(),
+        [one] => return format!("rank {one}"),
+        [one, other] => return format!("ranks {one} and {other}"),
+        _ => {}
+    }
+    let (mut pieces, mut rest, mut elided) = (Vec::new(), &all[..], false);
+    while let [first, ..] = *rest {
+        let stride = rest.get(1).map_or(1, |second| second - first);
+        let run = 1 + rest.windows(2).take_while(|pair| pair[1] - pair[0] == stride).count();
+        let (piece, used) = match run {
+            _ if pieces.len() == MOST_PIECES && rest.len() > 1 => ("...".to_owned(), rest.len() - 1),
+            3.. if stride == 1 => (format!("{first}-{}", rest[run - 1]), run),
+            5.. => (format!("{first}, {}, ..., {}", rest[1], rest[run - 1]), run),
+            _ => (first.to_string(), 1),
+        };
+        elided |= piece.contains("...");
+        pieces.push(piece);
+        rest = &rest[used..];
+    }
+    let total = if elided { format!(" ({} in all)", all.len()) } else { String::new() };
+    format!("ranks {}{total}", pieces.join(", "))
+}
+
+/// The ranks with a verb that agrees: "rank 3 skips", "ranks 0-2 skip".
+pub(crate) fn ranks_do(who: &[WorldRank], verb: &str) -> String {
+    let verb = match (who.len(), verb) {
+        (1, "have") => "has".to_owned(),
+        (1, "are") => "is".to_owned(),
+        (1, "do" | "touch") => format!("{verb}es"),
+        (1, _) => format!("{verb}s"),
+        _ => verb.to_owned(),
+    };
+    format!("{} {verb}", ranks(who))
+}
+
+/// Such as "1 call" or "3 calls".
+pub fn count(n: u64, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// Such as "8 bytes" or "64 MiB (67108864 bytes)".
+pub fn bytes(size: u64) -> String {
+    let power = size.max(1).ilog2() / 10;
+    let Some(unit) = ["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"].get(power as usize).filter(|_| power > 0)
+    else {
+        return count(size, "byte");
+    };
+    let scaled = format!("{:.1}", size as f64 / (1u64 << (10 * power)) as f64);
+    format!("{} {unit} ({size} bytes)", scaled.trim_end_matches(".0"))
+}
+
+/// Of a position counted from 0.
+pub(crate) fn ordinal(index: usize) -> String {
+    let n = index + 1;
+    let suffix = match (n % 100, n % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    format!("{n}{suffix}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(list: impl IntoIterator<Item = u32>) -> String {
+        ranks(&list.into_iter().map(WorldRank).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn ranks_fold_into_ranges_and_strides() {
+        assert_eq!(shown([3, 3]), "rank 3");
+        assert_eq!(shown([1, 0]), "ranks 0 and 1");
+        assert_eq!(shown([0, 1, 2, 4, 6, 7, 8]), "ranks 0-2, 4, 6-8");
+        assert_eq!(shown((0..128).map(|k| 41 + 128 * k)), "ranks 41, 169, ..., 16297 (128 in all)");
+        assert_eq!(shown((0..100).map(|k| k * k)), "ranks 0, 1, 4, 9, 16, 25, ..., 9801 (100 in all)");
+    }
+
+    #[test]
+    fn sizes_keep_their_exact_value() {
+        assert_eq!([0, 1, 1023].map(bytes), ["0 bytes", "1 byte", "1023 bytes"]);
+        assert_eq!([1536, 64 << 20].map(bytes), ["1.5 KiB (1536 bytes)", "64 MiB (67108864 bytes)"]);
+    }
+}
