@@ -62,18 +62,14 @@ pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'stat
     });
     let title = match finding.without.as_slice() {
         [] => finding.message.clone(),
-        without => format!("without {}, {}", favours(without), finding.message),
+        without => format!("{}; this hangs without {}", finding.message, favours(without)),
     };
-    let waits =
-        finding.cycle.iter().map(|wait| format!("\n  rank {}'s {} {}", wait.rank, wait.call, wait.reason));
-    let cycle = finding.cycle.first().map(|_| format!("the cycle:{} the first", waits.collect::<String>()));
-    let largest = finding.buffered_bytes.map(|size| {
-        format!(
-            "the whole schedule gets by once messages of up to {} are buffered",
-            collcheck_verify::bytes(size)
-        )
+    let waits = finding.cycle.iter().enumerate().map(|(k, wait)| {
+        let which = if k > 0 { ", which" } else { "" };
+        format!("\n  rank {}'s {}{which} {}", wait.rank, wait.call, wait.reason)
     });
-    let notes = cycle.into_iter().chain(finding.notes.iter().cloned()).chain(largest);
+    let cycle = finding.cycle.first().map(|_| format!("the cycle:{} the first", waits.collect::<String>()));
+    let notes = cycle.into_iter().chain(finding.notes.iter().cloned());
     let group = (level.primary_title(title).id(finding.kind.name()))
         .element(Snippet::source(document.source.text()).path(&document.name).annotations(annotations))
         .elements(notes.map(|note| Level::NOTE.message(note)))

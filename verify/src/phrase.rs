@@ -83,8 +83,13 @@ impl<'a> Teller<'a> {
         let Some(verb) = action.verb() else { return "group".to_owned() };
         let Some(transfer) = self.transfer(at) else {
             return match (action, action.stream()) {
-                (Action::Manage { .. }, _) => format!("{verb} on `{subject}`"),
-                (Action::Record { .. } | Action::Wait { .. } | Action::SyncEvent(_), _) => {
+                (
+                    Action::Manage { .. }
+                    | Action::Record { .. }
+                    | Action::Wait { .. }
+                    | Action::SyncEvent(_),
+                    _,
+                ) => {
                     format!("`{verb} {subject}`")
                 }
                 (_, Some(stream)) => format!("{verb} on stream {}", self.name(stream)),

@@ -34,6 +34,13 @@ pub enum Need {
     Undecided(StepId, CommId, CommId),
 }
 
+impl Need {
+    /// Whether it is met by counterparts, and not by the order of the rank's own work.
+    pub fn is_remote(self) -> bool {
+        matches!(self, Self::Everyone { .. } | Self::Root(..) | Self::Peer(..) | Self::Links { .. })
+    }
+}
+
 /// Why another rank is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Because {

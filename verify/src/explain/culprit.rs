@@ -16,6 +16,8 @@ pub(super) struct Poll {
     /// Those that order or group them as the stretch's rank does.
     pub alike: Vec<WorldRank>,
     pub unlike: Vec<WorldRank>,
+    /// Whether all of those issue the needed call first, and none groups the two.
+    pub reversed: bool,
 }
 
 impl Poll {
@@ -55,6 +57,7 @@ fn poll(job: &Job<'_>, stretch: Stretch) -> Poll {
     voters.dedup();
     voters.retain(|&rank| habit(rank).is_some());
     let own_habit = habit(own);
-    let (alike, unlike) = voters.into_iter().partition(|&rank| habit(rank) == own_habit);
-    Poll { stretch, alike, unlike }
+    let (alike, unlike): (_, Vec<_>) = voters.into_iter().partition(|&rank| habit(rank) == own_habit);
+    let reversed = unlike.iter().all(|&rank| habit(rank) == Some(Ordering::Greater));
+    Poll { stretch, alike, unlike, reversed }
 }

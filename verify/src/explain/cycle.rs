@@ -146,9 +146,7 @@ fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next: &Hop) -> S
     let held = || "is not issued yet, as the host is held at".to_owned();
     let Some(need) = hop.need else {
         return match plan.role(hop.step) {
-            Role::Comm(comm) => {
-                format!("follows, like all launches on `{}` whatever their streams,", teller.comm(comm))
-            }
+            Role::Comm(_) => "is queued on the same communicator behind".to_owned(),
             Role::Stream(stream) => behind(stream),
             Role::Host | Role::Background(_) => held(),
         };
@@ -175,7 +173,7 @@ fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next: &Hop) -> S
             Why::Teardown => "without `async-host` waits for all device work, such as".to_owned(),
         },
         Need::EarlierKernels(_) => "without `concurrency` cannot run beside".to_owned(),
-        Need::Sibling(_) | Need::Undecided(..) => "NCCL may launch, within their group, after".to_owned(),
+        Need::Sibling(_) | Need::Undecided(..) => "may be launched, within their group, after".to_owned(),
         Need::Turn(_) => "takes effect after".to_owned(),
         Need::Everyone { port, .. } if plan.port(port).0.kind == PortKind::Connect => {
             format!(

@@ -45,7 +45,7 @@ pub(super) fn explain(
     let mut finding =
         Finding::new(FindingKind::Deadlock, culprits, message, places(teller, cycle, focus), help);
     finding.cycle = cycle.waits(teller, machine);
-    finding.notes = reliance::of_cycle(teller, machine, cycle);
+    reliance::of_cycle(teller, machine, cycle, &mut finding);
     let rank = focus.needed.at.rank;
     finding.notes.extend(teller.membership(job.comm_at(rank, focus.blocked.port)));
     if focus.needed.port.comm != focus.blocked.port.comm {
@@ -142,10 +142,10 @@ fn written(
     let (first, second, who) = (teller.what(blocked.at), teller.what(needed.at), ranks(like_ranks));
     let message = match poll {
         Some(poll) if cycle.stretches.len() == 2 => {
+            let (we, they) = (ranks_do(&poll.alike, "issue"), ranks_do(&poll.unlike, "do"));
             format!(
-                "{} {first} before {second}, and {} not",
-                ranks_do(&poll.alike, "issue"),
-                ranks_do(&poll.unlike, "do")
+                "{we} {first} before {second}, and {they} {}",
+                if poll.reversed { "the reverse" } else { "not" }
             )
         }
         _ if sends_first => format!("{who} each send before they receive, so all wait in a send"),

@@ -199,7 +199,11 @@ impl Gap {
             PortKind::Collective | PortKind::Connect => "collective",
         };
         let tally = |party: &Party| {
-            format!("{} {}", ranks_do(&party.ranks, "make"), count(party.calls as u64, noun(party)))
+            let who = match party.ranks.len() {
+                many @ 9.. => format!("{many} ranks make"),
+                _ => ranks_do(&party.ranks, "make"),
+            };
+            format!("{who} {}", count(party.calls as u64, noun(party)))
         };
         let between = if longer.port.peer_offset().is_some() { "between these two " } else { "" };
         let mut notes = vec![format!("{between}on `{name}`, {} and {}", tally(longer), tally(shorter))];
@@ -248,7 +252,10 @@ pub(crate) fn surplus_text(
     lackers: &[WorldRank],
 ) -> (String, String, String) {
     let (call, us, them) = (teller.call(at), ranks(makers), ranks(lackers));
-    let label = format!("made by {us}, but not by {them}");
+    let label = match makers.len() > lackers.len() {
+        true => format!("skipped by {them}"),
+        false => format!("made by {us}, but not by {them}"),
+    };
     if let Some(message) = teller.transfer(at).filter(|transfer| transfer.verb.is_message()) {
         let wanted = if message.verb == collcheck_sim::Verb::Send { "recv" } else { "send" };
         let me = teller.program.comms.seat(message.comm, at.rank).map_or(0, |seat| seat.rank.0);
@@ -266,7 +273,7 @@ pub(crate) fn surplus_text(
     }
     match makers.len().cmp(&lackers.len()) {
         std::cmp::Ordering::Greater => (
-            format!("{} {call}, which the other members make", ranks_do(lackers, "skip")),
+            format!("{} {call}, which {} other members make", ranks_do(lackers, "skip"), makers.len()),
             label,
             format!("make this call on {them} too"),
         ),

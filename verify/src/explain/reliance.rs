@@ -25,10 +25,10 @@ fn over_limit(machine: &Machine<'_>) -> String {
     )
 }
 
-pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle) -> Vec<String> {
+pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle, finding: &mut Finding) {
     let job = machine.job;
     let with = |cause| cycle.stretches.iter().filter(move |stretch| because(stretch.need) == cause);
-    let mut notes = Vec::new();
+    let notes = &mut finding.notes;
 
     if let Some(Stretch { blocked, .. }) = with(Because::Withheld(Favour::AsyncHost)).next() {
         notes.push(format!(
@@ -48,26 +48,27 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle)
         let (rank, first) = (blocked.at.rank, teller.call(blocked.at));
         let what = if calls == 1 { first } else { format!("{calls} calls from {first} on") };
         notes.push(format!(
-            "it relies on `buffering`: {} must be buffered, for rank {rank}'s {what}, before it gets to line {}",
+            "it relies on `buffering`: NCCL must hold {} of rank {rank}'s {what} for it to get to its {}",
             bytes(size),
-            teller.line(needed.at)
+            teller.what(needed.at)
         ));
+        finding.buffered_bytes = Some(size);
     }
 
     let serial = machine.conditions().withheld.contains(Favour::Concurrency);
     let side_by_side = cycle.hops.iter().enumerate().filter(|_| serial).find_map(|(k, hop)| {
         let next = &cycle.hops[(k + 1) % cycle.hops.len()];
         let plan = job.plan(hop.rank);
-        match (hop.need?, plan.step(hop.step).kind, plan.step(next.step).kind) {
-            (Need::EarlierKernels(_), ..) => Some((hop.at(job), next.at(job))),
-            (Need::Sibling(_), StepKind::Kernel(a), StepKind::Kernel(b))
-                if !plan.share_stream(plan.kernel(a), plan.kernel(b)) =>
-            {
-                Some((hop.at(job), next.at(job)))
-            }
-            (Need::Everyone { .. } | Need::Root(..) | Need::Peer(..), StepKind::Kernel(_), _) => {
-                Some((At::op(job, hop.rank, hop.awaited??), hop.at(job)))
-            }
+        let kernel = |step| match plan.step(step).kind {
+            StepKind::Kernel(kernel) => Some(plan.kernel(kernel)),
+            _ => None,
+        };
+        let own = kernel(hop.step)?;
+        match hop.need? {
+            Need::Sibling(other) if plan.share_stream(own, kernel(other)?) => None,
+            Need::EarlierKernels(_) | Need::Sibling(_) => Some((hop.at(job), next.at(job))),
+            // A kernel that is awaited while it runs is awaited for a later stage.
+            need if need.is_remote() => Some((At::op(job, hop.rank, hop.awaited??), hop.at(job))),
             _ => None,
         }
     });
@@ -80,7 +81,6 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle)
         ));
     }
     notes.extend(with(Because::OverBufferLimit).next().map(|_| over_limit(machine)));
-    notes
 }
 
 /// The bytes and the number of calls at the blocked call's port, from it up to the needed call.
@@ -142,5 +142,10 @@ pub(super) fn weigh(machine: &Machine<'_>, findings: &mut [Finding]) {
         !pass(job, Conditions { withheld, buffer_limit_bytes, ..stuck.clone() }).is_finished()
     });
     let size = sizes.get(enough).copied().unwrap_or(0);
-    findings.iter_mut().for_each(|finding| finding.buffered_bytes = Some(size));
+    for finding in findings {
+        if finding.buffered_bytes.replace(size).is_none_or(|here| here < size) {
+            let note = format!("in all, the schedule needs messages of up to {} to be buffered", bytes(size));
+            finding.notes.push(note);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Where every rank stands in a stuck run.
 
-use collcheck_sim::machine::{Actor, Machine, Need, Phase, Provider};
+use collcheck_sim::machine::{Actor, Machine, Phase, Provider};
 use collcheck_sim::plan::{HOST, Role};
 use collcheck_sim::{IndexMap, LaneId, OpId, StepId, WorldRank};
 use serde::Serialize;
@@ -58,12 +58,9 @@ fn tell(teller: Teller<'_>, machine: &Machine<'_>, actor: Actor, step: StepId, f
         _ => None,
     };
     let call = teller.call(At::step(job, rank, step, op));
-    let is_remote = |need: &Need| {
-        matches!(need, Need::Everyone { .. } | Need::Root(..) | Need::Peer(..) | Need::Links { .. })
-    };
     let needs = machine.unmet(rank, step);
     let awaited: Vec<_> =
-        (needs.into_iter().filter(is_remote).flat_map(|need| machine.providers(rank, need)))
+        (needs.into_iter().filter(|need| need.is_remote()).flat_map(|need| machine.providers(rank, need)))
             .map(|(Provider::Step { rank, .. } | Provider::Absent { rank, .. })| rank)
             .collect();
     let whose = if folded { format!(" on rank {rank}") } else { String::new() };

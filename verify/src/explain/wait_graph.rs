@@ -89,9 +89,7 @@ impl<'m> WaitGraph<'m> {
                 }
                 // Following these too would walk back through the whole program.
                 _ if !is_head => {}
-                Need::Everyone { .. } | Need::Root(..) | Need::Peer(..) | Need::Links { .. } => {
-                    self.add_meeting(from, rank, need)
-                }
+                _ if need.is_remote() => self.add_meeting(from, rank, need),
                 _ => {
                     for provider in machine.providers(rank, need) {
                         if let Provider::Step { step, .. } = provider {
