@@ -26,7 +26,7 @@ pub struct Finding {
     pub cycle: Vec<Wait>,
     /// The favours whose absence it takes for this to hang.
     pub without: Vec<Favour>,
-    /// For a hang without `buffering`, the largest message that must be buffered to avoid it.
+    /// For a hang without `buffering`, how many bytes must be buffered on one link to avoid it.
     pub buffered_bytes: Option<u64>,
     /// What else the reader should know, such as what the schedule relies on.
     pub notes: Vec<String>,
@@ -165,10 +165,12 @@ impl<K: Hash + Eq, T> Folded<K, T> {
     /// Explaining can cost a walk over a rank's calls, so only the first groups get it.
     pub fn explain(self, into: &mut Findings, mut explain: impl FnMut(T, &[WorldRank]) -> Finding) {
         into.omitted += self.0.len().saturating_sub(MOST_FINDINGS);
+        let first = into.shown.len();
         for (fault, mut ranks) in self.0.into_values().take(MOST_FINDINGS) {
             ranks.sort_unstable();
             ranks.dedup();
             into.shown.push(explain(fault, &ranks));
         }
+        into.shown[first..].sort_by_key(|finding| finding.places[0].bytes.start);
     }
 }

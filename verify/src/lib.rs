@@ -5,6 +5,7 @@
 //! data: nothing here prints.
 
 mod align;
+mod blame;
 mod check;
 mod clocks;
 mod explain;

@@ -76,6 +76,14 @@ impl<'a> Teller<'a> {
         self.program.comms.members(seat.comm).get(usize::try_from(transfer.peer(seat.rank)).ok()?).copied()
     }
 
+    /// [`Self::what`] without the peer or the tag, so that it is true of all ranks that make the call.
+    pub fn sort(self, at: At) -> String {
+        match self.action(at).whole() {
+            Some(whole) => format!("{} on `{}`", whole.verb, self.comm(whole.comm)),
+            None => self.what(at),
+        }
+    }
+
     /// Such as "all_reduce on `tp`" or "send of `act[0]` to rank 3 on `pp`".
     pub fn what(self, at: At) -> String {
         let action = self.action(at);
@@ -174,9 +182,7 @@ pub fn ranks(ranks: &[WorldRank]) -> String {
 /// The ranks with a verb that agrees: "rank 3 skips", "ranks 0-2 skip".
 pub(crate) fn ranks_do(who: &[WorldRank], verb: &str) -> String {
     let verb = match (who.len(), verb) {
-        (1, "have") => "has".to_owned(),
-        (1, "are") => "is".to_owned(),
-        (1, "do" | "touch") => format!("{verb}es"),
+        (1, "do") => "does".to_owned(),
         (1, _) => format!("{verb}s"),
         _ => verb.to_owned(),
     };

@@ -73,10 +73,12 @@ impl<'j> Data<'j> {
     pub fn observe(&mut self, event: Event, seeded: &mut Seeded) {
         match event {
             Event::Stepped(rank, step) => {
-                let program = self.job.program;
-                match &program.call(rank, self.job.plan(rank).step(step).call).action {
+                let (program, at) = (self.job.program, self.job.plan(rank).step(step).call);
+                match &program.call(rank, at).action {
                     Action::Compute { reads, writes, tag, .. } => {
-                        self.memory.compute(program, rank, *tag, reads, writes)
+                        // Without a tag each is a function of its own, so that two writers differ.
+                        let function = tag.map_or(at.0.to_string(), |tag| program.names.show(tag));
+                        self.memory.compute(rank, &function, reads, writes);
                     }
                     Action::Copy { from, to, .. } => self.memory.copy(rank, Some(*from), *to),
                     // A collective of one member.

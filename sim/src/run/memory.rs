@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::element::{Element, Value, with_element};
 use crate::program::{Program, Region};
-use crate::{BufferId, DType, NameId, Problem, Result, WorldRank};
+use crate::{BufferId, DType, Problem, Result, WorldRank};
 
 #[derive(Clone, Debug)]
 pub struct Memory {
@@ -92,20 +92,13 @@ impl Memory {
         super::data::put(self.write(rank, to), bytes.as_deref());
     }
 
-    /// Writes a function of the rank, the tag and every byte read, so that a wrong input shows.
-    pub(super) fn compute(
-        &mut self,
-        program: &Program,
-        rank: WorldRank,
-        tag: Option<NameId>,
-        reads: &[Region],
-        writes: &[Region],
-    ) {
+    /// Writes a function of the rank and of every byte read, so that a wrong input shows.
+    pub(super) fn compute(&mut self, rank: WorldRank, function: &str, reads: &[Region], writes: &[Region]) {
         if writes.is_empty() {
             return;
         }
         let mut hash = Xxh3::with_seed(rank.0.into());
-        hash.update(tag.map_or(String::new(), |tag| program.names.show(tag)).as_bytes());
+        hash.update(function.as_bytes());
         reads.iter().for_each(|&region| hash.update(self.read(rank, region)));
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(hash.digest());
         for &region in writes {

@@ -163,9 +163,7 @@ impl<'a> Parser<'a> {
             match self.statement() {
                 Ok(stmt) => body.push(stmt),
                 Err(problem) => {
-                    // An unclosed `{` leaves every enclosing one unclosed too; say it once.
-                    let echo = self.peek().kind == Kind::End && !self.problems.is_empty();
-                    if !echo && self.problems.len() < MOST_PROBLEMS {
+                    if self.problems.len() < MOST_PROBLEMS {
                         self.problems.push(*problem);
                     }
                     self.recover(start);
@@ -200,11 +198,16 @@ impl<'a> Parser<'a> {
             let message = format!("blocks nest deeper than the limit of {}", limits::NESTING);
             return Err(Problem::at(self.peek().span, message));
         }
-        let open = self.bump();
+        let (open, known) = (self.bump(), self.problems.len());
         self.blocks += 1;
         let body = self.statements();
         self.blocks -= 1;
-        if self.eat("}") { Ok(body) } else { Err(Problem::at(open, "this `{` is never closed")) }
+        // What went wrong inside may be what swallowed the `}`, and has been reported.
+        if self.eat("}") || self.problems.len() > known {
+            Ok(body)
+        } else {
+            Err(Problem::at(open, "this `{` is never closed"))
+        }
     }
 
     fn statement(&mut self) -> Result<Spanned<Stmt>> {

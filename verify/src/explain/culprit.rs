@@ -16,8 +16,8 @@ pub(super) struct Poll {
     /// Those that order or group them as the stretch's rank does.
     pub alike: Vec<WorldRank>,
     pub unlike: Vec<WorldRank>,
-    /// Whether all of those issue the needed call first, and none groups the two.
-    pub reversed: bool,
+    /// Their habit, if they all have the same.
+    pub their_habit: Option<Ordering>,
 }
 
 impl Poll {
@@ -58,6 +58,9 @@ fn poll(job: &Job<'_>, stretch: Stretch) -> Poll {
     voters.retain(|&rank| habit(rank).is_some());
     let own_habit = habit(own);
     let (alike, unlike): (_, Vec<_>) = voters.into_iter().partition(|&rank| habit(rank) == own_habit);
-    let reversed = unlike.iter().all(|&rank| habit(rank) == Some(Ordering::Greater));
-    Poll { stretch, alike, unlike, reversed }
+    let their_habit = unlike
+        .first()
+        .and_then(|&rank| habit(rank))
+        .filter(|&first| unlike.iter().all(|&rank| habit(rank) == Some(first)));
+    Poll { stretch, alike, unlike, their_habit }
 }

@@ -3,6 +3,7 @@
 use collcheck_sim::machine::{Because, Machine, Need};
 use collcheck_sim::plan::{Job, Port, PortKind, Role, StepKind, Why};
 use collcheck_sim::{Favour, OpId, Span, StepId, WorldRank};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Wait;
 use crate::phrase::{At, Teller, bytes, count, ranks};
@@ -14,9 +15,11 @@ pub(super) struct Cycle {
     /// Each waits for the next. The first waits for another rank.
     pub hops: Vec<Hop>,
     pub stretches: Vec<Stretch>,
-    /// The ranks of its component that stand at the same lines.
-    pub like_ranks: Vec<WorldRank>,
+    crowds: Crowds,
 }
+
+/// For each place in the text, the ranks of a component that are blocked (true) or needed there.
+pub(super) type Crowds = FxHashMap<(Span, bool), Vec<WorldRank>>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Hop {
@@ -72,7 +75,7 @@ impl Hop {
 }
 
 impl Cycle {
-    pub fn new(job: &Job<'_>, mut hops: Vec<Hop>, like_ranks: Vec<WorldRank>) -> Self {
+    pub fn new(job: &Job<'_>, mut hops: Vec<Hop>, crowds: Crowds) -> Self {
         let leaves = |hops: &[Hop], k: usize| hops[(k + 1) % hops.len()].awaited.is_some();
         let start =
             (0..hops.len()).filter(|&k| leaves(&hops, k)).min_by_key(|&k| (hops[k].rank, hops[k].step));
@@ -88,7 +91,19 @@ impl Cycle {
             }
         }
         stretches.rotate_right(1);
-        Self { hops, stretches, like_ranks }
+        Self { hops, stretches, crowds }
+    }
+
+    /// The ranks of the cycle's component that stand as `end`'s does.
+    pub fn crowd(&self, teller: Teller<'_>, job: &Job<'_>, end: End, is_blocked: bool) -> &[WorldRank] {
+        &self.crowds[&(teller.span(At::step(job, end.at.rank, end.step, None)), is_blocked)]
+    }
+
+    /// The ranks that are blocked where one of the cycle's is.
+    pub fn like_ranks(&self, teller: Teller<'_>, job: &Job<'_>) -> Vec<WorldRank> {
+        let mut seen = FxHashSet::default();
+        let crowds = self.stretches.iter().map(|stretch| self.crowd(teller, job, stretch.blocked, true));
+        crowds.filter(|crowd| seen.insert(crowd.as_ptr())).flatten().copied().collect()
     }
 
     /// The same for cycles through the same lines.

@@ -1,5 +1,7 @@
 //! A cycle as a finding: who is at fault, and what to change.
 
+use std::cmp::Ordering;
+
 use collcheck_sim::machine::{Machine, Need};
 use collcheck_sim::plan::{Job, PortKind, StepKind};
 use collcheck_sim::{IndexMap, WorldRank};
@@ -18,6 +20,8 @@ enum Order {
     Written,
     /// The two are in one group, on different communicators.
     Grouped,
+    /// The two are in one group, which NCCL works through in stages.
+    Staged,
     /// The needed call is written first, but its launch was left to the background.
     Unpolled,
 }
@@ -29,21 +33,26 @@ pub(super) fn explain(
     like_ranks: &[WorldRank],
 ) -> Finding {
     let job = machine.job;
-    let poll = culprit::most_outnumbered(job, cycle);
-    let unwritten = cycle.stretches.iter().find(|stretch| order(job, stretch) != Order::Written);
-    let last = *cycle.stretches.last().expect("a cycle leaves some rank");
-    let focus = unwritten.copied().or(poll.as_ref().map(|poll| poll.stretch)).unwrap_or(last);
-    let minority = poll.as_ref().filter(|poll| poll.is_minority() && cycle.stretches.len() == 2);
-    let culprits = match minority {
-        Some(poll) if unwritten.is_none() || order(job, &poll.stretch) != Order::Unpolled => &poll.alike,
-        _ => like_ranks,
+    let with = |wanted: fn(Order) -> bool| {
+        cycle.stretches.iter().copied().find(|stretch| wanted(order(job, stretch)))
     };
-    let (message, help) = match order(job, &focus) {
-        Order::Written => written(teller, cycle, focus, poll.as_ref(), like_ranks),
-        other => unordered(teller, focus, other == Order::Grouped),
+    let unpolled = with(|order| order == Order::Unpolled);
+    // A tie says something only if the two sides are all there is to the cycle.
+    let poll = culprit::most_outnumbered(job, cycle)
+        .filter(|poll| unpolled.is_none() && (poll.is_minority() || cycle.stretches.len() == 2));
+    let minority = poll.as_ref().filter(|poll| poll.is_minority());
+    let focus = (unpolled.or(minority.map(|poll| poll.stretch)).or(with(|order| order != Order::Written)))
+        .or(poll.as_ref().map(|poll| poll.stretch))
+        .unwrap_or(cycle.stretches[cycle.stretches.len() - 1]);
+
+    let (message, help) = match (order(job, &focus), &poll) {
+        (Order::Written, Some(poll)) => polled(teller, poll),
+        (Order::Written, None) => written(teller, cycle, focus, like_ranks),
+        (other, _) => unwritten(teller, focus, other),
     };
+    let culprits = minority.map_or(like_ranks, |poll| &poll.alike);
     let mut finding =
-        Finding::new(FindingKind::Deadlock, culprits, message, places(teller, cycle, focus), help);
+        Finding::new(FindingKind::Deadlock, culprits, message, places(teller, job, cycle, focus), help);
     finding.cycle = cycle.waits(teller, machine);
     reliance::of_cycle(teller, machine, cycle, &mut finding);
     let rank = focus.needed.at.rank;
@@ -51,70 +60,94 @@ pub(super) fn explain(
     if focus.needed.port.comm != focus.blocked.port.comm {
         finding.notes.extend(teller.membership(job.comm_at(rank, focus.needed.port)));
     }
-    match minority {
-        Some(poll) => finding.also_on(&others_like(job, poll, like_ranks)),
-        None => finding,
-    }
-}
-
-/// Of the ranks in like cycles, those that order the two calls as the minority does.
-fn others_like(job: &Job<'_>, poll: &Poll, like_ranks: &[WorldRank]) -> Vec<WorldRank> {
-    let own = culprit::habit(job, &poll.stretch, poll.alike[0]);
-    like_ranks.iter().copied().filter(|&rank| culprit::habit(job, &poll.stretch, rank) == own).collect()
+    let habit = |rank| culprit::habit(job, &focus, rank);
+    let elsewhere: Vec<_> = like_ranks
+        .iter()
+        .copied()
+        .filter(|&other| minority.is_some() && habit(other) == habit(rank))
+        .collect();
+    finding.also_on(&elsewhere)
 }
 
 fn order(job: &Job<'_>, stretch: &Stretch) -> Order {
-    let Stretch { needed, blocked, .. } = stretch;
+    let Stretch { needed, blocked, need } = stretch;
     let plan = job.plan(needed.at.rank);
     let issuer = |end: &End| match plan.step(end.step).kind {
         StepKind::Kernel(kernel) => plan.launch(plan.kernel(kernel).launch).step,
         _ => end.step,
     };
     match issuer(needed).cmp(&issuer(blocked)) {
-        std::cmp::Ordering::Less => Order::Unpolled,
-        std::cmp::Ordering::Equal
-            if needed.port.comm != blocked.port.comm && !matches!(stretch.need, Need::Links { .. }) =>
-        {
-            Order::Grouped
+        Ordering::Less => Order::Unpolled,
+        Ordering::Equal if needed.port.comm == blocked.port.comm || matches!(need, Need::Links { .. }) => {
+            Order::Staged
         }
-        _ => Order::Written,
+        Ordering::Equal => Order::Grouped,
+        Ordering::Greater => Order::Written,
     }
 }
 
-fn unordered(teller: Teller<'_>, focus: Stretch, grouped: bool) -> (String, String) {
-    let (rank, needed, blocked) =
-        (focus.needed.at.rank, teller.what(focus.needed.at), teller.what(focus.blocked.at));
-    let (first, second) = (teller.comm(focus.blocked.port.comm), teller.comm(focus.needed.port.comm));
-    if grouped {
-        return (
+fn unwritten(teller: Teller<'_>, Stretch { needed, blocked, .. }: Stretch, order: Order) -> (String, String) {
+    let (rank, first, second) = (needed.at.rank, teller.what(blocked.at), teller.what(needed.at));
+    let (first_comm, second_comm) = (teller.comm(blocked.port.comm), teller.comm(needed.port.comm));
+    match order {
+        Order::Grouped => (
             format!(
-                "rank {rank} groups {needed} with {blocked}, and it hangs if NCCL launches `{first}` before `{second}`"
+                "rank {rank} groups {second} with {first}, and NCCL may launch `{first_comm}` before `{second_comm}`"
             ),
             format!(
                 "on rank {rank}, make {} before the group, or group these calls alike on every rank",
-                teller.call(focus.needed.at)
+                teller.call(needed.at)
             ),
-        );
+        ),
+        Order::Unpolled => (
+            format!(
+                "rank {rank} has not polled {second} when it calls {first}, so they can take effect in either order"
+            ),
+            format!("put `poll {second_comm}` before line {}", teller.line(blocked.at)),
+        ),
+        _ => (
+            format!("within one group of rank {rank}, {first} holds back {second}"),
+            format!(
+                "on rank {rank}, move {} to after the group, or group these calls alike on every rank",
+                teller.call(blocked.at)
+            ),
+        ),
     }
+}
+
+fn swap(teller: Teller<'_>, who: &[WorldRank], Stretch { needed, blocked, .. }: Stretch) -> String {
+    format!("on {}, issue {} before {}", ranks(who), teller.call(needed.at), teller.call(blocked.at))
+}
+
+fn polled(teller: Teller<'_>, poll: &Poll) -> (String, String) {
+    let Stretch { needed, blocked, .. } = poll.stretch;
+    let mut help = swap(teller, &poll.alike, poll.stretch);
+    let they = match poll.their_habit {
+        Some(Ordering::Greater) => format!("{} the reverse", ranks_do(&poll.unlike, "do")),
+        Some(_) => {
+            help = format!(
+                "on {}, put {} and {} in one group",
+                ranks(&poll.alike),
+                teller.call(blocked.at),
+                teller.call(needed.at)
+            );
+            format!("{} them, which leaves their order to NCCL", ranks_do(&poll.unlike, "group"))
+        }
+        None => format!("{} not", ranks_do(&poll.unlike, "do")),
+    };
     (
         format!(
-            "rank {rank} has not polled {needed} when it calls {blocked}, so they can take effect in either order"
+            "{} {} before {}, and {they}",
+            ranks_do(&poll.alike, "issue"),
+            teller.what(blocked.at),
+            teller.what(needed.at)
         ),
-        format!("put `poll {second}` before line {}", teller.line(focus.blocked.at)),
+        help,
     )
 }
 
-fn written(
-    teller: Teller<'_>,
-    cycle: &Cycle,
-    focus: Stretch,
-    poll: Option<&Poll>,
-    like_ranks: &[WorldRank],
-) -> (String, String) {
+fn written(teller: Teller<'_>, cycle: &Cycle, focus: Stretch, like_ranks: &[WorldRank]) -> (String, String) {
     let Stretch { needed, blocked, .. } = focus;
-    let movers = poll.map_or(vec![needed.at.rank], |poll| poll.alike.clone());
-    let mut help =
-        format!("on {}, issue {} before {}", ranks(&movers), teller.call(needed.at), teller.call(blocked.at));
     let all = |test: fn(PortKind, PortKind) -> bool| {
         cycle.stretches.iter().all(|s| test(s.blocked.port.kind, s.needed.port.kind))
     };
@@ -122,49 +155,34 @@ fn written(
         all(|blocked, needed| matches!((blocked, needed), (PortKind::Send(_), PortKind::Recv(_))));
     let recvs_first =
         all(|blocked, needed| matches!((blocked, needed), (PortKind::Recv(_), PortKind::Send(_))));
-    let apart = cycle.hops.len() > cycle.stretches.len();
-    if apart && (sends_first || recvs_first) && needed.port.comm == blocked.port.comm {
+    let mut help = swap(teller, &[needed.at.rank], focus);
+    if (sends_first || recvs_first) && needed.port.comm == blocked.port.comm {
         help += ";\nor put the send and the recv in one `group { ... }` on each rank";
     }
     if let Some(link) = cycle.stretches.iter().find(|stretch| matches!(stretch.need, Need::Links { .. })) {
-        help += &format!(
-            ";\nor connect beforehand, with `all_to_all {} count=1` on all its members",
-            teller.comm(link.blocked.port.comm)
-        );
-    }
-    if !apart && needed.port.comm == blocked.port.comm {
-        help = format!(
-            "on rank {}, move {} into a group of its own, before the one it is in",
-            needed.at.rank,
-            teller.call(needed.at)
-        );
+        let comm = teller.comm(link.blocked.port.comm);
+        help += &format!(";\nor connect beforehand, with `all_to_all {comm} count=1` on all its members");
     }
     let (first, second, who) = (teller.what(blocked.at), teller.what(needed.at), ranks(like_ranks));
-    let message = match poll {
-        Some(poll) if cycle.stretches.len() == 2 => {
-            let (we, they) = (ranks_do(&poll.alike, "issue"), ranks_do(&poll.unlike, "do"));
-            format!(
-                "{we} {first} before {second}, and {they} {}",
-                if poll.reversed { "the reverse" } else { "not" }
-            )
-        }
-        _ if sends_first => format!("{who} each send before they receive, so all wait in a send"),
-        _ if recvs_first => format!("{who} each receive before they send, so nothing is ever sent"),
-        _ => format!("{who} wait for each other: rank {}'s {first} holds up its {second}", needed.at.rank),
+    let message = match () {
+        () if sends_first => format!("{who} each send before they receive, so all wait in a send"),
+        () if recvs_first => format!("{who} each receive before they send, so all wait in a recv"),
+        () => format!("{who} wait for each other: rank {}'s {first} holds up its {second}", needed.at.rank),
     };
     (message, help)
 }
 
-/// The two ends of each stretch, `focus` first, with those on the same line folded.
-fn places(teller: Teller<'_>, cycle: &Cycle, focus: Stretch) -> Vec<Place> {
-    let mut sites: IndexMap<_, (End, Vec<WorldRank>)> = IndexMap::default();
+/// The two ends of each stretch, `focus` first, with all ranks that stand there.
+fn places(teller: Teller<'_>, job: &Job<'_>, cycle: &Cycle, focus: Stretch) -> Vec<Place> {
+    let mut sites = IndexMap::default();
     for stretch in std::iter::once(&focus).chain(&cycle.stretches) {
         for (end, is_blocked) in [(stretch.blocked, true), (stretch.needed, false)] {
-            let ranks = &mut sites.entry((teller.span(end.at), is_blocked)).or_insert((end, Vec::new())).1;
-            ranks.extend((ranks.first() != Some(&end.at.rank)).then_some(end.at.rank));
+            sites.entry((teller.span(end.at), is_blocked)).or_insert(end);
         }
     }
-    let place = |((_, is_blocked), (end, who)): ((_, bool), (End, Vec<WorldRank>))| {
+    let place = |((_, is_blocked), end): ((_, bool), End)| {
+        let mut who = cycle.crowd(teller, job, end, is_blocked).to_vec();
+        who.dedup();
         let label = match is_blocked {
             true => format!("{} here", ranks_do(&who, "wait")),
             false => format!("{} cannot get to this", ranks(&who)),

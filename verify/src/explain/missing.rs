@@ -9,8 +9,9 @@ use super::cycle::Cycle;
 use super::reliance;
 use super::wait_graph::Absence;
 use crate::align::{Surplus, Track};
+use crate::blame::{self, surplus_text};
 use crate::finding::{Findings, Folded};
-use crate::phrase::{At, Teller, count, ordinal, ranks, ranks_do};
+use crate::phrase::{At, Teller, count, ordinal, ranks_do};
 use crate::{Finding, FindingKind};
 
 /// The ports of a stuck run at which ranks make different numbers of calls.
@@ -121,9 +122,17 @@ impl<'a> Gaps<'a> {
                 });
                 let mut parties = parties.into_values();
                 let (most, next) = (parties.next()?, parties.next()?);
-                let mut culprits: Vec<_> =
-                    next.ranks.iter().copied().chain(parties.flat_map(|party| party.ranks)).collect();
-                culprits.extend(most.ranks.iter().filter(|_| most.ranks.len() == next.ranks.len()));
+                let rest: Vec<_> = parties.flat_map(|party| party.ranks).collect();
+                let mut culprits = [next.ranks.as_slice(), &rest].concat();
+                if most.ranks.len() == next.ranks.len() {
+                    let makes = |party: &Party, rank| {
+                        job.plan(rank).ports.get(&port).is_some_and(|offers| offers.count() == party.calls)
+                    };
+                    culprits = blame::break_tie(job, [&next.ranks, &most.ranks], |side, rank| {
+                        makes([&next, &most][side], rank)
+                    });
+                    culprits.extend(rest);
+                }
                 (most, next, culprits)
             }
         };
@@ -163,6 +172,17 @@ impl<'a> Gaps<'a> {
 }
 
 impl Party {
+    fn noun(&self) -> &'static str {
+        match self.port.kind {
+            PortKind::Send(_) => "send",
+            PortKind::Recv(_) => "recv",
+            PortKind::Barrier => "barrier",
+            PortKind::Init => "init",
+            PortKind::Destroy => "destroy",
+            PortKind::Collective | PortKind::Connect => "collective",
+        }
+    }
+
     fn call(&self, job: &Job<'_>, index: usize) -> At {
         let (step, op) =
             job.plan(self.ranks[0]).offer(self.port, index as u32).expect("below the party's count");
@@ -182,37 +202,34 @@ impl Gap {
         let (job, longer, shorter) = (machine.job, &self.longer, &self.shorter);
         let (track, surplus) = self.surplus(teller, job);
         let (at, unmatched) = (track.at(surplus.index), track.at(shorter.calls));
-        let (message, label, mut help) = surplus_text(teller, at, &longer.ranks, &shorter.ranks);
+        let (mut message, label, mut help) =
+            surplus_text(teller, at, &longer.ranks, &shorter.ranks, &self.culprits);
         let mut places = vec![teller.place(at, label)];
         if unmatched != at {
-            let label = format!("so rank {}'s {} has no counterpart", unmatched.rank, ordinal(shorter.calls));
+            let label = format!(
+                "so rank {}'s {} {} has no counterpart",
+                unmatched.rank,
+                ordinal(shorter.calls),
+                longer.noun()
+            );
             places.push(teller.place(unmatched, label));
         }
 
         let name = teller.comm(longer.port.comm);
-        let noun = |party: &Party| match party.port.kind {
-            PortKind::Send(_) => "send",
-            PortKind::Recv(_) => "recv",
-            PortKind::Barrier => "host_barrier",
-            PortKind::Init => "init",
-            PortKind::Destroy => "destroy",
-            PortKind::Collective | PortKind::Connect => "collective",
-        };
         let tally = |party: &Party| {
             let who = match party.ranks.len() {
                 many @ 9.. => format!("{many} ranks make"),
                 _ => ranks_do(&party.ranks, "make"),
             };
-            format!("{who} {}", count(party.calls as u64, noun(party)))
+            format!("{who} {}", count(party.calls as u64, party.noun()))
         };
         let between = if longer.port.peer_offset().is_some() { "between these two " } else { "" };
         let mut notes = vec![format!("{between}on `{name}`, {} and {}", tally(longer), tally(shorter))];
         notes.extend(surplus.caveat(teller, &track));
-        match self.waiter {
-            Some((rank, need)) => notes.extend(reliance::of_absence(teller, machine, rank, need)),
-            None => notes.push(
+        if self.waiter.is_none() {
+            notes.push(
                 "the later calls are paired one off, and then wait for each other in a cycle".to_owned(),
-            ),
+            );
         }
         if longer.port.kind == PortKind::Init && teller.program.comms.decl(longer.port.comm).parent.is_some()
         {
@@ -236,56 +253,21 @@ impl Gap {
                 at.rank,
                 list(other)
             ));
+            message = format!(
+                "ranks {} and {stranger} disagree on who is in `{name}`, so their calls never meet",
+                at.rank
+            );
             help = format!("give `{name}` the same list, in the same order, on all of its members");
         } else {
             notes.extend(teller.membership(self.comm));
         }
-        Finding { notes, ..Finding::new(FindingKind::MissingCall, &self.culprits, message, places, help) }
-    }
-}
-
-/// A message, a label and a repair for a call that `makers` make and `lackers` do not.
-pub(crate) fn surplus_text(
-    teller: Teller<'_>,
-    at: At,
-    makers: &[WorldRank],
-    lackers: &[WorldRank],
-) -> (String, String, String) {
-    let (call, us, them) = (teller.call(at), ranks(makers), ranks(lackers));
-    let label = match makers.len() > lackers.len() {
-        true => format!("skipped by {them}"),
-        false => format!("made by {us}, but not by {them}"),
-    };
-    if let Some(message) = teller.transfer(at).filter(|transfer| transfer.verb.is_message()) {
-        let wanted = if message.verb == collcheck_sim::Verb::Send { "recv" } else { "send" };
-        let me = teller.program.comms.seat(message.comm, at.rank).map_or(0, |seat| seat.rank.0);
-        let line = format!(
-            "{wanted} {} peer={me} count={} dtype={}",
-            teller.comm(message.comm),
-            message.count,
-            message.dtype
-        );
-        return (
-            format!("{them} has no {wanted} for {us}'s {call}"),
-            format!("{them} makes no matching {wanted}"),
-            format!("add `{line}` at this point on {them}, or drop the call on {us}"),
-        );
-    }
-    match makers.len().cmp(&lackers.len()) {
-        std::cmp::Ordering::Greater => (
-            format!("{} {call}, which {} other members make", ranks_do(lackers, "skip"), makers.len()),
-            label,
-            format!("make this call on {them} too"),
-        ),
-        std::cmp::Ordering::Less => (
-            format!("only {} {call}", ranks_do(makers, "make")),
-            label,
-            format!("drop this call on {us}, or make it on every member"),
-        ),
-        std::cmp::Ordering::Equal => (
-            format!("{} {call}, and {} not", ranks_do(makers, "make"), ranks_do(lackers, "do")),
-            label,
-            format!("make this call on {them} too, or drop it on {us}"),
-        ),
+        let mut finding = Finding {
+            notes,
+            ..Finding::new(FindingKind::MissingCall, &self.culprits, message, places, help)
+        };
+        if let Some((rank, need)) = self.waiter {
+            reliance::of_absence(teller, machine, rank, need, &mut finding);
+        }
+        finding
     }
 }

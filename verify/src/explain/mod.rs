@@ -10,7 +10,6 @@ mod wait_graph;
 
 use collcheck_sim::machine::Machine;
 
-pub(crate) use missing::surplus_text;
 pub use standing::Standing;
 pub(crate) use standing::standings;
 
@@ -34,7 +33,7 @@ pub(crate) fn stuck(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Fi
     for cycle in graph.shortest_cycles(teller) {
         // A skipped call shifts the later ones, which can close a cycle that has no other cause.
         if !gaps.account_for(&cycle) {
-            let ranks = cycle.like_ranks.clone();
+            let ranks = cycle.like_ranks(teller, machine.job);
             cycles.add(cycle.sites(teller), cycle, &ranks);
         }
     }

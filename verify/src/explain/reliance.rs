@@ -46,9 +46,13 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle,
         backlogs.min_by_key(|(backlog, _)| *backlog)
     {
         let (rank, first) = (blocked.at.rank, teller.call(blocked.at));
-        let what = if calls == 1 { first } else { format!("{calls} calls from {first} on") };
+        let passed = if calls == 1 {
+            format!("its {first}")
+        } else {
+            format!("{calls} sends, the first its {first},")
+        };
         notes.push(format!(
-            "it relies on `buffering`: NCCL must hold {} of rank {rank}'s {what} for it to get to its {}",
+            "it relies on `buffering`: {} must be buffered for rank {rank} to get past {passed} to its {}",
             bytes(size),
             teller.what(needed.at)
         ));
@@ -100,7 +104,8 @@ pub(super) fn of_absence(
     machine: &Machine<'_>,
     rank: WorldRank,
     need: Need,
-) -> Option<String> {
+    finding: &mut Finding,
+) {
     let call =
         |op: Option<OpId>| op.map_or("call".to_owned(), |op| teller.call(At::op(machine.job, rank, op)));
     let op = match need {
@@ -108,11 +113,12 @@ pub(super) fn of_absence(
         Need::Root(op, _) | Need::Peer(op, _) => Some(op),
         _ => None,
     };
-    match because(need) {
+    let note = match because(need) {
         Because::Always => None,
         Because::OverBufferLimit => Some(over_limit(machine)),
         Because::Withheld(Favour::Buffering) => {
             let size = op.map_or(0, |op| machine.job.plan(rank).op(op).size_bytes);
+            finding.buffered_bytes = Some(size);
             Some(format!(
                 "it relies on `buffering`: rank {rank}'s {} ends only if its {} are left in a buffer",
                 call(op),
@@ -122,7 +128,8 @@ pub(super) fn of_absence(
         Because::Withheld(favour) => Some(format!(
             "it relies on `{favour}`: NCCL holds rank {rank}'s host in this call until the counterpart is made"
         )),
-    }
+    };
+    finding.notes.extend(note);
 }
 
 /// Adds the smallest buffer limit under which the whole run would have finished.
@@ -143,7 +150,8 @@ pub(super) fn weigh(machine: &Machine<'_>, findings: &mut [Finding]) {
     });
     let size = sizes.get(enough).copied().unwrap_or(0);
     for finding in findings {
-        if finding.buffered_bytes.replace(size).is_none_or(|here| here < size) {
+        if finding.buffered_bytes < Some(size) {
+            finding.buffered_bytes = Some(size);
             let note = format!("in all, the schedule needs messages of up to {} to be buffered", bytes(size));
             finding.notes.push(note);
         }

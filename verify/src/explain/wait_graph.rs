@@ -6,13 +6,13 @@
 use collcheck_sim::machine::{Machine, Need, Provider};
 use collcheck_sim::plan::{Port, Why};
 use collcheck_sim::{CommId, IndexSet, OpId, StepId, WorldRank};
-use petgraph::Direction::Incoming;
+use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::NodeFiltered;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::cycle::{Cycle, Hop};
+use super::cycle::{Crowds, Cycle, Hop};
 use crate::phrase::{At, Teller};
 
 /// Within one component, as many starts are tried as this many visits of a node pay for.
@@ -108,7 +108,8 @@ impl<'m> WaitGraph<'m> {
         if !is_new && matches!(need, Need::Everyone { .. } | Need::Links { .. }) {
             return;
         }
-        for provider in self.machine.providers(rank, need) {
+        // petgraph follows the newest edge first, and a cycle reads best through the lowest ranks.
+        for provider in self.machine.providers(rank, need).into_iter().rev() {
             match provider {
                 Provider::Step { rank, step, op } if is_new => {
                     self.edge(meeting, rank, step, Edge::Awaits(op))
@@ -172,14 +173,21 @@ impl<'m> WaitGraph<'m> {
             }
         }
 
-        let site = |rank, step| teller.span(At::step(self.machine.job, rank, step, None));
-        let mut at_site: FxHashMap<_, Vec<WorldRank>> =
-            hops.iter().map(|hop| (site(hop.rank, hop.step), Vec::new())).collect();
-        for node in component {
-            if let Node::Step(rank, step) = self.nodes[node.index()] {
-                at_site.entry(site(rank, step)).and_modify(|ranks| ranks.push(rank));
+        let mut crowds = Crowds::default();
+        for &node in component {
+            let Node::Step(rank, step) = self.nodes[node.index()] else { continue };
+            for (direction, is_blocked) in [(Outgoing, true), (Incoming, false)] {
+                let mut neighbours = self.graph.neighbors_directed(node, direction);
+                if neighbours.any(|other| {
+                    inside.contains(&other) && matches!(self.nodes[other.index()], Node::Meeting(_))
+                }) {
+                    crowds
+                        .entry((teller.span(At::step(self.machine.job, rank, step, None)), is_blocked))
+                        .or_default()
+                        .push(rank);
+                }
             }
         }
-        Cycle::new(self.machine.job, hops, at_site.into_values().flatten().collect())
+        Cycle::new(self.machine.job, hops, crowds)
     }
 }

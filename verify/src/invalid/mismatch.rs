@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::mismatch_text;
 use crate::align::Signature;
+use crate::blame;
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, Teller};
 
@@ -128,12 +129,19 @@ impl Scan<'_> {
             classes.into_iter().partition(|(entry, _)| entry.agrees(leader));
         theirs.ranks.extend(with.into_iter().flat_map(|(_, side)| side.ranks));
         let mut against = against.into_iter();
-        let (entry, ours) = against.next()?;
+        let (entry, mut ours) = against.next()?;
         let others: Vec<_> = against.flat_map(|(_, side)| side.ranks).collect();
-        let mut culprits = [ours.ranks.as_slice(), &others].concat();
+        let mut culprits = ours.ranks.clone();
         if ours.ranks.len() >= theirs.ranks.len() {
-            culprits.extend(&theirs.ranks);
+            let entry_of = |rank| self.entry(rank, &job.plan(rank).ports.get(&port)?.ops, index);
+            culprits = blame::break_tie(job, [&ours.ranks, &theirs.ranks], |side, rank| {
+                entry_of(rank) == Some([entry, leader][side])
+            });
+            if culprits == theirs.ranks {
+                std::mem::swap(&mut ours, &mut theirs);
+            }
         }
+        culprits.extend(&others);
         let topic = if entry.signature.agrees(leader.signature) { Topic::Grouping } else { Topic::Arguments };
         Some(Mismatch { comm, index, topic, ours, theirs, others, culprits })
     }

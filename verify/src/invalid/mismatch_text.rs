@@ -5,6 +5,7 @@ use collcheck_sim::{Verb, WorldRank};
 
 use super::mismatch::{Mismatch, Side, Topic};
 use crate::align::{Divergence, Signature, Surplus, Track};
+use crate::blame::surplus_text;
 use crate::phrase::{At, Teller, count, ordinal, ranks, ranks_do};
 use crate::{Finding, FindingKind, Place};
 
@@ -128,6 +129,12 @@ impl Text<'_> {
                     true => format!(
                         "rank {receiver}'s `recv_counts` entry for rank {sender} must equal that rank's `send_counts` entry for it; exchange the counts first"
                     ),
+                    false if self.found.culprits == [sender] => {
+                        format!("use {theirs} on rank {sender}, as other ranks do")
+                    }
+                    false if self.found.culprits == [receiver] => {
+                        format!("use {ours} on rank {receiver}, as other ranks do")
+                    }
                     false => format!("give the send and the recv the same {}", attrs.join(" and ")),
                 },
             )
@@ -148,7 +155,7 @@ impl Text<'_> {
                     ranks_do(our_ranks, "call"),
                     ranks_do(their_ranks, "use")
                 ),
-                match our_ranks.len() < their_ranks.len() {
+                match !self.found.culprits.contains(&self.theirs.rank) {
                     true => format!("use {theirs} on {} too", ranks(our_ranks)),
                     false => format!("use the same {} on every member", attrs.join(" and ")),
                 },
@@ -162,7 +169,7 @@ impl Text<'_> {
     fn surplus(&self, track: &Track, surplus: Surplus, is_ours: bool) -> Finding {
         let (at, (our_ranks, their_ranks)) = (track.at(surplus.index), self.sides());
         let (makers, lackers) = if is_ours { (our_ranks, their_ranks) } else { (their_ranks, our_ranks) };
-        let (message, label, help) = crate::explain::surplus_text(self.teller, at, makers, lackers);
+        let (message, label, help) = surplus_text(self.teller, at, makers, lackers, &self.found.culprits);
         let mut places = vec![self.teller.place(at, label)];
         let victim = if is_ours { self.theirs } else { self.ours };
         let shifted = if is_ours { self.ours } else { self.theirs };

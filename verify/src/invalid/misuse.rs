@@ -173,7 +173,7 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
 }
 
 fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Finding {
-    let (what, line, make) = (teller.what(at), teller.line(at), ranks_do(who, "call"));
+    let (what, line, make) = (teller.sort(at), teller.line(at), ranks_do(who, "call"));
     let mut related = None;
     let (message, label, help) = match misuse {
         Misuse::NotAMember(comm) => {
@@ -206,8 +206,8 @@ fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Fin
         Misuse::Overlap => overlap_text(teller, at, &make),
         Misuse::UnpairedSelf(sends, recvs) => (
             format!(
-                "{} {} to and {} from itself in one launch",
-                ranks_do(who, "have"),
+                "on {}, one launch has {} to self and {} from self",
+                ranks(who),
                 count(sends, "send"),
                 count(recvs, "recv")
             ),
@@ -224,7 +224,7 @@ fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Fin
                 None => format!("not allowed until `poll {name}`"),
             };
             (
-                format!("{make} {what} before the non-blocking {} has been polled", teller.what(launch)),
+                format!("{make} {what} before the non-blocking {} has been polled", teller.sort(launch)),
                 label,
                 format!("put `poll {name}` before line {line}"),
             )
@@ -251,7 +251,7 @@ fn target_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, Strin
     let transfer = teller.transfer(at).expect("a communication call");
     let (attr, name) = (if transfer.verb.is_message() { "peer" } else { "root" }, teller.comm(transfer.comm));
     (
-        format!("{make} {} with a {attr} outside `{name}`", teller.what(at)),
+        format!("{make} {} with a {attr} outside `{name}`", teller.sort(at)),
         format!("{attr}={} on rank {}", teller.program.written_target(at.rank, &transfer), at.rank),
         format!("`{attr}` is a rank within `{name}`, from 0 to {}", transfer.members - 1),
     )
@@ -272,7 +272,7 @@ fn overlap_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, Stri
         Some(_) => "in place, both start at the same element".to_owned(),
     };
     (
-        format!("{make} {} with `in` and `out` overlapping, and not in place", teller.what(at)),
+        format!("{make} {} with `in` and `out` overlapping, and not in place", teller.sort(at)),
         format!("rank {} reads {} and writes {}", at.rank, show(transfer.input), show(transfer.output)),
         format!("use ranges that do not overlap; {form}"),
     )

@@ -140,8 +140,8 @@ fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> F
     let message = format!(
         "on {}, {} {does} `{buffer}` while {} may still be {doing} it",
         ranks(who),
-        teller.what(later.at),
-        teller.what(earlier.at)
+        teller.sort(later.at),
+        teller.sort(earlier.at)
     );
     let rank = if who.len() > 1 { format!(" on rank {}", later.at.rank) } else { String::new() };
     let places = vec![

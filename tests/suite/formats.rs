@@ -1,0 +1,65 @@
+//! Stored formats. The files in `tests/frozen` were written by a release, and are never edited.
+
+use collcheck::{Schedule, Verdict, Witness};
+use serde_json::{Value, json};
+
+use crate::support::{collcheck, files, load, read};
+
+#[test]
+fn format_1_schedules_open_whole() {
+    let schedule = load("tests/frozen/schedule-1.sched");
+    assert_eq!(Schedule::from_json(&read("tests/frozen/schedule-1.json")).unwrap(), schedule);
+    schedule.check().unwrap().assert_verdict(Verdict::Safe);
+}
+
+#[test]
+fn format_1_witnesses_replay() {
+    for name in ["communicators", "launches"] {
+        let text = read(format!("tests/frozen/witness-1-{name}.json"));
+        let stuck = |text: &str| {
+            let witness = Witness::from_json(text).unwrap();
+            !witness.schedule().unwrap().replay(&witness).unwrap().standings().is_empty()
+        };
+        assert!(stuck(&text), "{name}");
+
+        // It is the saved order that makes them hang.
+        let mut plain: Value = serde_json::from_str(&text).unwrap();
+        (plain["communicator_order"], plain["launch_orders"]) = (Value::Null, json!([]));
+        assert!(!stuck(&plain.to_string()), "{name}");
+    }
+}
+
+#[test]
+fn a_witness_that_does_not_fit_its_schedule_is_refused() {
+    let edits = [
+        ("format", json!(2)),
+        ("schedule", json!("ranks")),
+        ("without", json!(["luck"])),
+        ("communicator_order", json!([{"name": "nobody", "rank": 0}])),
+        ("communicator_order", json!([{"name": "a", "rank": 99}])),
+        ("launch_orders", json!([{"rank": 0, "calls": [0, 0]}])),
+        ("launch_orders", json!([{"rank": 99, "calls": []}])),
+    ];
+    for (field, value) in edits {
+        let mut witness: Value = serde_json::from_str(&read("tests/frozen/witness-1-launches.json")).unwrap();
+        witness[field] = value;
+        assert_eq!(collcheck(&["run", "--witness", "-"], witness.to_string()).status, 2, "{witness}");
+    }
+}
+
+#[test]
+fn the_published_schema_is_current_and_true() {
+    let schema = read("docs/schedule.schema.json");
+    assert!(
+        schema == collcheck(&["schema"], "").stdout,
+        "run `cargo run -- schema > docs/schedule.schema.json`"
+    );
+    let validator = jsonschema::validator_for(&serde_json::from_str(&schema).unwrap()).unwrap();
+    for path in [files("tests/cases", "sched"), files("tests/frozen", "sched")].concat() {
+        validator.validate(&serde_json::from_str(&load(&path).to_json()).unwrap()).unwrap();
+    }
+    let call = |call: Value| json!({"format": 1, "schedule": [{"call": call}]});
+    assert!(validator.is_valid(&call(json!({"name": "sync", "attrs": {"stream": "s"}}))));
+    assert!(!validator.is_valid(&call(json!({"name": "sync", "attrs": {"straem": "s"}}))));
+    assert!(!validator.is_valid(&call(json!({"name": "snyc"}))));
+}

@@ -1,0 +1,12 @@
+//! End-to-end tests, through the public API and the built command.
+
+mod bad_input;
+mod builder;
+mod cases;
+mod command_line;
+mod formats;
+mod language;
+mod manual;
+mod runs;
+mod search;
+mod support;
