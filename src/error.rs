@@ -34,6 +34,7 @@ impl Error {
 }
 
 /// For a problem that belongs to no text.
+#[expect(clippy::boxed_local, reason = "problems are made boxed")]
 pub(crate) fn plain(problem: Box<Problem>) -> Error {
     Error { problems: vec![*problem], document: None }
 }

@@ -12,7 +12,11 @@ pub(crate) const HELD_ELEMENTS: u64 = 1 << 26;
 pub(crate) const CALLS: u64 = 1 << 28;
 /// Loop iterations, statements other than calls, and computed list elements, of all ranks.
 pub(crate) const STEPS: u64 = 1 << 29;
-/// Calls that differ in place or arguments, and likewise indexed names.
-pub(crate) const DISTINCT: usize = 1 << 22;
+/// What an element of `[... for ...]` counts for.
+pub(crate) const STEPS_PER_ELEMENT: u64 = 3;
+/// Calls that differ in place or arguments.
+pub(crate) const DISTINCT_CALLS: usize = 1 << 22;
+/// Names of streams, events and tags, with their indices.
+pub(crate) const NAMES: usize = 1 << 21;
 /// Streams and communicators that one rank uses.
 pub(crate) const LANES: usize = 4096;

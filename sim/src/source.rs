@@ -1,5 +1,7 @@
 //! A schedule's text, with the way from byte offsets to lines.
 
+use std::ops::Range;
+
 use crate::Span;
 
 #[derive(Clone, Debug)]
@@ -30,6 +32,13 @@ impl Source {
     pub fn column(&self, span: Span) -> usize {
         let start = self.line_starts[self.line(span) - 1] as usize;
         self.text[start..span.start as usize].chars().count() + 1
+    }
+
+    /// The whole lines that these bytes touch, with the number of the first.
+    pub fn lines_around(&self, bytes: Range<usize>) -> (usize, Range<usize>) {
+        let line = self.line_starts.partition_point(|&start| start as usize <= bytes.start);
+        let end = self.text[bytes.end..].find('\n').map_or(self.text.len(), |newline| bytes.end + newline);
+        (line, self.line_starts[line - 1] as usize..end)
     }
 
     /// The character at a line and a byte column, both counted from 1.

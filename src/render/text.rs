@@ -1,5 +1,7 @@
 //! Findings and errors in the manner of rustc.
 
+use std::ops::Range;
+
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use anstream::adapter::strip_str;
 use collcheck_sim::Problem;
@@ -34,13 +36,38 @@ fn quoted(text: &str) -> String {
     format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
 }
 
+/// Adds the marked lines of `document`. The first mark is the main one.
+fn quote<'a>(
+    group: Group<'a>,
+    document: &'a Document,
+    marks: Vec<(Range<usize>, Option<String>)>,
+) -> Group<'a> {
+    // Laying out text costs time and memory for every byte, shown or not.
+    const MOST_BYTES: usize = 4 << 20;
+    let Some(all) =
+        marks.iter().map(|mark| mark.0.clone()).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    else {
+        return group;
+    };
+    let (line, lines) = document.source.lines_around(all);
+    if lines.len() > MOST_BYTES {
+        return match marks.len() {
+            1 => group.element(Origin::path(&document.name).line(line)),
+            _ => marks.into_iter().fold(group, |group, mark| quote(group, document, vec![mark])),
+        };
+    }
+    let annotations = marks.into_iter().enumerate().map(|(k, (bytes, label))| {
+        let kind = if k == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+        kind.span(bytes.start - lines.start..bytes.end - lines.start).label(label)
+    });
+    let snippet = Snippet::source(&document.source.text()[lines.clone()]).line_start(line);
+    group.element(snippet.path(&document.name).annotations(annotations))
+}
+
 fn problem(document: Option<&Document>, problem: &Problem, level: Level<'static>, style: Style) -> String {
     let mut group = Group::with_title(level.primary_title(quoted(&problem.message)));
     group = match (document, problem.span) {
-        (Some(document), Some(span)) => {
-            let annotation = AnnotationKind::Primary.span(span.range()).label(problem.context.as_deref());
-            group.element(Snippet::source(document.source.text()).path(&document.name).annotation(annotation))
-        }
+        (Some(document), Some(span)) => quote(group, document, vec![(span.range(), problem.context.clone())]),
         (Some(document), None) => group.element(Origin::path(&document.name)),
         (None, _) => group,
     };
@@ -56,10 +83,7 @@ fn label(place: &Place) -> String {
 }
 
 pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'static>, style: Style) -> String {
-    let annotations = finding.places.iter().enumerate().map(|(k, place)| {
-        let kind = if k == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
-        kind.span(place.bytes.clone()).label(label(place))
-    });
+    let marks = finding.places.iter().map(|place| (place.bytes.clone(), Some(label(place)))).collect();
     let title = match finding.without.as_slice() {
         [] => finding.message.clone(),
         without => format!("{}; this hangs without {}", finding.message, favours(without)),
@@ -70,8 +94,7 @@ pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'stat
     });
     let cycle = finding.cycle.first().map(|_| format!("the cycle:{} the first", waits.collect::<String>()));
     let notes = cycle.into_iter().chain(finding.notes.iter().cloned());
-    let group = (level.primary_title(title).id(finding.kind.name()))
-        .element(Snippet::source(document.source.text()).path(&document.name).annotations(annotations))
+    let group = quote(Group::with_title(level.primary_title(title).id(finding.kind.name())), document, marks)
         .elements(notes.map(|note| Level::NOTE.message(note)))
         .element(Level::HELP.message(&finding.help));
     render(group, style) + "\n"

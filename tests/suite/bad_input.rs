@@ -137,6 +137,7 @@ fn input_past_a_limit_is_refused() {
         "ranks 2; for k in 0..9223372036854775807 { }".to_owned(),
         format!("ranks 2; for a in 0..100000 {{ for b in 0..100000 {{ {call} }} }}"),
         format!("ranks 2; for a in 0..1000000 {{ for b in 0..a {{ if b % 2 {{ {call} }} }} }}"),
+        format!("ranks 2; for a in 0..100000 {{ for b in 0..a {{ for k in 0..(a + b) % 3 {{ {call} }} }} }}"),
         format!("ranks 131072; for k in 0..100000 {{ {call} }}"),
         format!("ranks 131072; for k in 0..100000 + rank {{ {call} }}"),
         format!("ranks 2; proc p0() {{ {call} }}\n{doubling}p79()"),

@@ -84,7 +84,7 @@ fn explanations() {
 
 #[test]
 fn findings_name_the_root_cause_and_not_its_victims() {
-    let culprits: [(&str, &[u32]); 13] = [
+    let culprits: [(&str, &[u32]); 14] = [
         ("added-call", &[3]),
         ("cycle-through-an-event", &[3]),
         ("destroyed-in-opposite-orders", &[2]),
@@ -97,6 +97,7 @@ fn findings_name_the_root_cause_and_not_its_victims() {
         ("skip-closes-a-cycle", &[2]),
         ("skip-shifts-later-calls", &[6]),
         ("skip-within-a-pair", &[4]),
+        ("skipped-uneven-exchange", &[9]),
         ("skipped-send-in-a-ring", &[5]),
     ];
     for (name, ranks) in culprits {

@@ -13,6 +13,12 @@ fn format_1_schedules_open_whole() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point_in_json() {
+    let schedule = Schedule::from_json(r#"{"format": 1, "schedule": [{"ranks": 8.0}]}"#).unwrap();
+    assert_eq!(schedule.to_string(), "ranks 8\n");
+}
+
+#[test]
 fn format_1_witnesses_replay() {
     for name in ["communicators", "launches"] {
         let text = read(format!("tests/frozen/witness-1-{name}.json"));

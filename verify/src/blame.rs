@@ -1,25 +1,71 @@
 //! Whose fault it is when two sides disagree.
 
-use collcheck_sim::plan::Job;
-use collcheck_sim::{Verb, WorldRank};
+use std::hash::Hash;
+
+use collcheck_sim::plan::{Job, Wire};
+use collcheck_sim::{PortId, Verb, WorldRank};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::phrase::{At, Teller, count, ranks, ranks_do};
 
-/// Two sides of one communicator are equally many, as in any pair. The other communicators of the
-/// same name then decide: a side is blamed alone if nobody else does as it does, while others do
-/// as its opponent does. Otherwise both are.
-pub(crate) fn break_tie(
-    job: &Job<'_>,
-    sides: [&[WorldRank]; 2],
-    does_as: impl Fn(usize, WorldRank) -> bool,
-) -> Vec<WorldRank> {
-    let has_company = |side: usize| {
-        job.program.ranks().filter(|&rank| does_as(side, rank)).nth(sides[side].len()).is_some()
+/// For a question about the calls at a port, how many ranks of the whole world give each answer.
+pub(crate) struct Census<Q, A>(FxHashMap<Q, FxHashMap<A, usize>>);
+
+impl<Q: Hash + Eq, A: Hash + Eq> Census<Q, A> {
+    pub fn new() -> Self {
+        Self(FxHashMap::default())
+    }
+
+    /// Two sides of one communicator are equally many, as in any pair. The other communicators of
+    /// the same name then decide: a side is blamed alone if nobody else does as it does, while
+    /// others do as its opponent does. Otherwise both are.
+    pub fn break_tie(
+        &mut self,
+        job: &Job<'_>,
+        question: Q,
+        answer: impl Fn(WorldRank) -> Option<A>,
+        sides: [&[WorldRank]; 2],
+    ) -> Vec<WorldRank> {
+        let counts = self.0.entry(question).or_insert_with(|| {
+            let mut counts = FxHashMap::default();
+            job.program
+                .ranks()
+                .filter_map(&answer)
+                .for_each(|answer| *counts.entry(answer).or_default() += 1);
+            counts
+        });
+        let has_company =
+            |side: &[WorldRank]| answer(side[0]).and_then(|answer| counts.get(&answer)) > Some(&side.len());
+        match sides.map(has_company) {
+            [false, true] => sides[0].to_vec(),
+            [true, false] => sides[1].to_vec(),
+            _ => sides.concat(),
+        }
+    }
+}
+
+/// Of the ends of these faulty links, those that are at odds with several peers, and with most of
+/// theirs.
+pub(crate) fn hubs(job: &Job<'_>, links: impl Iterator<Item = [WorldRank; 2]>) -> FxHashSet<WorldRank> {
+    let mut partners: FxHashMap<WorldRank, FxHashSet<WorldRank>> = FxHashMap::default();
+    for (rank, peer) in links.flat_map(|[a, b]| [(a, b), (b, a)]) {
+        partners.entry(rank).or_default().insert(peer);
+    }
+    let peers = |rank| {
+        let wires = (0..job.plan(rank).ports.len()).map(|port| job.wire(rank, PortId::new(port)));
+        let peers = wires.filter_map(|wire| if let Wire::Peer(peer, _) = wire { Some(peer) } else { None });
+        peers.collect::<FxHashSet<_>>().len()
     };
-    match (has_company(0), has_company(1)) {
-        (false, true) => sides[0].to_vec(),
-        (true, false) => sides[1].to_vec(),
-        _ => sides.concat(),
+    partners.retain(|&rank, partners| partners.len() > 1 && 2 * partners.len() > peers(rank));
+    partners.into_keys().collect()
+}
+
+/// Where just one end of a link is a hub, it alone is at fault.
+pub(crate) fn narrow(culprits: &mut Vec<WorldRank>, ends: [WorldRank; 2], hubs: &FxHashSet<WorldRank>) {
+    match ends.map(|end| hubs.contains(&end)) {
+        [true, false] => *culprits = vec![ends[0]],
+        [false, true] => *culprits = vec![ends[1]],
+        _ => {}
     }
 }
 
@@ -31,6 +77,8 @@ pub(crate) fn surplus_text(
     lackers: &[WorldRank],
     culprits: &[WorldRank],
 ) -> (String, String, String) {
+    // An uneven form is skipped whole, not part by part.
+    let at = At { part: None, ..at };
     let (call, us, them) = (teller.call(at), ranks(makers), ranks(lackers));
     let (added, skipped) = (culprits.contains(&makers[0]), culprits.contains(&lackers[0]));
     let (mut message, mut label) = match (added, skipped) {

@@ -1,10 +1,10 @@
 //! Expressions to [`super::code`]. Each method adds what its result varies with to `self.varies`.
 
-use super::code::{Bounds, Int, List, Range, Value, Varies};
+use super::code::{Bounds, Cost, Int, List, Range, Value, Varies};
 use super::compile::Compiler;
 use super::scope::{Meaning, noun};
 use crate::syntax::{Comprehension, Expr, Term};
-use crate::{Namespace, Problem, Result, Span};
+use crate::{Namespace, Problem, Result, Span, limits};
 
 impl<'a> Compiler<'a> {
     /// Also returns what just the things that `compile` compiled vary with.
@@ -41,7 +41,9 @@ impl<'a> Compiler<'a> {
             Value::Int(int) => self.env.int(&self.comms, int).map(|int| Value::Int(Int::Const(int))),
             Value::List(list) => self.env.list(&self.comms, list).map(|list| Value::List(List::Const(list))),
         };
-        self.env.afford(super::code::Cost::STEP.times(crate::limits::LIST_ELEMENTS as u64), expr.span)?;
+        // A fold that ran out of steps left less than one list's worth.
+        self.env
+            .afford(Cost::STEP.times(limits::LIST_ELEMENTS as u64 * limits::STEPS_PER_ELEMENT), expr.span)?;
         match &folded {
             Ok(Value::List(List::Const(list))) => self.env.hold(list.len(), expr.span)?,
             Ok(_) => {}

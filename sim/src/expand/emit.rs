@@ -47,8 +47,9 @@ impl<'a> Emitter<'a> {
             Some(latest) if self.calls[latest.call as usize] == call => latest.call,
             _ => self.calls.insert_full(call).0 as u32,
         };
-        if self.calls.len() > limits::DISTINCT {
-            let message = format!("there are more different calls than the limit of {}", limits::DISTINCT);
+        if self.calls.len() > limits::DISTINCT_CALLS {
+            let message =
+                format!("there are more different calls than the limit of {}", limits::DISTINCT_CALLS);
             return Err(Problem::at(site.span, message));
         }
         Ok(Evaluated { call, clock: at.clock, default_stream: at.stream, extra_parts })

@@ -34,17 +34,17 @@ impl Env {
     }
 
     /// Refuses work that would pass a limit, without spending it.
+    #[inline]
     pub fn afford(&self, cost: Cost, span: Span) -> Result<()> {
         let total = self.spent.plus(cost);
-        let (limit, unit) = match total {
-            Cost { calls, .. } if calls > limits::CALLS => (limits::CALLS, "calls"),
-            Cost { steps, .. } if steps > limits::STEPS => (limits::STEPS, "loop iterations and other steps"),
-            _ => return Ok(()),
-        };
-        Err(Problem::at(span, format!("this takes the schedule past the limit of {limit} {unit}"))
-            .help("the limit is on all ranks together: use fewer iterations or fewer ranks"))
+        if total.calls <= limits::CALLS && total.steps <= limits::STEPS {
+            Ok(())
+        } else {
+            Err(too_large(total, span))
+        }
     }
 
+    #[inline]
     pub fn spend(&mut self, cost: Cost, span: Span) -> Result<()> {
         self.afford(cost, span)?;
         self.spent = self.spent.plus(cost);
@@ -146,9 +146,9 @@ impl Env {
             Int::IndexedName(parts, span) => {
                 let (base, index) = (self.int(comms, &parts.0)?, self.int(comms, &parts.1)?);
                 let name = self.names.indexed(NameId(base as u32), index);
-                if self.names.len() > limits::DISTINCT {
+                if self.names.len() > limits::NAMES {
                     let message =
-                        format!("there are more different names than the limit of {}", limits::DISTINCT);
+                        format!("there are more different names than the limit of {}", limits::NAMES);
                     return Err(Problem::at(*span, message));
                 }
                 Ok(name.0.into())
@@ -217,14 +217,24 @@ impl Env {
             let message = format!("a list of {len} elements is past the limit of {}", limits::LIST_ELEMENTS);
             return Err(Problem::at(span, message));
         }
-        self.spend(Cost::STEP.times(len), span)?;
-        let mut items = Vec::with_capacity(len as usize);
-        for value in from..to {
-            self.ints[slot] = value;
-            items.push(self.int(comms, item)?);
+        self.spend(Cost::STEP.times(len * limits::STEPS_PER_ELEMENT), span)?;
+        let mut list: Arc<[i64]> = (from..to).collect();
+        for element in Arc::make_mut(&mut list) {
+            self.ints[slot] = *element;
+            *element = self.int(comms, item)?;
         }
-        Ok(items.into())
+        Ok(list)
     }
+}
+
+#[cold]
+fn too_large(total: Cost, span: Span) -> Box<Problem> {
+    let (limit, unit) = match total.calls > limits::CALLS {
+        true => (limits::CALLS, "calls"),
+        false => (limits::STEPS, "loop iterations and other steps"),
+    };
+    Problem::at(span, format!("this takes the schedule past the limit of {limit} {unit}"))
+        .help("the limit is on all ranks together: use fewer iterations or fewer ranks")
 }
 
 #[inline]

@@ -21,7 +21,8 @@ pub(super) fn check_size(code: &Code, comms: &Comms, names: &Names, world_size: 
         _ => None,
     });
     let span = first_loop.unwrap_or(Span::default());
-    for detail in [Detail::Skim, Detail::Count] {
+    // Outer loops first: each pass costs far less than the next, and may already settle it.
+    for detail in [0, 1, 2, usize::MAX].map(Detail::Skim).into_iter().chain([Detail::Count]) {
         let mut walker = Walker::new(code, comms, names.clone(), detail);
         walker
             .at

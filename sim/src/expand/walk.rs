@@ -8,8 +8,8 @@ use crate::{NameId, Problem, Result, Span, WorldRank};
 /// How much of the control flow a sink needs to see.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
-    /// A lower bound on the cost: innermost loops are not entered.
-    Skim,
+    /// A lower bound on the cost: only so many loops deep, and never into an innermost one.
+    Skim(usize),
     /// The exact cost: of iterations that take the same path, one is enough.
     Count,
     Everything,
@@ -45,6 +45,8 @@ pub(super) struct Walker<'a, S> {
     pub sink: S,
     /// At most this many calls lay in the loops that a skim did not enter.
     pub unseen_calls: u64,
+    /// The loops that are being walked one iteration at a time.
+    open_loops: usize,
 }
 
 impl Code {
@@ -84,7 +86,7 @@ impl<'a, S: Sink<'a>> Walker<'a, S> {
         let env = Env::with_slots(code.slots, names);
         let changed = [0; Varies::DEEPEST + 1];
         let at = Position { env, comms, frames: Vec::new(), stream: Names::MAIN, changed, clock: 0 };
-        Self { code, at, sink, unseen_calls: 0 }
+        Self { code, at, sink, unseen_calls: 0, open_loops: 0 }
     }
 
     pub fn rank(&mut self, rank: WorldRank) -> Result<()> {
@@ -186,15 +188,20 @@ impl<'a, S: Sink<'a>> Walker<'a, S> {
         self.at.env.afford(least, lp.span)?;
         match self.sink.detail() {
             _ if iterations == 0 => Ok(()),
-            Detail::Skim | Detail::Count if !shape.control.has(lp.depth) => {
+            Detail::Skim(_) | Detail::Count if !shape.control.has(lp.depth) => {
                 self.scaled(iterations, lp.span, |walker| walker.iterate(lp, from..from + 1))
             }
-            Detail::Skim if !shape.has_loop => {
-                self.unseen_calls =
-                    self.unseen_calls.saturating_add(shape.most_calls.saturating_mul(iterations));
+            Detail::Skim(depth) if !shape.has_loop || self.open_loops == depth => {
+                let most_calls = if shape.has_loop { u64::MAX } else { shape.most_calls };
+                self.unseen_calls = self.unseen_calls.saturating_add(most_calls.saturating_mul(iterations));
                 self.at.env.spend(least, lp.span)
             }
-            _ => self.iterate(lp, from..to),
+            _ => {
+                self.open_loops += 1;
+                self.iterate(lp, from..to)?;
+                self.open_loops -= 1;
+                Ok(())
+            }
         }
     }
 

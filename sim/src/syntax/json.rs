@@ -159,6 +159,14 @@ impl<'de> Visitor<'de> for TermVisitor {
         signed.map_err(|_| E::invalid_value(de::Unexpected::Unsigned(value), &self))
     }
 
+    /// To JSON Schema, and to many writers, `8.0` is an integer.
+    fn visit_f64<E: de::Error>(self, value: f64) -> std::result::Result<Term, E> {
+        let is_exact = value.fract() == 0.0 && value.abs() < 2f64.powi(53);
+        is_exact
+            .then_some(Term::Int(value as i64))
+            .ok_or_else(|| E::invalid_value(de::Unexpected::Float(value), &self))
+    }
+
     fn visit_str<E: de::Error>(self, text: &str) -> std::result::Result<Term, E> {
         parse_expr(text).map(|expr| expr.node).map_err(|problem| E::custom(problem.message))
     }

@@ -1,7 +1,7 @@
 //! Calls with no counterpart, traced to the call that was skipped or added.
 
 use collcheck_sim::machine::{Machine, Need};
-use collcheck_sim::plan::{Job, Port, PortKind, Wire};
+use collcheck_sim::plan::{Job, Offers, Port, PortKind, Wire};
 use collcheck_sim::{CommId, IndexMap, PortId, WorldRank};
 use rustc_hash::FxHashMap;
 
@@ -9,7 +9,7 @@ use super::cycle::Cycle;
 use super::reliance;
 use super::wait_graph::Absence;
 use crate::align::{Surplus, Track};
-use crate::blame::{self, surplus_text};
+use crate::blame::{self, Census, surplus_text};
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, Teller, count, ordinal, ranks_do};
 use crate::{Finding, FindingKind};
@@ -22,6 +22,7 @@ pub(super) struct Gaps<'a> {
     gaps: IndexMap<(CommId, Port, Option<WorldRank>), Gap>,
     /// Whether a skipped call explains the cycles through these lines.
     explained: FxHashMap<Vec<collcheck_sim::Span>, bool>,
+    census: Census<Port, usize>,
     /// For each name and length, how many links have that many sends and as many recvs.
     even_links: Option<FxHashMap<(collcheck_sim::CommName, usize), usize>>,
 }
@@ -48,7 +49,14 @@ fn calls_at(job: &Job<'_>, comm: CommId, rank: WorldRank, port: Port) -> usize {
 
 impl<'a> Gaps<'a> {
     pub fn new(teller: Teller<'a>, machine: &'a Machine<'a>) -> Self {
-        Self { teller, machine, gaps: IndexMap::default(), explained: FxHashMap::default(), even_links: None }
+        Self {
+            teller,
+            machine,
+            gaps: IndexMap::default(),
+            explained: FxHashMap::default(),
+            census: Census::new(),
+            even_links: None,
+        }
     }
 
     pub fn add(&mut self, absence: &Absence) {
@@ -125,12 +133,8 @@ impl<'a> Gaps<'a> {
                 let rest: Vec<_> = parties.flat_map(|party| party.ranks).collect();
                 let mut culprits = [next.ranks.as_slice(), &rest].concat();
                 if most.ranks.len() == next.ranks.len() {
-                    let makes = |party: &Party, rank| {
-                        job.plan(rank).ports.get(&port).is_some_and(|offers| offers.count() == party.calls)
-                    };
-                    culprits = blame::break_tie(job, [&next.ranks, &most.ranks], |side, rank| {
-                        makes([&next, &most][side], rank)
-                    });
+                    let calls = |rank| job.plan(rank).ports.get(&port).map(Offers::count);
+                    culprits = self.census.break_tie(job, port, calls, [&next.ranks, &most.ranks]);
                     culprits.extend(rest);
                 }
                 (most, next, culprits)
@@ -162,7 +166,9 @@ impl<'a> Gaps<'a> {
     pub fn explain(self, findings: &mut Findings) {
         let (teller, machine) = (self.teller, self.machine);
         let mut folded = Folded::new();
-        for gap in self.gaps.into_values() {
+        let hubs = blame::hubs(machine.job, self.gaps.values().filter_map(Gap::link));
+        for mut gap in self.gaps.into_values() {
+            gap.link().into_iter().for_each(|ends| blame::narrow(&mut gap.culprits, ends, &hubs));
             let unmatched = gap.longer.call(machine.job, gap.shorter.calls);
             let culprits = gap.culprits.clone();
             folded.add((teller.span(unmatched), gap.longer.calls - gap.shorter.calls), gap, &culprits);
@@ -191,6 +197,10 @@ impl Party {
 }
 
 impl Gap {
+    fn link(&self) -> Option<[WorldRank; 2]> {
+        self.longer.port.peer_offset().map(|_| [self.longer.ranks[0], self.shorter.ranks[0]])
+    }
+
     fn surplus(&self, teller: Teller<'_>, job: &Job<'_>) -> (Track, Surplus) {
         let track = |party: &Party| Track::new(teller, job, party.ranks[0], party.port);
         let longer = track(&self.longer);

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::mismatch_text;
 use crate::align::Signature;
-use crate::blame;
+use crate::blame::{self, Census};
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, Teller};
 
@@ -54,6 +54,12 @@ struct Entry {
 }
 
 impl Entry {
+    fn at(job: &Job<'_>, rank: WorldRank, ops: &[OpId], index: usize) -> Option<Self> {
+        let (plan, op) = (job.plan(rank), *ops.get(index)?);
+        let joined = index > 0 && plan.op(ops[index - 1]).kernel == plan.op(op).kernel;
+        Some(Self { signature: Signature::of(&job.transfer(rank, op)), joined })
+    }
+
     fn agrees(self, other: Self) -> bool {
         self.signature.agrees(other.signature) && self.joined == other.joined
     }
@@ -61,7 +67,8 @@ impl Entry {
 
 /// Says whether the data still fits, so that a run has a meaning.
 pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) -> bool {
-    let mut scan = Scan { job, fits: true, first_faults: FxHashMap::default(), popularity: None };
+    let mut scan =
+        Scan { job, fits: true, first_faults: FxHashMap::default(), census: Census::new(), popularity: None };
     let mut folded = Folded::new();
     let mut add = |found: Mismatch| {
         let key = (teller.span(found.ours.at(job)), teller.span(found.theirs.at(job)), found.topic);
@@ -71,10 +78,15 @@ pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) -
     for (port, comm) in job.meetings().filter(|(port, _)| port.kind == PortKind::Collective) {
         scan.collectives(port, comm).into_iter().for_each(&mut add);
     }
-    for rank in job.program.ranks() {
-        for port in (0..job.plan(rank).ports.len()).map(PortId::new) {
-            scan.link(rank, port).into_iter().for_each(&mut add);
-        }
+    let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
+    let links: Vec<_> =
+        job.program.ranks().flat_map(ports).filter_map(|(rank, port)| scan.link(rank, port)).collect();
+    let ends = |link: &Mismatch| [link.ours.ranks[0], link.theirs.ranks[0]];
+    let hubs = blame::hubs(job, links.iter().map(ends));
+    for mut link in links {
+        let ends = ends(&link);
+        blame::narrow(&mut link.culprits, ends, &hubs);
+        add(link);
     }
     folded.explain(findings, |found, who| mismatch_text::explain(teller, job, &found).also_on(who));
     scan.fits
@@ -85,17 +97,12 @@ struct Scan<'a> {
     fits: bool,
     /// By port and the members' plans, which many communicators share.
     first_faults: FxHashMap<(Port, Vec<usize>), Option<usize>>,
+    census: Census<(Port, usize), Entry>,
     /// How many ranks make a message of each kind.
     popularity: Option<FxHashMap<(bool, Signature), usize>>,
 }
 
 impl Scan<'_> {
-    fn entry(&self, rank: WorldRank, ops: &[OpId], index: usize) -> Option<Entry> {
-        let (plan, op) = (self.job.plan(rank), *ops.get(index)?);
-        let joined = index > 0 && plan.op(ops[index - 1]).kernel == plan.op(op).kernel;
-        Some(Entry { signature: Signature::of(&self.job.transfer(rank, op)), joined })
-    }
-
     fn collectives(&mut self, port: Port, comm: CommId) -> Option<Mismatch> {
         let job = self.job;
         let ops = |rank| Some(job.plan(rank).port(job.port_on(comm, rank, port)?).1.ops.as_slice());
@@ -113,7 +120,7 @@ impl Scan<'_> {
 
         let mut classes: IndexMap<Entry, Side> = IndexMap::default();
         for &(rank, ops) in &members {
-            if let Some(entry) = self.entry(rank, ops, index) {
+            if let Some(entry) = Entry::at(job, rank, ops, index) {
                 classes
                     .entry(entry)
                     .or_insert(Side { ranks: Vec::new(), port, op: ops[index] })
@@ -133,10 +140,8 @@ impl Scan<'_> {
         let others: Vec<_> = against.flat_map(|(_, side)| side.ranks).collect();
         let mut culprits = ours.ranks.clone();
         if ours.ranks.len() >= theirs.ranks.len() {
-            let entry_of = |rank| self.entry(rank, &job.plan(rank).ports.get(&port)?.ops, index);
-            culprits = blame::break_tie(job, [&ours.ranks, &theirs.ranks], |side, rank| {
-                entry_of(rank) == Some([entry, leader][side])
-            });
+            let entry_of = |rank| Entry::at(job, rank, &job.plan(rank).ports.get(&port)?.ops, index);
+            culprits = self.census.break_tie(job, (port, index), entry_of, [&ours.ranks, &theirs.ranks]);
             if culprits == theirs.ranks {
                 std::mem::swap(&mut ours, &mut theirs);
             }
@@ -150,12 +155,13 @@ impl Scan<'_> {
         if plans.len() < 2 {
             return None;
         }
+        let job = self.job;
         // What the plans so far say at each position, with a tag if any has one.
         let (mut agreed, mut first): (Vec<Entry>, Option<usize>) = (Vec::new(), None);
-        for plan in plans.iter().map(|&plan| &self.job.plans[plan]) {
+        for plan in plans.iter().map(|&plan| &job.plans[plan]) {
             let ops = &plan.ports[&port].ops;
             for index in 0..ops.len() {
-                let entry = self.entry(plan.example, ops, index)?;
+                let entry = Entry::at(job, plan.example, ops, index)?;
                 let Some(known) = agreed.get_mut(index) else {
                     agreed.push(entry);
                     continue;

@@ -1,7 +1,7 @@
 //! Two calls of one rank that touch the same element, one writing, in no fixed order.
 //!
-//! Steps of one lane are ordered, so it is enough to remember each lane's latest read and latest
-//! write of every element.
+//! Steps of one lane are ordered, so the accesses of a lane that are not over yet are its last
+//! ones, and for each element only the lane's latest read and latest write matter.
 
 use std::ops::Range;
 
@@ -23,8 +23,10 @@ struct Access {
 }
 
 /// One lane's reads, or its writes, of one buffer.
+#[derive(Default)]
 struct History {
-    latest: StepId,
+    in_order: Vec<(Range<u64>, Access)>,
+    /// The latest access of each element.
     elements: RangeMap<u64, Access>,
 }
 
@@ -88,9 +90,8 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
                 }
                 for (region, access) in all() {
                     let history = buffers[region.buffer.index()].entry((lane, access.writes));
-                    let history =
-                        history.or_insert_with(|| History { latest: step, elements: RangeMap::new() });
-                    history.latest = step;
+                    let history = history.or_default();
+                    history.in_order.push((region.range(), access));
                     history.elements.insert(region.range(), access);
                 }
             });
@@ -101,12 +102,17 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
 impl History {
     /// An access within `region` that is not over at `clock`, with the elements they share.
     fn unordered(&self, region: Region, clock: &Clock<'_>) -> Option<(Range<u64>, Access)> {
-        if clock.follows(self.latest) {
-            return None;
-        }
+        let open = &self.in_order[self.in_order.partition_point(|(_, access)| clock.follows(access.step))..];
+        // Either list can be long, so look at the elements only as long as that is the shorter way.
         let wanted = region.range();
-        let (range, access) =
-            self.elements.overlapping(&wanted).find(|(_, access)| !clock.follows(access.step))?;
+        let mut by_element = self.elements.overlapping(&wanted);
+        let found = by_element.by_ref().take(open.len()).find(|(_, access)| !clock.follows(access.step));
+        let (range, access) = found.or_else(|| {
+            by_element.next()?;
+            let overlaps =
+                |(range, _): &&(Range<u64>, Access)| range.start < wanted.end && wanted.start < range.end;
+            open.iter().rev().find(overlaps).map(|(range, access)| (range, access))
+        })?;
         Some((range.start.max(wanted.start)..range.end.min(wanted.end), *access))
     }
 }
