@@ -84,7 +84,7 @@ fn explanations() {
 
 #[test]
 fn findings_name_the_root_cause_and_not_its_victims() {
-    let culprits: [(&str, &[u32]); 14] = [
+    let culprits: [(&str, &[u32]); 22] = [
         ("added-call", &[3]),
         ("cycle-through-an-event", &[3]),
         ("destroyed-in-opposite-orders", &[2]),
@@ -97,6 +97,14 @@ fn findings_name_the_root_cause_and_not_its_victims() {
         ("skip-closes-a-cycle", &[2]),
         ("skip-shifts-later-calls", &[6]),
         ("skip-within-a-pair", &[4]),
+        ("skip-on-a-line-of-its-own", &[2]),
+        ("skipped-all-to-all-shifts-messages", &[1]),
+        ("skipped-send-in-a-pipeline", &[6]),
+        ("first-stage-differs", &[0, 1]),
+        ("two-receivers-differ", &[0, 2, 3]),
+        ("wrong-count-twice", &[3]),
+        ("wrong-peer-in-a-ring", &[2]),
+        ("zero-in-one-ranks-counts", &[1]),
         ("skipped-uneven-exchange", &[9]),
         ("skipped-send-in-a-ring", &[5]),
     ];

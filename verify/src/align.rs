@@ -4,6 +4,7 @@
 //! call with no partner. Here the sequences are aligned by what else is known of each call (its
 //! line, loop variables and buffers) to find the call that was really left out.
 
+use std::cmp::Ordering;
 use std::hash::BuildHasher;
 
 use collcheck_sim::expand::Frame;
@@ -57,8 +58,10 @@ struct Item {
     buffers: u64,
 }
 
+type Likeness = fn(&Item, &Item) -> bool;
+
 /// Ways to tell that two agreeing calls are the same one, the surest first.
-const LIKENESS: [fn(&Item, &Item) -> bool; 5] = [
+const LIKENESS: [Likeness; 5] = [
     |a, b| a.site == b.site && a.frames == b.frames,
     |a, b| a.loops == b.loops && a.buffers == b.buffers,
     |a, b| a.loops == b.loops,
@@ -122,10 +125,19 @@ impl Track {
 
     /// The first call that `shorter` lacks, if it is this track with some calls left out.
     pub fn surplus_over(&self, shorter: &Self) -> Option<Surplus> {
+        self.surplus_by(shorter, &LIKENESS)
+    }
+
+    /// The same, for two ranks that run the same lines.
+    pub fn surplus_over_twin(&self, shorter: &Self) -> Option<Surplus> {
+        self.surplus_by(shorter, &LIKENESS[..1])
+    }
+
+    fn surplus_by(&self, shorter: &Self, likeness: &[Likeness]) -> Option<Surplus> {
         if shorter.len() >= self.len() {
             return None;
         }
-        LIKENESS.iter().find_map(|like| {
+        likeness.iter().find_map(|like| {
             let same = |a: &Item, b: &Item| a.agrees(b) && like(a, b);
             let mut rest = self.0.iter();
             shorter.0.iter().all(|wanted| rest.any(|item| same(item, wanted))).then(|| {
@@ -161,11 +173,17 @@ impl Track {
                 == 3
         };
         let surplus = Surplus { index, lookalikes: 0 };
-        let shifted = (1..=8).filter(|_| !in_step(index + 1, index + 1)).find_map(|shift| {
-            let ours = in_step(index + shift, index).then_some(Divergence::OursHasMore(surplus));
-            ours.or(in_step(index, index + shift).then_some(Divergence::TheirsHasMore(surplus)))
-        });
-        shifted.unwrap_or(Divergence::Arguments)
+        let is_same_call = LIKENESS[0](&self.0[index], &theirs.0[index]);
+        let mut shifts = (1..=8).filter(|_| !is_same_call && !in_step(index + 1, index + 1));
+        match self.len().cmp(&theirs.len()) {
+            Ordering::Greater if shifts.any(|shift| in_step(index + shift, index)) => {
+                Divergence::OursHasMore(surplus)
+            }
+            Ordering::Less if shifts.any(|shift| in_step(index, index + shift)) => {
+                Divergence::TheirsHasMore(surplus)
+            }
+            _ => Divergence::Arguments,
+        }
     }
 
     fn reordering(&self, theirs: &Self, index: usize) -> Option<usize> {

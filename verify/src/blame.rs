@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use collcheck_sim::plan::{Job, Wire};
+use collcheck_sim::program::Transfer;
 use collcheck_sim::{PortId, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -44,8 +45,7 @@ impl<Q: Hash + Eq, A: Hash + Eq> Census<Q, A> {
     }
 }
 
-/// Of the ends of these faulty links, those that are at odds with several peers, and with most of
-/// theirs.
+/// Of the ends of these faulty links, those that are at odds with all of their several peers.
 pub(crate) fn hubs(job: &Job<'_>, links: impl Iterator<Item = [WorldRank; 2]>) -> FxHashSet<WorldRank> {
     let mut partners: FxHashMap<WorldRank, FxHashSet<WorldRank>> = FxHashMap::default();
     for (rank, peer) in links.flat_map(|[a, b]| [(a, b), (b, a)]) {
@@ -54,9 +54,9 @@ pub(crate) fn hubs(job: &Job<'_>, links: impl Iterator<Item = [WorldRank; 2]>) -
     let peers = |rank| {
         let wires = (0..job.plan(rank).ports.len()).map(|port| job.wire(rank, PortId::new(port)));
         let peers = wires.filter_map(|wire| if let Wire::Peer(peer, _) = wire { Some(peer) } else { None });
-        peers.collect::<FxHashSet<_>>().len()
+        peers.filter(|&peer| peer != rank).collect::<FxHashSet<_>>().len()
     };
-    partners.retain(|&rank, partners| partners.len() > 1 && 2 * partners.len() > peers(rank));
+    partners.retain(|&rank, partners| partners.len() > 1 && partners.len() >= peers(rank));
     partners.into_keys().collect()
 }
 
@@ -77,7 +77,10 @@ pub(crate) fn surplus_text(
     lackers: &[WorldRank],
     culprits: &[WorldRank],
 ) -> (String, String, String) {
-    // An uneven form is skipped whole, not part by part.
+    if let Some(text) = zero_count_text(teller, at, makers, lackers) {
+        return text;
+    }
+    // Otherwise an uneven form is skipped whole, not part by part.
     let at = At { part: None, ..at };
     let (call, us, them) = (teller.call(at), ranks(makers), ranks(lackers));
     let (added, skipped) = (culprits.contains(&makers[0]), culprits.contains(&lackers[0]));
@@ -116,4 +119,31 @@ pub(crate) fn surplus_text(
         (true, true) => format!("{add}, or drop the call on {us}"),
     };
     (message, label, help)
+}
+
+/// NCCL drops a part of count 0, so a rank that makes an uneven form can still lack a part of it.
+fn zero_count_text(
+    teller: Teller<'_>,
+    at: At,
+    makers: &[WorldRank],
+    lackers: &[WorldRank],
+) -> Option<(String, String, String)> {
+    let (whole, part) = (teller.action(at).whole()?, teller.transfer(at)?);
+    let is_like = |other: &Transfer| (other.verb, other.comm) == (whole.verb, whole.comm);
+    let made = |rank| {
+        teller.program.calls(rank).filter(|(_, call)| call.action.whole().is_some_and(is_like)).count()
+    };
+    if part.verb == whole.verb || part.verb.is_message() || made(makers[0]) != made(lackers[0]) {
+        return None;
+    }
+    let (entry, us, them) = (format!("counts[{}]", part.target), ranks(makers), ranks(lackers));
+    Some((
+        format!(
+            "in {}, `{entry}` is 0 on {them} and {} on {us}",
+            teller.call(At { part: None, ..at }),
+            part.count
+        ),
+        format!("{entry} = {} on {us}, but 0 on {them}", part.count),
+        "give every member the same `counts`; NCCL drops a part of count 0".to_owned(),
+    ))
 }

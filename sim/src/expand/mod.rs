@@ -17,16 +17,15 @@ mod overrides;
 mod scope;
 mod trace;
 mod walk;
-
-use rustc_hash::FxHashSet;
+mod warnings;
 
 pub(crate) use code::Code;
 pub use overrides::{set_ranks, set_variable};
 pub use walk::Frame;
 
 use crate::program::{Action, Program, Script};
-use crate::syntax::{Ast, suggest};
-use crate::{IndexMap, Problem, Result, Verb, WorldRank};
+use crate::syntax::Ast;
+use crate::{IndexMap, Result, Verb, WorldRank};
 use compile::Compiler;
 use emit::Emitter;
 use walk::Walker;
@@ -78,34 +77,8 @@ pub fn expand(ast: &Ast) -> Result<Program> {
             program.comms.decls[comm.index()].needs_init = true;
         }
     }
-    program.warnings.extend(unrecorded_events(&program));
+    program.warnings.extend(warnings::unrecorded_events(&program));
+    program.warnings.extend(warnings::overlapped_splits(&program));
     program.warnings.sort_by_key(|warning| warning.span);
     Ok(program)
-}
-
-fn unrecorded_events(program: &Program) -> Vec<Problem> {
-    const MOST_WARNINGS: usize = 10;
-    let recorded: FxHashSet<_> = (program.calls.iter())
-        .filter_map(|call| match call.action {
-            Action::Record { event, .. } => Some(event),
-            _ => None,
-        })
-        .collect();
-    let mut warned = FxHashSet::default();
-    let unrecorded = program.calls.iter().filter_map(|call| match call.action {
-        Action::Wait { event, .. } | Action::SyncEvent(event)
-            if !recorded.contains(&event) && warned.insert(call.span) =>
-        {
-            Some((call.span, program.names.show(event)))
-        }
-        _ => None,
-    });
-    let warn = |(span, name): (_, String)| {
-        let known: Vec<_> = recorded.iter().map(|&event| program.names.show(event)).collect();
-        let help =
-            suggest::did_you_mean(&name, known.iter().map(String::as_str)).filter(|_| !name.contains('['));
-        *Problem::at(span, format!("no rank records `{name}`, so waiting for it does nothing"))
-            .maybe_help(help)
-    };
-    unrecorded.take(MOST_WARNINGS).map(warn).collect()
 }

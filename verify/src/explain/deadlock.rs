@@ -119,6 +119,29 @@ fn swap(teller: Teller<'_>, who: &[WorldRank], Stretch { needed, blocked, .. }: 
     format!("on {}, issue {} before {}", ranks(who), teller.call(needed.at), teller.call(blocked.at))
 }
 
+/// Only the author knows which rank's order can change, so each different way is offered.
+fn swaps(teller: Teller<'_>, cycle: &Cycle, focus: Stretch) -> String {
+    const MOST_WAYS: usize = 3;
+    let is_message = |end: End| end.port.peer_offset().is_some();
+    // Messages must keep their order among themselves, so it is the other call that moves.
+    let in_the_way = |stretch: &&Stretch| !is_message(stretch.blocked) && is_message(stretch.needed);
+    if let Some(Stretch { needed, blocked, .. }) = cycle.stretches.iter().find(in_the_way) {
+        return format!(
+            "on rank {}, move {} to after {}",
+            needed.at.rank,
+            teller.call(blocked.at),
+            teller.call(needed.at)
+        );
+    }
+    let mut ways = IndexMap::default();
+    for stretch in std::iter::once(&focus).chain(&cycle.stretches) {
+        ways.entry((teller.span(stretch.blocked.at), teller.span(stretch.needed.at))).or_insert(*stretch);
+    }
+    let ways =
+        ways.into_values().take(MOST_WAYS).map(|stretch| swap(teller, &[stretch.needed.at.rank], stretch));
+    ways.collect::<Vec<_>>().join(";\nor ")
+}
+
 fn polled(teller: Teller<'_>, poll: &Poll) -> (String, String) {
     let Stretch { needed, blocked, .. } = poll.stretch;
     let mut help = swap(teller, &poll.alike, poll.stretch);
@@ -155,7 +178,7 @@ fn written(teller: Teller<'_>, cycle: &Cycle, focus: Stretch, like_ranks: &[Worl
         all(|blocked, needed| matches!((blocked, needed), (PortKind::Send(_), PortKind::Recv(_))));
     let recvs_first =
         all(|blocked, needed| matches!((blocked, needed), (PortKind::Recv(_), PortKind::Send(_))));
-    let mut help = swap(teller, &[needed.at.rank], focus);
+    let mut help = swaps(teller, cycle, focus);
     if (sends_first || recvs_first) && needed.port.comm == blocked.port.comm {
         help += ";\nor put the send and the recv in one `group { ... }` on each rank";
     }

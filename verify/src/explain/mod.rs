@@ -3,13 +3,16 @@
 mod culprit;
 mod cycle;
 mod deadlock;
-mod missing;
+mod gap;
+mod gap_text;
+mod links;
 mod reliance;
 mod standing;
 mod wait_graph;
 
 use collcheck_sim::machine::Machine;
 
+pub(crate) use gap::Gaps;
 pub use standing::Standing;
 pub(crate) use standing::standings;
 
@@ -26,8 +29,8 @@ pub(crate) fn hang(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Fin
 
 pub(crate) fn stuck(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Findings) {
     let (first, graph) = (findings.shown.len(), WaitGraph::new(machine));
-    let mut gaps = missing::Gaps::new(teller, machine);
-    graph.absences.iter().for_each(|absence| gaps.add(absence));
+    let mut gaps = Gaps::new(teller, machine.job);
+    graph.absences.iter().for_each(|absence| gaps.add_absence(absence));
 
     let mut cycles = Folded::new();
     for cycle in graph.shortest_cycles(teller) {
@@ -37,7 +40,7 @@ pub(crate) fn stuck(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Fi
             cycles.add(cycle.sites(teller), cycle, &ranks);
         }
     }
-    gaps.explain(findings);
+    gaps.explain(Some(machine), findings);
     cycles.explain(findings, |cycle, like_ranks| deadlock::explain(teller, machine, &cycle, like_ranks));
     assert!(findings.shown.len() > first, "a stuck machine has a cycle or an absence");
     for finding in &mut findings.shown[first..] {

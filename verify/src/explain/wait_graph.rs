@@ -40,11 +40,10 @@ enum Edge {
     Awaits(Option<OpId>),
 }
 
-/// `waiter` needs a call of `rank` at `port`, and there is none.
+/// `waiter` needs another rank's call at `port`, and there is none.
 pub(super) struct Absence {
     pub waiter: WorldRank,
     pub need: Need,
-    pub rank: WorldRank,
     pub comm: CommId,
     pub port: Port,
 }
@@ -115,8 +114,8 @@ impl<'m> WaitGraph<'m> {
                     self.edge(meeting, rank, step, Edge::Awaits(op))
                 }
                 Provider::Step { .. } => {}
-                Provider::Absent { rank, comm, port, waiter } => {
-                    self.absences.push(Absence { waiter, need, rank, comm, port });
+                Provider::Absent { comm, port, waiter, .. } => {
+                    self.absences.push(Absence { waiter, need, comm, port });
                 }
             }
         }

@@ -1,12 +1,14 @@
 //! Matched calls that disagree, and which ranks are the odd ones out.
 
 use collcheck_sim::plan::{Job, Port, PortKind, Wire};
-use collcheck_sim::{CommId, IndexMap, OpId, PortId, WorldRank};
-use rustc_hash::FxHashMap;
+use collcheck_sim::{CommId, IndexMap, OpId, PortId, Span, WorldRank};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::mismatch_text;
+use crate::FindingKind;
 use crate::align::Signature;
 use crate::blame::{self, Census};
+use crate::explain::Gaps;
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, Teller};
 
@@ -68,19 +70,34 @@ impl Entry {
 /// Says whether the data still fits, so that a run has a meaning.
 pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) -> bool {
     let mut scan =
-        Scan { job, fits: true, first_faults: FxHashMap::default(), census: Census::new(), popularity: None };
+        Scan { job, fits: true, first_faults: FxHashMap::default(), census: Census::new(), makers: None };
     let mut folded = Folded::new();
     let mut add = |found: Mismatch| {
         let key = (teller.span(found.ours.at(job)), teller.span(found.theirs.at(job)), found.topic);
         let culprits = found.culprits.clone();
         folded.add(key, found, &culprits);
     };
+    let mut out_of_step = FxHashSet::default();
     for (port, comm) in job.meetings().filter(|(port, _)| port.kind == PortKind::Collective) {
-        scan.collectives(port, comm).into_iter().for_each(&mut add);
+        if let Some(found) = scan.collectives(port, comm) {
+            out_of_step.insert(comm);
+            add(found);
+        }
     }
     let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
-    let links: Vec<_> =
+    let mut links: Vec<_> =
         job.program.ranks().flat_map(ports).filter_map(|(rank, port)| scan.link(rank, port)).collect();
+    // Collectives that do not pair up put their communicator's queues out of step too.
+    let mut gaps = Gaps::new(teller, job);
+    links.retain(|link| {
+        let (ends, name) = ([link.ours.ranks[0], link.theirs.ranks[0]], link.ours.port.comm);
+        link.topic != Topic::SharedQueues
+            || !(out_of_step.contains(&link.comm) || gaps.add_between(ends, name))
+    });
+    let first = findings.shown.len();
+    gaps.explain(None, findings);
+    findings.shown[first..].iter_mut().for_each(|finding| finding.kind = FindingKind::Mismatch);
+
     let ends = |link: &Mismatch| [link.ours.ranks[0], link.theirs.ranks[0]];
     let hubs = blame::hubs(job, links.iter().map(ends));
     for mut link in links {
@@ -98,8 +115,8 @@ struct Scan<'a> {
     /// By port and the members' plans, which many communicators share.
     first_faults: FxHashMap<(Port, Vec<usize>), Option<usize>>,
     census: Census<(Port, usize), Entry>,
-    /// How many ranks make a message of each kind.
-    popularity: Option<FxHashMap<(bool, Signature), usize>>,
+    /// How many ranks make each call with each signature.
+    makers: Option<FxHashMap<(Span, Signature), usize>>,
 }
 
 impl Scan<'_> {
@@ -198,43 +215,38 @@ impl Scan<'_> {
         }
         let (index, send, recv, sent, wanted) = first?;
         let topic = if sent.agrees(wanted) { Topic::SharedQueues } else { Topic::Arguments };
-        let (senders, receivers) = (self.popularity(true, sent), self.popularity(false, wanted));
-        // One end is blamed alone only if what it does is unheard of and the other's is common.
-        let culprits = match (senders, receivers) {
-            (1, 3..) if topic == Topic::Arguments && self.popularity(true, wanted) > 1 => vec![sender],
-            (3.., 1) if topic == Topic::Arguments && self.popularity(false, sent) > 1 => vec![receiver],
+        let span = |rank, op| job.program.call(rank, job.plan(rank).op(op).call).span;
+        let (send_line, recv_line) = (span(sender, send), span(receiver, recv));
+        let comm = job.comm(sender, port.comm);
+        // One end is blamed alone only if the other ranks that run its line do otherwise.
+        let culprits = match topic {
+            Topic::Arguments if self.makers(send_line, sent) == 1 && self.makers(send_line, wanted) > 1 => {
+                vec![sender]
+            }
+            Topic::Arguments if self.makers(recv_line, wanted) == 1 && self.makers(recv_line, sent) > 1 => {
+                vec![receiver]
+            }
             _ => vec![sender, receiver],
         };
         let ours = Side { ranks: vec![sender], port, op: send };
         let theirs = Side { ranks: vec![receiver], port: port.opposite(), op: recv };
-        Some(Mismatch {
-            comm: job.comm(sender, port.comm),
-            index,
-            topic,
-            ours,
-            theirs,
-            others: Vec::new(),
-            culprits,
-        })
+        Some(Mismatch { comm, index, topic, ours, theirs, others: Vec::new(), culprits })
     }
 
-    fn popularity(&mut self, sends: bool, signature: Signature) -> usize {
-        let job = self.job;
-        let counts = self.popularity.get_or_insert_with(|| {
-            let mut users = vec![0; job.plans.len()];
-            job.program.ranks().for_each(|rank| users[job.plan_index(rank)] += 1);
+    fn makers(&mut self, span: Span, signature: Signature) -> usize {
+        let program = self.job.program;
+        let counts = self.makers.get_or_insert_with(|| {
             let mut counts = FxHashMap::default();
-            for (plan, users) in job.plans.iter().zip(users) {
-                let transfers = (0..plan.ops.len()).map(|op| job.transfer(plan.example, OpId::new(op)));
-                let messages = transfers.filter(|transfer| transfer.verb.is_message());
-                let kinds = messages
-                    .map(|message| (message.verb == collcheck_sim::Verb::Send, Signature::of(&message)));
-                for kind in kinds.collect::<rustc_hash::FxHashSet<_>>() {
-                    *counts.entry(kind).or_default() += users;
+            for script in &program.scripts {
+                let calls = program.calls(script.ranks[0]);
+                let made =
+                    calls.filter_map(|(_, call)| Some((call.span, Signature::of(call.action.whole()?))));
+                for key in made.collect::<FxHashSet<_>>() {
+                    *counts.entry(key).or_default() += script.ranks.len();
                 }
             }
             counts
         });
-        counts.get(&(sends, signature)).copied().unwrap_or(0)
+        counts.get(&(span, signature)).copied().unwrap_or(0)
     }
 }

@@ -130,10 +130,10 @@ impl Text<'_> {
                         "rank {receiver}'s `recv_counts` entry for rank {sender} must equal that rank's `send_counts` entry for it; exchange the counts first"
                     ),
                     false if self.found.culprits == [sender] => {
-                        format!("use {theirs} on rank {sender}, as other ranks do")
+                        format!("use {theirs} on rank {sender}")
                     }
                     false if self.found.culprits == [receiver] => {
-                        format!("use {ours} on rank {receiver}, as other ranks do")
+                        format!("use {ours} on rank {receiver}")
                     }
                     false => format!("give the send and the recv the same {}", attrs.join(" and ")),
                 },

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use collcheck_sim::plan::{Job, Plan, StepKind};
 use collcheck_sim::program::{Action, Region};
-use collcheck_sim::{IndexMap, LaneId, OpId, StepId, WorldRank};
+use collcheck_sim::{IndexMap, LaneId, OpId, StepId, Verb, WorldRank};
 use rangemap::RangeMap;
 
 use crate::clocks::{self, Clock};
@@ -166,22 +166,34 @@ fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> F
         ("calls of one launch run in no fixed order".to_owned(), format!("give each its own range{apart}"))
     } else {
         let (first, second) = (stream(earlier), stream(later));
-        let after = if launch(earlier.step).is_some_and(|launch| plan.launch(launch).kernels.len() > 1)
-            || launch(earlier.step)
-                .is_some_and(|launch| plan.kernel(plan.launch(launch).kernels.start).ops.len() > 1)
-        {
-            "the launch at line"
-        } else {
-            "line"
-        };
         (
             format!("no event or sync makes stream `{second}` wait for stream `{first}` between the two"),
             format!(
-                "put `record done stream={first}` after {after} {}, and `wait done stream={second}` before line {}",
-                teller.line(earlier.at),
+                "put `record done stream={first}` after {}, and `wait done stream={second}` before line {}",
+                queued_at(teller, earlier.at, launch(earlier.step).is_some()),
                 teller.line(later.at)
             ),
         )
     };
     Finding::new(FindingKind::Race, who, message, places, help).note(note)
+}
+
+/// The point from which an event can be recorded behind the call.
+fn queued_at(teller: Teller<'_>, at: At, is_launched: bool) -> String {
+    let comm = teller.action(at).comm().filter(|&comm| teller.program.comms.decl(comm).nonblocking);
+    let mut open_groups = 0;
+    for (position, call) in teller.program.calls(at.rank).filter(|_| is_launched) {
+        open_groups +=
+            i32::from(call.action == Action::GroupStart) - i32::from(call.action == Action::GroupEnd);
+        let is_poll = call.action.verb() == Some(Verb::Poll) && call.action.comm() == comm;
+        if position >= at.call && open_groups == 0 && (comm.is_none() || is_poll) {
+            let what = match call.action {
+                Action::GroupEnd => "the end of the group at ",
+                Action::Manage { .. } => "the `poll` at ",
+                _ => "",
+            };
+            return format!("{what}line {}", teller.source.line(call.span));
+        }
+    }
+    format!("line {}", teller.line(at))
 }

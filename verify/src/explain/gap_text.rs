@@ -1,0 +1,116 @@
+//! A call with no counterpart in words, traced to the call that was skipped, added or misdirected.
+
+use collcheck_sim::plan::{Job, PortKind};
+
+use super::gap::{Gap, Party, Symptom};
+use super::links::WrongPeer;
+use crate::blame::surplus_text;
+use crate::phrase::{Teller, count, ordinal, ranks_do};
+use crate::{Finding, FindingKind};
+
+fn noun(party: &Party) -> &'static str {
+    match party.port.kind {
+        PortKind::Send(_) => "send",
+        PortKind::Recv(_) => "recv",
+        PortKind::Barrier => "barrier",
+        PortKind::Init => "init",
+        PortKind::Destroy => "destroy",
+        PortKind::Collective | PortKind::Connect => "collective",
+    }
+}
+
+fn tally(party: &Party) -> String {
+    let who = match party.ranks.len() {
+        many @ 9.. => format!("{many} ranks make"),
+        _ => ranks_do(&party.ranks, "make"),
+    };
+    format!("{who} {}", count(party.calls as u64, noun(party)))
+}
+
+pub(super) fn explain(teller: Teller<'_>, job: &Job<'_>, gap: &Gap) -> Finding {
+    let Gap { longer, shorter, culprits, .. } = gap;
+    let (track, surplus, example) = gap.surplus(teller, job);
+    let (at, unmatched, lacker) = (track.at(surplus.index), gap.unmatched(job), shorter.ranks[0]);
+    let (mut message, label, mut help) = surplus_text(teller, at, &longer.ranks, &shorter.ranks, culprits);
+    let mut places = vec![teller.place(at, label)];
+    if let Some(example) = example.filter(|&example| teller.span(example) != teller.span(at)) {
+        places.insert(
+            0,
+            teller
+                .place(example, format!("rank {lacker} lacks this call, which rank {} makes", example.rank)),
+        );
+    }
+    if unmatched != at {
+        let label = format!(
+            "so rank {}'s {} {} has no counterpart",
+            unmatched.rank,
+            ordinal(shorter.calls),
+            noun(longer)
+        );
+        places.push(teller.place(unmatched, label));
+    }
+
+    let (comms, name) = (&teller.program.comms, teller.comm(longer.port.comm));
+    let between = if gap.link().is_some() { "between these two " } else { "" };
+    let mut notes = vec![format!("{between}on `{name}`, {} and {}", tally(longer), tally(shorter))];
+    notes.extend(surplus.caveat(teller, &track));
+    notes.extend(match gap.symptom {
+        Symptom::Wait(..) => None,
+        Symptom::Cycle(_) => {
+            Some("the later calls are paired one off, and then wait for each other in a cycle".to_owned())
+        }
+        Symptom::Queues => Some(
+            "NCCL makes all_to_all, gather and scatter of sends and recvs, so later messages meet theirs"
+                .to_owned(),
+        ),
+    });
+    if longer.port.kind == PortKind::Init && comms.decl(longer.port.comm).parent.is_some() {
+        notes.push(
+            "a split needs every member of its parent, even one that will not use the result".to_owned(),
+        );
+    }
+    if let Some(other) = comms.meaning(job.meets_on(shorter.port), lacker).filter(|&other| other != gap.comm)
+    {
+        let list = |comm| comms.members(comm).iter().take(16).map(|rank| rank.0).collect::<Vec<_>>();
+        notes = vec![format!(
+            "`{name}` is {:?} on rank {}, but {:?} on rank {lacker}",
+            list(gap.comm),
+            at.rank,
+            list(other)
+        )];
+        places = vec![teller.place(at, format!("on rank {}, this waits for rank {lacker}", at.rank))];
+        message = format!(
+            "ranks {} and {lacker} disagree on who is in `{name}`, so their calls never meet",
+            at.rank
+        );
+        help = format!("give `{name}` the same list, in the same order, on all of its members");
+    } else {
+        notes.extend(teller.membership(gap.comm));
+    }
+    Finding { notes, ..Finding::new(FindingKind::MissingCall, culprits, message, places, help) }
+}
+
+pub(super) fn wrong_peer(teller: Teller<'_>, job: &Job<'_>, wrong: &WrongPeer) -> Finding {
+    let WrongPeer { made, stranger, neglected, answered } = wrong;
+    let track = made.track(teller, job);
+    let at = track
+        .at(track.surplus_over(&stranger.track(teller, job)).map_or(stranger.calls, |surplus| surplus.index));
+    let (rank, named, meant) = (at.rank, stranger.ranks[0], neglected.ranks[0]);
+    let peer = teller.program.comms.seat(made.port.comm, meant).map_or(0, |seat| seat.rank.0);
+    let message = format!(
+        "rank {rank}'s {} seems to have the wrong peer: rank {meant} has a {} for it, and rank {named} has none",
+        teller.call(at),
+        noun(neglected)
+    );
+    let places = vec![
+        teller.place(at, format!("rank {rank} names rank {named}")),
+        teller.place(neglected.call(job, *answered), format!("rank {meant} is left with this")),
+    ];
+    Finding::new(
+        FindingKind::MissingCall,
+        &made.ranks,
+        message,
+        places,
+        format!("use peer={peer} on rank {rank}"),
+    )
+}
