@@ -6,6 +6,7 @@
 //! the steps, and [`run`] adds a seeded chooser and values. There is no clock, I/O or thread here,
 //! and no judgement.
 
+pub mod backend;
 pub mod expand;
 mod ids;
 pub mod limits;

@@ -1,0 +1,149 @@
+//! What a supervisor and one rank's worker say to each other.
+//!
+//! A worker gets one rank's calls and group boundaries as they were written, never the simulator's
+//! kernels: otherwise both sides would share its mistakes. It knows nothing of `compute`, private
+//! memory or guard bytes, which reach it as plain buffers and copies.
+//!
+//! Each message is one line of JSON on the worker's standard input or output. After `Run` and
+//! `Done` come the buffers' raw bytes, end to end. A worker exits as soon as its input ends,
+//! whatever it is doing, so that none outlives its supervisor.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, ReduceOp, Verb};
+
+/// From the supervisor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Followed by the first contents of the buffers.
+    Run(Task),
+    /// The answer to `Get`, once some rank has put the key.
+    Value(String),
+    /// The answer to `Barrier`, once all have come.
+    Release,
+}
+
+/// From the worker. Keys are the worker's to choose, and last for one task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// Its first message, if it can work. For example "nccl", "2.28.9" and the GPU's name.
+    Ready {
+        library: String,
+        version: String,
+        device: String,
+    },
+    /// Its first and last message, if it cannot.
+    Unavailable {
+        reason: String,
+        remedy: String,
+    },
+    Put {
+        key: String,
+        value: String,
+    },
+    Get {
+        key: String,
+    },
+    Barrier {
+        key: String,
+        size: u32,
+    },
+    /// It is about to make this call. Set-up is over with the first of these, which is sent even
+    /// for no calls; the number of calls stands for the final wait for the device.
+    At(u32),
+    /// Followed by the last contents of the buffers. The worker is ready for another task.
+    Done,
+    /// The library reported an error, in a call or else in set-up. The worker is not used again.
+    Failed {
+        call: Option<u32>,
+        message: String,
+    },
+}
+
+/// One rank's share of one schedule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub rank: u32,
+    pub world_size: u32,
+    /// Whether to connect every communicator, in all directions, as soon as it exists.
+    pub warm: bool,
+    /// One for each name, the same names on every rank; `world` is first.
+    pub comms: Vec<Comm>,
+    pub buffer_bytes: Vec<u64>,
+    pub streams: u32,
+    pub events: u32,
+    pub calls: Vec<Call>,
+}
+
+/// What a communicator's name stands for on this rank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Comm {
+    pub name: String,
+    /// `None` if this rank is not in it.
+    pub seat: Option<Seat>,
+    /// For a split, the parent's index in `comms`. A member of the parent without a seat takes
+    /// part in the split with no colour.
+    pub parent: Option<u32>,
+    pub nonblocking: bool,
+    /// If so an `Init` call creates it. Otherwise set-up does, from its members alone and in the
+    /// order of `comms`.
+    pub needs_init: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    /// The same on all members, and on no other communicator of the task. It serves as the colour.
+    pub id: u32,
+    /// World ranks, in communicator-rank order.
+    pub members: Vec<u32>,
+    /// This rank's index in `members`.
+    pub rank: u32,
+}
+
+/// A place in one of the task's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pointer {
+    pub buffer: u32,
+    pub offset_bytes: u64,
+}
+
+/// Communicators, streams and events are indices.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    Communicate(Communication),
+    Copy { stream: u32, from: Pointer, to: Pointer, size_bytes: u64 },
+    Record { event: u32, stream: u32 },
+    Wait { event: u32, stream: u32 },
+    Sync { stream: u32 },
+    SyncEvent { event: u32 },
+    SyncDevice,
+    HostBarrier { comm: u32 },
+    Init { comm: u32 },
+    Destroy { comm: u32 },
+    Poll { comm: u32 },
+    GroupStart,
+    GroupEnd,
+}
+
+/// A collective, an uneven form, a send or a recv.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Communication {
+    pub verb: Verb,
+    pub comm: u32,
+    pub stream: u32,
+    pub dtype: DType,
+    pub op: ReduceOp,
+    /// NCCL's count; 0 for the uneven forms.
+    pub count: u64,
+    /// The root or the peer, as a rank of the communicator.
+    pub target: i64,
+    /// For the uneven forms only; with `counts`, both hold that.
+    pub send_counts: Vec<u64>,
+    pub recv_counts: Vec<u64>,
+    /// `None` just where this rank touches no element.
+    pub input: Option<Pointer>,
+    pub output: Option<Pointer>,
+}
