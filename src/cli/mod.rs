@@ -4,6 +4,7 @@ mod check;
 mod expand;
 mod files;
 mod input;
+mod nccl_worker;
 mod print;
 mod run;
 
@@ -49,6 +50,9 @@ enum Command {
     Print(print::Args),
     /// Print the JSON Schema of the JSON form
     Schema,
+    /// Be one rank of `diff --backend nccl`
+    #[command(hide = true)]
+    NcclWorker(nccl_worker::Args),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -113,6 +117,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
+        Command::NcclWorker(args) => nccl_worker::run(args),
         Command::Schema => {
             output.text(&json::schema());
             Ok(Status::AllWell)

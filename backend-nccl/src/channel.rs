@@ -1,0 +1,124 @@
+//! The worker's end of the pipes to its supervisor.
+
+use std::fs::File;
+use std::io::{self, BufRead, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use collcheck_sim::backend::{Reply, Request, Task};
+
+use crate::Result;
+
+/// A request, and for `Run` each buffer's contents.
+type Message = (Request, Vec<Vec<u8>>);
+
+pub(crate) struct Channel {
+    requests: Receiver<Message>,
+    replies: File,
+}
+
+/// Ends the process at once. The libraries' exit handlers would wait for a hung kernel.
+pub(crate) fn exit(status: i32) -> ! {
+    // SAFETY: it runs no code of ours, and replies are never buffered.
+    unsafe { libc::_exit(status) }
+}
+
+impl Channel {
+    /// Takes over standard input and output. From here on the process ends when its input does.
+    pub(crate) fn open() -> io::Result<Self> {
+        // NCCL logs to standard output, so replies get a copy of it and the original becomes
+        // standard error.
+        let replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        // SAFETY: it takes no pointer, and descriptor 1 stays open.
+        if unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let (sender, requests) = mpsc::channel();
+        // A thread of its own sees the end of the input while the main one is stuck inside NCCL.
+        thread::Builder::new().name("requests".to_owned()).spawn(move || {
+            let mut input = io::stdin().lock();
+            loop {
+                match read(&mut input) {
+                    Ok(Some(message)) => _ = sender.send(message),
+                    Ok(None) => exit(0),
+                    Err(error) => {
+                        _ = writeln!(io::stderr(), "error: the NCCL worker cannot read its request: {error}");
+                        exit(2)
+                    }
+                }
+            }
+        })?;
+        Ok(Self { requests, replies })
+    }
+
+    pub(crate) fn send(&self, reply: &Reply) {
+        self.send_with(reply, &[]);
+    }
+
+    pub(crate) fn send_with(&self, reply: &Reply, buffers: &[Vec<u8>]) {
+        let mut line = serde_json::to_vec(reply).expect("a reply is plain data");
+        line.push(b'\n');
+        if [&line].into_iter().chain(buffers).any(|bytes| (&self.replies).write_all(bytes).is_err()) {
+            // The supervisor is gone.
+            exit(0)
+        }
+    }
+
+    fn receive(&self) -> Message {
+        self.requests.recv().unwrap_or_else(|_| exit(2))
+    }
+
+    pub(crate) fn task(&self) -> Result<(Task, Vec<Vec<u8>>)> {
+        match self.receive() {
+            (Request::Run(task), buffers) => Ok((task, buffers)),
+            _ => Err("the supervisor sent something other than a task".to_owned()),
+        }
+    }
+
+    pub(crate) fn get(&self, key: String) -> Result<String> {
+        self.send(&Reply::Get { key });
+        match self.receive().0 {
+            Request::Value(value) => Ok(value),
+            _ => Err("the supervisor sent something other than a value".to_owned()),
+        }
+    }
+
+    pub(crate) fn barrier(&self, key: String, size: u32) -> Result<()> {
+        self.send(&Reply::Barrier { key, size });
+        match self.receive().0 {
+            Request::Release => Ok(()),
+            _ => Err("the supervisor sent something other than a release".to_owned()),
+        }
+    }
+
+    /// Makes no further call, but stays: an exit would turn into errors on other ranks, and hide
+    /// where they stand.
+    pub(crate) fn fail(&self, call: Option<u32>, message: String) -> ! {
+        self.send(&Reply::Failed { call, message });
+        loop {
+            self.receive();
+        }
+    }
+}
+
+/// `None` if the input has ended, even in the middle of a message.
+fn read(input: &mut impl BufRead) -> io::Result<Option<Message>> {
+    let mut line = Vec::new();
+    input.read_until(b'\n', &mut line)?;
+    if line.last() != Some(&b'\n') {
+        return Ok(None);
+    }
+    let request = serde_json::from_slice(&line)?;
+    let mut buffers = Vec::new();
+    if let Request::Run(task) = &request {
+        for &size_bytes in &task.buffer_bytes {
+            let mut bytes = Vec::new();
+            if input.take(size_bytes).read_to_end(&mut bytes)? as u64 != size_bytes {
+                return Ok(None);
+            }
+            buffers.push(bytes);
+        }
+    }
+    Ok(Some((request, buffers)))
+}

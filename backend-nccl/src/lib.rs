@@ -1,0 +1,36 @@
+//! One rank's worker on real NCCL. This crate is internal to `collcheck`, and holds all of its
+//! unsafe code.
+//!
+//! A supervisor uses [`Setup`] to find the libraries and to start workers, each of which runs
+//! [`serve`]. Both libraries are loaded at run time, so nothing here needs CUDA to build. A worker
+//! knows nothing of the simulator, of deadlines or of what the right answer is.
+
+mod channel;
+mod comms;
+mod cuda;
+mod environment;
+mod locate;
+mod nccl;
+mod operation;
+mod resources;
+mod setup;
+mod task;
+mod worker;
+
+pub use cuda::{Driver, Gpu};
+pub use environment::Placement;
+pub use locate::{Library, Origin};
+pub use nccl::Version;
+pub use setup::{Setup, Unavailable};
+pub use worker::serve;
+
+/// What went wrong, in words for the user.
+type Result<T, E = String> = std::result::Result<T, E>;
+
+/// Only the test double exports this. Whatever runs on it is labelled as such.
+const DOUBLE_SYMBOL: &str = "collcheck_test_double";
+
+fn exports(library: &libloading::Library, symbol: &str) -> bool {
+    // SAFETY: the address is neither called nor read.
+    unsafe { library.get::<*const ()>(symbol) }.is_ok()
+}

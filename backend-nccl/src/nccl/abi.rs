@@ -1,0 +1,131 @@
+//! NCCL's functions and constants, as nccl.h declares them.
+//!
+//! The types and constants are cudarc's, but not the loading: cudarc takes no path, never tries
+//! the name `libnccl.so.2`, and panics at a missing symbol. Statuses are plain integers, because a
+//! newer NCCL can return one that its enum lacks.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use collcheck_sim::{DType, ReduceOp};
+use cudarc::nccl::sys::{
+    cudaStream_t, ncclComm_t, ncclConfig_t, ncclDataType_t, ncclRedOp_t, ncclResult_t, ncclUniqueId,
+};
+use libloading::Library;
+
+use crate::Result;
+
+pub(super) const SUCCESS: c_int = ncclResult_t::ncclSuccess as c_int;
+pub(super) const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
+pub(super) const SPLIT_NOCOLOR: c_int = -1;
+
+macro_rules! functions {
+    ($(#[$meta:meta])* $table:ident { $(fn $name:ident($($argument:ty),*) -> $result:ty;)+ }) => {
+        $(#[$meta])*
+        #[allow(non_snake_case)]
+        pub(super) struct $table {
+            $(pub(super) $name: unsafe extern "C" fn($($argument),*) -> $result),+
+        }
+
+        impl $table {
+            /// Each function's name and argument types, to compare with the header.
+            #[cfg(test)]
+            pub(super) const DECLARED: &[(&str, &[&str], &str)] =
+                &[$((stringify!($name), &[$(stringify!($argument)),*], stringify!($result))),+];
+
+            /// The error is the name of a missing function.
+            pub(super) fn load(library: &'static Library) -> Result<Self, &'static str> {
+                Ok(Self {
+                    // SAFETY: the type is the header's, and the library is never unloaded.
+                    $($name: *unsafe { library.get(stringify!($name)) }.map_err(|_| stringify!($name))?),+
+                })
+            }
+        }
+    };
+}
+
+functions! {
+    /// What every NCCL since 2.18 has.
+    Functions {
+        fn ncclGetVersion(*mut c_int) -> c_int;
+        fn ncclGetErrorString(c_int) -> *const c_char;
+        fn ncclGetLastError(ncclComm_t) -> *const c_char;
+        fn ncclGetUniqueId(*mut ncclUniqueId) -> c_int;
+        fn ncclCommInitRankConfig(*mut ncclComm_t, c_int, ncclUniqueId, c_int, *mut ncclConfig_t) -> c_int;
+        fn ncclCommSplit(ncclComm_t, c_int, c_int, *mut ncclComm_t, *mut ncclConfig_t) -> c_int;
+        fn ncclCommGetAsyncError(ncclComm_t, *mut c_int) -> c_int;
+        fn ncclCommDestroy(ncclComm_t) -> c_int;
+        fn ncclCommAbort(ncclComm_t) -> c_int;
+        fn ncclGroupStart() -> c_int;
+        fn ncclGroupEnd() -> c_int;
+        fn ncclAllReduce(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclReduceScatter(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclReduce(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclAllGather(*const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclBroadcast(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclSend(*const c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclRecv(*mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+    }
+}
+
+functions! {
+    /// What 2.28 added.
+    Exchanges {
+        fn ncclAlltoAll(*const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclGather(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclScatter(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+    }
+}
+
+/// `NCCL_CONFIG_INITIALIZER`, with two fields set. NCCL keeps the pointer to `name`.
+pub(super) fn config(name: &CStr, nonblocking: bool) -> ncclConfig_t {
+    const UNSET: c_int = c_int::MIN;
+    ncclConfig_t {
+        size: size_of::<ncclConfig_t>(),
+        magic: 0xcafe_beef,
+        // Of this struct, not of the library: `parseCommConfig` reads the fields that it implies.
+        version: 22809,
+        blocking: c_int::from(!nonblocking),
+        cgaClusterSize: UNSET,
+        minCTAs: UNSET,
+        maxCTAs: UNSET,
+        netName: std::ptr::null(),
+        splitShare: UNSET,
+        trafficClass: UNSET,
+        commName: name.as_ptr(),
+        collnetEnable: UNSET,
+        CTAPolicy: UNSET,
+        shrinkShare: UNSET,
+        nvlsCTAs: UNSET,
+        nChannelsPerNetPeer: UNSET,
+        nvlinkCentricSched: UNSET,
+    }
+}
+
+pub(super) fn data_type(dtype: DType) -> Result<ncclDataType_t> {
+    Ok(match dtype {
+        DType::I8 => ncclDataType_t::ncclInt8,
+        DType::U8 => ncclDataType_t::ncclUint8,
+        DType::I32 => ncclDataType_t::ncclInt32,
+        DType::U32 => ncclDataType_t::ncclUint32,
+        DType::I64 => ncclDataType_t::ncclInt64,
+        DType::U64 => ncclDataType_t::ncclUint64,
+        DType::F16 => ncclDataType_t::ncclFloat16,
+        DType::Bf16 => ncclDataType_t::ncclBfloat16,
+        DType::F32 => ncclDataType_t::ncclFloat32,
+        DType::F64 => ncclDataType_t::ncclFloat64,
+        DType::F8E4M3 => ncclDataType_t::ncclFloat8e4m3,
+        DType::F8E5M2 => ncclDataType_t::ncclFloat8e5m2,
+        _ => return Err(format!("NCCL has no type for {dtype}")),
+    })
+}
+
+pub(super) fn operator(op: ReduceOp) -> Result<ncclRedOp_t> {
+    Ok(match op {
+        ReduceOp::Sum => ncclRedOp_t::ncclSum,
+        ReduceOp::Prod => ncclRedOp_t::ncclProd,
+        ReduceOp::Min => ncclRedOp_t::ncclMin,
+        ReduceOp::Max => ncclRedOp_t::ncclMax,
+        ReduceOp::Avg => ncclRedOp_t::ncclAvg,
+        _ => return Err(format!("NCCL has no operator for {op}")),
+    })
+}

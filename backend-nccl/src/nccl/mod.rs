@@ -1,0 +1,110 @@
+//! A loaded NCCL, one safe method for each of its calls.
+
+mod abi;
+mod communicator;
+
+use std::error::Error;
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, ptr};
+
+pub(crate) use communicator::{Communicator, UniqueId};
+
+use crate::{DOUBLE_SYMBOL, Result, exports};
+
+pub(crate) struct Nccl {
+    functions: abi::Functions,
+    exchanges: Option<abi::Exchanges>,
+    pub(crate) version: Version,
+    pub(crate) is_double: bool,
+}
+
+/// NCCL's version code, as in 22809 for 2.28.9.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub i32);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0 / 10000, self.0 / 100 % 100, self.0 % 100)
+    }
+}
+
+impl Nccl {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        // SAFETY: loading runs the library's initialisers. The user named or installed it as NCCL.
+        let library = unsafe { libloading::Library::new(path.as_os_str()) }.map_err(|error| {
+            format!("cannot load NCCL: {}", error.source().map_or(error.to_string(), ToString::to_string))
+        })?;
+        // NCCL starts threads that it never joins, so it must not be unloaded.
+        let library = &*Box::leak(Box::new(library));
+        let functions = abi::Functions::load(library)
+            .map_err(|symbol| format!("{} is not NCCL 2.18 or newer: it lacks {symbol}", path.display()))?;
+        let mut nccl = Self {
+            functions,
+            exchanges: None,
+            version: Version(0),
+            is_double: exports(library, DOUBLE_SYMBOL),
+        };
+        let mut code = 0;
+        // SAFETY: it writes one integer.
+        nccl.check("ncclGetVersion", unsafe { (nccl.functions.ncclGetVersion)(&mut code) })?;
+        nccl.version = Version(code);
+        // Some older forks export these names with other arguments.
+        nccl.exchanges = abi::Exchanges::load(library).ok().filter(|_| nccl.version >= Version(22800));
+        Ok(nccl)
+    }
+
+    /// The file that the dynamic loader chose.
+    pub(crate) fn path(&self) -> Option<PathBuf> {
+        // SAFETY: zeroes are a valid `Dl_info`, and `dladdr` leaves its name null or pointing at a
+        // string that lasts as long as the library.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(self.functions.ncclGetVersion as *const c_void, &mut info);
+            let name = (!info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))?;
+            Some(OsStr::from_bytes(name.to_bytes()).into())
+        }
+    }
+
+    pub(crate) fn has_all_to_all(&self) -> bool {
+        self.exchanges.is_some()
+    }
+
+    pub(crate) fn group_start(&self) -> Result<()> {
+        // SAFETY: it takes no argument.
+        self.check("ncclGroupStart", unsafe { (self.functions.ncclGroupStart)() })
+    }
+
+    pub(crate) fn group_end(&self) -> Result<()> {
+        // SAFETY: it takes no argument, and NCCL refuses an end that has no start.
+        self.check("ncclGroupEnd", unsafe { (self.functions.ncclGroupEnd)() })
+    }
+
+    /// After an error the group stays open, as the worker makes no further call.
+    pub(crate) fn group(&self, calls: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.group_start()?;
+        calls()?;
+        self.group_end()
+    }
+
+    /// `ncclInProgress` is no error: it is for the schedule to poll.
+    fn check(&self, function: &str, status: c_int) -> Result<()> {
+        if matches!(status, abi::SUCCESS | abi::IN_PROGRESS) {
+            return Ok(());
+        }
+        let text = |text: *const c_char| {
+            // SAFETY: both callers below pass null or a static, terminated string.
+            (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().trim().to_owned())
+        };
+        // SAFETY: the first takes any integer, and the second does not use its argument.
+        let (meaning, detail) = unsafe {
+            ((self.functions.ncclGetErrorString)(status), (self.functions.ncclGetLastError)(ptr::null_mut()))
+        };
+        let mut message = format!("{function} gave error {status}, {}", text(meaning).unwrap_or_default());
+        if let Some(detail) = text(detail).filter(|detail| !detail.is_empty()) {
+            message += &format!("; NCCL's last warning: {detail}");
+        }
+        Err(message)
+    }
+}

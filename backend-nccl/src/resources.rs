@@ -1,0 +1,50 @@
+//! A task's buffers, streams and events. All are made before its first call, because making or
+//! freeing one can wait for a running kernel.
+
+use collcheck_sim::backend::{Pointer, Task};
+
+use crate::Result;
+use crate::cuda::{Context, Event, Memory, Span, Stream};
+
+pub(crate) struct Resources {
+    buffers: Vec<Memory>,
+    streams: Vec<Stream>,
+    events: Vec<Event>,
+}
+
+/// Looks up an index that came from the supervisor.
+pub(crate) fn numbered<'a, T>(all: &'a [T], index: u32, what: &str) -> Result<&'a T> {
+    all.get(index as usize).ok_or_else(|| format!("the task has no {what} {index}"))
+}
+
+impl Resources {
+    pub(crate) fn new(context: &Context, task: &Task, contents: Vec<Vec<u8>>) -> Result<Self> {
+        Ok(Self {
+            buffers: contents.into_iter().map(|bytes| context.upload(&bytes)).collect::<Result<_>>()?,
+            streams: (0..task.streams).map(|_| context.stream()).collect::<Result<_>>()?,
+            events: (0..task.events).map(|_| context.event()).collect::<Result<_>>()?,
+        })
+    }
+
+    /// From the pointer to the end of its buffer.
+    pub(crate) fn span(&self, pointer: Option<Pointer>) -> Result<Span> {
+        let Some(pointer) = pointer else { return Ok(Span::default()) };
+        numbered(&self.buffers, pointer.buffer, "buffer")?.span().skip(pointer.offset_bytes)
+    }
+
+    pub(crate) fn stream(&self, index: u32) -> Result<&Stream> {
+        numbered(&self.streams, index, "stream")
+    }
+
+    pub(crate) fn event(&self, index: u32) -> Result<&Event> {
+        numbered(&self.events, index, "event")
+    }
+
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        self.streams.iter().try_fold(true, |idle, stream| Ok(idle && stream.is_done()?))
+    }
+
+    pub(crate) fn download(&self) -> Result<Vec<Vec<u8>>> {
+        self.buffers.iter().map(Memory::download).collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! Making one task's calls, as they were written.
+
+use std::collections::HashMap;
+
+use collcheck_sim::backend::{Call, Communication, Task};
+
+use crate::Result;
+use crate::channel::Channel;
+use crate::comms::Comms;
+use crate::cuda::Context;
+use crate::nccl::Nccl;
+use crate::operation::Operation;
+use crate::resources::Resources;
+
+/// All that a task holds on the device and in NCCL.
+pub(crate) struct Running<'a> {
+    nccl: &'a Nccl,
+    context: &'a Context,
+    channel: &'a Channel,
+    comms: Comms<'a>,
+    resources: Resources,
+    /// How many host barriers it has passed, by communicator.
+    barriers: HashMap<u32, u32>,
+}
+
+impl<'a> Running<'a> {
+    pub(crate) fn set_up(
+        nccl: &'a Nccl,
+        context: &'a Context,
+        channel: &'a Channel,
+        task: &Task,
+        contents: Vec<Vec<u8>>,
+    ) -> Result<Self> {
+        let resources = Resources::new(context, task, contents)?;
+        let comms = Comms::new(nccl, context, channel, task)?;
+        // Or else one rank's slow set-up would look like another's hang.
+        if task.world_size > 1 {
+            channel.barrier("start".to_owned(), task.world_size)?;
+        }
+        Ok(Self { nccl, context, channel, comms, resources, barriers: HashMap::new() })
+    }
+
+    pub(crate) fn call(&mut self, call: &Call) -> Result<()> {
+        let Self { comms, resources, .. } = &*self;
+        match *call {
+            Call::Communicate(ref call) => self.communicate(call),
+            Call::Copy { stream, from, to, size_bytes } => resources.stream(stream)?.copy(
+                resources.span(Some(from))?,
+                resources.span(Some(to))?,
+                size_bytes,
+            ),
+            Call::Record { event, stream } => resources.stream(stream)?.record(resources.event(event)?),
+            Call::Wait { event, stream } => resources.stream(stream)?.wait(resources.event(event)?),
+            Call::Sync { stream } => comms.wait(|| resources.stream(stream)?.is_done()),
+            Call::SyncEvent { event } => comms.wait(|| resources.event(event)?.is_done()),
+            Call::SyncDevice => self.sync_device(),
+            Call::HostBarrier { comm } => {
+                let seat = self.comms.seat(comm)?;
+                let passed = self.barriers.entry(seat.id).or_default();
+                *passed += 1;
+                self.channel.barrier(format!("barrier/{}/{passed}", seat.id), seat.members.len() as u32)
+            }
+            Call::Init { comm } => comms.init(comm),
+            Call::Destroy { comm } => comms.get(comm)?.destroy(),
+            Call::Poll { comm } => comms.poll(comm),
+            Call::GroupStart => self.nccl.group_start(),
+            Call::GroupEnd => self.nccl.group_end(),
+        }
+    }
+
+    fn communicate(&self, call: &Communication) -> Result<()> {
+        let (seat, comm) = (self.comms.seat(call.comm)?, self.comms.get(call.comm)?);
+        let stream = self.resources.stream(call.stream)?;
+        let operation = Operation {
+            verb: call.verb,
+            dtype: call.dtype,
+            op: call.op,
+            count: call.count,
+            target: call.target,
+            input: self.resources.span(call.input)?,
+            output: self.resources.span(call.output)?,
+            rank: seat.rank,
+            size: seat.members.len(),
+        };
+        let mut parts = operation.uneven(&call.send_counts, &call.recv_counts)?;
+        if parts.is_none() && !self.nccl.has_all_to_all() {
+            parts = operation.as_messages()?;
+        }
+        match parts {
+            Some(parts) => self.nccl.group(|| parts.iter().try_for_each(|part| comm.enqueue(part, stream))),
+            None => comm.enqueue(&operation, stream),
+        }
+    }
+
+    fn sync_device(&self) -> Result<()> {
+        self.comms.wait(|| self.resources.is_idle())?;
+        self.context.synchronize()
+    }
+
+    /// Waits for the device, and returns the buffers' contents.
+    pub(crate) fn finish(&self) -> Result<Vec<Vec<u8>>> {
+        // A launch that was never polled may not be on its stream yet.
+        self.comms.wait(|| self.comms.are_ready())?;
+        self.sync_device()?;
+        self.comms.are_ready()?;
+        self.resources.download()
+    }
+
+    pub(crate) fn tear_down(self) -> Result<()> {
+        self.comms.release()
+    }
+}

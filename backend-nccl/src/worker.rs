@@ -1,0 +1,72 @@
+//! A worker's life: load the libraries, then run tasks until its input ends.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use collcheck_sim::backend::Reply;
+
+use crate::channel::{self, Channel};
+use crate::cuda::Context;
+use crate::nccl::Nccl;
+use crate::task::Running;
+use crate::{Driver, Unavailable, locate};
+
+/// Speaks [`collcheck_sim::backend`] on standard input and output, using the GPU with this index.
+pub fn serve(library: &Path, device: usize) -> ! {
+    let channel = Channel::open().unwrap_or_else(|error| {
+        _ = writeln!(io::stderr(), "error: the NCCL worker cannot open its pipes: {error}");
+        channel::exit(2)
+    });
+    let (nccl, context, ready) = load(library, device).unwrap_or_else(|Unavailable { reason, remedy }| {
+        channel.send(&Reply::Unavailable { reason, remedy });
+        channel::exit(3)
+    });
+    channel.send(&ready);
+
+    let mut previous: Option<Running> = None;
+    loop {
+        let set_up = channel.task().and_then(|(task, contents)| {
+            // Only a new task tells that the peers have finished the last one. Until then they may
+            // still be receiving what this rank has sent.
+            previous.take().map_or(Ok(()), Running::tear_down)?;
+            Ok((Running::set_up(&nccl, &context, &channel, &task, contents)?, task.calls))
+        });
+        let (mut running, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
+        for (index, call) in (0..).zip(&calls) {
+            channel.send(&Reply::At(index));
+            running.call(call).unwrap_or_else(|message| channel.fail(Some(index), message));
+        }
+        let end = calls.len() as u32;
+        channel.send(&Reply::At(end));
+        let contents = running.finish().unwrap_or_else(|message| channel.fail(Some(end), message));
+        channel.send_with(&Reply::Done, &contents);
+        previous = Some(running);
+    }
+}
+
+fn load(library: &Path, device: usize) -> Result<(Nccl, Context, Reply), Unavailable> {
+    let nccl = Nccl::load(library).map_err(|reason| Unavailable::new(reason, locate::REMEDY))?;
+    let driver = Driver::find()?;
+    let gpu = driver.gpus.get(device).ok_or_else(|| {
+        let reason = format!("there is no GPU {device}: the driver lists {}", driver.gpus.len());
+        Unavailable::new(reason, "check CUDA_VISIBLE_DEVICES")
+    })?;
+    let context = gpu.enter().map_err(|reason| {
+        let remedy = match gpu.can_be_shared {
+            true => "see with `nvidia-smi` whether other processes have taken its memory",
+            false => "its compute mode allows one process: use one rank a GPU, or `nvidia-smi -c DEFAULT`",
+        };
+        Unavailable::new(format!("cannot use GPU {device}: {reason}"), remedy)
+    })?;
+    let version = nccl.version.to_string();
+    let ready = if nccl.is_double || driver.is_double {
+        Reply::Ready {
+            library: "nccl-test-double".to_owned(),
+            version: format!("{version}-test-double"),
+            device: "TEST DOUBLE, not a GPU".to_owned(),
+        }
+    } else {
+        Reply::Ready { library: "nccl".to_owned(), version, device: gpu.name.clone() }
+    };
+    Ok((nccl, context, ready))
+}
