@@ -3,6 +3,7 @@
 mod check;
 mod expand;
 mod files;
+mod generate;
 mod input;
 mod nccl_worker;
 mod print;
@@ -44,6 +45,8 @@ enum Command {
     Check(check::Args),
     /// Simulate one run, with values
     Run(run::Args),
+    /// Print a random schedule, or report what many cover
+    Gen(generate::Args),
     /// Show what each rank really calls
     Expand(expand::Args),
     /// Print a schedule in canonical text, or with `--format json` in its JSON form
@@ -115,6 +118,7 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
+        Command::Gen(args) => generate::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
         Command::NcclWorker(args) => nccl_worker::run(args),

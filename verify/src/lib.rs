@@ -9,6 +9,8 @@ mod check;
 mod clocks;
 mod explain;
 mod finding;
+mod flat;
+pub mod generate;
 mod invalid;
 mod phrase;
 mod search;

@@ -23,11 +23,11 @@ impl Seeded {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
     }
 
-    fn shuffled<T>(&mut self, items: impl Iterator<Item = T>) -> Vec<T> {
+    pub fn shuffled<T>(&mut self, items: impl Iterator<Item = T>) -> Vec<T> {
         let mut items: Vec<T> = items.collect();
         (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last + 1)));
         items

@@ -1,0 +1,152 @@
+//! The calls that keep one rank's work in order: waits between streams, and polls.
+
+use std::collections::BTreeMap;
+
+use collcheck_sim::Verb;
+
+use super::{Builder, Dice, Feature};
+use crate::flat::{Call, Item};
+
+type Stream = Option<String>;
+
+/// A wait that a later call needs, by rank and position in its script.
+pub(super) type Fence = (usize, usize);
+
+struct Access {
+    buffer: usize,
+    writes: bool,
+    stream: Stream,
+    /// The length of the script when it was made.
+    time: usize,
+}
+
+#[derive(Default)]
+struct Rank {
+    script: Vec<Item>,
+    accesses: Vec<Access>,
+    /// Work on the second stream from before this time precedes all new work on the first.
+    ordered: BTreeMap<(Stream, Stream), usize>,
+    /// Likewise for what the host has waited for.
+    finished: BTreeMap<Stream, usize>,
+    unpolled: Vec<usize>,
+    /// The streams of the unpolled launch.
+    busy: Vec<Stream>,
+    fences: Vec<usize>,
+}
+
+impl Builder<'_> {
+    pub fn place_fences(&mut self, dice: &mut Dice) -> Vec<Fence> {
+        let mut fences = Vec::new();
+        for rank in self.flat.ranks() {
+            let mut state = Rank::default();
+            for item in std::mem::take(&mut self.flat.scripts[rank]) {
+                self.append(dice, rank, &mut state, item);
+            }
+            state.poll();
+            self.flat.scripts[rank] = state.script;
+            fences.extend(state.fences.into_iter().map(|at| (rank, at)));
+        }
+        fences
+    }
+
+    fn append(&self, dice: &mut Dice, rank: usize, state: &mut Rank, item: Item) {
+        let calls = item.calls();
+        // Only work on other streams goes ahead of a poll: two unpolled launches could change places.
+        let is_aside = |call: &&Call| {
+            matches!(call.verb, Verb::Compute | Verb::Copy) && !state.busy.contains(&call.stream)
+        };
+        if !calls.iter().all(is_aside) {
+            state.poll();
+        }
+        for call in &calls {
+            while let Some(earlier) = state.unordered(call) {
+                state.poll();
+                self.fence(dice, state, earlier, &call.stream);
+            }
+        }
+        for call in &calls {
+            let time = state.script.len();
+            for (ranges, writes) in [(&call.reads, false), (&call.writes, true)] {
+                let stream = || call.stream.clone();
+                let accesses = ranges.iter().map(|range| Access {
+                    buffer: range.buffer,
+                    writes,
+                    stream: stream(),
+                    time,
+                });
+                state.accesses.extend(accesses);
+            }
+            match call.verb {
+                Verb::Sync => drop(state.finished.insert(call.stream.clone(), time)),
+                Verb::SyncDevice => state.accesses.clear(),
+                _ => {}
+            }
+            if let Some(comm) = call.comm.filter(|&comm| self.flat.comms[comm].nonblocking)
+                && (call.verb.communicates() || call.verb == Verb::Init)
+                && !self.flat.members(comm, rank).is_empty()
+            {
+                state.busy.push(call.stream.clone());
+                state.unpolled.extend((!state.unpolled.contains(&comm)).then_some(comm));
+            }
+        }
+        state.script.push(item);
+    }
+
+    /// Makes new work on `later` follow all that is on `earlier`.
+    fn fence(&self, dice: &mut Dice, state: &mut Rank, earlier: Stream, later: &Stream) {
+        let (events, host) = (self.allows(Feature::Events), self.allows(Feature::HostSyncs));
+        let ways = [
+            (Verb::Wait, events),
+            (Verb::Wait, events),
+            (Verb::Wait, events),
+            (Verb::SyncEvent, events && host),
+            (Verb::Sync, host),
+            (Verb::SyncDevice, host),
+        ];
+        let verb = dice.any(ways.into_iter().filter_map(|(verb, allowed)| allowed.then_some(verb)));
+        let mut call = Call::new(verb.expect("there is one stream unless there is a way to order two"));
+        let time = state.script.len();
+        if matches!(call.verb, Verb::Wait | Verb::SyncEvent) {
+            call.event = Some(dice.pick(&["e1", "e2"]).to_owned());
+            state.script.push(Item::Call(Call {
+                verb: Verb::Record,
+                stream: earlier.clone(),
+                ..call.clone()
+            }));
+        }
+        match call.verb {
+            Verb::Wait => {
+                call.stream = later.clone();
+                state.ordered.insert((later.clone(), earlier), time);
+            }
+            Verb::SyncDevice => state.accesses.clear(),
+            _ => {
+                call.stream = earlier.clone().filter(|_| call.verb == Verb::Sync);
+                state.finished.insert(earlier, time);
+            }
+        }
+        state.fences.push(state.script.len());
+        state.script.push(Item::Call(call));
+    }
+}
+
+impl Rank {
+    fn poll(&mut self) {
+        self.busy.clear();
+        self.script.extend(self.unpolled.drain(..).map(|comm| Item::Call(Call::on(Verb::Poll, comm))));
+    }
+
+    /// A stream with work that `call` might race with.
+    fn unordered(&self, call: &Call) -> Option<Stream> {
+        let conflicts = |access: &Access| {
+            let mut ranges = call.writes.iter().chain(call.reads.iter().filter(|_| access.writes));
+            ranges.any(|range| range.buffer == access.buffer)
+        };
+        let is_ordered = |access: &Access| {
+            let waited = self.ordered.get(&(call.stream.clone(), access.stream.clone()));
+            access.stream == call.stream || waited.max(self.finished.get(&access.stream)) > Some(&access.time)
+        };
+        let found = self.accesses.iter().find(|access| conflicts(access) && !is_ordered(access));
+        found.map(|access| access.stream.clone())
+    }
+}

@@ -1,0 +1,67 @@
+//! Random schedules: a correct one, and sometimes one named fault planted in it.
+//!
+//! A schedule is built as one sequence of rounds that all ranks follow, which is why it is safe.
+//! The checker is never asked, so a mistake in it cannot steer the generator away from that
+//! mistake. Each seed switches some features off, as in Groce et al., "Swarm Testing" (2012).
+
+mod builder;
+mod comms;
+mod counts;
+mod coverage;
+mod dice;
+mod faults;
+mod fences;
+mod memory;
+mod mix;
+mod rounds;
+mod values;
+
+use std::collections::BTreeSet;
+
+use collcheck_sim::syntax::Ast;
+
+pub use coverage::Coverage;
+pub use mix::{Fault, Feature, Mix};
+
+use builder::Builder;
+use coverage::Traits;
+use dice::Dice;
+
+/// How many schedules are built in search of one that has a place for the chosen fault.
+const ATTEMPTS: usize = 24;
+
+#[derive(Clone, Debug)]
+pub struct Generated {
+    /// Its spans point into its canonical text.
+    pub ast: Ast,
+    /// Without one the schedule is safe. With one it may have any verdict.
+    pub fault: Option<Fault>,
+    /// Those that the schedule really has.
+    pub features: BTreeSet<Feature>,
+    traits: Traits,
+}
+
+/// The same seed and mix give the same schedule on every machine.
+///
+/// # Panics
+///
+/// If `mix` does not pass [`Mix::validate`].
+pub fn generate(seed: u64, mix: &Mix) -> Generated {
+    if let Err(problem) = mix.validate() {
+        panic!("{}", problem.message);
+    }
+    let mut dice = Dice::new(seed);
+    let wanted =
+        if dice.chance(mix.fault_percent.into()) { faults::order(&mut dice, mix) } else { Vec::new() };
+    let attempts = wanted.into_iter().flat_map(|fault| [Some(fault); ATTEMPTS]).chain([None]);
+    let (builder, fault) = { attempts }
+        .find_map(|fault| Some((Builder::new(&mut dice, mix, fault).build(&mut dice, fault)?, fault)))
+        .expect("a schedule without a fault is always built");
+    let canonical = builder.flat.to_ast().expect("a generated schedule parses").to_string();
+    Generated {
+        ast: collcheck_sim::syntax::parse(&canonical).expect("canonical text parses"),
+        fault,
+        traits: Traits::of(&builder.flat),
+        features: builder.used,
+    }
+}
