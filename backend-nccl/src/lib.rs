@@ -15,6 +15,7 @@ mod operation;
 mod resources;
 mod setup;
 mod task;
+mod trial;
 mod worker;
 
 pub use cuda::{Driver, Gpu};

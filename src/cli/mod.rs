@@ -1,6 +1,7 @@
 //! The command line: one file a command. It is public only so that `main` can reach it.
 
 mod check;
+mod doctor;
 mod expand;
 mod files;
 mod generate;
@@ -51,6 +52,8 @@ enum Command {
     Expand(expand::Args),
     /// Print a schedule in canonical text, or with `--format json` in its JSON form
     Print(print::Args),
+    /// Say what the backends of `diff` have here, and what they lack
+    Doctor(doctor::Args),
     /// Print the JSON Schema of the JSON form
     Schema,
     /// Be one rank of `diff --backend nccl`
@@ -121,6 +124,7 @@ pub fn main() -> ExitCode {
         Command::Gen(args) => generate::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
+        Command::Doctor(args) => doctor::run(args, &mut output),
         Command::NcclWorker(args) => nccl_worker::run(args),
         Command::Schema => {
             output.text(&json::schema());

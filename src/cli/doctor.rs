@@ -1,0 +1,200 @@
+//! `collcheck doctor`
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use collcheck_backend_nccl::{Driver, Library, Setup, Unavailable};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Format, Output, Status};
+use crate::Error;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 3 if a backend that was looked at cannot run.")]
+pub(super) struct Args {
+    /// Look at this backend alone
+    #[arg(long, value_enum)]
+    backend: Option<Backend>,
+    /// The libnccl.so.2 to use, or its folder [default: search]
+    #[arg(long, value_name = "PATH")]
+    nccl_library: Option<PathBuf>,
+    /// The Python that has PyTorch, for Gloo
+    #[arg(long, value_name = "PATH", default_value = "python3")]
+    python: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Backend {
+    Nccl,
+    Gloo,
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    #[serde(skip)]
+    backend: &'static str,
+    ready: bool,
+    test_double: bool,
+    checks: Vec<Check>,
+    notes: Vec<String>,
+}
+
+/// One thing that a backend needs.
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    message: String,
+    remedy: Option<String>,
+    /// What `message` says, for scripts.
+    details: Value,
+}
+
+impl Check {
+    fn new(name: &'static str, outcome: Result<(String, Value), Unavailable>) -> Self {
+        match outcome {
+            Ok((message, details)) => Self { name, ok: true, message, remedy: None, details },
+            Err(Unavailable { reason, remedy }) => {
+                Self { name, ok: false, message: reason, remedy: Some(remedy), details: Value::Null }
+            }
+        }
+    }
+}
+
+impl Diagnosis {
+    fn new(backend: &'static str, checks: Vec<Check>) -> Self {
+        Self {
+            backend,
+            ready: checks.iter().all(|check| check.ok),
+            test_double: false,
+            checks,
+            notes: Vec::new(),
+        }
+    }
+
+    fn text(&self) -> String {
+        let state = match (self.ready, self.test_double) {
+            (false, _) => "cannot run",
+            (true, false) => "ready",
+            (true, true) => "ready, but as a TEST DOUBLE: nothing would run on a GPU",
+        };
+        let mut text = format!("{}: {state}\n", self.backend);
+        for check in &self.checks {
+            _ = writeln!(
+                text,
+                "  {:7}  {:7}  {}",
+                if check.ok { "ok" } else { "missing" },
+                check.name,
+                check.message
+            );
+            if let Some(remedy) = &check.remedy {
+                _ = writeln!(text, "{:20}help: {remedy}", "");
+            }
+        }
+        self.notes.iter().for_each(|note| _ = writeln!(text, "  note: {note}"));
+        text
+    }
+}
+
+pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let mut diagnoses = Vec::new();
+    if args.backend != Some(Backend::Gloo) {
+        diagnoses.push(nccl(args.nccl_library.as_deref()));
+    }
+    if args.backend != Some(Backend::Nccl) {
+        diagnoses.push(gloo(&args.python));
+    }
+    let ready = diagnoses.iter().all(|diagnosis| diagnosis.ready);
+    match output.format {
+        Format::Text => output.text(&diagnoses.iter().map(Diagnosis::text).collect::<Vec<_>>().join("\n")),
+        Format::Json => {
+            let mut report = json!({"format": 1, "ready": ready});
+            diagnoses.iter().for_each(|diagnosis| report[diagnosis.backend] = json!(diagnosis));
+            output.json(&report);
+        }
+    }
+    Ok(if ready { Status::AllWell } else { Status::NoAnswer })
+}
+
+fn nccl(named: Option<&Path>) -> Diagnosis {
+    let (library, driver) = (Library::find(named), Driver::find());
+    let mut checks = vec![
+        Check::new("library", library.clone().map(|library| describe_library(&library))),
+        Check::new("gpu", driver.clone().map(|driver| describe_driver(&driver))),
+    ];
+    let (Ok(library), Ok(driver)) = (library, driver) else { return Diagnosis::new("nccl", checks) };
+    let setup = Setup { library, driver };
+    let exe = std::env::current_exe().map_err(|cause| Unavailable {
+        reason: format!("cannot find this program's own file: {cause}"),
+        remedy: "mount /proc".to_owned(),
+    });
+    let trial = exe.and_then(|exe| setup.trial(&exe));
+    checks.push(Check::new("trial", trial.map(|()| ("an all_reduce on one rank".to_owned(), Value::Null))));
+    Diagnosis { test_double: setup.is_double(), notes: notes(&setup), ..Diagnosis::new("nccl", checks) }
+}
+
+fn describe_library(library: &Library) -> (String, Value) {
+    let (version, path) = (library.version.to_string(), library.path.display().to_string());
+    let name = if library.is_double { "a TEST DOUBLE of NCCL" } else { "NCCL" };
+    let origin = library.origin.name();
+    (
+        format!("{name} {version} at {path}, from {origin}"),
+        json!({"version": version, "path": path, "origin": origin}),
+    )
+}
+
+fn describe_driver(driver: &Driver) -> (String, Value) {
+    let names: Vec<_> = driver.gpus.iter().map(|gpu| gpu.name.as_str()).collect();
+    let kinds: Vec<_> =
+        names.chunk_by(PartialEq::eq).map(|run| format!("{} x {}", run.len(), run[0])).collect();
+    let message = format!("{}; the driver supports CUDA {}", kinds.join(", "), driver.cuda_version);
+    (message, json!({"gpus": names, "cuda": driver.cuda_version}))
+}
+
+fn notes(Setup { library, driver }: &Setup) -> Vec<String> {
+    let gpus = driver.gpus.len();
+    let mut notes = vec![if driver.gpus.iter().all(|gpu| gpu.can_be_shared) {
+        format!("with more ranks than GPUs ({gpus}), ranks share a GPU and talk over loopback sockets")
+    } else {
+        format!("a GPU's compute mode forbids sharing it, so use no more ranks than GPUs ({gpus})")
+    }];
+    if driver.gpus.iter().any(|gpu| gpu.compute_capability.0 < 9) {
+        notes.push("NCCL refuses to reduce fp8 on a GPU of compute capability below 9.0".to_owned());
+    }
+    if !library.has_all_to_all {
+        notes.push(
+            "this NCCL has no all_to_all, gather or scatter, so workers use sends and recvs".to_owned(),
+        );
+    }
+    notes
+}
+
+fn gloo(python: &Path) -> Diagnosis {
+    let ask = |script: &str, remedy: &str| {
+        let unavailable = |reason| Unavailable { reason, remedy: remedy.to_owned() };
+        let output = Command::new(python).args(["-c", script]).stdin(Stdio::null()).output();
+        let output =
+            output.map_err(|cause| unavailable(format!("cannot run {}: {cause}", python.display())))?;
+        let last_line = |bytes| String::from_utf8_lossy(bytes).lines().last().map(str::to_owned);
+        last_line(&output.stdout).filter(|_| output.status.success()).ok_or_else(|| {
+            unavailable(last_line(&output.stderr).unwrap_or(format!("{} gave no answer", python.display())))
+        })
+    };
+    let describe = |name: &str, version: String| (format!("{name} {version}"), json!({"version": version}));
+    let found = ask(
+        "import platform; print(platform.python_version())",
+        "install Python 3, or name it with --python",
+    );
+    let mut checks = vec![Check::new("python", found.map(|version| describe("Python", version)))];
+    if checks[0].ok {
+        let script = "import torch, torch.distributed as d\n\
+            assert d.is_available() and d.is_gloo_available(), 'this PyTorch was built without Gloo'\n\
+            print(torch.__version__)";
+        let remedy = "install PyTorch (`pip install torch`, or `pytorch-cpu` from conda-forge), or name a \
+            Python that has it with --python";
+        checks.push(Check::new("torch", ask(script, remedy).map(|version| describe("PyTorch", version))));
+    }
+    Diagnosis::new("gloo", checks)
+}
