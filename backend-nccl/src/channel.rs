@@ -10,6 +10,10 @@ use collcheck_sim::backend::{Reply, Request, Task};
 
 use crate::Result;
 
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+}
+
 /// A request, and for `Run` each buffer's contents.
 type Message = (Request, Vec<Vec<u8>>);
 
@@ -28,12 +32,14 @@ impl Channel {
     /// Takes over standard input and output. From here on the process ends when its input does.
     pub(crate) fn open() -> io::Result<Self> {
         // NCCL logs to standard output, so replies get a copy of it and the original becomes
-        // standard error.
+        // standard error, by lines, as a worker ends without flushing.
         let replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         // SAFETY: it takes no pointer, and descriptor 1 stays open.
         if unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) } < 0 {
             return Err(io::Error::last_os_error());
         }
+        // SAFETY: the C library's `stdout` is always a valid stream, and nothing has used it yet.
+        unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
         let (sender, requests) = mpsc::channel();
         // A thread of its own sees the end of the input while the main one is stuck inside NCCL.
         thread::Builder::new().name("requests".to_owned()).spawn(move || {

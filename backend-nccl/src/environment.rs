@@ -15,37 +15,40 @@ pub struct Placement {
     pub warm: bool,
 }
 
-pub(crate) fn apply(command: &mut Command, place: Placement, shares_gpus: bool) {
-    // These would override a communicator's `nonblocking`, and give all communicators one id.
-    command.env_remove("NCCL_COMM_BLOCKING").env_remove("NCCL_COMM_ID");
-    command.env("NCCL_RUNTIME_CONNECT", if place.warm { "0" } else { "1" });
+impl Placement {
+    /// Sets the variables for a worker in this place.
+    pub fn apply(self, command: &mut Command, shares_gpus: bool) {
+        // These would override a communicator's `nonblocking`, and give all communicators one id.
+        command.env_remove("NCCL_COMM_BLOCKING").env_remove("NCCL_COMM_ID");
+        command.env("NCCL_RUNTIME_CONNECT", if self.warm { "0" } else { "1" });
 
-    // Loading a kernel at its first launch can wait for those that are running, and streams that
-    // share a hardware queue wait for one another. A schedule asks for neither.
-    suggest(command, "CUDA_MODULE_LOADING", "EAGER");
-    suggest(command, "CUDA_DEVICE_MAX_CONNECTIONS", "32");
+        // Loading a kernel at its first launch can wait for those that are running, and streams that
+        // share a hardware queue wait for one another. A schedule asks for neither.
+        suggest(command, "CUDA_MODULE_LOADING", "EAGER");
+        suggest(command, "CUDA_DEVICE_MAX_CONNECTIONS", "32");
 
-    if place.local_size >= place.world_size {
-        command.envs([
-            ("NCCL_NET", "Socket"),
-            ("NCCL_SOCKET_IFNAME", "=lo"),
-            ("NCCL_SOCKET_FAMILY", "AF_INET"),
-            ("NCCL_IB_DISABLE", "1"),
-            ("NCCL_OOB_NET_ENABLE", "0"),
-            ("NCCL_RAS_ENABLE", "0"),
-        ]);
-        suggest(command, "NCCL_NET_PLUGIN", "none");
-    }
-    if shares_gpus {
-        // NCCL refuses two ranks with one bus id only if their hosts are the same too
-        // (`initTransportsRank` in its init.cc). So each poses as a host, and they meet by network.
-        command.env("NCCL_HOSTID", format!("collcheck-rank-{}", place.rank));
-        command.envs([
-            ("NCCL_P2P_DISABLE", "1"),
-            ("NCCL_SHM_DISABLE", "1"),
-            ("NCCL_NVLS_ENABLE", "0"),
-            ("NCCL_MNNVL_ENABLE", "0"),
-        ]);
+        if self.local_size >= self.world_size {
+            command.envs([
+                ("NCCL_NET", "Socket"),
+                ("NCCL_SOCKET_IFNAME", "=lo"),
+                ("NCCL_SOCKET_FAMILY", "AF_INET"),
+                ("NCCL_IB_DISABLE", "1"),
+                ("NCCL_OOB_NET_ENABLE", "0"),
+                ("NCCL_RAS_ENABLE", "0"),
+            ]);
+            suggest(command, "NCCL_NET_PLUGIN", "none");
+        }
+        if shares_gpus {
+            // NCCL refuses two ranks with one bus id only if their hosts are the same too
+            // (`initTransportsRank` in its init.cc). So each poses as a host, and they meet by network.
+            command.env("NCCL_HOSTID", format!("collcheck-rank-{}", self.rank));
+            command.envs([
+                ("NCCL_P2P_DISABLE", "1"),
+                ("NCCL_SHM_DISABLE", "1"),
+                ("NCCL_NVLS_ENABLE", "0"),
+                ("NCCL_MNNVL_ENABLE", "0"),
+            ]);
+        }
     }
 }
 
@@ -53,5 +56,37 @@ pub(crate) fn apply(command: &mut Command, place: Placement, shares_gpus: bool) 
 fn suggest(command: &mut Command, name: &str, value: &str) {
     if std::env::var_os(name).is_none() {
         command.env(name, value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `None` if the user's value would reach the worker.
+    fn value(world_size: u32, shares_gpus: bool, rank: u32, name: &str) -> Option<String> {
+        let mut command = Command::new("worker");
+        Placement { rank, world_size, local_rank: rank, local_size: 2, warm: rank == 1 }
+            .apply(&mut command, shares_gpus);
+        let (_, value) = command.get_envs().find(|(other, _)| *other == name)?;
+        Some(value.map_or("removed".into(), |value| value.to_string_lossy().into_owned()))
+    }
+
+    #[test]
+    fn only_a_job_on_one_node_is_held_to_loopback() {
+        assert_eq!(value(2, false, 0, "NCCL_SOCKET_IFNAME").as_deref(), Some("=lo"));
+        assert_eq!(value(4, false, 0, "NCCL_SOCKET_IFNAME"), None);
+        assert_eq!(value(4, false, 0, "NCCL_COMM_ID").as_deref(), Some("removed"));
+    }
+
+    #[test]
+    fn only_ranks_that_share_a_gpu_pose_as_hosts() {
+        assert_ne!(value(2, true, 0, "NCCL_HOSTID"), value(2, true, 1, "NCCL_HOSTID"));
+        assert_eq!([value(2, false, 0, "NCCL_HOSTID"), value(2, false, 0, "NCCL_P2P_DISABLE")], [None, None]);
+    }
+
+    #[test]
+    fn only_a_warm_worker_connects_at_init() {
+        assert_eq!([0, 1].map(|rank| value(2, false, rank, "NCCL_RUNTIME_CONNECT").unwrap()), ["1", "0"]);
     }
 }

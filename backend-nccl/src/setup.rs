@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Driver, Library, Placement, environment};
+use crate::{Driver, Library, Placement};
 
 /// A usable NCCL and at least one GPU.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl Setup {
         let mut command = Command::new(exe);
         command.arg("nccl-worker").arg("--library").arg(&self.library.path);
         command.arg("--device").arg(device.to_string());
-        environment::apply(&mut command, place, self.shares_gpus(place.local_size));
+        place.apply(&mut command, self.shares_gpus(place.local_size));
         command
     }
 }

@@ -14,8 +14,11 @@ use libloading::Library;
 
 use crate::Result;
 
-pub(super) const SUCCESS: c_int = ncclResult_t::ncclSuccess as c_int;
-pub(super) const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
+/// An `ncclResult_t`.
+pub(super) type Status = c_int;
+
+pub(super) const SUCCESS: Status = ncclResult_t::ncclSuccess as Status;
+pub(super) const IN_PROGRESS: Status = ncclResult_t::ncclInProgress as Status;
 pub(super) const SPLIT_NOCOLOR: c_int = -1;
 
 macro_rules! functions {
@@ -46,33 +49,33 @@ macro_rules! functions {
 functions! {
     /// What every NCCL since 2.18 has.
     Functions {
-        fn ncclGetVersion(*mut c_int) -> c_int;
-        fn ncclGetErrorString(c_int) -> *const c_char;
+        fn ncclGetVersion(*mut c_int) -> Status;
+        fn ncclGetErrorString(Status) -> *const c_char;
         fn ncclGetLastError(ncclComm_t) -> *const c_char;
-        fn ncclGetUniqueId(*mut ncclUniqueId) -> c_int;
-        fn ncclCommInitRankConfig(*mut ncclComm_t, c_int, ncclUniqueId, c_int, *mut ncclConfig_t) -> c_int;
-        fn ncclCommSplit(ncclComm_t, c_int, c_int, *mut ncclComm_t, *mut ncclConfig_t) -> c_int;
-        fn ncclCommGetAsyncError(ncclComm_t, *mut c_int) -> c_int;
-        fn ncclCommDestroy(ncclComm_t) -> c_int;
-        fn ncclCommAbort(ncclComm_t) -> c_int;
-        fn ncclGroupStart() -> c_int;
-        fn ncclGroupEnd() -> c_int;
-        fn ncclAllReduce(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclReduceScatter(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclReduce(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclAllGather(*const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclBroadcast(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclSend(*const c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclRecv(*mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclGetUniqueId(*mut ncclUniqueId) -> Status;
+        fn ncclCommInitRankConfig(*mut ncclComm_t, c_int, ncclUniqueId, c_int, *mut ncclConfig_t) -> Status;
+        fn ncclCommSplit(ncclComm_t, c_int, c_int, *mut ncclComm_t, *mut ncclConfig_t) -> Status;
+        fn ncclCommGetAsyncError(ncclComm_t, *mut Status) -> Status;
+        fn ncclCommDestroy(ncclComm_t) -> Status;
+        fn ncclCommAbort(ncclComm_t) -> Status;
+        fn ncclGroupStart() -> Status;
+        fn ncclGroupEnd() -> Status;
+        fn ncclAllReduce(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclReduceScatter(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclReduce(*const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, c_int, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclAllGather(*const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclBroadcast(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclSend(*const c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclRecv(*mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
     }
 }
 
 functions! {
     /// What 2.28 added.
     Exchanges {
-        fn ncclAlltoAll(*const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclGather(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
-        fn ncclScatter(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> c_int;
+        fn ncclAlltoAll(*const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclGather(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
+        fn ncclScatter(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
     }
 }
 

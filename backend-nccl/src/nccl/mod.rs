@@ -2,9 +2,11 @@
 
 mod abi;
 mod communicator;
+#[cfg(test)]
+mod wheel_tests;
 
 use std::error::Error;
-use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, ptr};
@@ -89,7 +91,7 @@ impl Nccl {
     }
 
     /// `ncclInProgress` is no error: it is for the schedule to poll.
-    fn check(&self, function: &str, status: c_int) -> Result<()> {
+    fn check(&self, function: &str, status: abi::Status) -> Result<()> {
         if matches!(status, abi::SUCCESS | abi::IN_PROGRESS) {
             return Ok(());
         }

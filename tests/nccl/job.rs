@@ -1,0 +1,156 @@
+//! Workers driven by hand, and short ways to write their tasks.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Stdio};
+
+use collcheck_sim::backend::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task};
+use collcheck_sim::{DType, ReduceOp, Verb};
+
+use crate::double::{Double, EXE};
+
+pub struct Worker {
+    pub process: Child,
+    output: BufReader<ChildStdout>,
+    log: PathBuf,
+    pub greeting: Reply,
+}
+
+impl Worker {
+    pub fn start(double: &Double, rank: u32, variables: &[(&str, &str)]) -> Self {
+        let log = double.path(&format!("calls-{rank}"));
+        let mut command = double.command(EXE);
+        command.arg("nccl-worker").arg("--library").arg(double.path("lib/libnccl.so.2"));
+        command
+            .env("NCCL_HOSTID", rank.to_string())
+            .env("NCCL_DOUBLE_LOG", &log)
+            .envs(variables.iter().copied());
+        command.stderr(fs::File::create(double.path(&format!("stderr-{rank}"))).unwrap());
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let output = BufReader::new(process.stdout.take().unwrap());
+        let mut worker = Self { process, output, log, greeting: Reply::Done };
+        worker.greeting = worker.reply();
+        worker
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        self.process.stdin.as_mut().unwrap().write_all(bytes).unwrap();
+    }
+
+    pub fn request(&mut self, request: &Request) {
+        self.write((serde_json::to_string(request).unwrap() + "\n").as_bytes());
+    }
+
+    /// Byte `i` of every buffer starts as `10 * rank + i`.
+    pub fn give(&mut self, task: &Task) {
+        self.request(&Request::Run(task.clone()));
+        for &size in &task.buffer_bytes {
+            self.write(&(0..size).map(|i| (10 * u64::from(task.rank) + i) as u8).collect::<Vec<_>>());
+        }
+    }
+
+    pub fn reply(&mut self) -> Reply {
+        let mut line = String::new();
+        self.output.read_line(&mut line).unwrap();
+        serde_json::from_str(&line).unwrap_or_else(|_| panic!("not a reply: {line:?}"))
+    }
+
+    /// The calls that the double has had since this was last asked.
+    pub fn calls(&self) -> String {
+        let calls = fs::read_to_string(&self.log).unwrap();
+        fs::remove_file(&self.log).unwrap();
+        calls
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+/// The buffers' last contents, or the failed call and its message.
+pub type Outcome = Result<Vec<Vec<u8>>, (Option<u32>, String)>;
+
+/// Runs one task a worker, serving their keys and barriers, and returns how each ended.
+pub fn run(workers: &mut [Worker], task: impl Fn(u32) -> Task + Sync) -> Vec<Outcome> {
+    let store = (std::sync::Mutex::new(Vec::<(String, String)>::new()), std::sync::Condvar::new());
+    let put = |key, value| (store.0.lock().unwrap().push((key, value)), store.1.notify_all()).0;
+    let await_count = |key: &str, count: u32| {
+        let values = |all: &[(String, String)]| {
+            all.iter().filter(|pair| pair.0 == key).map(|pair| pair.1.clone()).collect::<Vec<_>>()
+        };
+        values(
+            &store.1.wait_while(store.0.lock().unwrap(), |all| values(all).len() < count as usize).unwrap(),
+        )
+        .remove(0)
+    };
+    let serve = |worker: &mut Worker, task: Task| {
+        worker.give(&task);
+        let mut positions = Vec::new();
+        loop {
+            match worker.reply() {
+                Reply::Put { key, value } => put(key, value),
+                Reply::Get { key } => worker.request(&Request::Value(await_count(&key, 1))),
+                Reply::Barrier { key, size } => {
+                    put(key.clone(), String::new());
+                    await_count(&key, size);
+                    worker.request(&Request::Release);
+                }
+                Reply::At(position) => positions.push(position as usize),
+                Reply::Failed { call, message } => return Err((call, message)),
+                Reply::Done => break,
+                other => panic!("{other:?}"),
+            }
+        }
+        assert_eq!(positions, Vec::from_iter(0..=task.calls.len()));
+        let mut buffers: Vec<_> = task.buffer_bytes.iter().map(|&size| vec![0; size as usize]).collect();
+        buffers.iter_mut().for_each(|bytes| worker.output.read_exact(bytes).unwrap());
+        Ok(buffers)
+    };
+    let (serve, task) = (&serve, &task);
+    std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..).zip(workers).map(|(rank, worker)| scope.spawn(move || serve(worker, task(rank)))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+pub fn workers(double: &Double, count: u32, variables: &[(&str, &str)]) -> Vec<Worker> {
+    (0..count).map(|rank| Worker::start(double, rank, variables)).collect()
+}
+
+/// With `world`, two streams, an event, and two buffers of eight bytes.
+pub fn task(rank: u32, world_size: u32, calls: Vec<Call>) -> Task {
+    let comms = vec![comm("world", 0, &Vec::from_iter(0..world_size), rank)];
+    Task { rank, world_size, warm: false, comms, buffer_bytes: vec![8, 8], streams: 2, events: 1, calls }
+}
+
+pub fn comm(name: &str, id: u32, members: &[u32], rank: u32) -> Comm {
+    let place = members.iter().position(|&member| member == rank);
+    let seat = place.map(|place| Seat { id, members: members.to_vec(), rank: place as u32 });
+    Comm { name: name.to_owned(), seat, parent: None, nonblocking: false, needs_init: false }
+}
+
+pub fn at(buffer: u32, offset_bytes: u64) -> Pointer {
+    Pointer { buffer, offset_bytes }
+}
+
+/// Of bytes, on `world`, from the first buffer to the second.
+pub fn op(verb: Verb, count: u64) -> Communication {
+    Communication {
+        verb,
+        comm: 0,
+        stream: 0,
+        dtype: DType::U8,
+        op: ReduceOp::Sum,
+        count,
+        target: 0,
+        send_counts: Vec::new(),
+        recv_counts: Vec::new(),
+        input: (verb != Verb::Recv).then_some(at(0, 0)),
+        output: (verb != Verb::Send).then_some(at(1, 0)),
+    }
+}

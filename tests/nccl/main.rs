@@ -1,0 +1,9 @@
+//! The NCCL backend without a GPU. All but `wheel` runs on a TEST DOUBLE of libnccl and libcuda,
+//! so it shows what our code does, and nothing about NCCL.
+
+mod calls;
+mod doctor;
+mod double;
+mod job;
+mod life;
+mod wheel;
