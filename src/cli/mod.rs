@@ -9,6 +9,7 @@ mod input;
 mod nccl_worker;
 mod print;
 mod run;
+mod shrink;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -48,6 +49,8 @@ enum Command {
     Run(run::Args),
     /// Print a random schedule, or report what many cover
     Gen(generate::Args),
+    /// Cut a schedule down to the few calls that show its fault
+    Shrink(shrink::Args),
     /// Show what each rank really calls
     Expand(expand::Args),
     /// Print a schedule in canonical text, or with `--format json` in its JSON form
@@ -122,6 +125,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
         Command::Gen(args) => generate::run(args, &mut output),
+        Command::Shrink(args) => shrink::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
         Command::Doctor(args) => doctor::run(args, &mut output),

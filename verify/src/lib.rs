@@ -14,6 +14,7 @@ pub mod generate;
 mod invalid;
 mod phrase;
 mod search;
+pub mod shrink;
 mod simulate;
 mod witness;
 

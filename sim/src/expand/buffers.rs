@@ -36,6 +36,18 @@ pub(super) fn check(code: &Code, comms: &Comms, world_size: u32) -> Result<()> {
 }
 
 impl Program {
+    /// For each buffer, the most elements that it has on any rank.
+    pub fn longest_buffers(&self) -> Result<Vec<u64>> {
+        let (mut buffers, mut longest) = (self.rank_buffers(), vec![0; self.buffers.len()]);
+        for rank in self.ranks() {
+            buffers.enter(rank)?;
+            for (buffer, longest) in longest.iter_mut().enumerate() {
+                *longest = buffers.len(BufferId::new(buffer))?.max(*longest);
+            }
+        }
+        Ok(longest)
+    }
+
     pub(crate) fn rank_buffers(&self) -> RankBuffers<'_> {
         RankBuffers::new(&self.code, &self.comms)
     }

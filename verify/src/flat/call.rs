@@ -28,6 +28,8 @@ pub(crate) struct Call {
     pub tag: Option<String>,
     pub reads: Vec<Range>,
     pub writes: Vec<Range>,
+    /// If so both ranges are the start of one region, and each member finds its part in it.
+    pub in_place: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +55,7 @@ impl Call {
             tag: None,
             reads: Vec::new(),
             writes: Vec::new(),
+            in_place: false,
         }
     }
 
@@ -72,6 +75,10 @@ impl Call {
     /// Whether it takes a place in the order of a communicator with this many members.
     pub fn is_launched(&self, members: usize) -> bool {
         self.has_messages() || (members > 1 && self.counts.iter().any(|&count| count > 0))
+    }
+
+    pub fn ranges_mut(&mut self) -> impl Iterator<Item = &mut Range> {
+        self.reads.iter_mut().chain(&mut self.writes)
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = &Range> {

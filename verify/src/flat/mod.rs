@@ -5,6 +5,7 @@
 
 mod call;
 mod print;
+mod read;
 
 pub(crate) use call::{Call, Item, Range, calls, calls_mut, retain_calls};
 
@@ -17,8 +18,8 @@ pub(crate) struct Flat {
     pub buffer_limit_bytes: Option<u64>,
     /// `world` is first, and a parent comes before its splits.
     pub comms: Vec<Comm>,
-    /// The `let` statements that buffers' contents need.
-    pub variables: Vec<String>,
+    /// The names and values of the `let` statements that buffers' contents need.
+    pub variables: Vec<(String, String)>,
     pub buffers: Vec<Buffer>,
     /// By world rank.
     pub scripts: Vec<Vec<Item>>,
@@ -85,6 +86,20 @@ impl Flat {
             members.clear();
         }
         members
+    }
+
+    /// The rank's place among the members, and their number.
+    pub fn seat(&self, comm: usize, rank: usize) -> Option<(usize, usize)> {
+        let members = self.members(comm, rank);
+        Some((members.iter().position(|&member| member == rank)?, members.len()))
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.scripts.iter().flat_map(|script| calls(script))
+    }
+
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut Call> {
+        self.scripts.iter_mut().flat_map(|script| calls_mut(script))
     }
 
     /// `None` if the text does not parse.

@@ -15,7 +15,7 @@ impl Display for Flat {
             let suffix = if comm.nonblocking { " nonblocking" } else { "" };
             writeln!(f, "comm {} = {}{suffix}", comm.name, self.shape(&comm.shape))?;
         }
-        self.variables.iter().try_for_each(|variable| writeln!(f, "{variable}"))?;
+        self.variables.iter().try_for_each(|(name, value)| writeln!(f, "let {name} = {value}"))?;
         for buffer in &self.buffers {
             write!(f, "buffer {} {} {}", buffer.name, buffer.dtype, buffer.len)?;
             buffer.contents.iter().try_for_each(|contents| write!(f, " = {contents}"))?;
@@ -24,7 +24,7 @@ impl Display for Flat {
         let mut blocks: IndexMap<String, Vec<String>> = IndexMap::default();
         for (rank, script) in self.scripts.iter().enumerate().filter(|(_, script)| !script.is_empty()) {
             let mut block = String::new();
-            self.items(script, &mut block)?;
+            self.items(rank, script, &mut block)?;
             blocks.entry(block).or_default().push(rank.to_string());
         }
         blocks.iter().try_for_each(|(block, ranks)| match ranks.len() == self.scripts.len() {
@@ -58,17 +58,17 @@ impl Flat {
         }
     }
 
-    fn items(&self, items: &[Item], out: &mut String) -> fmt::Result {
+    fn items(&self, rank: usize, items: &[Item], out: &mut String) -> fmt::Result {
         for item in items {
             match item {
-                Item::Call(call) => self.call(call, out)?,
+                Item::Call(call) => self.call(rank, call, out)?,
                 Item::Join(name) => write!(out, "join {name}")?,
                 Item::Group(inner) | Item::Spawn(_, inner) => {
                     match item {
                         Item::Spawn(name, _) => writeln!(out, "spawn {name} {{")?,
                         _ => writeln!(out, "group {{")?,
                     }
-                    self.items(inner, out)?;
+                    self.items(rank, inner, out)?;
                     out.push('}');
                 }
             }
@@ -77,7 +77,7 @@ impl Flat {
         Ok(())
     }
 
-    fn call(&self, call: &Call, out: &mut String) -> fmt::Result {
+    fn call(&self, rank: usize, call: &Call, out: &mut String) -> fmt::Result {
         write!(out, "{}", call.verb)?;
         let subject = call.comm.map(|comm| &self.comms[comm].name).or(call.event.as_ref());
         subject.iter().try_for_each(|subject| write!(out, " {subject}"))?;
@@ -103,8 +103,13 @@ impl Flat {
             Verb::Copy => ["from", "to"],
             _ => ["in", "out"],
         };
-        for (name, ranges) in names.into_iter().zip([&call.reads, &call.writes]) {
-            let shown: Vec<_> = ranges.iter().map(|&range| self.range(range)).collect();
+        let seat = call.comm.filter(|_| call.in_place).and_then(|comm| self.seat(comm, rank));
+        let (skip_in, skip_out) = seat.and_then(|(me, _)| call.in_place_offsets(me)).unwrap_or((0, 0));
+        for (name, (ranges, skip)) in
+            names.into_iter().zip([(&call.reads, skip_in), (&call.writes, skip_out)])
+        {
+            let show = |&range: &Range| self.range(Range { start: range.start + skip, ..range });
+            let shown: Vec<_> = ranges.iter().map(show).collect();
             match shown.as_slice() {
                 [] => {}
                 [one] => write!(out, " {name}={one}")?,

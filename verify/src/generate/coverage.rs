@@ -7,7 +7,7 @@ use collcheck_sim::{IndexMap, Verb};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{Builder, Feature, Generated, Mix, counts};
-use crate::flat::{Call, Flat, Item, Shape, calls};
+use crate::flat::{Call, Flat, Item, Shape};
 
 const WIDTH: usize = 100;
 
@@ -84,9 +84,7 @@ impl Serialize for Coverage {
 impl Traits {
     pub fn of(flat: &Flat) -> Self {
         let mut traits = BTreeSet::from([("ranks", flat.scripts.len().to_string())]);
-        for call in
-            flat.scripts.iter().flat_map(|script| calls(script)).filter(|call| call.verb.communicates())
-        {
+        for call in flat.calls().filter(|call| call.verb.communicates()) {
             let verb = if call.verb == Verb::Recv { Verb::Send } else { call.verb };
             traits.extend([("calls", verb.to_string()), ("dtypes", call.dtype.to_string())]);
             traits.extend(verb.reduces().then(|| ("ops", call.op.to_string())));

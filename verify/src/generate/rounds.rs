@@ -129,10 +129,8 @@ impl Builder<'_> {
         let input = self.input(dice, usage, if in_place { read.max(written) } else { read });
         let output = if in_place { input } else { self.output(dice, usage, written) };
         self.flow(usage, input, output);
-        for (me, call) in calls.iter_mut().enumerate() {
-            let (skip_in, skip_out) = call.in_place_offsets(me).filter(|_| in_place).unwrap_or((0, 0));
-            call.reads = vec![Range { start: input.start + skip_in, ..input }];
-            call.writes = vec![Range { start: output.start + skip_out, ..output }];
+        for call in &mut calls {
+            (call.reads, call.writes, call.in_place) = (vec![input], vec![output], in_place);
         }
         calls
     }

@@ -1,0 +1,142 @@
+//! `collcheck shrink`
+
+use std::path::PathBuf;
+
+use collcheck_sim::Problem;
+use collcheck_sim::syntax::{self, Ast, Stmt, Term};
+use collcheck_verify::count;
+use collcheck_verify::shrink::shrink_within;
+
+use super::input::{FILE_HELP, Overrides};
+use super::{Format, Output, Status, favour_parser, files, parse_bytes};
+use crate::error::plain;
+use crate::{Error, Favour, Finding, FindingKind, Schedule, Verdict};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  collcheck shrink job.sched | collcheck check -")]
+pub(super) struct Args {
+    #[arg(help = FILE_HELP)]
+    file: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// Take these favours as granted, beside those that the file assumes
+    #[arg(long, value_name = "FAVOUR,...", value_delimiter = ',', value_parser = favour_parser())]
+    assume: Vec<Favour>,
+    /// The largest message that can be buffered [default: the file's, or 256MiB]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    buffer_limit: Option<u64>,
+    /// Which finding to keep, counted from 1 in the order that `check` prints them
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    finding: usize,
+    /// The most smaller schedules to check
+    #[arg(long, value_name = "N", default_value_t = 5000)]
+    tries: usize,
+    /// Save the small schedule, and print only a summary
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+/// What a smaller schedule must still be found to have.
+#[derive(PartialEq)]
+struct Symptom {
+    kind: FindingKind,
+    without: Vec<Favour>,
+    /// There are many misuses and mismatches, and removing calls easily makes another.
+    rule: Vec<String>,
+}
+
+impl Symptom {
+    fn of(finding: &Finding) -> Self {
+        let mut rule = Vec::new();
+        if matches!(finding.kind, FindingKind::Misuse | FindingKind::Mismatch) {
+            // The repair tells the rule, once the names, numbers and plurals are out of it.
+            let words = finding.help.split('`').step_by(2).flat_map(str::split_whitespace);
+            let is_plain = |word: &&str| word.len() > 3 && word.bytes().all(|byte| byte.is_ascii_lowercase());
+            rule.extend(words.filter(is_plain).map(|word| word.trim_end_matches('s').to_owned()));
+        }
+        Self { kind: finding.kind, without: finding.without.clone(), rule }
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Size {
+    ranks: usize,
+    calls: u64,
+}
+
+impl Size {
+    fn of(schedule: &Schedule) -> Result<Self, Error> {
+        schedule.expand().map(|program| Self { ranks: program.world_size(), calls: program.call_count() })
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} on {}", count(self.calls, "call"), count(self.ranks as u64, "rank"))
+    }
+}
+
+/// The schedule with the flags written into it, so that the small one needs none.
+fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
+    let mut ast = syntax::parse(&schedule.to_string()).expect("canonical text parses");
+    if let Some(bytes) = args.buffer_limit {
+        ast.body.retain(|stmt| !matches!(stmt.node, Stmt::BufferLimit(_)));
+        ast.body.insert(0, Stmt::BufferLimit(Term::Int(bytes.try_into().unwrap_or(i64::MAX)).into()).into());
+    }
+    if !args.assume.is_empty() {
+        ast.body.insert(0, Stmt::Assume(args.assume.clone()).into());
+    }
+    ast
+}
+
+pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let original = args.overrides.load(&args.file)?;
+    let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
+    let report = Schedule::parse(&ast.to_string())?.check()?;
+    let verdict = report.verdict();
+    let Some(symptom) = report.findings().get(args.finding.wrapping_sub(1)).map(Symptom::of) else {
+        let problem = match report.findings().len() {
+            0 => Problem::new(format!("the verdict is `{verdict}`, so there is no finding to keep")),
+            found => Problem::new(format!("there is no finding {}: they go from 1 to {found}", args.finding)),
+        };
+        if verdict != Verdict::Inconclusive {
+            return Err(plain(problem));
+        }
+        let error = plain(problem.help("`collcheck check` says what is undecided"));
+        super::complain(&error);
+        if output.format == Format::Json {
+            output.json(&crate::render::json::error(&error));
+        }
+        return Ok(Status::NoAnswer);
+    };
+    let shrunk = shrink_within(&ast, args.tries, |candidate| {
+        Schedule::parse(&candidate.to_string()).and_then(|schedule| schedule.check()).is_ok_and(|report| {
+            report.verdict() == verdict
+                && report.findings().iter().any(|finding| Symptom::of(finding) == symptom)
+        })
+    });
+    let after = Size::of(&Schedule::parse(&shrunk.ast.to_string())?)?;
+    let mut summary = format!("{verdict} ({}): shrunk from {before} to {after}", symptom.kind.name());
+    if !shrunk.complete {
+        summary += "; more `--tries` may make it smaller";
+    }
+    let text = format!("# {summary}\n{}", shrunk.ast);
+    args.out.iter().try_for_each(|out| files::write(out, &text))?;
+    match (output.format, &args.out) {
+        (Format::Text, None) => output.text(&text),
+        (Format::Text, Some(out)) => output.text(&format!("{summary}\n  saved in {}\n", out.display())),
+        (Format::Json, _) => output.json(&serde_json::json!({
+            "format": 1,
+            "verdict": verdict,
+            "kind": symptom.kind,
+            "before": before,
+            "after": after,
+            "tries": shrunk.tries,
+            "complete": shrunk.complete,
+            "text": shrunk.ast.to_string(),
+        })),
+    }
+    Ok(Status::AllWell)
+}
