@@ -7,6 +7,7 @@
 mod align;
 mod check;
 mod clocks;
+pub mod diff;
 mod explain;
 mod finding;
 mod flat;

@@ -204,7 +204,7 @@ impl Transfer {
     }
 
     /// How many times `count` this rank reads and writes.
-    pub(crate) fn multiples(&self) -> (u64, u64) {
+    pub fn multiples(&self) -> (u64, u64) {
         let (all, root) = (u64::from(self.members), u64::from(self.is_root));
         match self.verb {
             Verb::AllReduce => (1, 1),

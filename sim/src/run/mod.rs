@@ -3,12 +3,14 @@
 mod data;
 mod element;
 mod memory;
+mod watch;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
 pub use element::Value;
 pub use memory::Memory;
+pub use watch::{Watcher, decode, watch};
 
 use crate::machine::{CommOrder, Conditions, Driver, Event, Machine};
 use crate::plan::Job;

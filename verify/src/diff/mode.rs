@@ -1,0 +1,113 @@
+//! The ways of running one schedule, since an idle GPU grants every favour.
+//!
+//! A favour is withheld by changing the schedule, and the changed one gets a verdict of its own:
+//! on one stream, for example, a `sync` waits for more than it did.
+
+use std::sync::Arc;
+
+use collcheck_sim::program::{Action, Names, Program, Transfer, Uneven};
+use collcheck_sim::{Result, Verb};
+use serde::{Deserialize, Serialize};
+
+use super::{Subject, rewrite};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// As written, on new communicators: first use withholds `async-host`.
+    Cold,
+    /// As written, on communicators that are connected already.
+    Warm,
+    /// Warm, with all work on one stream, which withholds `concurrency`.
+    OneStream,
+    /// Warm, with messages too large to buffer, which withholds `buffering`.
+    Large,
+}
+
+impl Mode {
+    pub const ALL: [Self; 4] = [Self::Cold, Self::Warm, Self::OneStream, Self::Large];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cold => "cold",
+            Self::Warm => "warm",
+            Self::OneStream => "one-stream",
+            Self::Large => "large",
+        }
+    }
+
+    pub fn is_warm(self) -> bool {
+        self != Self::Cold
+    }
+
+    /// False where this would be the warm run over again.
+    pub fn applies_to(self, program: &Program) -> bool {
+        let actions = |rank| program.calls(rank).map(|(_, call)| &call.action);
+        program.ranks().any(|rank| match self {
+            Self::Cold | Self::Warm => true,
+            Self::OneStream => {
+                let mut streams = actions(rank).filter_map(Action::stream);
+                streams.next().is_some_and(|first| streams.any(|other| other != first))
+            }
+            Self::Large => actions(rank)
+                .filter(|action| action.whole().is_some_and(can_be_buffered))
+                .flat_map(Action::parts)
+                .any(|part| part.count > 0),
+        })
+    }
+
+    /// The schedule that this mode runs in place of `subject`, if it is another.
+    pub(super) fn variant(self, subject: &Subject, large_bytes: u64) -> Result<Option<Subject>> {
+        match self {
+            Self::Cold | Self::Warm => Ok(None),
+            Self::OneStream => rewrite(subject, |_, action| move_to_main(action)).map(Some),
+            Self::Large => rewrite(subject, |_, action| enlarge(action, large_bytes)).map(Some),
+        }
+    }
+}
+
+fn move_to_main(action: &mut Action) {
+    match action {
+        Action::Uneven(uneven) => uneven.whole.stream = Names::MAIN,
+        Action::Transfer(Transfer { stream, .. })
+        | Action::Compute { stream, .. }
+        | Action::Copy { stream, .. }
+        | Action::Record { stream, .. }
+        | Action::Wait { stream, .. }
+        | Action::Sync { stream } => *stream = Names::MAIN,
+        _ => {}
+    }
+}
+
+/// Whether some member can finish before another starts.
+fn can_be_buffered(whole: &Transfer) -> bool {
+    let needs_all = [Verb::AllReduce, Verb::AllGather, Verb::ReduceScatter, Verb::AllToAll];
+    whole.members > 1 && !needs_all.contains(&whole.verb)
+}
+
+/// Every count but 0 grows by the same amount, so calls match just if they did. The declared
+/// buffers are too small for that, so the call gets private memory.
+fn enlarge(action: &mut Action, large_bytes: u64) {
+    let Some(&whole) = action.whole().filter(|whole| can_be_buffered(whole)) else { return };
+    let extra = large_bytes / whole.dtype.size_bytes() as u64;
+    let grown = |count: u64| if count == 0 { 0 } else { count.saturating_add(extra) };
+    let grown_offsets = |offsets: &[u64]| -> Arc<[u64]> {
+        let ends = offsets.windows(2).scan(0u64, |end, pair| {
+            *end = end.saturating_add(grown(pair[1] - pair[0]));
+            Some(*end)
+        });
+        std::iter::once(0).chain(ends).collect()
+    };
+    let whole = Transfer { input: None, output: None, ..whole };
+    match action {
+        Action::Uneven(uneven) => {
+            **uneven = Uneven {
+                whole,
+                me: uneven.me,
+                send_offsets: grown_offsets(&uneven.send_offsets),
+                recv_offsets: grown_offsets(&uneven.recv_offsets),
+            }
+        }
+        _ => *action = Action::Transfer(Transfer { count: grown(whole.count), ..whole }),
+    }
+}

@@ -1,0 +1,154 @@
+//! The simulator's side of a trial: the verdict, and all that one run reads and writes.
+
+use collcheck_sim::machine::{CommOrder, Conditions, Event, Turns};
+use collcheck_sim::plan::Job;
+use collcheck_sim::program::{Action, Program, Region};
+use collcheck_sim::run::{Memory, Watcher, watch};
+use collcheck_sim::{BufferId, CallPos, Favours, OpId, Result, WorldRank};
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+
+use super::Subject;
+use super::shadow::{Radii, Shadow};
+use crate::{Settings, Verdict, check};
+
+/// [`predict`], or in a test of the tester a faulty stand-in. The number is the data seed.
+pub type Simulator = fn(&Subject, u64) -> Result<Prediction>;
+
+pub struct Prediction {
+    pub verdict: Verdict,
+    pub(super) first: Memory,
+    pub(super) last: Memory,
+    pub(super) notes: Notes,
+}
+
+/// What the memory at the end does not tell.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub shadow: Shadow,
+    pub computes: FxHashMap<(WorldRank, CallPos), Computed>,
+    pub uses: FxHashMap<(WorldRank, BufferId), Uses>,
+}
+
+/// The contents of each of a `compute`'s ranges.
+#[derive(Default)]
+pub(super) struct Computed {
+    pub reads: Vec<(Vec<u8>, Radii)>,
+    pub writes: Vec<Vec<u8>>,
+}
+
+/// Elements of one buffer.
+#[derive(Default)]
+pub(super) struct Uses {
+    touched: RangeSet<u64>,
+    /// Their first contents cannot matter, so they can be poisoned.
+    pub written_first: RangeSet<u64>,
+}
+
+/// The schedule's `assume` statements are set aside, because no library has promised them.
+pub fn predict(subject: &Subject, data_seed: u64) -> Result<Prediction> {
+    let Subject { ast, source, program } = subject;
+    let buffer_limit_bytes = program.buffer_limit_bytes;
+    let settings = Settings { assumed: Favours::NONE, buffer_limit_bytes, budget: None };
+    let verdict = check(ast, source, program, &settings).verdict;
+    let first = Memory::new(program, data_seed)?;
+    if matches!(verdict, Verdict::Invalid | Verdict::Inconclusive) {
+        return Ok(Prediction { verdict, last: first.clone(), first, notes: Notes::default() });
+    }
+    // This run finishes if any does, and without a race all that finish have the same values.
+    let conditions = Conditions {
+        withheld: Favours::NONE,
+        buffer_limit_bytes,
+        comm_order: CommOrder::Ignored,
+        turns: Turns::Free,
+    };
+    let job = Job::new(program);
+    let mut taker = NoteTaker { job: &job, notes: Notes::default() };
+    let last = watch(&job, conditions, first.clone(), &mut taker);
+    Ok(Prediction { verdict, first, last, notes: taker.notes })
+}
+
+pub(super) fn region_bytes<'m>(
+    program: &Program,
+    memory: &'m Memory,
+    rank: WorldRank,
+    region: Region,
+) -> &'m [u8] {
+    let size = program.buffers[region.buffer.index()].dtype.size_bytes();
+    &memory.bytes(rank, region.buffer)[region.start as usize * size..][..region.len as usize * size]
+}
+
+impl Notes {
+    fn touch(&mut self, rank: WorldRank, region: Option<Region>, writes: bool) {
+        let Some(region) = region.filter(|region| region.len > 0) else { return };
+        let Uses { touched, written_first } = self.uses.entry((rank, region.buffer)).or_default();
+        if writes {
+            written_first.extend(touched.gaps(&region.range()));
+        }
+        touched.insert(region.range());
+    }
+
+    fn copy(&mut self, rank: WorldRank, from: Option<Region>, to: Option<Region>) {
+        self.touch(rank, from, false);
+        self.touch(rank, to, true);
+        if let Some(to) = to {
+            let radii = from.and_then(|from| self.shadow.read(rank, from));
+            self.shadow.write(rank, to, radii);
+        }
+    }
+}
+
+struct NoteTaker<'j> {
+    job: &'j Job<'j>,
+    notes: Notes,
+}
+
+impl<'j> NoteTaker<'j> {
+    fn stepped(&self, event: &Event) -> Option<(WorldRank, CallPos, &'j Action)> {
+        let &Event::Stepped(rank, step) = event else { return None };
+        let at = self.job.plan(rank).step(step).call;
+        Some((rank, at, &self.job.program.call(rank, at).action))
+    }
+}
+
+impl Watcher for NoteTaker<'_> {
+    fn before(&mut self, event: &Event, memory: &Memory) {
+        let (job, stepped) = (self.job, self.stepped(event));
+        let notes = &mut self.notes;
+        match (event, stepped) {
+            (&Event::Posted(rank, ref ops), _) => ops.clone().map(OpId).for_each(|op| {
+                notes.touch(rank, job.transfer(rank, op).input, false);
+                notes.shadow.post(job, rank, op, memory);
+            }),
+            (&Event::Finished(rank, ref ops), _) => ops.clone().map(OpId).for_each(|op| {
+                notes.touch(rank, job.transfer(rank, op).output, true);
+                notes.shadow.finish(job, rank, op);
+            }),
+            (_, Some((rank, at, Action::Compute { reads, writes, .. }))) => {
+                let read = |&region| {
+                    (
+                        region_bytes(job.program, memory, rank, region).to_vec(),
+                        notes.shadow.read(rank, region),
+                    )
+                };
+                let computed = Computed { reads: reads.iter().map(read).collect(), writes: Vec::new() };
+                notes.computes.insert((rank, at), computed);
+                reads.iter().for_each(|&region| notes.copy(rank, Some(region), None));
+                writes.iter().for_each(|&region| notes.copy(rank, None, Some(region)));
+            }
+            (_, Some((rank, _, &Action::Copy { from, to, .. }))) => notes.copy(rank, Some(from), Some(to)),
+            // A collective of one member.
+            (_, Some((rank, _, other))) => {
+                other.parts().for_each(|part| notes.copy(rank, part.input, part.output))
+            }
+            (_, None) => {}
+        }
+    }
+
+    fn after(&mut self, event: &Event, memory: &Memory) {
+        if let Some((rank, at, Action::Compute { writes, .. })) = self.stepped(event) {
+            let written = |&region| region_bytes(self.job.program, memory, rank, region).to_vec();
+            self.notes.computes.entry((rank, at)).or_default().writes = writes.iter().map(written).collect();
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Follows the float bounds through a simulated run, from each reduction to wherever its result
+//! is copied, sent or reduced again.
+
+use collcheck_sim::plan::{Job, Wire};
+use collcheck_sim::program::{Region, Transfer};
+use collcheck_sim::run::Memory;
+use collcheck_sim::{BufferId, OpId, PortId, Verb, WorldRank};
+use rustc_hash::FxHashMap;
+
+use super::bound::{FloatFormat, Operand, float};
+use super::predict::region_bytes;
+
+/// A radius for each element, or `None` where all are 0.
+pub(super) type Radii = Option<Vec<f64>>;
+
+#[derive(Default)]
+pub(super) struct Shadow {
+    /// A buffer's elements past the end of its entry are exact.
+    pub radii: FxHashMap<(WorldRank, BufferId), Vec<f64>>,
+    /// Private memory is zeros, and has no entry.
+    inputs: FxHashMap<Source, Input>,
+}
+
+/// An operation that has an input, as its counterparts can name it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Source {
+    Collective { gate: u32, index: u32, member: usize },
+    Message { sender: WorldRank, port: PortId, index: u32 },
+}
+
+struct Input {
+    /// Empty unless it is reduced.
+    bytes: Vec<u8>,
+    radii: Radii,
+}
+
+impl Shadow {
+    pub fn read(&self, rank: WorldRank, region: Region) -> Radii {
+        let known = self.radii.get(&(rank, region.buffer))?;
+        some_inexact(region.range().map(|at| known.get(at as usize).copied().unwrap_or(0.0)).collect())
+    }
+
+    pub fn write(&mut self, rank: WorldRank, region: Region, radii: Radii) {
+        let (start, end) = (region.start as usize, region.range().end as usize);
+        match radii {
+            Some(radii) => {
+                let known = self.radii.entry((rank, region.buffer)).or_default();
+                known.resize(known.len().max(end), 0.0);
+                known[start..end].copy_from_slice(&radii);
+            }
+            None => {
+                let known = self.radii.get_mut(&(rank, region.buffer)).into_iter().flatten();
+                known.take(end).skip(start).for_each(|radius| *radius = 0.0);
+            }
+        }
+    }
+
+    pub fn post(&mut self, job: &Job<'_>, rank: WorldRank, id: OpId, memory: &Memory) {
+        let (op, transfer) = (job.plan(rank).op(id), job.transfer(rank, id));
+        let Some(region) = transfer.input.filter(|_| FloatFormat::of(transfer.dtype).is_some()) else {
+            return;
+        };
+        let source = match job.wire(rank, op.port) {
+            Wire::Gate(gate) => {
+                Source::Collective { gate, index: op.index, member: me(job, rank, &transfer) }
+            }
+            Wire::Peer(..) => Source::Message { sender: rank, port: op.port, index: op.index },
+        };
+        let bytes =
+            if transfer.verb.reduces() { region_bytes(job.program, memory, rank, region) } else { &[] };
+        self.inputs.insert(source, Input { bytes: bytes.to_vec(), radii: self.read(rank, region) });
+    }
+
+    pub fn finish(&mut self, job: &Job<'_>, rank: WorldRank, id: OpId) {
+        let (op, transfer) = (job.plan(rank).op(id), job.transfer(rank, id));
+        let Some((output, format)) = transfer.output.zip(FloatFormat::of(transfer.dtype)) else { return };
+        let members = match transfer.verb {
+            Verb::Broadcast | Verb::Scatter => transfer.target as usize..transfer.target as usize + 1,
+            _ => 0..transfer.members as usize,
+        };
+        let inputs: Vec<_> = match job.wire(rank, op.port) {
+            Wire::Gate(gate) => members
+                .map(|member| self.inputs.get(&Source::Collective { gate, index: op.index, member }))
+                .collect(),
+            Wire::Peer(sender, port) => {
+                vec![
+                    port.and_then(|port| self.inputs.get(&Source::Message { sender, port, index: op.index })),
+                ]
+            }
+        };
+        let takes_own_part = matches!(transfer.verb, Verb::ReduceScatter | Verb::AllToAll | Verb::Scatter);
+        let count = transfer.count as usize;
+        let start = if takes_own_part { me(job, rank, &transfer) * count } else { 0 };
+        let radius = |input: Option<&Input>, at: usize| {
+            input.and_then(|input| input.radii.as_ref()).map_or(0.0, |radii| radii[at])
+        };
+        let radii = if transfer.verb.reduces() {
+            let (size, mut operands) = (transfer.dtype.size_bytes(), Vec::new());
+            let reduced = (start..start + count).map(|at| {
+                operands.clear();
+                operands.extend(inputs.iter().map(|&input| Operand {
+                    value:
+                        input.map_or(0.0, |input| float(transfer.dtype, &input.bytes[at * size..][..size])),
+                    radius: radius(input, at),
+                }));
+                format.radius(transfer.op, &operands)
+            });
+            some_inexact(reduced.collect())
+        } else if inputs.iter().flatten().any(|input| input.radii.is_some()) {
+            let part = |&input| (start..start + count).map(move |at| radius(input, at));
+            some_inexact(inputs.iter().flat_map(part).collect())
+        } else {
+            None
+        };
+        self.write(rank, output, radii);
+    }
+}
+
+fn me(job: &Job<'_>, rank: WorldRank, transfer: &Transfer) -> usize {
+    job.program.comms.seat(transfer.comm, rank).expect("plans hold only members' calls").rank.index()
+}
+
+fn some_inexact(radii: Vec<f64>) -> Radii {
+    radii.iter().any(|&radius| radius != 0.0).then_some(radii)
+}

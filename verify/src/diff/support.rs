@@ -1,0 +1,91 @@
+//! What each backend can run faithfully.
+
+use collcheck_sim::program::{Action, Program, Transfer};
+use collcheck_sim::{DType, ReduceOp, Verb};
+use serde::{Deserialize, Serialize};
+
+use super::{Mode, Skip};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    Nccl,
+    Gloo,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nccl => "nccl",
+            Self::Gloo => "gloo",
+        }
+    }
+
+    /// Gloo holds a send until its recv is posted, so large messages would show nothing new.
+    pub fn default_modes(self) -> &'static [Mode] {
+        match self {
+            Self::Nccl => &Mode::ALL,
+            Self::Gloo => &[Mode::Cold, Mode::Warm, Mode::OneStream],
+        }
+    }
+
+    pub(super) fn admit(self, program: &Program) -> Result<(), Skip> {
+        check_setup(program)?;
+        for script in &program.scripts {
+            for (_, call) in program.calls(script.ranks[0]) {
+                check_handle(&call.action)?;
+                if self == Self::Gloo {
+                    check_gloo(program, &call.action)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A communicator without an `init` is made before the first call, which takes all its members.
+fn check_setup(program: &Program) -> Result<(), Skip> {
+    let comms = &program.comms;
+    for comm in comms.ids().filter(|&comm| !comms.decl(comms.name_of(comm)).needs_init) {
+        let attends = |&member: &_| comms.meaning(comms.name_of(comm), member) == Some(comm);
+        if comms.members(comm).iter().any(attends) && !comms.members(comm).iter().all(attends) {
+            return Err(Skip::because("the members of a communicator disagree on who is in it"));
+        }
+    }
+    Ok(())
+}
+
+fn check_handle(action: &Action) -> Result<(), Skip> {
+    let has_handle = match *action {
+        Action::Manage { verb, member, in_parent, .. } => member || (verb == Verb::Init && in_parent),
+        Action::SpawnStart(_) | Action::Join(_) => return Err(Skip::because("workers have no host threads")),
+        _ => action.whole().is_none_or(|whole| whole.members > 0),
+    };
+    has_handle.then_some(()).ok_or_else(|| Skip::because("a rank calls on a communicator that it is not in"))
+}
+
+fn check_gloo(program: &Program, action: &Action) -> Result<(), Skip> {
+    if let Action::Manage { verb: Verb::Init, comm, .. } = *action
+        && program.comms.decl(comm).nonblocking
+    {
+        return Err(Skip::because("Gloo has no non-blocking `init`"));
+    }
+    match action.whole() {
+        Some(&Transfer { verb, dtype, op, .. }) if verb.reduces() && !gloo_reduces(dtype, op) => {
+            Err(Skip::because(match dtype {
+                DType::U32 | DType::U64 => "Gloo has no `min`, `max` or `avg` of u32 and u64",
+                _ => "Gloo does not reduce fp8",
+            }))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// An unsigned sum or product has the same bits as the signed one, which Gloo has.
+fn gloo_reduces(dtype: DType, op: ReduceOp) -> bool {
+    match dtype {
+        DType::F8E4M3 | DType::F8E5M2 => false,
+        DType::U32 | DType::U64 => matches!(op, ReduceOp::Sum | ReduceOp::Prod),
+        _ => true,
+    }
+}
