@@ -28,6 +28,7 @@ mod render;
 mod report;
 mod run;
 mod schedule;
+mod supervisor;
 mod witness;
 
 pub use builder::{Arg, Builder, Call};

@@ -1,6 +1,7 @@
 //! The command line: one file a command. It is public only so that `main` can reach it.
 
 mod check;
+mod diff;
 mod doctor;
 mod expand;
 mod files;
@@ -51,6 +52,8 @@ enum Command {
     Gen(generate::Args),
     /// Cut a schedule down to the few calls that show its fault
     Shrink(shrink::Args),
+    /// Run schedules on real NCCL or Gloo, and compare with the simulator
+    Diff(Box<diff::Args>),
     /// Show what each rank really calls
     Expand(expand::Args),
     /// Print a schedule in canonical text, or with `--format json` in its JSON form
@@ -126,6 +129,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args, &mut output),
         Command::Gen(args) => generate::run(args, &mut output),
         Command::Shrink(args) => shrink::run(args, &mut output),
+        Command::Diff(args) => diff::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
         Command::Doctor(args) => doctor::run(args, &mut output),

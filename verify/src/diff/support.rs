@@ -5,6 +5,7 @@ use collcheck_sim::{DType, ReduceOp, Verb};
 use serde::{Deserialize, Serialize};
 
 use super::{Mode, Skip};
+use crate::generate::{Feature, Mix};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -27,6 +28,36 @@ impl Backend {
             Self::Nccl => &Mode::ALL,
             Self::Gloo => &[Mode::Cold, Mode::Warm, Mode::OneStream],
         }
+    }
+
+    /// The part of `mix` that this seed generates from. Gloo lacks only combinations, so the seeds
+    /// take turns at giving up one side of each. Where `mix` has just the one side, it stays.
+    pub fn narrow(self, mix: &Mix, seed: u64) -> Mix {
+        if self == Self::Nccl {
+            return mix.clone();
+        }
+        let mut mix = mix.clone();
+        if mix.features.contains(&Feature::Nonblocking) && mix.features.contains(&Feature::Init) {
+            mix.features.remove(if seed.is_multiple_of(2) { &Feature::Nonblocking } else { &Feature::Init });
+        }
+        let preferred = match seed % 7 {
+            0 => 2,
+            1 => 1,
+            _ => 0,
+        };
+        let narrowed = |turn: u64| {
+            let mut mix = mix.clone();
+            match turn % 3 {
+                2 => mix.calls.retain(|verb| !verb.reduces()),
+                1 => mix.ops.retain(|&op| gloo_reduces(DType::U32, op)),
+                _ => {}
+            }
+            if mix.calls.iter().any(|verb| verb.reduces()) {
+                mix.dtypes.retain(|&dtype| mix.ops.iter().all(|&op| gloo_reduces(dtype, op)));
+            }
+            mix.validate().is_ok().then_some(mix)
+        };
+        (preferred..preferred + 3).find_map(narrowed).unwrap_or(mix)
     }
 
     pub(super) fn admit(self, program: &Program) -> Result<(), Skip> {

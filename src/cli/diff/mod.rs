@@ -1,0 +1,107 @@
+//! `collcheck diff`
+
+mod args;
+mod cases;
+mod journal;
+#[cfg(test)]
+mod planted;
+mod progress;
+mod replay;
+mod save;
+mod summary;
+mod tester;
+
+use std::time::Instant;
+
+use collcheck_verify::diff::predict;
+
+pub(super) use args::Args;
+
+use super::{Format, Output, Status};
+use crate::Error;
+use crate::supervisor::{self, Supervisor, Unavailable};
+use cases::Cases;
+use journal::Journal;
+use progress::Progress;
+use summary::Summary;
+use tester::Tester;
+
+pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let summary = match args.backend {
+        _ if !args.replay.is_empty() => replay::run(args)?,
+        None => unreachable!("clap requires one of the two"),
+        Some(backend) => {
+            let (workers, deadlines) = (args.workers(backend), args.deadlines(backend));
+            let launch = args.launch()?;
+            let ranks = launch.as_ref().map(|launch| launch.world_size);
+            // Every rank of a launcher finds bad flags for itself, and so none waits for another.
+            let mix = args.mix(ranks)?;
+            if let Some(launch) = launch.as_ref().filter(|launch| launch.rank > 0) {
+                let served = supervisor::serve(&workers, deadlines, launch);
+                return Ok(served.inspect_err(complain).map_or(Status::NoAnswer, |()| Status::AllWell));
+            }
+            let supervisor = Supervisor::new(&workers, deadlines, launch);
+            let cases = Cases::new(args, backend, mix)?;
+            let mut summary = Summary::new(Some(backend));
+            match supervisor {
+                Ok(supervisor) => {
+                    let tester = Tester::new(args, backend, supervisor, ranks, predict);
+                    campaign(args, cases, tester, &mut summary)?;
+                }
+                Err(unavailable) => summary.unavailable = Some(unavailable),
+            }
+            summary
+        }
+    };
+    match output.format {
+        Format::Json => output.json(&summary.json()),
+        Format::Text if summary.unavailable.is_some() && summary.results.is_empty() => {}
+        Format::Text => output.text(&summary.text()),
+    }
+    summary.unavailable.iter().for_each(complain);
+    Ok(summary.status())
+}
+
+fn complain(unavailable: &Unavailable) {
+    let problem = collcheck_sim::Problem::new(&unavailable.reason).help(&unavailable.remedy);
+    super::complain(&crate::error::plain(problem));
+}
+
+fn campaign(
+    args: &Args,
+    mut cases: Cases,
+    mut tester: Tester<'_>,
+    summary: &mut Summary,
+) -> Result<(), Error> {
+    let mut journal = args.record.as_deref().map(|path| Journal::new(path, &args.files)).transpose()?;
+    let (started, total, progress) = (Instant::now(), cases.total(), Progress::new(cases.total()));
+    while let Some(case) = cases.next() {
+        if args.time_limit.is_some_and(|limit| started.elapsed() >= limit) {
+            summary.not_started = total - summary.results.len() as u64;
+            break;
+        }
+        progress.show(summary, &case.name);
+        let (mut result, runs) = match tester.test(&case) {
+            Ok(tested) => tested,
+            Err(unavailable) => {
+                summary.unavailable = Some(unavailable);
+                summary.not_started = total - summary.results.len() as u64;
+                break;
+            }
+        };
+        if let Some((journal, record)) = journal.as_mut().zip(tester.record(&case, runs)) {
+            journal.add(&record)?;
+        }
+        if let Some((mode, disagreement)) = result.disagreement() {
+            progress.show(summary, &format!("shrinking {}", case.name));
+            result.saved = Some(save::shrink_and_save(args, &mut tester, &case, mode, disagreement)?);
+        }
+        if result.was_compared() {
+            cases.cover(&case);
+        }
+        summary.results.push(result);
+    }
+    summary.library = tester.library().cloned();
+    summary.coverage = cases.into_coverage();
+    Ok(())
+}

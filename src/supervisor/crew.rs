@@ -1,0 +1,95 @@
+//! One worker for each rank. They start together, and end together.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use collcheck_backend_nccl::Placement;
+use collcheck_sim::backend::Reply;
+
+use super::link::{Link, Message};
+use super::{Library, Sites, Unavailable};
+
+pub(super) struct Crew {
+    pub warm: bool,
+    pub links: Vec<Link>,
+    pub inbox: mpsc::Receiver<(usize, Message)>,
+    /// Each rank's id at its site, until it is ended.
+    workers: Vec<Option<u32>>,
+}
+
+impl Crew {
+    pub fn start(
+        sites: &mut Sites,
+        size: usize,
+        warm: bool,
+        deadline: Duration,
+    ) -> Result<(Self, Library), Unavailable> {
+        let (sender, inbox) = mpsc::channel();
+        let mut crew = Self { warm, links: Vec::new(), inbox, workers: Vec::new() };
+        let started = (0..size).try_for_each(|rank| {
+            let (at, all) = (rank as u32, size as u32);
+            let place = Placement { rank: at, world_size: all, local_rank: at, local_size: all, warm };
+            let (worker, socket) = sites.of(rank).start(place)?;
+            crew.workers.push(Some(worker));
+            crew.links.push(Link::new(socket, rank, sender.clone()));
+            Ok(())
+        });
+        match started.and_then(|()| crew.greet(sites, deadline)) {
+            Ok(library) => Ok((crew, library)),
+            Err(unavailable) => {
+                crew.end(sites);
+                Err(unavailable)
+            }
+        }
+    }
+
+    fn greet(&mut self, sites: &mut Sites, deadline: Duration) -> Result<Library, Unavailable> {
+        let mut found = Library::default();
+        for _ in 0..self.size() {
+            let Ok((rank, message)) = self.inbox.recv_timeout(deadline) else {
+                let reason = format!("a worker did not start within {deadline:?}");
+                return Err(Unavailable::new(reason, "on a slow machine, raise `--setup-deadline`"));
+            };
+            let cause = match message {
+                Message::Reply(Reply::Ready { library, version, device }) => {
+                    (found.name, found.version) = (library, version);
+                    found.devices.insert(device);
+                    continue;
+                }
+                Message::Reply(Reply::Unavailable { reason, remedy }) => {
+                    return Err(Unavailable { reason, remedy });
+                }
+                Message::Closed(cause) => cause,
+                _ => Some("it did not say that it was ready".to_owned()),
+            };
+            let cause = self.cause_of_death(sites, rank, cause);
+            return Err(Unavailable::in_setup(format!("rank {rank} could not start: {cause}")));
+        }
+        Ok(found)
+    }
+
+    pub fn size(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub fn is_busy(&self, sites: &mut Sites) -> bool {
+        let mut workers = self.workers.iter().enumerate();
+        workers.any(|(rank, worker)| worker.is_some_and(|worker| sites.of(rank).is_busy(worker)))
+    }
+
+    /// Ends a worker whose link has closed, for this cause if any, and says what happened.
+    pub fn cause_of_death(&mut self, sites: &mut Sites, rank: usize, cause: Option<String>) -> String {
+        let ending = self.workers[rank].take().map(|worker| sites.of(rank).end(worker));
+        match cause {
+            Some(cause) => format!("the worker is out of order: {cause}"),
+            None => format!("the worker died: {}", ending.unwrap_or_default()),
+        }
+    }
+
+    pub fn end(self, sites: &mut Sites) {
+        drop(self.links);
+        for (rank, worker) in self.workers.into_iter().enumerate() {
+            worker.map(|worker| sites.of(rank).end(worker));
+        }
+    }
+}

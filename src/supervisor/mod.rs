@@ -1,0 +1,187 @@
+//! The one supervisor of every backend's workers: their processes, deadlines and clean-up.
+//!
+//! Each worker has one socket to the supervisor, and exits when that closes. So none outlives the
+//! command even if it is killed, and no signal handler is needed. What the workers are asked, and
+//! whether they were right, is decided in `collcheck_verify::diff`.
+
+mod agent;
+mod crew;
+mod exchange;
+mod fork_server;
+mod launcher;
+mod link;
+mod log;
+mod nursery;
+mod rendezvous;
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use collcheck_backend_nccl::Placement;
+use collcheck_verify::Verdict;
+use collcheck_verify::diff::{Backend, Outcome, Position, Trial};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use agent::serve;
+pub(crate) use launcher::Launch;
+
+use crew::Crew;
+use nursery::Nursery;
+
+/// Idle crews are ended, oldest first, to keep the workers of all crews within this.
+const MOST_KEPT_WORKERS: usize = 24;
+
+/// How many deadlines a run gets before a hang is held against a `safe` verdict.
+const PATIENCE: u32 = 6;
+
+#[derive(Clone, Debug)]
+pub(crate) struct WorkerSettings {
+    pub backend: Backend,
+    pub python: PathBuf,
+    pub nccl_library: Option<PathBuf>,
+    /// Whether workers write to our standard error.
+    pub show_output: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadlines {
+    /// For a run in which no rank gets any further.
+    pub hang: Duration,
+    /// For starting a worker, and for each step of setting up and tearing down.
+    pub setup: Duration,
+}
+
+/// Why the backend cannot work, which says nothing about any schedule.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Unavailable {
+    pub reason: String,
+    pub remedy: String,
+}
+
+/// What the workers say that they run on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Library {
+    pub name: String,
+    pub version: String,
+    pub devices: BTreeSet<String>,
+}
+
+/// A machine that can run workers: this one, or another's by way of its agent.
+trait Site {
+    /// The worker's id, and the socket to it.
+    fn start(&mut self, place: Placement) -> Result<(u32, OwnedFd), Unavailable>;
+    /// Whether the worker is known to be computing, or waiting for a processor.
+    fn is_busy(&mut self, worker: u32) -> bool;
+    /// Kills the worker and waits for it. Says how it ended, with the last of its output.
+    fn end(&mut self, worker: u32) -> String;
+}
+
+/// This machine alone, or one site for each of a launcher's ranks.
+struct Sites {
+    all: Vec<Box<dyn Site>>,
+    launch: Option<Launch>,
+}
+
+pub(crate) struct Supervisor {
+    sites: Sites,
+    deadlines: Deadlines,
+    /// The most recently used is last.
+    crews: Vec<Crew>,
+    library: Option<Library>,
+}
+
+impl Unavailable {
+    fn new(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { reason: reason.into(), remedy: remedy.into() }
+    }
+
+    fn in_setup(reason: impl Into<String>) -> Self {
+        Self::new(reason, "`--show-worker-output` shows all that the workers print")
+    }
+}
+
+impl std::fmt::Display for Library {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({}), {}", self.name, self.version, Vec::from_iter(self.devices.clone()).join(", "))
+    }
+}
+
+impl Sites {
+    fn of(&mut self, rank: usize) -> &mut dyn Site {
+        self.all[if self.launch.is_some() { rank } else { 0 }].as_mut()
+    }
+}
+
+impl Supervisor {
+    /// No worker starts until one is needed. Under a launcher this waits for the other ranks.
+    pub fn new(
+        settings: &WorkerSettings,
+        deadlines: Deadlines,
+        launch: Option<Launch>,
+    ) -> Result<Self, Unavailable> {
+        let mut all: Vec<Box<dyn Site>> = vec![Box::new(Nursery::new(settings, deadlines, launch.as_ref()))];
+        if let Some(launch) = &launch {
+            all.extend(
+                agent::gather(launch, deadlines)?.into_iter().map(|agent| Box::new(agent) as Box<dyn Site>),
+            );
+        }
+        Ok(Self { sites: Sites { all, launch }, deadlines, crews: Vec::new(), library: None })
+    }
+
+    /// `None` until a worker has started.
+    pub fn library(&self) -> Option<&Library> {
+        self.library.as_ref()
+    }
+
+    /// Runs a trial, and waits the longer for it if the simulator says that it must finish.
+    pub fn run(&mut self, trial: &Trial) -> Result<Outcome, Unavailable> {
+        self.run_within(trial, if trial.verdict == Verdict::Safe { PATIENCE } else { 1 })
+    }
+
+    /// Calls it a hang after so many deadlines.
+    pub fn run_within(&mut self, trial: &Trial, patience: u32) -> Result<Outcome, Unavailable> {
+        let deadlines = Deadlines { hang: self.deadlines.hang * patience, ..self.deadlines };
+        loop {
+            let (mut crew, is_new) = self.crew_for(trial)?;
+            let outcome = exchange::run(&mut crew, &mut self.sites, &trial.assignments, deadlines);
+            if matches!(outcome, Outcome::Finished(_)) {
+                self.crews.push(crew);
+                return Ok(outcome);
+            }
+            crew.end(&mut self.sites);
+            match outcome {
+                // Workers that were used before get the benefit of the doubt.
+                Outcome::Failed { position: Position::SetUp, .. } if !is_new => {}
+                Outcome::Failed { position: Position::SetUp, rank, message } => {
+                    return Err(Unavailable::in_setup(format!("rank {rank} could not set up: {message}")));
+                }
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    /// Workers are reused only at the same size and warmth, since both decide their environment.
+    fn crew_for(&mut self, trial: &Trial) -> Result<(Crew, bool), Unavailable> {
+        let (size, warm) = (trial.assignments.len(), trial.assignments[0].task.warm);
+        if let Some(found) = self.crews.iter().position(|crew| (crew.size(), crew.warm) == (size, warm)) {
+            return Ok((self.crews.remove(found), false));
+        }
+        while !self.crews.is_empty()
+            && self.crews.iter().map(Crew::size).sum::<usize>() + size > MOST_KEPT_WORKERS
+        {
+            self.crews.remove(0).end(&mut self.sites);
+        }
+        let (crew, library) = Crew::start(&mut self.sites, size, warm, self.deadlines.setup)?;
+        let known = self.library.get_or_insert_with(|| library.clone());
+        known.devices.extend(library.devices);
+        Ok((crew, true))
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.crews.drain(..).for_each(|crew| crew.end(&mut self.sites));
+    }
+}
