@@ -124,7 +124,11 @@ fn nccl(named: Option<&Path>) -> Diagnosis {
         Check::new("library", library.clone().map(|library| describe_library(&library))),
         Check::new("gpu", driver.clone().map(|driver| describe_driver(&driver))),
     ];
-    let (Ok(library), Ok(driver)) = (library, driver) else { return Diagnosis::new("nccl", checks) };
+    let test_double = library.as_ref().is_ok_and(|library| library.is_double)
+        || driver.as_ref().is_ok_and(|driver| driver.is_double);
+    let (Ok(library), Ok(driver)) = (library, driver) else {
+        return Diagnosis { test_double, ..Diagnosis::new("nccl", checks) };
+    };
     let setup = Setup { library, driver };
     let exe = std::env::current_exe().map_err(|cause| Unavailable {
         reason: format!("cannot find this program's own file: {cause}"),
@@ -132,7 +136,7 @@ fn nccl(named: Option<&Path>) -> Diagnosis {
     });
     let trial = exe.and_then(|exe| setup.trial(&exe));
     checks.push(Check::new("trial", trial.map(|()| ("an all_reduce on one rank".to_owned(), Value::Null))));
-    Diagnosis { test_double: setup.is_double(), notes: notes(&setup), ..Diagnosis::new("nccl", checks) }
+    Diagnosis { test_double, notes: notes(&setup), ..Diagnosis::new("nccl", checks) }
 }
 
 fn describe_library(library: &Library) -> (String, Value) {

@@ -2,8 +2,10 @@
 //! so it shows what our code does, and nothing about NCCL.
 
 mod calls;
+mod diff;
 mod doctor;
 mod double;
+mod gpu_check;
 mod job;
 mod life;
 mod wheel;

@@ -1,0 +1,1 @@
+"""The parts of `scripts/gpu-check`. They use the standard library alone."""
