@@ -30,13 +30,8 @@ impl Setup {
         Ok(Self { library, driver })
     }
 
-    /// Whether either library is the test double, so that nothing would run on a GPU.
-    pub fn is_double(&self) -> bool {
-        self.library.is_double || self.driver.is_double
-    }
-
     /// Whether this many ranks on this node have to share GPUs.
-    pub fn shares_gpus(&self, local_size: u32) -> bool {
+    fn shares_gpus(&self, local_size: u32) -> bool {
         local_size as usize > self.driver.gpus.len()
     }
 
