@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .results import Results
+from .results import ALL_FILES, Results
 from .stages import FAILED, NO_ANSWER, PASSED, Stages
 from .tool import Tool
 
@@ -36,7 +36,7 @@ def _whole(text: str) -> int:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu-check", description=DESCRIPTION)
     add = parser.add_argument
-    add("out", metavar="OUT_DIR", type=Path, help="an empty or new folder for the results")
+    add("out", metavar="OUT_DIR", type=Path, help="the folder for the results")
     add(
         "--collcheck",
         metavar="PATH",
@@ -77,8 +77,8 @@ def _arguments() -> argparse.Namespace:
     args.collcheck = Path(found).absolute()
     try:
         args.out.mkdir(parents=True, exist_ok=True)
-        if any(args.out.iterdir()):
-            parser.error(f"{args.out} is not empty")
+        if taken := [path for path in args.out.iterdir() if path.name.endswith(ALL_FILES)]:
+            parser.error(f"{taken[0]} is from an earlier run; move it, or choose another folder")
     except OSError as error:
         parser.error(f"cannot use {args.out}: {error.strerror}")
     return args

@@ -16,6 +16,8 @@ KNOWN_BUG = "known-bug.jsonl"
 DISAGREEMENTS = "disagreements.txt"
 LOG = "gpu-check.log"
 NCCL_LOG = "nccl.log"
+SUMMARY = "summary.json"
+ALL_FILES = (SUMMARY, *RECORD_FILES, KNOWN_BUG, DISAGREEMENTS, LOG, NCCL_LOG)
 
 
 class Results:
@@ -62,7 +64,7 @@ class Results:
 
     def save_summary(self) -> None:
         self.summary["seconds"] = self.seconds()
-        self._write("summary.json", json.dumps(self.summary, indent=1).encode() + b"\n")
+        self._write(SUMMARY, json.dumps(self.summary, indent=1).encode() + b"\n")
 
     def _write(self, name: str, contents: bytes) -> None:
         self._files[name] = contents

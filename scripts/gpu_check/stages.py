@@ -162,7 +162,8 @@ class Stages:
         untried = (extra for extra in fallbacks(self.tool.scratch) if not extra.keys() <= before.keys())
         variables, attempts = before, []
         while True:
-            patience = min(end - time.monotonic(), max(seconds / 3, 30))
+            left = end - time.monotonic()
+            patience = min(left, max(left / 3, 20))
             self.tool.variables = {"NCCL_DEBUG": "INFO", **variables}
             flags = [
                 "--modes=cold,warm",

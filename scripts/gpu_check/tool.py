@@ -163,5 +163,7 @@ def _collect(folder: Path, process: "subprocess.Popen[bytes]", was_stopped: bool
         trouble = str(report["unavailable"]["reason"])
     elif "schedules" not in report:
         trouble = f"collcheck ended with status {process.returncode}: {stderr.strip()[-500:]}"
-    saved = {path.name: path.read_text() for path in sorted(folder.glob("saved/*.sched"))}
+    # The commands in them must not name a folder that is about to go.
+    paths = sorted(folder.glob("saved/*.sched"))
+    saved = {path.name: path.read_text().replace(f"{folder.name}/saved/", "") for path in paths}
     return Diff(report, trouble, was_stopped, saved, stderr)

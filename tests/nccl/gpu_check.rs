@@ -1,6 +1,7 @@
 //! `scripts/gpu-check` from end to end, on the TEST DOUBLE.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/gpu-check");
 /// The exit status, the summary, and the names of all files left.
 fn gpu_check(double: &Double, allow: bool, variables: &[(&str, &str)]) -> (i32, Value, Vec<String>) {
     add_python(double);
-    fs::create_dir(double.path("examples")).unwrap();
+    fs::create_dir_all(double.path("examples")).unwrap();
     fs::write(double.path("examples/one.sched"), "ranks 2\nall_gather world count=5\n").unwrap();
     let mut command = double.command(SCRIPT);
     command.args(["out", "--examples=examples", "--count=4", "--jobs=3", "--deadline=2", "--collcheck", EXE]);
@@ -51,11 +52,27 @@ fn it_falls_back_and_finds_what_the_double_was_given() {
 }
 
 #[test]
+fn a_disagreement_fails_it_and_is_kept() {
+    let double = Double::new();
+    fs::create_dir(double.path("examples")).unwrap();
+    fs::write(double.path("examples/bad.sched"), "ranks 1\nall_reduce world count=4097 op=avg\n").unwrap();
+    let (status, summary, _) = gpu_check(&double, true, &[]);
+    assert!(status == 1 && summary["stages"]["examples"]["disagreed"] == 1, "{summary:#}");
+    let kept = fs::read_to_string(double.path("out/test-double-disagreements.txt")).unwrap();
+    assert!(kept.contains("reproduce with: collcheck diff example-bad-cold.sched"), "{kept}");
+}
+
+#[test]
 fn one_working_rank_is_no_pass() {
     let variables = [("NCCL_DOUBLE_NEEDS", "NOTHING=helps"), ("NCCL_DOUBLE_VERSION", "22907")];
-    let (status, summary, _) = gpu_check(&Double::new(), true, &variables);
+    let double = Double::new();
+    // With a bus id to go by, there is a fourth fallback.
+    fs::create_dir(double.path("bin")).unwrap();
+    fs::write(double.path("bin/nvidia-smi"), "#!/bin/sh\necho 00000000:0A:00.0\n").unwrap();
+    fs::set_permissions(double.path("bin/nvidia-smi"), fs::Permissions::from_mode(0o755)).unwrap();
+    let (status, summary, _) = gpu_check(&double, true, &variables);
     let stages = &summary["stages"];
-    assert!(status == 3 && stages["two-ranks"]["attempts"].as_array().unwrap().len() == 4, "{summary:#}");
+    assert!(status == 3 && stages["two-ranks"]["attempts"].as_array().unwrap().len() == 5, "{summary:#}");
     assert_eq!([&stages["random"]["result"], &stages["known-bug"]["result"]], ["passed"; 2]);
     assert_eq!(stages["known-bug"]["found"], false);
 }
