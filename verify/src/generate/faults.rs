@@ -6,6 +6,7 @@
 use collcheck_sim::Verb;
 
 use super::fences::Fence;
+use super::rounds::{borrows_queues, may_share_a_kernel};
 use super::values::is_float;
 use super::{Builder, Dice, Fault, Feature, Mix};
 use crate::flat::{Call, Item, calls, calls_mut};
@@ -19,7 +20,7 @@ impl Fault {
         match self {
             Self::Swap => &[Feature::Splits, Feature::Lists],
             Self::Regroup => &[Feature::Groups, Feature::SpanningGroups],
-            Self::DropWait => &[Feature::Streams, Feature::Events, Feature::Reuse],
+            Self::DropWait => &[Feature::Streams, Feature::Events, Feature::Reuse, Feature::Compute],
             Self::DropPoll => &[Feature::Nonblocking, Feature::Splits, Feature::Lists],
             Self::Skip | Self::Argument => &[],
         }
@@ -39,14 +40,13 @@ pub(super) fn order(dice: &mut Dice, mix: &Mix) -> Vec<Fault> {
 /// Whether two calls of one rank take places in the same order, so that moving one past the other
 /// changes what matches what.
 fn share_an_order(a: &Call, b: &Call) -> bool {
-    let is_like_messages = |call: &Call| matches!(call.verb, Verb::AllToAll | Verb::Gather | Verb::Scatter);
     a.comm == b.comm
         && a.verb.communicates()
         && b.verb.communicates()
         && match (a.has_messages(), b.has_messages()) {
             (true, true) => a.is_uneven() || b.is_uneven() || (a.verb, a.target) == (b.verb, b.target),
             (false, false) => true,
-            _ => is_like_messages(a) || is_like_messages(b),
+            _ => borrows_queues(a.verb) || borrows_queues(b.verb),
         }
 }
 
@@ -71,7 +71,7 @@ impl Builder<'_> {
 
     pub fn plant_in_fences(&mut self, dice: &mut Dice, fault: Fault, fences: &[Fence]) -> Option<()> {
         let (rank, at) = match fault {
-            Fault::DropWait => dice.any(fences.iter().copied())?,
+            Fault::DropWait => choose(dice, fences.to_vec())?,
             Fault::DropPoll => {
                 let is_poll = |item: &Item| matches!(item, Item::Call(call) if call.verb == Verb::Poll);
                 dice.any(self.places().filter(|&(rank, at)| is_poll(&self.flat.scripts[rank][at])))?
@@ -119,9 +119,9 @@ impl Builder<'_> {
     }
 
     fn share_a_buffer(&self, a: &Call, b: &Call, only_floats: bool) -> bool {
-        let counted =
+        let mut counted =
             a.ranges().filter(|range| !only_floats || is_float(self.flat.buffers[range.buffer].dtype));
-        { counted }.any(|range| b.ranges().any(|other| other.buffer == range.buffer))
+        counted.any(|range| b.ranges().any(|other| other.buffer == range.buffer))
     }
 
     fn swap(&mut self, dice: &mut Dice) -> Option<()> {
@@ -186,10 +186,14 @@ impl Builder<'_> {
             };
             let launches =
                 second == first + 1 && early.iter().chain(&late).all(|call| call.verb.communicates());
+            let allowed = |a: &Call, b: &Call| match a.comm == b.comm {
+                true => may_share_a_kernel(a.verb, b.verb),
+                false => self.allows(Feature::SpanningGroups),
+            };
+            let mut pairs = early.iter().flat_map(|&a| late.iter().map(move |&b| (a, b)));
             // A collective of one member would take effect ahead of the rest of the group.
-            let reorders_floats = early.iter().any(|a| late.iter().any(|b| self.share_a_buffer(a, b, true)));
-            (launches && !reorders_floats)
-                .then(|| ((rank, first), early.iter().all(|a| late.iter().all(|b| fits(a, b)))))
+            (launches && pairs.clone().all(|(a, b)| allowed(a, b) && !self.share_a_buffer(a, b, true)))
+                .then(|| ((rank, first), pairs.all(|(a, b)| fits(a, b))))
         };
         if !self.allows(Feature::Groups) {
             return None;

@@ -9,12 +9,14 @@ use crate::flat::{Call, Item};
 
 type Stream = Option<String>;
 
-/// A wait that a later call needs, by rank and position in its script.
-pub(super) type Fence = (usize, usize);
+/// A wait between streams, by rank and position in its script, and whether a race is likely
+/// without it. Kernels of one communicator keep their order anyway.
+pub(super) type Fence = ((usize, usize), bool);
 
 struct Access {
     buffer: usize,
     writes: bool,
+    comm: Option<usize>,
     stream: Stream,
     /// The length of the script when it was made.
     time: usize,
@@ -31,7 +33,7 @@ struct Rank {
     unpolled: Vec<usize>,
     /// The streams of the unpolled launch.
     busy: Vec<Stream>,
-    fences: Vec<usize>,
+    fences: Vec<(usize, bool)>,
 }
 
 impl Builder<'_> {
@@ -44,7 +46,7 @@ impl Builder<'_> {
             }
             state.poll();
             self.flat.scripts[rank] = state.script;
-            fences.extend(state.fences.into_iter().map(|at| (rank, at)));
+            fences.extend(state.fences.into_iter().map(|(at, needed)| ((rank, at), needed)));
         }
         fences
     }
@@ -59,9 +61,10 @@ impl Builder<'_> {
             state.poll();
         }
         for call in &calls {
-            while let Some(earlier) = state.unordered(call) {
+            while let Some((earlier, comm)) = state.unordered(call) {
                 state.poll();
                 self.fence(dice, state, earlier, &call.stream);
+                state.fences.push((state.script.len() - 1, comm.is_none() || comm != call.comm));
             }
         }
         for call in &calls {
@@ -70,6 +73,7 @@ impl Builder<'_> {
                 let stream = || call.stream.clone();
                 let accesses = ranges.iter().map(|range| Access {
                     buffer: range.buffer,
+                    comm: call.comm,
                     writes,
                     stream: stream(),
                     time,
@@ -125,7 +129,6 @@ impl Builder<'_> {
                 state.finished.insert(earlier, time);
             }
         }
-        state.fences.push(state.script.len());
         state.script.push(Item::Call(call));
     }
 }
@@ -136,8 +139,8 @@ impl Rank {
         self.script.extend(self.unpolled.drain(..).map(|comm| Item::Call(Call::on(Verb::Poll, comm))));
     }
 
-    /// A stream with work that `call` might race with.
-    fn unordered(&self, call: &Call) -> Option<Stream> {
+    /// The stream and communicator of work that `call` might race with.
+    fn unordered(&self, call: &Call) -> Option<(Stream, Option<usize>)> {
         let conflicts = |access: &Access| {
             let mut ranges = call.writes.iter().chain(call.reads.iter().filter(|_| access.writes));
             ranges.any(|range| range.buffer == access.buffer)
@@ -147,6 +150,6 @@ impl Rank {
             access.stream == call.stream || waited.max(self.finished.get(&access.stream)) > Some(&access.time)
         };
         let found = self.accesses.iter().find(|access| conflicts(access) && !is_ordered(access));
-        found.map(|access| access.stream.clone())
+        found.map(|access| (access.stream.clone(), access.comm))
     }
 }

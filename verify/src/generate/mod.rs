@@ -53,8 +53,8 @@ pub fn generate(seed: u64, mix: &Mix) -> Generated {
     let mut dice = Dice::new(seed);
     let wanted =
         if dice.chance(mix.fault_percent.into()) { faults::order(&mut dice, mix) } else { Vec::new() };
-    let attempts = wanted.into_iter().flat_map(|fault| [Some(fault); ATTEMPTS]).chain([None]);
-    let (builder, fault) = { attempts }
+    let mut attempts = wanted.into_iter().flat_map(|fault| [Some(fault); ATTEMPTS]).chain([None]);
+    let (builder, fault) = attempts
         .find_map(|fault| Some((Builder::new(&mut dice, mix, fault).build(&mut dice, fault)?, fault)))
         .expect("a schedule without a fault is always built");
     let canonical = builder.flat.to_ast().expect("a generated schedule parses").to_string();

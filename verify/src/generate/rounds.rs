@@ -11,8 +11,13 @@ use crate::flat::{Call, Item, Range};
 type Kernels = Vec<Vec<Call>>;
 
 /// NCCL turns these into sends and recvs, and the model leaves out their sharing a kernel with any.
-fn borrows_queues(verb: Verb) -> bool {
+pub(super) fn borrows_queues(verb: Verb) -> bool {
     matches!(verb, Verb::AllToAll | Verb::Gather | Verb::Scatter)
+}
+
+pub(super) fn may_share_a_kernel(a: Verb, b: Verb) -> bool {
+    let has_messages = |verb: Verb| verb.is_message() || verb == Verb::AllToAllV;
+    !(borrows_queues(a) && has_messages(b) || borrows_queues(b) && has_messages(a))
 }
 
 impl Builder<'_> {
@@ -21,6 +26,9 @@ impl Builder<'_> {
         let grouped = self.tries(dice, Feature::Groups, 50);
         let spanning = grouped && self.tries(dice, Feature::SpanningGroups, 55);
         let mut teams = dice.shuffled(self.teams.clone());
+        if self.verbs.iter().all(|&verb| verb == Verb::Send) && self.flat.scripts.len() > 1 {
+            teams.retain(|team| team.members.len() > 1);
+        }
         let nonblocking = |team: &Team| self.flat.comms[team.comm].nonblocking;
         let first = nonblocking(&teams[0]);
         teams.retain(|team| nonblocking(team) == first);
@@ -57,10 +65,7 @@ impl Builder<'_> {
         let mut verbs = self.verbs.clone();
         for _ in 0..operations {
             let verb = dice.pick(&verbs);
-            let has_messages = |verb| matches!(verb, Verb::Send | Verb::AllToAllV);
-            verbs.retain(|&next| {
-                !(borrows_queues(verb) && has_messages(next) || borrows_queues(next) && has_messages(verb))
-            });
+            verbs.retain(|&next| may_share_a_kernel(verb, next));
             match verb {
                 Verb::Send => self.messages(dice, team, grouped, &mut kernels),
                 _ => self.collective(dice, team, verb, &mut kernels),
@@ -137,7 +142,7 @@ impl Builder<'_> {
 
     fn messages(&mut self, dice: &mut Dice, team: &Team, grouped: bool, kernels: &mut Kernels) {
         let members = team.members.len();
-        let to_self = grouped && self.tries(dice, Feature::SelfMessages, 20);
+        let to_self = grouped && self.tries(dice, Feature::SelfMessages, if members == 1 { 100 } else { 20 });
         if members == 1 && !to_self {
             return;
         }

@@ -107,7 +107,7 @@ impl Usage {
         result.shift <= format.smallest_shift
             && result.units <= largest << result.shift
             && !(op == ReduceOp::Prod && input.zero)
-            && (self.free || result.odd <= 1 << format.significand_bits)
+            && (self.free || result.odd.max(input.odd) <= 1 << format.significand_bits)
     }
 
     /// An expression for a new buffer that this call can read, and its bounds.
@@ -130,14 +130,14 @@ impl Usage {
         let listed = |values: &[i64], units, odd| {
             (format!("{values:?}[{noise} % {}]", values.len()), Bounds { units, odd, shift: 0, zero: false })
         };
-        let odd_numbers = |most: u128| {
-            let bounds = Bounds { zero: false, ..Bounds::whole(most) };
-            (format!("({noise} * 2 - 251) * {}", most / 251), bounds)
+        let near = |most: u128| {
+            let contents = format!("({most} - {noise} % {}) * [1, 1, -1][{noise} % 3]", (most / 2).min(251));
+            (contents, Bounds { zero: false, ..Bounds::whole(most) })
         };
         let full = 1u128 << format.significand_bits;
         let mut choices = Vec::new();
         if self.free {
-            choices.extend([odd_numbers(251 * ((full / 251) | 1)), odd_numbers(251), whole(25)]);
+            choices.extend([full, 256, 16, 8].map(near));
         } else if dice.chance(30) {
             choices.extend([whole(full / 64), whole(125)].into_iter().filter(|choice| choice.1.units > 7));
         }
@@ -185,6 +185,8 @@ mod tests {
     #[test]
     fn thirds_and_zeros_are_kept_out_of_arithmetic() {
         assert!(!usage(DType::F64, ReduceOp::Avg, 3).admits(Bounds::whole(1)));
+        let thirds = usage(DType::F64, ReduceOp::Avg, 3).result(Bounds::whole(1));
+        assert!(!usage(DType::F64, ReduceOp::Sum, 3).admits(thirds));
         assert!(!usage(DType::F64, ReduceOp::Prod, 2).admits(Bounds::whole(1)));
         assert!(usage(DType::F64, ReduceOp::Min, 2).admits(Bounds::whole(1)));
     }
