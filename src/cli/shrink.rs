@@ -10,7 +10,7 @@ use collcheck_verify::shrink::shrink_within;
 use super::input::{FILE_HELP, Overrides};
 use super::{Format, Output, Status, favour_parser, files, parse_bytes};
 use crate::error::plain;
-use crate::{Error, Favour, Finding, FindingKind, Schedule, Verdict};
+use crate::{Error, Favour, Finding, FindingKind, Report, Schedule, Verdict};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -38,25 +38,31 @@ pub(super) struct Args {
     out: Option<PathBuf>,
 }
 
-/// What a smaller schedule must still be found to have.
-#[derive(PartialEq)]
-struct Symptom {
-    kind: FindingKind,
-    without: Vec<Favour>,
-    /// There are many misuses and mismatches, and removing calls easily makes another.
-    rule: Vec<String>,
+/// What a smaller schedule must still be found to have. Removing calls easily makes a new fault,
+/// so the kind alone would not do.
+struct Symptom<'r> {
+    finding: &'r Finding,
+    /// The first word of the finding's main call.
+    verb: Option<&'r str>,
 }
 
-impl Symptom {
-    fn of(finding: &Finding) -> Self {
-        let mut rule = Vec::new();
-        if matches!(finding.kind, FindingKind::Misuse | FindingKind::Mismatch) {
-            // The repair tells the rule, once the names, numbers and plurals are out of it.
-            let words = finding.help.split('`').step_by(2).flat_map(str::split_whitespace);
-            let is_plain = |word: &&str| word.len() > 3 && word.bytes().all(|byte| byte.is_ascii_lowercase());
-            rule.extend(words.filter(is_plain).map(|word| word.trim_end_matches('s').to_owned()));
-        }
-        Self { kind: finding.kind, without: finding.without.clone(), rule }
+fn verbs<'s>(schedule: &'s Schedule, finding: &Finding) -> impl Iterator<Item = &'s str> {
+    let text = schedule.document.source.text();
+    finding.places.iter().filter_map(|place| text.get(place.bytes.clone())?.split_whitespace().next())
+}
+
+/// Which misuse it is: the words of the repair, without names, numbers and plurals.
+fn rule(finding: &Finding) -> impl Iterator<Item = &str> {
+    let words = finding.help.split('`').step_by(2).flat_map(str::split_whitespace);
+    let is_plain = |word: &&str| word.len() > 3 && word.bytes().all(|byte| byte.is_ascii_lowercase());
+    words.filter(is_plain).map(|word| word.trim_end_matches('s'))
+}
+
+impl Symptom<'_> {
+    fn shows_in(&self, schedule: &Schedule, finding: &Finding) -> bool {
+        (finding.kind, &finding.without) == (self.finding.kind, &self.finding.without)
+            && self.verb.is_none_or(|wanted| verbs(schedule, finding).any(|verb| verb == wanted))
+            && (finding.kind != FindingKind::Misuse || rule(finding).eq(rule(self.finding)))
     }
 }
 
@@ -94,31 +100,22 @@ fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let original = args.overrides.load(&args.file)?;
     let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
-    let report = Schedule::parse(&ast.to_string())?.check()?;
+    let schedule = Schedule::parse(&ast.to_string())?;
+    let report = schedule.check()?;
     let verdict = report.verdict();
-    let Some(symptom) = report.findings().get(args.finding.wrapping_sub(1)).map(Symptom::of) else {
-        let problem = match report.findings().len() {
-            0 => Problem::new(format!("the verdict is `{verdict}`, so there is no finding to keep")),
-            found => Problem::new(format!("there is no finding {}: they go from 1 to {found}", args.finding)),
-        };
-        if verdict != Verdict::Inconclusive {
-            return Err(plain(problem));
-        }
-        let error = plain(problem.help("`collcheck check` says what is undecided"));
-        super::complain(&error);
-        if output.format == Format::Json {
-            output.json(&crate::render::json::error(&error));
-        }
-        return Ok(Status::NoAnswer);
+    let Some(finding) = report.findings().get(args.finding.wrapping_sub(1)) else {
+        return nothing_to_keep(args, &report, output);
     };
+    let symptom = Symptom { finding, verb: verbs(&schedule, finding).next() };
     let shrunk = shrink_within(&ast, args.tries, |candidate| {
-        Schedule::parse(&candidate.to_string()).and_then(|schedule| schedule.check()).is_ok_and(|report| {
+        let Ok(smaller) = Schedule::parse(&candidate.to_string()) else { return false };
+        smaller.check().is_ok_and(|report| {
             report.verdict() == verdict
-                && report.findings().iter().any(|finding| Symptom::of(finding) == symptom)
+                && report.findings().iter().any(|found| symptom.shows_in(&smaller, found))
         })
     });
     let after = Size::of(&Schedule::parse(&shrunk.ast.to_string())?)?;
-    let mut summary = format!("{verdict} ({}): shrunk from {before} to {after}", symptom.kind.name());
+    let mut summary = format!("{verdict} ({}): shrunk from {before} to {after}", finding.kind.name());
     if !shrunk.complete {
         summary += "; more `--tries` may make it smaller";
     }
@@ -130,7 +127,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         (Format::Json, _) => output.json(&serde_json::json!({
             "format": 1,
             "verdict": verdict,
-            "kind": symptom.kind,
+            "kind": finding.kind,
             "before": before,
             "after": after,
             "tries": shrunk.tries,
@@ -139,4 +136,24 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         })),
     }
     Ok(Status::AllWell)
+}
+
+fn nothing_to_keep(args: &Args, report: &Report, output: &mut Output) -> Result<Status, Error> {
+    let verdict = report.verdict();
+    let error = plain(Problem::new(match report.findings().len() {
+        0 => format!("the verdict is `{verdict}`, so there is no finding to keep"),
+        found => format!(
+            "there is no finding {}: the schedule has {}",
+            args.finding,
+            count(found as u64, "finding")
+        ),
+    }));
+    if verdict != Verdict::Inconclusive {
+        return Err(error);
+    }
+    super::complain(&error);
+    if output.format == Format::Json {
+        output.json(&crate::render::json::error(&error));
+    }
+    Ok(Status::NoAnswer)
 }

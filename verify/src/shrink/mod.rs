@@ -22,6 +22,8 @@ pub const DEFAULT_TRIES: usize = 300;
 /// Past these a schedule is only cut as it is written.
 const MOST_FLAT_CALLS: u64 = 50_000;
 const MOST_FLAT_RANKS: usize = 512;
+/// How many times longer than the schedule as written its written-out form may be.
+const MOST_GROWTH: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Shrunk {
@@ -52,7 +54,7 @@ pub fn shrink_within(ast: &Ast, most_tries: usize, mut keep: impl FnMut(&Ast) ->
     if !tree::is_written_out(ast) || !is_small(&search) {
         tree::shrink(&mut search);
     }
-    let as_written = (search.size(), search.ast.clone());
+    let as_written = search.ast.clone();
     if let Some(mut flat) = is_small(&search).then(|| Flat::read(&search.ast, &search.program)).flatten() {
         search.until_stuck(|search| {
             elements::shrink_all(search, &mut flat);
@@ -65,7 +67,12 @@ pub fn shrink_within(ast: &Ast, most_tries: usize, mut keep: impl FnMut(&Ast) ->
             calls::remove_single(search, &mut flat);
         });
     }
-    // Written out, the same calls may only take more room.
-    let ast = if as_written.0 <= search.size() { as_written.1 } else { search.ast.clone() };
+    // Where few calls could go, writing the rest out only makes them longer to read.
+    let is_wordy = lines(&search.ast) > MOST_GROWTH * lines(&as_written);
+    let ast = if is_wordy { as_written } else { search.ast.clone() };
     Shrunk { ast, tries: search.tries, complete: !search.gave_up }
+}
+
+fn lines(ast: &Ast) -> usize {
+    ast.to_string().lines().count()
 }

@@ -50,11 +50,6 @@ impl<'k> Search<'k> {
         Some(search)
     }
 
-    /// Calls, ranks, and bytes of text.
-    pub fn size(&self) -> (u64, usize, usize) {
-        (self.program.call_count(), self.program.world_size(), self.ast.to_string().len())
-    }
-
     fn is_new(&mut self, source: &Source) -> bool {
         self.seen.insert(BuildHasherDefault::<DefaultHasher>::new().hash_one(source.text()))
     }
