@@ -28,6 +28,8 @@ mod render;
 mod report;
 mod run;
 mod schedule;
+#[cfg(feature = "proptest")]
+pub mod strategy;
 mod supervisor;
 mod witness;
 
