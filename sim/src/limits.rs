@@ -4,15 +4,21 @@
 pub const FILE_BYTES: usize = 32 << 20;
 /// Depth of blocks (through procedure calls too) and, separately, of expressions.
 pub(crate) const NESTING: usize = 100;
-pub(crate) const RANKS: i64 = 1 << 20;
-pub(crate) const LIST_ELEMENTS: usize = 1 << 20;
+pub(crate) const RANKS: i64 = 1 << bits(20, 6);
+pub(crate) const LIST_ELEMENTS: usize = 1 << bits(20, 8);
 /// Elements of lists and communicator tables that are held at one time.
-pub(crate) const HELD_ELEMENTS: u64 = 1 << 26;
+pub(crate) const HELD_ELEMENTS: u64 = 1 << bits(26, 14);
 /// Calls of all ranks together; an uneven form counts as the calls it stands for.
-pub(crate) const CALLS: u64 = 1 << 28;
+pub(crate) const CALLS: u64 = 1 << bits(28, 12);
 /// Loop iterations, statements other than calls, and computed list elements, of all ranks.
-pub(crate) const STEPS: u64 = 1 << 29;
+pub(crate) const STEPS: u64 = 1 << bits(29, 15);
 /// Calls that differ in place or arguments, and likewise indexed names.
-pub(crate) const DISTINCT: usize = 1 << 22;
+pub(crate) const DISTINCT: usize = 1 << bits(22, 10);
 /// Streams and communicators that one rank uses.
 pub(crate) const LANES: usize = 4096;
+
+/// The exponent of a limit. Under a fuzzer the limits are small, so that inputs can reach them and
+/// a slow input is a fault.
+pub(crate) const fn bits(usual: u32, fuzzing: u32) -> u32 {
+    if cfg!(fuzzing) { fuzzing } else { usual }
+}

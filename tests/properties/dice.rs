@@ -4,15 +4,20 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
-pub struct Dice(Xoshiro256PlusPlus);
+pub struct Dice(Xoshiro256PlusPlus, std::vec::IntoIter<u8>);
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
-        Self(Xoshiro256PlusPlus::seed_from_u64(seed))
+        Self::loaded(seed, &[])
+    }
+
+    /// The first choices are read from `bytes`, one each, so that a fuzzer can steer them.
+    pub fn loaded(seed: u64, bytes: &[u8]) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed), Vec::from(bytes).into_iter())
     }
 
     pub fn bits(&mut self) -> u64 {
-        self.0.next_u64()
+        self.1.next().map_or_else(|| self.0.next_u64(), u64::from)
     }
 
     pub fn below(&mut self, bound: usize) -> usize {

@@ -8,7 +8,7 @@ use crate::{BufferId, Problem, Result, WorldRank};
 
 /// Up to this many given elements, `check` evaluates all of them, and past it the two ends of
 /// each buffer. `run` evaluates all.
-const CHECKED_ELEMENTS: u64 = 1 << 24;
+const CHECKED_ELEMENTS: u64 = 1 << crate::limits::bits(24, 10);
 
 /// One rank's buffers.
 pub(crate) struct RankBuffers<'a> {

@@ -45,7 +45,10 @@ const THEMES: [Theme; 12] = [
 ];
 
 pub fn case(seed: u64) -> Case {
-    let mut dice = Dice::new(seed);
+    case_from(Dice::new(seed))
+}
+
+pub fn case_from(mut dice: Dice) -> Case {
     let theme = dice.pick(&THEMES);
     let (mut small, edits) = match theme {
         Theme::Cycle => (cycle::schedule(&mut dice), dice.pick(&[0, 0, 0, 1])),
