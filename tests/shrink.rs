@@ -184,6 +184,14 @@ fn the_result_is_saved_and_reported() {
 }
 
 #[test]
+fn the_original_is_not_overwritten() {
+    let (file, text) = (tempfile::NamedTempFile::new().unwrap(), "ranks 9\non 4 { host_barrier world }");
+    std::fs::write(&file, text).unwrap();
+    assert_eq!(collcheck(&format!("shrink {0} -o {0}", file.path().display())).status.code(), Some(2));
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), text);
+}
+
+#[test]
 fn nothing_to_keep_is_an_error() {
     let cases = [
         ("tests/cases/uneven-batches-fixed.sched", "no finding to keep"),

@@ -154,7 +154,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     }
     let generated = generate(args.seed, &mix);
     if generated.fault.is_none() && !args.mix.fault.is_empty() && mix.fault_percent == 100 {
-        let problem = Problem::new("these flags leave no place for the fault")
+        let problem = Problem::new("this seed and these flags leave no place for the fault")
             .help("allow more ranks, calls or features, or a larger `--size`");
         return Err(plain(problem));
     }

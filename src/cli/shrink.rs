@@ -98,6 +98,11 @@ fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let input = args.file.canonicalize().ok();
+    if let Some(out) = args.out.as_ref().filter(|out| input.is_some() && out.canonicalize().ok() == input) {
+        let message = format!("the small schedule would overwrite the original, {}", out.display());
+        return Err(plain(Problem::new(message)));
+    }
     let original = args.overrides.load(&args.file)?;
     let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
     let schedule = Schedule::parse(&ast.to_string())?;
