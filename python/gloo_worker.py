@@ -358,7 +358,7 @@ class Task:
 
         def parts(side: str, counts: list[int]) -> list[tuple[int, int, torch.Tensor]]:
             starts = accumulate(counts, initial=0)
-            return [(k, n, elements(side, n, at)) for k, (n, at) in enumerate(zip(counts, starts))]
+            return [(k, n, elements(side, n, at)) for k, (n, at) in enumerate(zip(counts, starts, strict=False))]
 
         def own(side: str, member: int, length: int) -> torch.Tensor:
             return elements(side, length if member == comm.rank else 0)

@@ -45,8 +45,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
             let mut summary = Summary::new(Some(backend));
             match supervisor {
                 Ok(supervisor) => {
-                    let tester = Tester::new(args, backend, supervisor, ranks, predict);
-                    campaign(args, cases, tester, &mut summary)?;
+                    let mut tester = Tester::new(args, backend, supervisor, ranks, predict);
+                    campaign(args, cases, &mut tester, &mut summary)?;
                 }
                 Err(unavailable) => summary.unavailable = Some(unavailable),
             }
@@ -70,7 +70,7 @@ fn complain(unavailable: &Unavailable) {
 fn campaign(
     args: &Args,
     mut cases: Cases,
-    mut tester: Tester<'_>,
+    tester: &mut Tester<'_>,
     summary: &mut Summary,
 ) -> Result<(), Error> {
     let mut journal = args.record.as_deref().map(|path| Journal::new(path, &args.files)).transpose()?;
@@ -94,7 +94,7 @@ fn campaign(
         }
         if let Some((mode, disagreement)) = result.disagreement() {
             progress.show(summary, &format!("shrinking {}", case.name));
-            result.saved = Some(save::shrink_and_save(args, &mut tester, &case, mode, disagreement)?);
+            result.saved = Some(save::shrink_and_save(args, tester, &case, mode, disagreement)?);
         }
         if result.was_compared() {
             cases.cover(&case);

@@ -1,1 +1,122 @@
-//! Planted faults.
+//! The tester can fail. Each test puts a faulty simulator in place of the real one, and runs a
+//! whole campaign of random schedules on real Gloo, which must catch the fault and shrink it.
+//!
+//! A faulty simulator is the real one with one thing misread. The workers get the calls as written.
+
+#[path = "../../../tests/diff/torch.rs"]
+mod torch;
+
+use clap::Parser;
+use collcheck_sim::program::{Action, Transfer};
+use collcheck_sim::{ReduceOp, Result, Verb};
+use collcheck_verify::diff::{Backend, DisagreementKind, Prediction, Simulator, Subject, predict, rewrite};
+
+use super::{Args, Cases, Summary, Tester, campaign};
+use crate::supervisor::Supervisor;
+
+/// Of all ranks together.
+const MOST_CALLS: u64 = 4;
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    args: Args,
+}
+
+fn misreading(subject: &Subject, data_seed: u64, misread: fn(&mut Action)) -> Result<Prediction> {
+    predict(&rewrite(subject, |_, action| misread(action))?, data_seed)
+}
+
+/// Runs one seed after another until one disagrees. The shrunk schedule must have `telltale` in
+/// it, and must agree with the real simulator.
+fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str) {
+    let Some(python) = torch::python() else { return };
+    let out = tempfile::tempdir().unwrap();
+    let common = [
+        "diff",
+        "--backend=gloo",
+        "--modes=cold",
+        "--deadline=0.3",
+        "--shrink-time=3600",
+        "--python",
+        python,
+    ];
+    let parse = |own: &[&str]| {
+        Flags::parse_from(common.iter().chain(&["--out", out.path().to_str().unwrap()]).chain(own)).args
+    };
+    let shared = parse(&[]);
+    let supervisor =
+        Supervisor::new(&shared.workers(Backend::Gloo), shared.deadlines(Backend::Gloo), None).unwrap();
+    let mut tester = Tester::new(&shared, Backend::Gloo, supervisor, None, faulty);
+    let run = |tester: &mut Tester<'_>, own: &[&str]| {
+        let (args, mut summary) = (parse(own), Summary::new(Some(Backend::Gloo)));
+        let cases = Cases::new(&args, Backend::Gloo, args.mix(None).unwrap()).unwrap();
+        campaign(&args, cases, tester, &mut summary).unwrap();
+        assert!(summary.unavailable.is_none(), "{:?}", summary.unavailable);
+        summary
+    };
+
+    let mut summaries = (0..200).map(|seed| {
+        run(
+            &mut tester,
+            &Vec::from_iter(format!("--seed={seed} --count=1 --max-count=5000 {flags}").split(' ')),
+        )
+    });
+    let caught = summaries.find(|summary| summary.results[0].saved.is_some()).expect("the fault is caught");
+    let saved = caught.results[0].saved.as_ref().unwrap();
+    let shrunk = std::fs::read_to_string(&saved.file).unwrap();
+    println!("{}\n{shrunk}", caught.text().lines().take(2).collect::<Vec<_>>().join("\n"));
+    assert_eq!(saved.disagreement.kind, kind);
+    assert!(saved.calls <= MOST_CALLS && saved.calls < saved.original_calls);
+    assert!(shrunk.lines().any(|line| !line.starts_with('#') && line.contains(telltale)));
+    assert!(shrunk.contains(&saved.command));
+
+    tester.simulator = predict;
+    assert_eq!(run(&mut tester, &[&saved.file]).counts(), "1 agreed, 0 disagreed, 0 skipped");
+}
+
+#[test]
+fn a_wrong_root_is_caught() {
+    fn next_rank_is_root(action: &mut Action) {
+        if let Action::Transfer(Transfer { verb, target, members, .. }) = action
+            && verb.has_root()
+        {
+            *target = (*target + 1) % i64::from(*members);
+        }
+    }
+    let faulty: Simulator = |subject, seed| misreading(subject, seed, next_rank_is_root);
+    catch(faulty, "--fault-percent=0", DisagreementKind::Values, "root=");
+}
+
+#[test]
+fn a_wrong_avg_is_caught() {
+    fn avg_does_not_divide(action: &mut Action) {
+        if let Action::Transfer(Transfer { op: op @ ReduceOp::Avg, .. }) = action {
+            *op = ReduceOp::Sum;
+        }
+    }
+    let faulty: Simulator = |subject, seed| misreading(subject, seed, avg_does_not_divide);
+    catch(faulty, "--fault-percent=0", DisagreementKind::Values, "op=avg");
+}
+
+#[test]
+fn an_offset_is_caught() {
+    fn input_starts_early(action: &mut Action) {
+        if let Action::Transfer(Transfer { input: Some(input), .. }) = action {
+            input.start = input.start.saturating_sub(1);
+        }
+    }
+    let faulty: Simulator = |subject, seed| misreading(subject, seed, input_starts_early);
+    catch(faulty, "--fault-percent=0", DisagreementKind::Values, "in=");
+}
+
+#[test]
+fn a_missed_hang_is_caught() {
+    fn barrier_waits_for_nobody(action: &mut Action) {
+        if let Action::Manage { verb: verb @ Verb::HostBarrier, .. } = action {
+            *verb = Verb::Poll;
+        }
+    }
+    let faulty: Simulator = |subject, seed| misreading(subject, seed, barrier_waits_for_nobody);
+    catch(faulty, "--fault=skip,swap --without=nonblocking", DisagreementKind::Hung, "host_barrier");
+}

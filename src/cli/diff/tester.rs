@@ -20,7 +20,7 @@ pub(super) struct Tester<'a> {
     pub settings: TrialSettings,
     supervisor: Supervisor,
     launched_ranks: Option<u32>,
-    simulator: Simulator,
+    pub simulator: Simulator,
 }
 
 impl<'a> Tester<'a> {

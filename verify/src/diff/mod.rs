@@ -13,6 +13,8 @@ mod record;
 mod rewrite;
 mod shadow;
 mod support;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod trial;
 

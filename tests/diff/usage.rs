@@ -1,0 +1,71 @@
+//! Flags, bad input and missing backends. None of this needs a library.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::{Folder, assert_has, case, counts, json, text};
+
+#[test]
+fn a_missing_backend_is_no_answer_and_has_a_remedy() {
+    let folder = Folder::new();
+    let said = text(&mut folder.diff("--backend gloo --python ./none"), 3);
+    assert_has(&said, "cannot run ./none");
+    assert_has(&said, "pip install torch");
+    assert_has(&text(&mut folder.diff("--backend nccl --nccl-library none.so"), 3), "none.so");
+
+    folder.write("broken", "#!/bin/sh\necho 'out of order' >&2\n");
+    std::fs::set_permissions(folder.path("broken"), PermissionsExt::from_mode(0o755)).unwrap();
+    let report = json(&mut folder.diff("--backend gloo --python ./broken --count 9 --fault-percent 0"), 3);
+    assert_eq!((counts(&report), report["not_started"].as_u64()), ([0; 4], Some(9)));
+    assert_has(report["unavailable"]["reason"].as_str().unwrap(), "./broken");
+}
+
+#[test]
+fn what_cannot_run_is_skipped_with_its_reason_and_is_no_pass() {
+    let folder = Folder::new();
+    folder
+        .write("fp8.sched", "ranks 2; all_reduce world count=1 dtype=f8e4m3")
+        .write("wide.sched", "ranks 17");
+    folder.write("large.sched", "ranks 2; all_reduce world count=1000000000");
+    let said =
+        text(folder.diff("--backend gloo fp8.sched wide.sched large.sched").arg(case("missing-wait")), 3);
+    for reason in
+        ["Gloo does not reduce fp8", "`--max-workers` of 16", "`--memory-limit` of 1 GiB", "`--run-invalid`"]
+    {
+        assert_has(&said, reason);
+    }
+    assert_has(&said, "0 agreed, 0 disagreed, 4 skipped; nothing was compared");
+}
+
+#[test]
+fn shards_share_out_the_files_and_the_seeds() {
+    let folder = Folder::new();
+    folder.write("a.sched", "ranks 2");
+    let names = |shard: &str| {
+        let report = json(
+            folder.diff("--backend gloo --max-workers 1 a.sched --seed 10 --count 4 --shard").arg(shard),
+            3,
+        );
+        Vec::from_iter(report["results"].as_array().unwrap().iter().map(|result| result["name"].clone()))
+    };
+    assert_eq!(names("0/2"), ["a.sched", "seed 11", "seed 13"]);
+    assert_eq!(names("1/2"), ["seed 10", "seed 12"]);
+}
+
+#[test]
+fn bad_input_is_refused_before_anything_runs() {
+    let folder = Folder::new();
+    folder.write("good.sched", "ranks 2").write("bad.sched", "ranks 2; all_reduse world");
+    for (flags, message) in [
+        ("--shard 2/2", "I from 0 to N - 1"),
+        ("--deadline 0", "more than 0"),
+        ("--deadline nan", "a number of seconds"),
+        ("--modes hot", "one-stream"),
+        ("--replay runs.jsonl", "cannot be used with"),
+        ("good.sched bad.sched", "all_reduse"),
+        ("good.sched --ranks 8", "shape random schedules"),
+        ("good.sched --record good.sched", "would overwrite the schedule"),
+        ("good.sched --record no/such/folder", "cannot write no/such/folder"),
+    ] {
+        assert_has(&text(&mut folder.diff(&format!("--backend gloo {flags}")), 2), message);
+    }
+}
