@@ -50,6 +50,9 @@ except ImportError as missing:
     os.write(0, encode({"unavailable": f"{sys.executable} has no PyTorch with Gloo: {missing}"}))
     sys.exit(1)
 
+# PyTorch's type stubs leave out most of this class.
+GLOO: Any = ProcessGroupGloo
+
 # The supervisor keeps the deadline; Gloo's own would turn a hang into an error.
 FOREVER = timedelta(days=7)
 
@@ -106,8 +109,9 @@ class Supervisor:
     def send(self, message: Json, buffers: Iterable[bytearray] = ()) -> None:
         with self._sending:
             try:
-                for data in (encode(message), *buffers):
-                    self._link.sendall(data)
+                self._link.sendall(encode(message))
+                for buffer in buffers:
+                    self._link.sendall(buffer)
             except OSError:
                 os._exit(0)
 
@@ -122,7 +126,7 @@ class Supervisor:
             threading.Event().wait()
 
 
-class Rendezvous(dist.Store):
+class Rendezvous(c10d.Store):
     """Where the members of one communicator leave their addresses: with the supervisor."""
 
     def __init__(self, supervisor: Supervisor, prefix: str) -> None:
@@ -205,12 +209,10 @@ class Communicator:
         self.id: int = seat["id"]
         self.rank: int = seat["rank"]
         self.size = len(seat["members"])
-        options: Any = ProcessGroupGloo._Options()
-        options._devices, options._threads, options._timeout = [device], 1, FOREVER
+        settings = options(GLOO._Options, _devices=[device], _threads=1, _timeout=FOREVER)
         # The group holds only the C++ half of the store.
         self._store = Rendezvous(supervisor, f"{self.id}/")
-        connect: Any = ProcessGroupGloo
-        self._group = connect(self._store, self.rank, self.size, options)
+        self._group = GLOO(self._store, self.rank, self.size, settings)
 
     def warm_up(self) -> None:
         nothing = torch.zeros(self.size, dtype=torch.uint8)
@@ -338,7 +340,8 @@ class Task:
                 self._comms[index].warm_up()
 
     def _bytes(self, pointer: Json, size_bytes: int) -> torch.Tensor:
-        return self._memory[pointer["buffer"]].narrow(0, pointer["offset_bytes"], size_bytes)
+        buffer: int = pointer["buffer"]
+        return self._memory[buffer].narrow(0, pointer["offset_bytes"], size_bytes)
 
     def _submit(self, lane: tuple[str, int], streams: set[int], work: Callable[[], object]) -> Tail:
         after = [event for stream in streams for event in self._streams[stream]]
@@ -358,7 +361,9 @@ class Task:
 
         def parts(side: str, counts: list[int]) -> list[tuple[int, int, torch.Tensor]]:
             starts = accumulate(counts, initial=0)
-            return [(k, n, elements(side, n, at)) for k, (n, at) in enumerate(zip(counts, starts, strict=False))]
+            return [
+                (k, n, elements(side, n, at)) for k, (n, at) in enumerate(zip(counts, starts, strict=False))
+            ]
 
         def own(side: str, member: int, length: int) -> torch.Tensor:
             return elements(side, length if member == comm.rank else 0)
@@ -448,12 +453,11 @@ class Task:
 def work(link: socket.socket, loopback: bool) -> NoReturn:
     supervisor = Supervisor(link)
     try:
-        gloo: Any = ProcessGroupGloo
         interface = os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
         if loopback:
-            device = gloo.create_device(hostname="127.0.0.1")
+            device = GLOO.create_device(hostname="127.0.0.1")
         else:
-            device = gloo.create_device(interface=interface) if interface else gloo.create_default_device()
+            device = GLOO.create_device(interface=interface) if interface else GLOO.create_default_device()
     except Exception as error:
         remedy = "set GLOO_SOCKET_IFNAME to a network interface that all nodes share"
         supervisor.send({"unavailable": {"reason": f"Gloo cannot listen: {error}", "remedy": remedy}})

@@ -69,3 +69,19 @@ fn the_rendezvous_replaces_no_other_file() {
     assert_has(&text(&mut under_srun(diff, 0, 2), 3), "cannot write notes");
     assert_eq!(std::fs::read_to_string(folder.path("notes")).unwrap(), "mine");
 }
+
+/// Two ranks that each take themselves for a node, and are told to meet on loopback.
+#[test]
+fn ranks_on_different_nodes_meet_where_they_are_told() {
+    let folder = Folder::new();
+    let rank = |rank: u32| {
+        let mut command = folder.gloo("--count 3 --fault-percent 0 --rendezvous-host 127.0.0.1")?;
+        command.env("RANK", rank.to_string()).env("GLOO_SOCKET_IFNAME", "lo");
+        command.envs([("WORLD_SIZE", "2"), ("LOCAL_RANK", "0"), ("LOCAL_WORLD_SIZE", "1")]);
+        Some(command)
+    };
+    let Some((mut first, mut second)) = rank(0).zip(rank(1)) else { return };
+    let mut second = second.spawn().unwrap();
+    assert_eq!(counts(&json(&mut first, 0)), [3, 3, 0, 0]);
+    assert!(second.wait().unwrap().success());
+}

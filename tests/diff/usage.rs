@@ -64,6 +64,7 @@ fn bad_input_is_refused_before_anything_runs() {
         ("good.sched bad.sched", "all_reduse"),
         ("good.sched --ranks 8", "shape random schedules"),
         ("good.sched --record good.sched", "would overwrite the schedule"),
+        ("--out good.sched/found", "cannot save in good.sched"),
         ("good.sched --record no/such/folder", "cannot write no/such/folder"),
     ] {
         assert_has(&text(&mut folder.diff(&format!("--backend gloo {flags}")), 2), message);

@@ -73,6 +73,7 @@ fn campaign(
     tester: &mut Tester<'_>,
     summary: &mut Summary,
 ) -> Result<(), Error> {
+    save::check_folder(&args.out)?;
     let mut journal = args.record.as_deref().map(|path| Journal::new(path, &args.files)).transpose()?;
     let (started, total, progress) = (Instant::now(), cases.total(), Progress::new(cases.total()));
     while let Some(case) = cases.next() {

@@ -1,5 +1,6 @@
 //! Saves a disagreement as a schedule whose last lines say what went wrong and how to see it again.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use collcheck_verify::diff::{Disagreement, Mode, Subject};
@@ -22,6 +23,16 @@ pub(super) struct Saved {
     /// The schedule as it was, if it was shrunk.
     pub original: Option<String>,
     pub original_calls: u64,
+}
+
+/// The folder is made only when it is needed, but what is plainly in its way is refused at once.
+pub(super) fn check_folder(folder: &Path) -> Result<(), Error> {
+    match folder.ancestors().find(|path| path.exists()).filter(|path| !path.is_dir()) {
+        Some(file) => {
+            Err(files::failure("save in", &file.display().to_string(), &ErrorKind::NotADirectory.into()))
+        }
+        None => Ok(()),
+    }
 }
 
 /// The schedule is saved before it is shrunk, in case the command is stopped meanwhile.

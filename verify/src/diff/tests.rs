@@ -72,7 +72,7 @@ fn a_write_past_the_end_hits_a_guard() {
 fn private_memory_is_compared_too() {
     let trial = trial("ranks 2; all_reduce world count=5");
     let untouched = trial.assignments.iter().map(|assignment| assignment.contents.to_vec()).collect();
-    assert!(differences(&trial, untouched)[0].contains("`private_f32_1` is still poison"));
+    assert!(differences(&trial, untouched)[0].contains("the private output of line 1 is still poison"));
 }
 
 #[test]

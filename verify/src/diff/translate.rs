@@ -29,12 +29,13 @@ struct Translator<'a> {
 }
 
 /// `program` has no private memory, host threads or calls from outside a communicator. `line`
-/// gives a call's line for messages.
+/// gives a call's line for messages, and buffers past the first `declared` stand for private memory.
 pub(super) fn translate(
     program: &Program,
     prediction: &Prediction,
     rank: WorldRank,
     warm: bool,
+    declared: usize,
     line: impl Fn(CallPos) -> usize,
 ) -> Translation {
     let (memory, calls, streams, events) = Default::default();
@@ -43,6 +44,13 @@ pub(super) fn translate(
     let mut origins = Vec::new();
     for (at, call) in program.calls(rank) {
         translator.call(at, &call.action, line(at));
+        let sides = call.action.whole().map(|whole| [("input", whole.input), ("output", whole.output)]);
+        for (side, region) in sides.into_iter().flatten() {
+            if let Some(region) = region.filter(|region| region.buffer.index() >= declared) {
+                translator.memory.layout.areas[region.buffer.index()].label =
+                    format!("the private {side} of line {}", line(at));
+            }
+        }
         origins.resize(translator.calls.len(), at);
     }
     let areas = &translator.memory.layout.areas;

@@ -111,7 +111,8 @@ impl Trial {
         let mut trial = Self { verdict: prediction.verdict, assignments, layouts, origins };
         for rank in program.ranks() {
             let line = |at| subject.source.line(subject.program.call(rank, at).span);
-            let translation = translate(program, &prediction, rank, mode.is_warm(), line);
+            let translation =
+                translate(program, &prediction, rank, mode.is_warm(), subject.program.buffers.len(), line);
             let contents = Arc::new(translation.memory.first);
             trial.assignments.push(Assignment { task: translation.task, contents });
             trial.layouts.push(translation.memory.layout);
