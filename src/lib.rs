@@ -28,6 +28,9 @@ mod render;
 mod report;
 mod run;
 mod schedule;
+#[cfg(feature = "proptest")]
+pub mod strategy;
+mod supervisor;
 mod witness;
 
 pub use builder::{Arg, Builder, Call};

@@ -1,11 +1,16 @@
 //! The command line: one file a command. It is public only so that `main` can reach it.
 
 mod check;
+mod diff;
+mod doctor;
 mod expand;
 mod files;
+mod generate;
 mod input;
+mod nccl_worker;
 mod print;
 mod run;
+mod shrink;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -43,12 +48,23 @@ enum Command {
     Check(check::Args),
     /// Simulate one run, with values
     Run(run::Args),
+    /// Print a random schedule, or report what many cover
+    Gen(generate::Args),
+    /// Cut a schedule down to the few calls that show its fault
+    Shrink(shrink::Args),
+    /// Run schedules on real NCCL or Gloo, and compare with the simulator
+    Diff(Box<diff::Args>),
     /// Show what each rank really calls
     Expand(expand::Args),
     /// Print a schedule in canonical text, or with `--format json` in its JSON form
     Print(print::Args),
+    /// Say what the backends of `diff` have here, and what they lack
+    Doctor(doctor::Args),
     /// Print the JSON Schema of the JSON form
     Schema,
+    /// Be one rank of `diff --backend nccl`
+    #[command(hide = true)]
+    NcclWorker(nccl_worker::Args),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -111,8 +127,13 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
+        Command::Gen(args) => generate::run(args, &mut output),
+        Command::Shrink(args) => shrink::run(args, &mut output),
+        Command::Diff(args) => diff::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
+        Command::Doctor(args) => doctor::run(args, &mut output),
+        Command::NcclWorker(args) => nccl_worker::run(args),
         Command::Schema => {
             output.text(&json::schema());
             Ok(Status::AllWell)

@@ -8,11 +8,15 @@ mod align;
 mod blame;
 mod check;
 mod clocks;
+pub mod diff;
 mod explain;
 mod finding;
+mod flat;
+pub mod generate;
 mod invalid;
 mod phrase;
 mod search;
+pub mod shrink;
 mod simulate;
 mod witness;
 

@@ -8,7 +8,7 @@ use crate::{BufferId, Problem, Result, WorldRank};
 
 /// Up to this many given elements, `check` evaluates all of them, and past it the two ends of
 /// each buffer. `run` evaluates all.
-const CHECKED_ELEMENTS: u64 = 1 << 24;
+const CHECKED_ELEMENTS: u64 = 1 << crate::limits::bits(24, 10);
 
 /// One rank's buffers.
 pub(crate) struct RankBuffers<'a> {
@@ -36,6 +36,18 @@ pub(super) fn check(code: &Code, comms: &Comms, world_size: u32) -> Result<()> {
 }
 
 impl Program {
+    /// For each buffer, the most elements that it has on any rank.
+    pub fn longest_buffers(&self) -> Result<Vec<u64>> {
+        let (mut buffers, mut longest) = (self.rank_buffers(), vec![0; self.buffers.len()]);
+        for rank in self.ranks() {
+            buffers.enter(rank)?;
+            for (buffer, longest) in longest.iter_mut().enumerate() {
+                *longest = buffers.len(BufferId::new(buffer))?.max(*longest);
+            }
+        }
+        Ok(longest)
+    }
+
     pub(crate) fn rank_buffers(&self) -> RankBuffers<'_> {
         RankBuffers::new(&self.code, &self.comms)
     }

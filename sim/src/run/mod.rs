@@ -3,12 +3,14 @@
 mod data;
 mod element;
 mod memory;
+mod watch;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
 pub use element::Value;
 pub use memory::Memory;
+pub use watch::{Watcher, decode, watch};
 
 use crate::machine::{CommOrder, Conditions, Driver, Event, Machine};
 use crate::plan::Job;
@@ -23,11 +25,11 @@ impl Seeded {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
     }
 
-    fn shuffled<T>(&mut self, items: impl Iterator<Item = T>) -> Vec<T> {
+    pub fn shuffled<T>(&mut self, items: impl Iterator<Item = T>) -> Vec<T> {
         let mut items: Vec<T> = items.collect();
         (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last + 1)));
         items

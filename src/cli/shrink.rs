@@ -1,0 +1,164 @@
+//! `collcheck shrink`
+
+use std::path::PathBuf;
+
+use collcheck_sim::Problem;
+use collcheck_sim::syntax::{self, Ast, Stmt, Term};
+use collcheck_verify::count;
+use collcheck_verify::shrink::shrink_within;
+
+use super::input::{FILE_HELP, Overrides};
+use super::{Format, Output, Status, favour_parser, files, parse_bytes};
+use crate::error::plain;
+use crate::{Error, Favour, Finding, FindingKind, Report, Schedule, Verdict};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  collcheck shrink job.sched | collcheck check -")]
+pub(super) struct Args {
+    #[arg(help = FILE_HELP)]
+    file: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// Take these favours as granted, beside those that the file assumes
+    #[arg(long, value_name = "FAVOUR,...", value_delimiter = ',', value_parser = favour_parser())]
+    assume: Vec<Favour>,
+    /// The largest message that can be buffered [default: the file's, or 256MiB]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    buffer_limit: Option<u64>,
+    /// Which finding to keep, counted from 1 in the order that `check` prints them
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    finding: usize,
+    /// The most smaller schedules to check
+    #[arg(long, value_name = "N", default_value_t = 5000)]
+    tries: usize,
+    /// Save the small schedule, and print only a summary
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+/// What a smaller schedule must still be found to have. Removing calls easily makes a new fault,
+/// so the kind alone would not do.
+struct Symptom<'r> {
+    finding: &'r Finding,
+    /// The first word of the finding's main call.
+    verb: Option<&'r str>,
+}
+
+fn verbs<'s>(schedule: &'s Schedule, finding: &Finding) -> impl Iterator<Item = &'s str> {
+    let text = schedule.document.source.text();
+    finding.places.iter().filter_map(|place| text.get(place.bytes.clone())?.split_whitespace().next())
+}
+
+/// Which misuse it is: the words of the repair, without names, numbers and plurals.
+fn rule(finding: &Finding) -> impl Iterator<Item = &str> {
+    let words = finding.help.split('`').step_by(2).flat_map(str::split_whitespace);
+    let is_plain = |word: &&str| word.len() > 3 && word.bytes().all(|byte| byte.is_ascii_lowercase());
+    words.filter(is_plain).map(|word| word.trim_end_matches('s'))
+}
+
+impl Symptom<'_> {
+    fn shows_in(&self, schedule: &Schedule, finding: &Finding) -> bool {
+        (finding.kind, &finding.without) == (self.finding.kind, &self.finding.without)
+            && self.verb.is_none_or(|wanted| verbs(schedule, finding).any(|verb| verb == wanted))
+            && (finding.kind != FindingKind::Misuse || rule(finding).eq(rule(self.finding)))
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Size {
+    ranks: usize,
+    calls: u64,
+}
+
+impl Size {
+    fn of(schedule: &Schedule) -> Result<Self, Error> {
+        schedule.expand().map(|program| Self { ranks: program.world_size(), calls: program.call_count() })
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} on {}", count(self.calls, "call"), count(self.ranks as u64, "rank"))
+    }
+}
+
+/// The schedule with the flags written into it, so that the small one needs none.
+fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
+    let mut ast = syntax::parse(&schedule.to_string()).expect("canonical text parses");
+    if let Some(bytes) = args.buffer_limit {
+        ast.body.retain(|stmt| !matches!(stmt.node, Stmt::BufferLimit(_)));
+        ast.body.insert(0, Stmt::BufferLimit(Term::Int(bytes.try_into().unwrap_or(i64::MAX)).into()).into());
+    }
+    if !args.assume.is_empty() {
+        ast.body.insert(0, Stmt::Assume(args.assume.clone()).into());
+    }
+    ast
+}
+
+pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let input = args.file.canonicalize().ok();
+    if let Some(out) = args.out.as_ref().filter(|out| input.is_some() && out.canonicalize().ok() == input) {
+        let message = format!("the small schedule would overwrite the original, {}", out.display());
+        return Err(plain(Problem::new(message)));
+    }
+    let original = args.overrides.load(&args.file)?;
+    let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
+    let schedule = Schedule::parse(&ast.to_string())?;
+    let report = schedule.check()?;
+    let verdict = report.verdict();
+    let Some(finding) = report.findings().get(args.finding.wrapping_sub(1)) else {
+        return nothing_to_keep(args, &report, output);
+    };
+    let symptom = Symptom { finding, verb: verbs(&schedule, finding).next() };
+    let shrunk = shrink_within(&ast, args.tries, |candidate| {
+        let Ok(smaller) = Schedule::parse(&candidate.to_string()) else { return false };
+        smaller.check().is_ok_and(|report| {
+            report.verdict() == verdict
+                && report.findings().iter().any(|found| symptom.shows_in(&smaller, found))
+        })
+    });
+    let after = Size::of(&Schedule::parse(&shrunk.ast.to_string())?)?;
+    let mut summary = format!("{verdict} ({}): shrunk from {before} to {after}", finding.kind.name());
+    if !shrunk.complete {
+        summary += "; more `--tries` may make it smaller";
+    }
+    let text = format!("# {summary}\n{}", shrunk.ast);
+    args.out.iter().try_for_each(|out| files::write(out, &text))?;
+    match (output.format, &args.out) {
+        (Format::Text, None) => output.text(&text),
+        (Format::Text, Some(out)) => output.text(&format!("{summary}\n  saved in {}\n", out.display())),
+        (Format::Json, _) => output.json(&serde_json::json!({
+            "format": 1,
+            "verdict": verdict,
+            "kind": finding.kind,
+            "before": before,
+            "after": after,
+            "tries": shrunk.tries,
+            "complete": shrunk.complete,
+            "text": shrunk.ast.to_string(),
+        })),
+    }
+    Ok(Status::AllWell)
+}
+
+fn nothing_to_keep(args: &Args, report: &Report, output: &mut Output) -> Result<Status, Error> {
+    let verdict = report.verdict();
+    let error = plain(Problem::new(match report.findings().len() {
+        0 => format!("the verdict is `{verdict}`, so there is no finding to keep"),
+        found => format!(
+            "there is no finding {}: the schedule has {}",
+            args.finding,
+            count(found as u64, "finding")
+        ),
+    }));
+    if verdict != Verdict::Inconclusive {
+        return Err(error);
+    }
+    super::complain(&error);
+    if output.format == Format::Json {
+        output.json(&crate::render::json::error(&error));
+    }
+    Ok(Status::NoAnswer)
+}
