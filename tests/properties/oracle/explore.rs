@@ -32,6 +32,10 @@ struct State {
 
 /// Takes each state that it visits out of `budget`; `None` if that runs out.
 pub fn ends(rules: &Rules, budget: &mut usize) -> Option<Ends> {
+    // A state counts each host's steps in one byte.
+    if rules.hosts.iter().any(|steps| steps.len() > usize::from(u8::MAX)) {
+        return None;
+    }
     let mut ends = Ends::default();
     let mut visited: HashSet<State, BuildHasherDefault<Mixer>> = HashSet::default();
     let mut open = vec![State::default()];
