@@ -34,6 +34,7 @@ mod supervisor;
 mod witness;
 
 pub use builder::{Arg, Builder, Call};
+pub use collcheck_sim::program::Origin;
 pub use collcheck_sim::run::Value;
 pub use collcheck_sim::{DType, Favour, ReduceOp};
 pub use collcheck_verify::{Finding, FindingKind, Place, Standing, Verdict, Wait};

@@ -24,7 +24,9 @@ impl Builder {
         let subject = subject.map(super::expr).transpose();
         Call(
             self.push(
-                subject.map(|subject| Stmt::Call(CallStmt { verb, subject, attrs: Default::default() })),
+                subject.map(|subject| {
+                    Stmt::Call(CallStmt { verb, subject, attrs: Default::default(), at: None })
+                }),
             ),
         )
     }
@@ -84,6 +86,14 @@ impl Call<'_> {
         tag: Tag = "tag";
         read: Read = "read";
         write: Write = "write";
+    }
+
+    /// The attribute `at`: where the call stands in another program, such as `"train.py:42"`.
+    pub fn at(self, origin: &str) -> Self {
+        if let Some(Stmt::Call(call)) = self.0.block.last_mut().map(|stmt| &mut stmt.node) {
+            call.at = Some(origin.to_owned());
+        }
+        self
     }
 
     /// The attribute `op`.

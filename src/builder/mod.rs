@@ -70,9 +70,9 @@ impl Builder {
     }
 
     fn declare_comm(&mut self, name: &str, members: Result<Members, String>) -> &mut Self {
-        self.push(
-            members.and_then(|members| Ok(Stmt::Comm { name: ident(name)?, members, nonblocking: false })),
-        )
+        self.push(members.and_then(|members| {
+            Ok(Stmt::Comm { name: ident(name)?, members, nonblocking: false, desc: None })
+        }))
     }
 
     /// Makes the communicator that was just declared non-blocking.
@@ -82,6 +82,15 @@ impl Builder {
             return self;
         }
         self.push(Err("`nonblocking` must follow `comm` or `split`".to_owned()))
+    }
+
+    /// Gives the communicator that was just declared a description, which reports show.
+    pub fn desc(&mut self, text: &str) -> &mut Self {
+        if let Some(Stmt::Comm { desc, .. }) = self.block.last_mut().map(|stmt| &mut stmt.node) {
+            *desc = Some(text.to_owned());
+            return self;
+        }
+        self.push(Err("`desc` must follow `comm` or `split`".to_owned()))
     }
 
     /// `buffer NAME DTYPE LEN`, with seeded contents.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use anstream::adapter::strip_str;
-use collcheck_sim::Problem;
+use collcheck_sim::{IndexMap, Problem};
 use collcheck_verify::count;
 
 use super::{Document, Style};
@@ -82,8 +82,32 @@ fn label(place: &Place) -> String {
     }
 }
 
+/// Adds the lines of the user's own program that the places' `at` attributes name.
+fn origins<'a>(mut group: Group<'a>, finding: &'a Finding) -> Group<'a> {
+    let mut lines: IndexMap<&crate::Origin, Vec<String>> = IndexMap::default();
+    for place in &finding.places {
+        place.origin.iter().for_each(|origin| lines.entry(origin).or_default().push(label(place)));
+    }
+    for (k, (origin, labels)) in lines.into_iter().enumerate() {
+        let kind = if k == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+        group = match (&origin.code, origin.line) {
+            (Some(code), Some(line)) => {
+                let marks = labels.into_iter().map(|label| kind.span(0..code.len()).label(label));
+                group.element(
+                    Snippet::source(code).line_start(line as usize).path(&origin.file).annotations(marks),
+                )
+            }
+            _ => group
+                .element(Origin::path(origin.to_string()))
+                .elements(labels.into_iter().map(|label| Level::NOTE.no_name().message(label))),
+        };
+    }
+    group
+}
+
 pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'static>, style: Style) -> String {
-    let marks = finding.places.iter().map(|place| (place.bytes.clone(), Some(label(place)))).collect();
+    let own = finding.places.iter().filter(|place| place.origin.is_none());
+    let marks = own.map(|place| (place.bytes.clone(), Some(label(place)))).collect();
     let title = match finding.without.as_slice() {
         [] => finding.message.clone(),
         without => format!("{}; this hangs without {}", finding.message, favours(without)),
@@ -94,7 +118,8 @@ pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'stat
     });
     let cycle = finding.cycle.first().map(|_| format!("the cycle:{} the first", waits.collect::<String>()));
     let notes = cycle.into_iter().chain(finding.notes.iter().cloned());
-    let group = quote(Group::with_title(level.primary_title(title).id(finding.kind.name())), document, marks)
+    let group = origins(Group::with_title(level.primary_title(title).id(finding.kind.name())), finding);
+    let group = quote(group, document, marks)
         .elements(notes.map(|note| Level::NOTE.message(note)))
         .element(Level::HELP.message(&finding.help));
     render(group, style) + "\n"

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
+use collcheck_sim::program::Origin;
 use collcheck_sim::{Favour, IndexMap, WorldRank};
 use serde::Serialize;
 
@@ -65,9 +66,15 @@ pub struct Place {
     pub context: Vec<String>,
     /// The call's part in the fault.
     pub label: String,
+    /// Where the call came from, if it has an `at`.
+    pub origin: Option<Origin>,
+    /// The same as one string, for scripts.
+    pub(crate) at: Option<String>,
     #[doc(hidden)]
     #[serde(skip)]
     pub bytes: Range<usize>,
+    #[serde(skip)]
+    pub(crate) description: Option<String>,
 }
 
 /// One call of a cycle.
@@ -126,6 +133,18 @@ impl Finding {
         self
     }
 
+    /// Adds the description of each communicator that its places name.
+    fn described(mut self) -> Self {
+        for description in self.places.iter().filter_map(|place| place.description.as_ref()) {
+            if !self.notes.contains(description)
+                && self.places.iter().all(|place| place.label != *description)
+            {
+                self.notes.push(description.clone());
+            }
+        }
+        self
+    }
+
     fn blame(&mut self, ranks: &[WorldRank]) {
         self.ranks.extend(ranks.iter().map(|rank| rank.0));
         self.ranks.sort_unstable();
@@ -169,7 +188,7 @@ impl<K: Hash + Eq, T> Folded<K, T> {
         for (fault, mut ranks) in self.0.into_values().take(MOST_FINDINGS) {
             ranks.sort_unstable();
             ranks.dedup();
-            into.shown.push(explain(fault, &ranks));
+            into.shown.push(explain(fault, &ranks).described());
         }
         into.shown[first..].sort_by_key(|finding| finding.places[0].bytes.start);
     }

@@ -2,7 +2,7 @@
 
 use collcheck_sim::expand::Frame;
 use collcheck_sim::plan::Job;
-use collcheck_sim::program::{Action, Program, Transfer};
+use collcheck_sim::program::{Action, Origin, Program, Transfer};
 use collcheck_sim::{CallPos, CommId, CommName, NameId, OpId, Source, Span, StepId, Verb, WorldRank};
 
 use crate::Place;
@@ -54,6 +54,15 @@ impl<'a> Teller<'a> {
         self.source.line(self.span(at))
     }
 
+    pub fn origin(self, at: At) -> Option<&'a Origin> {
+        self.program.origin(self.span(at))
+    }
+
+    /// Such as "line 8" or "train.py:42".
+    pub fn spot(self, at: At) -> String {
+        self.origin(at).map_or_else(|| format!("line {}", self.line(at)), Origin::to_string)
+    }
+
     pub fn name(self, name: NameId) -> String {
         format!("`{}`", self.program.names.show(name))
     }
@@ -62,12 +71,19 @@ impl<'a> Teller<'a> {
         &self.program.comms.decl(name).name
     }
 
-    /// Such as "`tp` is ranks 8-15 here". Nothing for `world`.
+    /// Such as "`tp` is ranks 8-15 here". Nothing for the whole world, unless it is described.
     pub fn membership(self, comm: CommId) -> Option<String> {
-        let name = self.program.comms.name_of(comm);
+        let decl = self.program.comms.decl(self.program.comms.name_of(comm));
         let members = self.program.comms.members(comm);
-        (members.len() < self.program.world_size())
-            .then(|| format!("`{}` is {} here", self.comm(name), ranks(members)))
+        let desc = decl.desc.as_ref().map(|desc| format!(" (\"{desc}\")"));
+        (members.len() < self.program.world_size() || desc.is_some())
+            .then(|| format!("`{}`{} is {} here", decl.name, desc.unwrap_or_default(), ranks(members)))
+    }
+
+    /// The membership of the call's communicator, if that has a description.
+    pub fn description(self, at: At) -> Option<String> {
+        let name = self.action(at).comm().filter(|&name| self.program.comms.decl(name).desc.is_some())?;
+        self.membership(self.program.comms.meaning(name, at.rank)?)
     }
 
     /// The world rank at the other end of a message.
@@ -125,9 +141,7 @@ impl<'a> Teller<'a> {
 
     /// Such as "line 8, step = 2".
     pub fn location(self, at: At) -> String {
-        self.context(at)
-            .iter()
-            .fold(format!("line {}", self.line(at)), |text, frame| format!("{text}, {frame}"))
+        self.context(at).iter().fold(self.spot(at), |text, frame| format!("{text}, {frame}"))
     }
 
     /// What and where.
@@ -144,7 +158,10 @@ impl<'a> Teller<'a> {
             rank: at.rank.0,
             context: self.context(at),
             label: label.into(),
+            origin: self.origin(at).cloned(),
+            at: self.origin(at).map(Origin::to_string),
             bytes: span.range(),
+            description: self.description(at),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The compiled form of a schedule: names are slots, types are known, constants are folded.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::program::Origin;
 use crate::syntax::{BinOp, Field, Fold};
 use crate::{DType, NameId, ReduceOp, Span, Verb};
 
@@ -18,6 +20,8 @@ pub(crate) struct Code {
     pub(super) buffers: Vec<BufferCode>,
     pub(super) slots: usize,
     pub(super) sites: usize,
+    /// By the byte at which a statement starts.
+    pub origins: BTreeMap<u32, Origin>,
 }
 
 #[derive(Debug)]

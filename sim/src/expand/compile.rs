@@ -6,7 +6,7 @@ use super::code::{
 };
 use super::eval::Env;
 use super::scope::{Meaning, Scope};
-use crate::program::{BufferDecl, Comms};
+use crate::program::{BufferDecl, Comms, Origin};
 use crate::syntax::{self, CallStmt, Expr, Name, Param, RankRange, Spanned, Term, suggest};
 use crate::{Attr, DType, IndexMap, Namespace, Problem, ReduceOp, Result, Span, Verb, limits};
 
@@ -114,6 +114,7 @@ impl<'a> Compiler<'a> {
                 invoke
             }
             S::Call(call) => {
+                self.code.origins.extend(call.at.as_deref().map(|at| (span.start, Origin::parse(at))));
                 let (args, varies) = self.tracked(|compiler| compiler.arguments(call))?;
                 Stmt::Call(Box::new(self.site(span, varies, What::Call(call.verb, Box::new(args)))))
             }
@@ -128,6 +129,11 @@ impl<'a> Compiler<'a> {
                     .help("move it out of the block; every rank declares the same names"));
             }
         };
+        if matches!(compiled, Stmt::Scope { .. })
+            && let Some((_, first)) = self.code.origins.range(span.start..span.end).next()
+        {
+            self.code.origins.insert(span.start, first.clone());
+        }
         block.shape.control |= control;
         self.push(block, compiled, span)
     }

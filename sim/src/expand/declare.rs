@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
 use super::compile::Compiler;
 use super::scope::{Meaning, noun};
-use crate::program::{BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seats};
+use crate::program::{BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seats, printable};
 use crate::syntax::{self, Ast, Expr, Members, Name, Param, Spanned, Term};
 use crate::{
     CommId, CommName, CommRank, DType, Favours, IndexMap, Namespace, Problem, Result, Span, WorldRank, limits,
@@ -85,8 +85,10 @@ impl<'a> Compiler<'a> {
                         self.add_to_prelude(binding, stmt.span)?;
                     }
                 }
-                syntax::Stmt::Comm { name, members, nonblocking } => {
-                    self.comm(name, members, *nonblocking, stmt.span)?
+                syntax::Stmt::Comm { name, members, nonblocking, desc } => {
+                    self.comm(name, members, *nonblocking, stmt.span)?;
+                    let declared = self.comms.decls.last_mut().expect("just declared");
+                    declared.desc = desc.as_deref().map(printable).filter(|desc| !desc.is_empty());
                 }
                 syntax::Stmt::Buffer { name, dtype, len, contents } => {
                     self.buffer(name, *dtype, len, contents.as_ref())?
@@ -224,6 +226,7 @@ impl<'a> Compiler<'a> {
             parent,
             nonblocking,
             needs_init: false,
+            desc: None,
             seats,
         });
     }

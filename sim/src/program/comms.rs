@@ -20,6 +20,7 @@ pub struct CommDecl {
     pub nonblocking: bool,
     /// Whether any rank calls `init` on this name.
     pub needs_init: bool,
+    pub desc: Option<String>,
     pub(crate) seats: Seats,
 }
 

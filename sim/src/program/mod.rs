@@ -6,11 +6,14 @@ mod call;
 mod comms;
 mod display;
 mod names;
+mod origin;
 
 pub use call::{Action, Call, Region, Transfer, Uneven};
 pub(crate) use comms::Seats;
 pub use comms::{CommDecl, Comms, Seat};
 pub use names::Names;
+pub use origin::Origin;
+pub(crate) use origin::printable;
 
 use crate::expand::Code;
 use crate::{CallPos, DType, Favours, IndexSet, Problem, Span, WorldRank};
@@ -67,6 +70,11 @@ impl Program {
     pub fn calls(&self, rank: WorldRank) -> impl Iterator<Item = (CallPos, &Call)> {
         let ids = self.script(rank).calls.iter().enumerate();
         ids.map(|(at, &id)| (CallPos::new(at), &self.calls[id as usize]))
+    }
+
+    /// What the `at` of the call at `span` says. A group or an `async` block has its first call's.
+    pub fn origin(&self, span: Span) -> Option<&Origin> {
+        self.code.origins.get(&span.start)
     }
 
     /// Of all ranks together, without the marks of groups and threads.

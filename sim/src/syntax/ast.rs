@@ -66,6 +66,9 @@ pub enum Stmt {
         members: Members,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         nonblocking: bool,
+        /// Free text, which reports show with the members.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        desc: Option<String>,
     },
     /// A buffer on each rank.
     Buffer {
@@ -150,6 +153,9 @@ pub struct CallStmt {
     pub subject: Option<Expr>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attrs: BTreeMap<Attr, Expr>,
+    /// Where the call came from in another program: `FILE:LINE`, or `FILE:LINE: CODE`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<String>,
 }
 
 /// An expression. Names of streams and ranges of buffers are expressions too; where one stands

@@ -8,6 +8,8 @@ pub(super) enum Kind {
     Word,
     Number,
     Symbol,
+    /// From a `"` to the next that is not escaped, or to the end of the line.
+    Text,
     Newline,
     Stray,
     End,
@@ -27,6 +29,18 @@ fn starts_word(c: char) -> bool {
 
 fn continues_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
+}
+
+fn text_len(rest: &str) -> usize {
+    let mut escaped = false;
+    for (at, byte) in rest.bytes().enumerate().skip(1) {
+        match byte {
+            b'\n' => return at,
+            b'"' if !escaped => return at + 1,
+            _ => escaped = byte == b'\\' && !escaped,
+        }
+    }
+    rest.len()
 }
 
 impl TryFrom<String> for Ident {
@@ -50,6 +64,7 @@ pub(super) fn tokens(text: &str) -> Vec<Token> {
         let (kind, len) = match first {
             '\n' => (Some(Kind::Newline), 1),
             '#' => (None, rest.find('\n').unwrap_or(rest.len())),
+            '"' => (Some(Kind::Text), text_len(rest)),
             c if c.is_whitespace() => (None, c.len_utf8()),
             c if c.is_ascii_digit() => (Some(Kind::Number), word_len()),
             c if starts_word(c) => (Some(Kind::Word), word_len()),

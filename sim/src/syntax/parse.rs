@@ -5,6 +5,7 @@ use super::{Ast, Block, Branch, Expr, Ident, Members, Name, Param, RankRange, Sp
 use crate::{DType, Favour, Namespace, Problem, Result, Span, Verb, limits};
 
 const MOST_PROBLEMS: usize = 10;
+const TEXT: &str = "text in double quotes";
 const KEYWORDS: [&str; 14] = [
     "ranks",
     "assume",
@@ -112,7 +113,9 @@ impl<'a> Parser<'a> {
         let help = match (self.look(0), self.look(1)) {
             ("\u{fffd}" | "\0", _) => Some("save the file as UTF-8"),
             ("/", "/") => Some("a comment starts with `#`"),
-            ("\"" | "'", _) => Some("names are written without quotes"),
+            (quoted, _) if quoted.starts_with(['"', '\'']) && what != TEXT => {
+                Some("names are written without quotes")
+            }
             (":", _) => Some("a block is written `{ ... }`, and a range `a..b`"),
             ("and" | "or" | "not" | "&" | "|", _) => Some("the logical operators are `&&`, `||` and `!`"),
             _ => None,
@@ -125,6 +128,25 @@ impl<'a> Parser<'a> {
             return Err(self.expected(what));
         }
         Ok(Spanned { node: Ident(self.look(0).to_owned()), span: self.bump() })
+    }
+
+    /// `="..."`, with JSON's escapes.
+    pub fn text_value(&mut self) -> Result<String> {
+        self.expect("=")?;
+        if self.peek().kind != Kind::Text {
+            return Err(self.expected(TEXT));
+        }
+        let (literal, span) = (self.look(0), self.bump());
+        let text: String = serde_json::from_str(literal).map_err(|error| match error.is_eof() {
+            true => Problem::at(span, "this `\"` is never closed"),
+            false => Problem::at(span, "this text has a bad escape or a control character")
+                .help("escapes are JSON's: write `\\\\` for a backslash, and `\\t` for a tab"),
+        })?;
+        if text.len() > limits::TEXT_BYTES {
+            let message = format!("this text is longer than the limit of {} bytes", limits::TEXT_BYTES);
+            return Err(Problem::at(span, message));
+        }
+        Ok(text)
     }
 
     /// A word of a closed vocabulary. It reads past `joint`, to see `torch.float32` whole.
@@ -315,7 +337,9 @@ impl<'a> Parser<'a> {
             self.at = before;
             Members::List(self.expr()?)
         };
-        Ok(Stmt::Comm { name, members, nonblocking: self.eat("nonblocking") })
+        let early = self.eat("nonblocking");
+        let desc = self.eat("desc").then(|| self.text_value()).transpose()?;
+        Ok(Stmt::Comm { name, members, nonblocking: early || self.eat("nonblocking"), desc })
     }
 
     fn procedure(&mut self) -> Result<Stmt> {

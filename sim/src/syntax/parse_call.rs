@@ -9,11 +9,17 @@ use crate::{Attr, DType, Namespace, Problem, ReduceOp, Result, Span, Verb};
 impl Parser<'_> {
     pub fn call(&mut self, verb: Verb, verb_span: Span) -> Result<CallStmt> {
         let subject = verb.subject().map(|kind| self.subject(verb.name(), kind)).transpose()?;
-        let mut attrs = BTreeMap::new();
+        let (mut attrs, mut at) = (BTreeMap::new(), None);
         while !self.at_statement_end() {
             let comma = (self.look(0) == ",").then(|| "attributes are separated by spaces".into());
             let name = self.name("an attribute such as `stream=main`").map_err(|p| p.maybe_help(comma))?;
             let word = name.as_str();
+            if word == "at" {
+                if at.replace(self.text_value()?).is_some() {
+                    return Err(Problem::at(name.span, "`at` is given twice"));
+                }
+                continue;
+            }
             let Some(attr) = Attr::from_name(word).filter(|&attr| verb.takes(attr)) else {
                 let problem = Problem::at(name.span, format!("`{verb}` has no attribute `{word}`"));
                 return Err(problem.help(self.attribute_help(verb, word)));
@@ -26,7 +32,7 @@ impl Parser<'_> {
         match verb.required().iter().find(|attr| !attrs.contains_key(attr)) {
             Some(attr) => Err(Problem::at(self.since(verb_span), format!("`{verb}` needs `{attr}`"))
                 .help(format!("add `{attr}=...`"))),
-            None => Ok(CallStmt { verb, subject, attrs }),
+            None => Ok(CallStmt { verb, subject, attrs, at }),
         }
     }
 

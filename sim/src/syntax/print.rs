@@ -36,6 +36,10 @@ fn optional<T: Display>(before: &str, item: &Option<T>, after: &str) -> impl Dis
     fmt::from_fn(move |f| item.iter().try_for_each(|item| write!(f, "{before}{item}{after}")))
 }
 
+fn text(before: &str, text: &Option<String>) -> String {
+    text.as_deref().map_or(String::new(), |text| format!("{before}{}", serde_json::Value::from(text)))
+}
+
 /// A block whose statements stand at this depth.
 struct Nested<'a>(&'a Block, usize);
 
@@ -64,8 +68,9 @@ impl Nested<'_> {
             Stmt::Assume(favours) => write!(f, "assume {}", commas(favours)),
             Stmt::BufferLimit(bytes) => write!(f, "buffer_limit {bytes}"),
             Stmt::Let { name, value } => write!(f, "let {name} = {value}"),
-            Stmt::Comm { name, members, nonblocking } => {
-                write!(f, "comm {name} = {members}{}", if *nonblocking { " nonblocking" } else { "" })
+            Stmt::Comm { name, members, nonblocking, desc } => {
+                let mode = if *nonblocking { " nonblocking" } else { "" };
+                write!(f, "comm {name} = {members}{mode}{}", text(" desc=", desc))
             }
             Stmt::Buffer { name, dtype, len, contents } => {
                 write!(f, "buffer {name} {dtype} {len}{}", optional(" = ", contents, ""))
@@ -118,7 +123,8 @@ impl Display for CallStmt {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.verb, optional(" ", &self.subject, ""))?;
         let mut attrs = self.attrs.iter();
-        attrs.try_for_each(|(attr, value)| write!(f, " {attr}={}", operand(value, BinOp::UNARY)))
+        attrs.try_for_each(|(attr, value)| write!(f, " {attr}={}", operand(value, BinOp::UNARY)))?;
+        text(" at=", &self.at).fmt(f)
     }
 }
 

@@ -103,7 +103,7 @@ fn unwritten(teller: Teller<'_>, Stretch { needed, blocked, .. }: Stretch, order
             format!(
                 "rank {rank} has not polled {second} when it calls {first}, so they can take effect in either order"
             ),
-            format!("put `poll {second_comm}` before line {}", teller.line(blocked.at)),
+            format!("put `poll {second_comm}` before {}", teller.spot(blocked.at)),
         ),
         _ => (
             format!("within one group of rank {rank}, {first} holds back {second}"),

@@ -57,7 +57,8 @@ fn tell(teller: Teller<'_>, machine: &Machine<'_>, actor: Actor, step: StepId, f
         Phase::Running { op, .. } => Some(OpId(op)),
         _ => None,
     };
-    let call = teller.call(At::step(job, rank, step, op));
+    let at = At::step(job, rank, step, op);
+    let call = teller.description(at).map_or(teller.call(at), |comm| format!("{} [{comm}]", teller.call(at)));
     let needs = machine.unmet(rank, step);
     let awaited: Vec<_> =
         (needs.into_iter().filter(|need| need.is_remote()).flat_map(|need| machine.providers(rank, need)))

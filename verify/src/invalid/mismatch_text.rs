@@ -176,7 +176,7 @@ impl Text<'_> {
         let partner = if shifted == at {
             "it".to_owned()
         } else {
-            format!("line {} of rank {}", self.teller.line(shifted), shifted.rank)
+            format!("{} of rank {}", self.teller.spot(shifted), shifted.rank)
         };
         places.push(
             self.teller

@@ -173,7 +173,7 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
 }
 
 fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Finding {
-    let (what, line, make) = (teller.sort(at), teller.line(at), ranks_do(who, "call"));
+    let (what, line, make) = (teller.sort(at), teller.spot(at), ranks_do(who, "call"));
     let mut related = None;
     let (message, label, help) = match misuse {
         Misuse::NotAMember(comm) => {
@@ -191,7 +191,7 @@ fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Fin
             (
                 format!("{make} {what} before `init {name}`"),
                 format!("`{name}` does not exist yet"),
-                format!("put `init {name}` before line {line}; once any rank inits a name, all must"),
+                format!("put `init {name}` before {line}; once any rank inits a name, all must"),
             )
         }
         Misuse::AfterDestroy(comm, destroy) => {
@@ -226,7 +226,7 @@ fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Fin
             (
                 format!("{make} {what} before the non-blocking {} has been polled", teller.sort(launch)),
                 label,
-                format!("put `poll {name}` before line {line}"),
+                format!("put `poll {name}` before {line}"),
             )
         }
         Misuse::NeverPolled(comm) => (

@@ -169,9 +169,9 @@ fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> F
         (
             format!("no event or sync makes stream `{second}` wait for stream `{first}` between the two"),
             format!(
-                "put `record done stream={first}` after {}, and `wait done stream={second}` before line {}",
+                "put `record done stream={first}` after {}, and `wait done stream={second}` before {}",
                 queued_at(teller, earlier.at, launch(earlier.step).is_some()),
-                teller.line(later.at)
+                teller.spot(later.at)
             ),
         )
     };
@@ -192,8 +192,8 @@ fn queued_at(teller: Teller<'_>, at: At, is_launched: bool) -> String {
                 Action::Manage { .. } => "the `poll` at ",
                 _ => "",
             };
-            return format!("{what}line {}", teller.source.line(call.span));
+            return format!("{what}{}", teller.spot(At::new(at.rank, position)));
         }
     }
-    format!("line {}", teller.line(at))
+    teller.spot(at)
 }
