@@ -3,6 +3,7 @@
 use super::action::MOST_ELEMENTS;
 use super::code::{BufferCode, Code, Contents};
 use super::eval::Env;
+use super::formula::{Formula, Specialiser};
 use crate::program::{Comms, Names, Program};
 use crate::{BufferId, Problem, Result, WorldRank};
 
@@ -11,7 +12,7 @@ use crate::{BufferId, Problem, Result, WorldRank};
 const CHECKED_ELEMENTS: u64 = 1 << crate::limits::bits(24, 10);
 
 /// One rank's buffers.
-pub(crate) struct RankBuffers<'a> {
+pub struct RankBuffers<'a> {
     code: &'a Code,
     comms: &'a Comms,
     env: Env,
@@ -48,7 +49,7 @@ impl Program {
         Ok(longest)
     }
 
-    pub(crate) fn rank_buffers(&self) -> RankBuffers<'_> {
+    pub fn rank_buffers(&self) -> RankBuffers<'_> {
         RankBuffers::new(&self.code, &self.comms)
     }
 }
@@ -75,6 +76,30 @@ impl<'a> RankBuffers<'a> {
             let fault = if len < 0 { "negative" } else { "past the limit of 2^59 elements" };
             self.in_context(Problem::at(span, format!("the buffer's length, {len}, is {fault}")), None)
         })
+    }
+
+    pub fn is_given(&self, buffer: BufferId) -> bool {
+        self.code.buffers[buffer.index()].contents.is_some()
+    }
+
+    /// Given contents as a formula. One that has no such form is written out as a list, if it has
+    /// at most `most_listed` elements.
+    pub fn formula(&mut self, buffer: BufferId, most_listed: u64) -> Result<Option<Formula>> {
+        let (len, comms) = (self.len(buffer)?, self.comms);
+        let listed = |list| Formula::Lookup(list, Box::new(Formula::Index));
+        let formula = match &self.code.buffers[buffer.index()].contents {
+            None => return Ok(None),
+            Some(Contents::Listed(list)) => Some(listed(self.env.list(comms, list)?)),
+            Some(Contents::Formula { index, value }) => {
+                Specialiser { env: &mut self.env, comms, index: *index }.int(value)
+            }
+        };
+        if formula.is_some() || len > most_listed {
+            return Ok(formula);
+        }
+        let mut values = Vec::new();
+        self.given(buffer, 0..len, |value| values.push(value))?;
+        Ok(Some(listed(values.into())))
     }
 
     /// Passes on the given value of each of these elements. False if the contents are seeded.

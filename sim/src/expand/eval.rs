@@ -238,7 +238,7 @@ fn too_large(total: Cost, span: Span) -> Box<Problem> {
 }
 
 #[inline]
-fn apply(op: BinOp, a: i64, b: i64, span: Span) -> Result<i64> {
+pub(super) fn apply(op: BinOp, a: i64, b: i64, span: Span) -> Result<i64> {
     // Rust's `/` truncates. Where that differs from the floor, this is true.
     let rounded_up = |rem: i64| rem != 0 && (rem < 0) != (b < 0);
     let value = match op {

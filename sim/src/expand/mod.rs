@@ -12,6 +12,7 @@ mod compile_expr;
 mod declare;
 mod emit;
 mod eval;
+mod formula;
 mod measure;
 mod overrides;
 mod scope;
@@ -19,7 +20,9 @@ mod trace;
 mod walk;
 mod warnings;
 
+pub use buffers::RankBuffers;
 pub(crate) use code::Code;
+pub use formula::Formula;
 pub use overrides::{set_ranks, set_variable};
 pub use walk::Frame;
 

@@ -6,23 +6,16 @@
 use rustc_hash::FxHashMap;
 
 use super::element::{Element, with_element};
-use super::{Memory, Seeded};
+use super::{ExchangeId, Memory, Route, Seeded};
 use crate::machine::Event;
-use crate::plan::{Job, Wire};
+use crate::plan::Job;
 use crate::program::{Action, Region, Transfer};
-use crate::{DType, OpId, PortId, ReduceOp, Verb, WorldRank};
+use crate::{DType, OpId, ReduceOp, Verb, WorldRank};
 
 pub(super) struct Data<'j> {
     job: &'j Job<'j>,
     pub memory: Memory,
-    in_flight: FxHashMap<Key, Exchange>,
-}
-
-/// One set of matched operations, with its position at the port.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
-    Collective { gate: u32, index: u32 },
-    Message { sender: WorldRank, port: PortId, index: u32 },
+    in_flight: FxHashMap<ExchangeId, Exchange>,
 }
 
 #[derive(Default)]
@@ -94,33 +87,23 @@ impl<'j> Data<'j> {
         }
     }
 
-    /// The op's exchange, and its place among the exchange's inputs.
-    fn exchange(&mut self, rank: WorldRank, id: OpId, transfer: &Transfer) -> Option<(Key, usize)> {
-        let op = self.job.plan(rank).op(id);
-        let message = |sender, port| (Key::Message { sender, port, index: op.index }, 0, 1, 2);
-        let (key, place, inputs, unfinished) = match self.job.wire(rank, op.port) {
-            Wire::Peer(..) if op.verb == Verb::Send => message(rank, op.port),
-            Wire::Peer(sender, port) => message(sender, port?),
-            Wire::Gate(gate) => {
-                let (me, members) =
-                    (self.job.program.comms.seat(transfer.comm, rank)?.rank, transfer.members as usize);
-                (Key::Collective { gate, index: op.index }, me.index(), members, members)
-            }
-        };
-        self.in_flight.entry(key).or_insert_with(|| Exchange {
-            inputs: vec![Input::Zeros; inputs],
-            unfinished,
+    /// The op's route, to an exchange that is then in flight.
+    fn exchange(&mut self, rank: WorldRank, id: OpId, transfer: &Transfer) -> Option<Route> {
+        let route = Route::of(self.job, rank, id, transfer)?;
+        self.in_flight.entry(route.exchange).or_insert_with(|| Exchange {
+            inputs: vec![Input::Zeros; route.inputs],
+            unfinished: route.parties,
             reduced: None,
         });
-        Some((key, place))
+        Some(route)
     }
 
     fn post(&mut self, rank: WorldRank, op: OpId, read_now: bool) {
         let transfer = self.job.transfer(rank, op);
-        let Some((region, (key, place))) = transfer.input.zip(self.exchange(rank, op, &transfer)) else {
+        let Some((region, route)) = transfer.input.zip(self.exchange(rank, op, &transfer)) else {
             return;
         };
-        let input = &mut self.in_flight.entry(key).or_default().inputs[place];
+        let input = &mut self.in_flight.entry(route.exchange).or_default().inputs[route.place];
         *input = Input::Unread(rank, region);
         if read_now {
             input.read(&self.memory);
@@ -129,9 +112,10 @@ impl<'j> Data<'j> {
 
     fn finish(&mut self, rank: WorldRank, op: OpId) {
         let transfer = self.job.transfer(rank, op);
-        let Some((key, me)) = self.exchange(rank, op, &transfer) else { return };
+        let Some(route) = self.exchange(rank, op, &transfer) else { return };
+        let (key, me) = (route.exchange, route.place);
         let exchange = self.in_flight.entry(key).or_default();
-        let result = transfer.output.map(|output| (output, exchange.result(&self.memory, &transfer, me)));
+        let result = transfer.output.map(|output| (output, exchange.result(&self.memory, &transfer, &route)));
         exchange.unfinished -= 1;
         if exchange.unfinished == 0 {
             self.in_flight.remove(&key);
@@ -146,26 +130,19 @@ impl<'j> Data<'j> {
 }
 
 impl Exchange {
-    fn result(&mut self, memory: &Memory, transfer: &Transfer, me: usize) -> Vec<u8> {
+    fn result(&mut self, memory: &Memory, transfer: &Transfer, route: &Route) -> Vec<u8> {
         let size = transfer.size_bytes() as usize;
-        let parts = |inputs, part| {
-            Vec::from_iter(<[Input]>::iter(inputs).map(|input| input.part(memory, part, size)))
-        };
-        let joined = |parts: Vec<Option<&[u8]>>| {
-            let mut bytes = vec![0; parts.len() * size];
-            bytes.chunks_exact_mut(size).zip(parts).for_each(|(to, from)| put(to, from));
-            bytes
-        };
-        let reduced = |part| reduce(transfer.dtype, transfer.op, &parts(&self.inputs, part), size);
-        let root = || std::slice::from_ref(&self.inputs[transfer.target as usize]);
+        let parts =
+            || self.inputs[route.sources.clone()].iter().map(|input| input.part(memory, route.part, size));
+        let reduced = || reduce(transfer.dtype, transfer.op, &Vec::from_iter(parts()), size);
         match transfer.verb {
-            Verb::AllReduce => self.reduced.get_or_insert_with(|| reduced(0)).clone(),
-            Verb::Reduce => reduced(0),
-            Verb::ReduceScatter => reduced(me),
-            Verb::AllToAll => joined(parts(&self.inputs, me)),
-            Verb::Broadcast => joined(parts(root(), 0)),
-            Verb::Scatter => joined(parts(root(), me)),
-            _ => joined(parts(&self.inputs, 0)),
+            Verb::AllReduce => self.reduced.get_or_insert_with(reduced).clone(),
+            verb if verb.reduces() => reduced(),
+            _ => {
+                let mut bytes = vec![0; route.sources.len() * size];
+                bytes.chunks_exact_mut(size).zip(parts()).for_each(|(to, from)| put(to, from));
+                bytes
+            }
         }
     }
 }

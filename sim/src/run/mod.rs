@@ -3,6 +3,7 @@
 mod data;
 mod element;
 mod memory;
+mod route;
 mod watch;
 
 use rand::rngs::Xoshiro256PlusPlus;
@@ -10,7 +11,8 @@ use rand::{Rng, SeedableRng};
 
 pub use element::Value;
 pub use memory::Memory;
-pub use watch::{Watcher, decode, watch};
+pub use route::{ExchangeId, Route};
+pub use watch::{Watcher, convert, decode, watch};
 
 use crate::machine::{CommOrder, Conditions, Driver, Event, Machine};
 use crate::plan::Job;

@@ -44,3 +44,8 @@ pub fn watch<'j>(job: &'j Job<'j>, conditions: Conditions, memory: Memory, by: &
 pub fn decode(dtype: DType, element: &[u8]) -> Value {
     with_element!(dtype, T => T::load(element).value())
 }
+
+/// What a given `value` becomes in an element: integers wrap, and floats round.
+pub fn convert(dtype: DType, value: i64) -> Value {
+    with_element!(dtype, T => T::from_int(value).value())
+}
