@@ -51,6 +51,7 @@ pub struct RunOptions {
     pub(crate) withheld: Favours,
     pub(crate) buffer_limit_bytes: Option<u64>,
     pub(crate) memory_limit_bytes: u64,
+    pub(crate) trace: bool,
 }
 
 impl Default for RunOptions {
@@ -62,6 +63,7 @@ impl Default for RunOptions {
             withheld: Favours::NONE,
             buffer_limit_bytes: None,
             memory_limit_bytes: 1 << 30,
+            trace: false,
         }
     }
 }

@@ -7,6 +7,7 @@ use collcheck_sim::program::Program;
 use collcheck_sim::run::Memory;
 use collcheck_sim::syntax::{self, Ast, json};
 use collcheck_sim::{Favours, Problem, expand};
+use collcheck_verify::picture::Trace;
 use collcheck_verify::{RunSettings, Settings, bytes};
 
 use crate::render::Document;
@@ -119,6 +120,9 @@ impl Schedule {
             self.check_subject_of(witness)?;
         }
         let program = self.expand()?;
+        if options.trace {
+            Trace::check_size(&program).map_err(|problem| self.error(*problem))?;
+        }
         let size_bytes = Memory::size_bytes(&program).map_err(|problem| self.error(*problem))?;
         let fits = size_bytes <= options.memory_limit_bytes;
         // A replay is about the hang, so it goes without values if it must.
@@ -138,6 +142,7 @@ impl Schedule {
             withheld: options.withheld,
             buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
             witness: witness.map(|witness| &witness.0),
+            trace: options.trace,
         };
         let simulation = collcheck_verify::simulate(&self.document.source, &program, &settings);
         Ok(Run::new(

@@ -32,11 +32,26 @@ pub(super) fn read(path: &Path) -> Result<(String, String), Error> {
     Ok((name, String::from_utf8_lossy(&bytes).into_owned()))
 }
 
+/// Refuses to save `what` over a file that was given to be read.
+pub(super) fn keep_apart(
+    what: &str,
+    path: &Path,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> Result<(), Error> {
+    let Ok(target) = path.canonicalize() else { return Ok(()) };
+    match inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == target)) {
+        true => Err(plain(Problem::new(format!("the {what} would overwrite the input {}", path.display())))),
+        false => Ok(()),
+    }
+}
+
 pub(super) fn write(path: &Path, text: &str) -> Result<(), Error> {
     let attempt = || {
         // Renaming would replace a device or a pipe, such as /dev/stdout, and not write to it.
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return std::fs::write(path, text);
+            let is_closed = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+            return std::fs::write(path, text)
+                .or_else(|cause| if is_closed(&cause) { Ok(()) } else { Err(cause) });
         }
         let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let folder =

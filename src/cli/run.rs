@@ -41,6 +41,9 @@ pub(super) struct Args {
     /// The most that all ranks' buffers may take together [default: 1GiB]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     memory_limit: Option<u64>,
+    /// Save the run for ui.perfetto.dev, in Chrome's trace format
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
@@ -59,6 +62,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         withheld: args.withhold.iter().copied().collect(),
         buffer_limit_bytes: args.buffer_limit,
         memory_limit_bytes: args.memory_limit.unwrap_or(RunOptions::new().memory_limit_bytes),
+        trace: args.trace.is_some(),
     };
     let run = schedule.simulate(&options, witness.as_ref())?;
 
@@ -71,6 +75,10 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     }
     buffers
         .retain(|buffer| args.buffers.is_empty() || args.buffers.contains(&run.buffers[buffer.index()].name));
+    if let (Some(path), Some(trace)) = (&args.trace, &run.simulation.trace) {
+        files::keep_apart("trace", path, args.file.iter().chain(&args.witness))?;
+        files::write(path, &render::perfetto::trace(trace))?;
+    }
     match output.format {
         Format::Text => output.text(&render::run::text(&run, &buffers, Style::Coloured)),
         Format::Json => output.json(&render::json::run(&run, &buffers)),

@@ -1,6 +1,7 @@
 //! Reports, runs and errors as text and as JSON.
 
 pub(crate) mod json;
+pub(crate) mod perfetto;
 pub(crate) mod run;
 pub(crate) mod text;
 

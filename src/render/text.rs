@@ -105,13 +105,17 @@ fn origins<'a>(mut group: Group<'a>, finding: &'a Finding) -> Group<'a> {
     group
 }
 
+pub(crate) fn title(finding: &Finding) -> String {
+    match finding.without.as_slice() {
+        [] => finding.message.clone(),
+        without => format!("{}; this hangs without {}", finding.message, favours(without)),
+    }
+}
+
 pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'static>, style: Style) -> String {
     let own = finding.places.iter().filter(|place| place.origin.is_none());
     let marks = own.map(|place| (place.bytes.clone(), Some(label(place)))).collect();
-    let title = match finding.without.as_slice() {
-        [] => finding.message.clone(),
-        without => format!("{}; this hangs without {}", finding.message, favours(without)),
-    };
+    let title = title(finding);
     let waits = finding.cycle.iter().enumerate().map(|(k, wait)| {
         let which = if k > 0 { ", which" } else { "" };
         format!("\n  rank {}'s {}{which} {}", wait.rank, wait.call, wait.reason)
@@ -136,6 +140,12 @@ pub(crate) fn report(report: &Report, style: Style) -> String {
     if judgement.omitted_findings > 0 {
         text += &format!("{} not shown\n\n", count(judgement.omitted_findings as u64, "more finding"));
     }
+    text + &verdict(report)
+}
+
+/// The line that gives the verdict, then what it rests on.
+pub(crate) fn verdict(report: &Report) -> String {
+    let (judgement, mut text) = (&report.judgement, String::new());
     let sets: Vec<_> = report.hangs_without().iter().map(|set| favours(set)).collect();
     let claim = match report.verdict() {
         Verdict::Safe => "no run can get stuck".to_owned(),

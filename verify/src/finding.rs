@@ -7,6 +7,8 @@ use collcheck_sim::program::Origin;
 use collcheck_sim::{Favour, IndexMap, WorldRank};
 use serde::Serialize;
 
+use crate::phrase::At;
+
 /// Findings of one sort beyond this many are counted, not explained.
 const MOST_FINDINGS: usize = 8;
 
@@ -75,6 +77,8 @@ pub struct Place {
     pub bytes: Range<usize>,
     #[serde(skip)]
     pub(crate) description: Option<String>,
+    #[serde(skip)]
+    pub(crate) position: At,
 }
 
 /// One call of a cycle.
@@ -89,6 +93,8 @@ pub struct Wait {
     pub call: String,
     /// Why it waits for the next one.
     pub reason: String,
+    #[serde(skip)]
+    pub(crate) position: At,
 }
 
 impl FindingKind {

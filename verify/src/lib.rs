@@ -15,6 +15,7 @@ mod flat;
 pub mod generate;
 mod invalid;
 mod phrase;
+pub mod picture;
 mod search;
 pub mod shrink;
 mod simulate;

@@ -162,6 +162,7 @@ impl<'a> Teller<'a> {
             at: self.origin(at).map(Origin::to_string),
             bytes: span.range(),
             description: self.description(at),
+            position: at,
         }
     }
 }

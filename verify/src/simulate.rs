@@ -9,6 +9,7 @@ use collcheck_sim::{Favours, Result, Source};
 use crate::finding::Findings;
 use crate::invalid::{mismatch, misuse, race};
 use crate::phrase::Teller;
+use crate::picture::Trace;
 use crate::{Finding, Standing, Witness, check, explain};
 
 #[derive(Clone, Debug)]
@@ -20,6 +21,7 @@ pub struct RunSettings<'a> {
     pub buffer_limit_bytes: u64,
     /// Replaces the two above, and fixes the choices that the seed would make.
     pub witness: Option<&'a Witness>,
+    pub trace: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +41,7 @@ pub struct Simulation {
     /// What makes the schedule invalid, and why the run is stuck.
     pub findings: Vec<Finding>,
     pub standings: Vec<Standing>,
+    pub trace: Option<Trace>,
 }
 
 pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) -> Result<Simulation> {
@@ -50,6 +53,7 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
             memory: None,
             findings: findings.shown,
             standings: Vec::new(),
+            trace: None,
         })
     };
     let mut findings = Findings::default();
@@ -80,7 +84,8 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
         }
     };
     let memory = settings.data_seed.map(|seed| Memory::new(program, seed)).transpose()?;
-    let (machine, memory) = run::run(&job, conditions, seeded, memory);
+    let mut log = settings.trace.then(Vec::new);
+    let (machine, memory) = run::run(&job, conditions, seeded, memory, log.as_mut());
     let (mut ending, mut standings) = (Ending::Finished, Vec::new());
     if !machine.is_finished() {
         explain::stuck(teller, &machine, &mut findings);
@@ -92,5 +97,6 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
         memory,
         findings: findings.shown,
         standings,
+        trace: log.map(|log| Trace::new(teller, &machine, &log)),
     })
 }

@@ -26,6 +26,7 @@ impl Machine<'_> {
             self.state_mut(actor).phase = phase;
             return;
         }
+        driver.ended(rank, step);
         *self.state_mut(actor) = ActorState::default();
         self.counters.bump(self.index(actor), &mut self.ready);
         self.unfinished_lanes -= usize::from(self.current_in(plan, actor).is_none());

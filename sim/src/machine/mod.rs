@@ -69,6 +69,8 @@ pub trait Driver {
     /// An index below `ready`, which is never 0.
     fn pick(&mut self, ready: usize) -> usize;
     fn observe(&mut self, event: Event);
+    /// A step of any kind is over.
+    fn ended(&mut self, _: WorldRank, _: StepId) {}
 }
 
 /// For when only the end matters.

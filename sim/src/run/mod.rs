@@ -16,6 +16,7 @@ pub use watch::{Watcher, convert, decode, watch};
 
 use crate::machine::{CommOrder, Conditions, Driver, Event, Machine};
 use crate::plan::Job;
+use crate::{StepId, WorldRank};
 use data::Data;
 
 /// Choices from a seed. They rest on `next_u64` alone, which `rand` keeps stable across machines
@@ -46,15 +47,23 @@ impl Seeded {
     }
 }
 
-struct Interleaving<'j> {
+/// One entry in the log of a run.
+#[derive(Clone, Debug)]
+pub enum Moment {
+    Event(Event),
+    Ended(WorldRank, StepId),
+}
+
+struct Interleaving<'j, 'l> {
     seeded: Seeded,
     /// Out of 8, how often the actor that just moved, or one that it woke, moves next. Bursts let
     /// one stream get far ahead, which uniform choices almost never do.
     stickiness: usize,
     data: Option<Data<'j>>,
+    log: Option<&'l mut Vec<Moment>>,
 }
 
-impl Driver for Interleaving<'_> {
+impl Driver for Interleaving<'_, '_> {
     const GREEDY: bool = false;
 
     fn pick(&mut self, ready: usize) -> usize {
@@ -62,9 +71,14 @@ impl Driver for Interleaving<'_> {
     }
 
     fn observe(&mut self, event: Event) {
+        self.log.iter_mut().for_each(|log| log.push(Moment::Event(event.clone())));
         if let Some(data) = &mut self.data {
             data.observe(event, &mut self.seeded);
         }
+    }
+
+    fn ended(&mut self, rank: WorldRank, step: StepId) {
+        self.log.iter_mut().for_each(|log| log.push(Moment::Ended(rank, step)));
     }
 }
 
@@ -75,9 +89,11 @@ pub fn run<'j>(
     conditions: Conditions,
     mut seeded: Seeded,
     memory: Option<Memory>,
+    log: Option<&mut Vec<Moment>>,
 ) -> (Machine<'j>, Option<Memory>) {
     let stickiness = seeded.below(8);
-    let mut driver = Interleaving { seeded, stickiness, data: memory.map(|memory| Data::new(job, memory)) };
+    let mut driver =
+        Interleaving { seeded, stickiness, data: memory.map(|memory| Data::new(job, memory)), log };
     let mut machine = Machine::new(job, conditions);
     machine.drive(&mut driver);
     (machine, driver.data.map(|data| data.memory))

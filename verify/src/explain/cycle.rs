@@ -138,7 +138,7 @@ impl Cycle {
                 (true, _) => "is connected, within its group, only after".to_owned(),
                 _ => reason(teller, machine, hop, next),
             };
-            Wait { rank: at.rank.0, line: teller.line(at), call: teller.call(at), reason }
+            Wait { rank: at.rank.0, line: teller.line(at), call: teller.call(at), reason, position: at }
         };
         if links.len() <= MOST_WAITS {
             return links.iter().map(wait).collect();
@@ -155,7 +155,7 @@ impl Cycle {
 }
 
 /// Completes "this call ... the next one".
-fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next: &Hop) -> String {
+pub(super) fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next: &Hop) -> String {
     let plan = machine.job.plan(hop.rank);
     let behind = |stream| format!("is queued on stream {} behind", teller.name(stream));
     let held = || "is not issued yet, as the host is held at".to_owned();

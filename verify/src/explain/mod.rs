@@ -15,6 +15,7 @@ use collcheck_sim::machine::Machine;
 pub(crate) use gap::Gaps;
 pub use standing::Standing;
 pub(crate) use standing::standings;
+pub(crate) use wait_graph::export::folded_waits;
 
 use crate::finding::{Findings, Folded};
 use crate::phrase::Teller;

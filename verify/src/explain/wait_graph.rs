@@ -3,6 +3,8 @@
 //! As in Elle (Kingsbury and Alvaro, 2020), a cycle is sought within each strongly connected
 //! component, and every edge carries its reason.
 
+pub(super) mod export;
+
 use collcheck_sim::machine::{Machine, Need, Provider};
 use collcheck_sim::plan::{Port, Why};
 use collcheck_sim::{CommId, IndexSet, OpId, StepId, WorldRank};

@@ -1,0 +1,76 @@
+//! Pictures, as data: timelines, wait graphs and traces. The root crate draws them.
+
+mod calls;
+mod graph;
+mod scene;
+mod timeline;
+mod trace;
+
+use collcheck_sim::machine::{CommOrder, Conditions, Machine};
+use collcheck_sim::plan::Job;
+use collcheck_sim::program::Program;
+use collcheck_sim::{Favour, Source};
+
+pub(crate) use calls::state;
+pub use graph::{Edge, Graph, Node};
+pub use scene::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State};
+pub use trace::{Slice, Trace, Track};
+
+use crate::phrase::Teller;
+use crate::search::pass;
+use crate::{Finding, FindingKind, Verdict, Witness, explain};
+
+/// Findings beyond this many get no timeline.
+const MOST_SCENES: usize = 12;
+
+/// A verdict with all that it takes to draw it.
+pub struct Subject<'a> {
+    pub source: &'a Source,
+    pub program: &'a Program,
+    pub verdict: Verdict,
+    pub findings: &'a [Finding],
+    pub witnesses: Vec<&'a Witness>,
+}
+
+impl Subject<'_> {
+    fn teller(&self) -> Teller<'_> {
+        Teller { program: self.program, source: self.source }
+    }
+
+    /// The end of the run that the findings of `witness` tell of.
+    fn replay<'j>(&self, job: &'j Job<'j>, witness: &Witness) -> Option<Machine<'j>> {
+        let conditions = witness.conditions(job).ok()?;
+        // A hang in every order of communicators is told without reference to one.
+        let any_order = (self.verdict == Verdict::Hangs)
+            .then(|| pass(job, Conditions { comm_order: CommOrder::Ignored, ..conditions.clone() }));
+        let machine = any_order.filter(|machine| !machine.is_finished());
+        Some(machine.unwrap_or_else(|| pass(job, conditions))).filter(|machine| !machine.is_finished())
+    }
+
+    /// One for each of the first findings; or without findings, one of how the schedule begins.
+    pub fn scenes(&self) -> Vec<Scene> {
+        let job = Job::new(self.program);
+        if self.findings.is_empty() {
+            return vec![timeline::scene(self.teller(), &job, None, None)];
+        }
+        let mut replayed: Option<(&[Favour], Option<Machine<'_>>)> = None;
+        let mut scenes = Vec::new();
+        for finding in self.findings.iter().take(MOST_SCENES) {
+            if replayed.as_ref().is_none_or(|(without, _)| *without != finding.without) {
+                let witness = self.witnesses.iter().find(|witness| witness.without == finding.without);
+                replayed = Some((&finding.without, witness.and_then(|witness| self.replay(&job, witness))));
+            }
+            let is_hang = matches!(finding.kind, FindingKind::Deadlock | FindingKind::MissingCall);
+            let machine = replayed.as_ref().and_then(|(_, machine)| machine.as_ref()).filter(|_| is_hang);
+            scenes.push(timeline::scene(self.teller(), &job, Some(finding), machine));
+        }
+        scenes
+    }
+
+    /// Who waits for whom in each hang.
+    pub fn graphs(&self) -> Vec<Graph> {
+        let job = Job::new(self.program);
+        let machines = self.witnesses.iter().filter_map(|witness| self.replay(&job, witness));
+        machines.map(|machine| explain::folded_waits(self.teller(), &machine)).collect()
+    }
+}
