@@ -20,6 +20,8 @@ pub(crate) const STEPS_PER_ELEMENT: u64 = 3;
 pub(crate) const DISTINCT_CALLS: usize = 1 << bits(22, 10);
 /// Names of streams, events and tags, with their indices.
 pub(crate) const NAMES: usize = 1 << bits(21, 10);
+/// Threads that one rank has started and not joined.
+pub(crate) const THREADS: usize = 64;
 /// Streams and communicators that one rank uses.
 pub(crate) const LANES: usize = 4096;
 

@@ -133,7 +133,7 @@ words! {
         ReduceScatterV = "reduce_scatter_v", AllToAllV = "all_to_all_v", Compute = "compute",
         Copy = "copy", Record = "record", Wait = "wait", Sync = "sync", SyncEvent = "sync_event",
         SyncDevice = "sync_device", HostBarrier = "host_barrier", Init = "init",
-        Destroy = "destroy", Poll = "poll",
+        Destroy = "destroy", Poll = "poll", Finalize = "finalize", Abort = "abort", Crash = "crash",
     }
 }
 
@@ -143,7 +143,7 @@ words! {
         Peer = "peer", Count = "count", Counts = "counts", SendCounts = "send_counts",
         RecvCounts = "recv_counts", Root = "root", Op = "op", Dtype = "dtype", In = "in",
         Out = "out", Read = "read", Write = "write", From = "from", To = "to", Tag = "tag",
-        Stream = "stream",
+        Stream = "stream", Timeout = "timeout",
     }
 }
 
@@ -176,7 +176,7 @@ impl Verb {
     /// What the word after the verb names.
     pub(crate) fn subject(self) -> Option<Namespace> {
         match self {
-            Self::Compute | Self::Copy | Self::Sync | Self::SyncDevice => None,
+            Self::Compute | Self::Copy | Self::Sync | Self::SyncDevice | Self::Crash => None,
             Self::Record | Self::Wait | Self::SyncEvent => Some(Namespace::Event),
             _ => Some(Namespace::Comm),
         }
@@ -201,6 +201,7 @@ impl Verb {
             Attr::Dtype | Attr::In | Attr::Out => self.communicates(),
             Attr::Tag => self.communicates() || self == Self::Compute,
             Attr::Read | Attr::Write => self == Self::Compute,
+            Attr::Timeout => matches!(self, Self::Sync | Self::SyncEvent | Self::Poll),
             Attr::Stream => self <= Self::Sync,
             _ => self.required().contains(&attr),
         }

@@ -56,6 +56,9 @@ impl Builder {
         init: Init(comm);
         destroy: Destroy(comm);
         poll: Poll(comm);
+        finalize: Finalize(comm);
+        abort: Abort(comm);
+        crash: Crash();
     }
 }
 
@@ -86,6 +89,7 @@ impl Call<'_> {
         tag: Tag = "tag";
         read: Read = "read";
         write: Write = "write";
+        timeout: Timeout = "timeout";
     }
 
     /// The attribute `at`: where the call stands in another program, such as `"train.py:42"`.

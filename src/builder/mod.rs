@@ -69,6 +69,14 @@ impl Builder {
         )
     }
 
+    /// `comm NAME = shrink PARENT without RANKS`, and `aborting` if its `init` first stops the
+    /// parent's work.
+    pub fn shrink(&mut self, name: &str, parent: &str, without: impl Into<Arg>, aborting: bool) -> &mut Self {
+        let members = ident(parent)
+            .and_then(|parent| Ok(Members::Shrink { parent, without: expr(without)?, aborting }));
+        self.declare_comm(name, members)
+    }
+
     fn declare_comm(&mut self, name: &str, members: Result<Members, String>) -> &mut Self {
         self.push(members.and_then(|members| {
             Ok(Stmt::Comm { name: ident(name)?, members, nonblocking: false, desc: None })
@@ -132,6 +140,28 @@ impl Builder {
     pub fn group(&mut self, write: impl FnOnce(&mut Self)) -> &mut Self {
         let body = self.nested(write);
         self.push(Ok(Stmt::Group(body)))
+    }
+
+    /// `spawn NAME { ... }`
+    pub fn spawn(&mut self, name: &str, write: impl FnOnce(&mut Self)) -> &mut Self {
+        let body = self.nested(write);
+        self.push(ident(name).map(|name| Stmt::Spawn { name, body }))
+    }
+
+    /// `join NAME`
+    pub fn join(&mut self, name: &str) -> &mut Self {
+        self.push(ident(name).map(Stmt::Join))
+    }
+
+    /// `shared_thread COLOUR`: one host thread drives all ranks of a colour.
+    pub fn shared_thread(&mut self, colour: impl Into<Arg>) -> &mut Self {
+        self.push(expr(colour).map(Stmt::SharedThread))
+    }
+
+    /// `each_device { ... }`: a shared thread makes these calls for one rank before the next rank's.
+    pub fn each_device(&mut self, write: impl FnOnce(&mut Self)) -> &mut Self {
+        let body = self.nested(write);
+        self.push(Ok(Stmt::EachDevice(body)))
     }
 
     /// `async EVENT stream=STREAM { ... }`: the calls go on `stream`, after the current stream's

@@ -22,7 +22,15 @@ pub(super) struct Evaluator<'a, 'p> {
 impl Evaluator<'_, '_> {
     pub fn action(&mut self, what: &What) -> Result<Action> {
         Ok(match what {
-            What::Call(verb, args) => self.call(*verb, args)?,
+            What::Call(verb, args) => match (self.call(*verb, args)?, &args.timeout) {
+                (wait, Some((timeout, span))) => {
+                    let timeout_ms = u64::try_from(self.int(timeout)?);
+                    let timeout_ms =
+                        timeout_ms.map_err(|_| Problem::at(*span, "this timeout is negative"))?;
+                    Action::Timed { wait: Box::new(wait), timeout_ms }
+                }
+                (call, None) => call,
+            },
             What::GroupStart => Action::GroupStart,
             What::GroupEnd => Action::GroupEnd,
             What::SpawnStart(name) => Action::SpawnStart(*name),
@@ -60,7 +68,8 @@ impl Evaluator<'_, '_> {
             Verb::Sync => Action::Sync { stream },
             Verb::SyncEvent => Action::SyncEvent(event),
             Verb::SyncDevice => Action::SyncDevice,
-            Verb::HostBarrier | Verb::Init | Verb::Destroy | Verb::Poll => {
+            Verb::Crash => Action::Crash,
+            Verb::HostBarrier | Verb::Init | Verb::Destroy | Verb::Poll | Verb::Finalize | Verb::Abort => {
                 let is_in = |comm| self.at.comms.seat(comm, self.at.env.rank()).is_some();
                 let in_parent = self.at.comms.decl(comm).parent.is_some_and(is_in);
                 Action::Manage { verb, comm, member: is_in(comm), in_parent }

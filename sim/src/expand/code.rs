@@ -20,6 +20,8 @@ pub(crate) struct Code {
     pub(super) buffers: Vec<BufferCode>,
     pub(super) slots: usize,
     pub(super) sites: usize,
+    /// Whether the text has a `crash`.
+    pub(super) crashes: bool,
     /// By the byte at which a statement starts.
     pub origins: BTreeMap<u32, Origin>,
 }
@@ -205,6 +207,8 @@ pub(super) enum Condition {
     NonZero(Int),
     /// Ranks, lists of ranks, and ranges with their end.
     On(Vec<(Value, Option<Int>)>),
+    /// `each_device`, which always holds.
+    EachDevice(Span),
 }
 
 /// A place in the text that makes a call.
@@ -233,6 +237,7 @@ pub(super) struct Args {
     pub stream: Option<Int>,
     pub tag: Option<Int>,
     pub count: Option<(Int, Span)>,
+    pub timeout: Option<(Int, Span)>,
     /// `root` or `peer`.
     pub target: Option<Int>,
     /// `counts`; or `send_counts`, then `recv_counts`.

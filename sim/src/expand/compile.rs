@@ -8,7 +8,7 @@ use super::eval::Env;
 use super::scope::{Meaning, Scope};
 use crate::program::{BufferDecl, Comms, Origin};
 use crate::syntax::{self, CallStmt, Expr, Name, Param, RankRange, Spanned, Term, suggest};
-use crate::{Attr, DType, IndexMap, Namespace, Problem, ReduceOp, Result, Span, Verb, limits};
+use crate::{Attr, DType, IndexMap, Namespace, Problem, ReduceOp, Result, Span, Verb, WorldRank, limits};
 
 #[derive(Default)]
 pub(super) struct Compiler<'a> {
@@ -18,6 +18,8 @@ pub(super) struct Compiler<'a> {
     pub comms: Comms,
     pub buffers: Vec<BufferDecl>,
     pub warnings: Vec<Problem>,
+    /// The ranks of each shared thread, once `shared_thread` has been read.
+    pub teams: Option<Vec<Vec<WorldRank>>>,
     /// Each procedure's parameters with their slots, in the order of `code.procs`.
     pub procs: IndexMap<&'a str, Vec<(&'a Param, Slot)>>,
     /// How many loop variables and parameter lists are bound here.
@@ -98,6 +100,7 @@ impl<'a> Compiler<'a> {
                 (condition, control) = self.tracked(|compiler| compiler.on(ranks))?;
                 Stmt::If(vec![(condition, self.block(body)?)])
             }
+            S::EachDevice(body) => Stmt::If(vec![(Condition::EachDevice(span), self.block(body)?)]),
             S::Group(body) => self.marked(What::GroupStart, body, What::GroupEnd, span)?,
             S::Spawn { name, body } => {
                 let start = What::SpawnStart(self.env.names.plain(name.as_str()));
@@ -114,6 +117,7 @@ impl<'a> Compiler<'a> {
                 invoke
             }
             S::Call(call) => {
+                self.code.crashes |= call.verb == Verb::Crash;
                 self.code.origins.extend(call.at.as_deref().map(|at| (span.start, Origin::parse(at))));
                 let (args, varies) = self.tracked(|compiler| compiler.arguments(call))?;
                 Stmt::Call(Box::new(self.site(span, varies, What::Call(call.verb, Box::new(args)))))
@@ -121,6 +125,7 @@ impl<'a> Compiler<'a> {
             S::Ranks(_)
             | S::Assume(_)
             | S::BufferLimit(_)
+            | S::SharedThread(_)
             | S::Comm { .. }
             | S::Buffer { .. }
             | S::Proc { .. } => {
@@ -316,6 +321,7 @@ impl<'a> Compiler<'a> {
                 Attr::Stream => args.stream = Some(self.named(Namespace::Stream, value)?),
                 Attr::Tag => args.tag = Some(self.named(Namespace::Tag, value)?),
                 Attr::Count => args.count = Some((self.int(value)?, value.span)),
+                Attr::Timeout => args.timeout = Some((self.int(value)?, value.span)),
                 Attr::Root | Attr::Peer => args.target = Some(self.int(value)?),
                 Attr::Counts | Attr::SendCounts | Attr::RecvCounts => {
                     args.counts.push((self.list(value)?, value.span))

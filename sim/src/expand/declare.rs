@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use super::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
 use super::compile::Compiler;
 use super::scope::{Meaning, noun};
-use crate::program::{BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seats, printable};
+use crate::program::{
+    BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seat, Seats, Shrink, printable,
+};
 use crate::syntax::{self, Ast, Expr, Members, Name, Param, Spanned, Term};
 use crate::{
     CommId, CommName, CommRank, DType, Favours, IndexMap, Namespace, Problem, Result, Span, WorldRank, limits,
@@ -78,6 +80,12 @@ impl<'a> Compiler<'a> {
                     let value = value.map_err(|_| Problem::at(bytes.span, "`buffer_limit` is negative"))?;
                     if buffer_limit.replace(value).is_some() {
                         return Err(Problem::at(stmt.span, "`buffer_limit` is given twice"));
+                    }
+                }
+                syntax::Stmt::SharedThread(colour) => {
+                    let teams = self.teams(colour)?;
+                    if self.teams.replace(teams).is_some() {
+                        return Err(Problem::at(stmt.span, "`shared_thread` is given twice"));
                     }
                 }
                 syntax::Stmt::Let { name, value } => {
@@ -188,14 +196,24 @@ impl<'a> Compiler<'a> {
 
     fn comm(&mut self, name: &'a Name, members: &'a Members, nonblocking: bool, span: Span) -> Result<()> {
         self.fresh(Namespace::Comm, name)?;
+        let mut shrink = None;
         let (parent, seats) = match members {
             Members::List(list) => (None, self.listed(list)?),
             Members::Split { parent, colour } => {
                 let parent = parent.as_ref().map_or(Ok(Comms::WORLD), |parent| self.comm_named(parent))?;
-                (Some(parent), self.split(parent, colour)?)
+                let code = self.int(colour)?;
+                let colour =
+                    self.split(parent, colour.span, |compiler, _| compiler.env.int(&compiler.comms, &code));
+                (Some(parent), colour?)
+            }
+            Members::Shrink { parent, without, aborting } => {
+                let parent = self.comm_named(parent)?;
+                shrink = Some(Shrink { parent, aborting: *aborting });
+                (None, self.shrunk(parent, without)?)
             }
         };
         self.add_comm(name.as_str(), Some(span), parent, nonblocking, seats);
+        self.comms.decls.last_mut().expect("just declared").shrink = shrink;
         Ok(())
     }
 
@@ -225,6 +243,7 @@ impl<'a> Compiler<'a> {
             span,
             parent,
             nonblocking,
+            shrink: None,
             needs_init: false,
             desc: None,
             seats,
@@ -249,12 +268,49 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn split(&mut self, parent: CommName, colour: &'a Expr) -> Result<Seats> {
+    fn teams(&mut self, colour: &'a Expr) -> Result<Vec<Vec<WorldRank>>> {
         let code = self.int(colour)?;
-        let mut colours: IndexMap<(CommId, i64), Vec<(CommRank, WorldRank)>> = IndexMap::default();
+        let mut teams: IndexMap<i64, Vec<WorldRank>> = IndexMap::default();
         self.each_rank(colour.span, |compiler, rank| {
+            teams.entry(compiler.env.int(&compiler.comms, &code)?).or_default().push(rank);
+            Ok(())
+        })?;
+        Ok(teams
+            .into_iter()
+            .filter(|(colour, ranks)| *colour >= 0 && ranks.len() > 1)
+            .map(|team| team.1)
+            .collect())
+    }
+
+    fn shrunk(&mut self, parent: CommName, without: &'a Expr) -> Result<Seats> {
+        let code = self.list(without)?;
+        let mut lists: FxHashMap<CommId, (WorldRank, Arc<[i64]>)> = FxHashMap::default();
+        self.split(parent, without.span, |compiler, seat| {
+            let list = compiler.env.scan(&compiler.comms, &code, without.span)?;
+            let members = compiler.comms.members(seat.comm);
+            if let Some(stranger) = list.iter().find(|&&gone| !(0..members.len() as i64).contains(&gone)) {
+                let message = format!("there is no rank {stranger} in a parent of {} members", members.len());
+                return Err(Problem::at(without.span, message).help("these are ranks within the parent"));
+            }
+            let (first, theirs) =
+                lists.entry(seat.comm).or_insert((members[seat.rank.index()], list.clone()));
+            if *theirs != list {
+                return Err(Problem::at(without.span, format!("rank {first} leaves out other members")));
+            }
+            Ok(-i64::from(list.contains(&seat.rank.0.into())))
+        })
+    }
+
+    fn split(
+        &mut self,
+        parent: CommName,
+        span: Span,
+        mut colour: impl FnMut(&mut Self, Seat) -> Result<i64>,
+    ) -> Result<Seats> {
+        let mut colours: IndexMap<(CommId, i64), Vec<(CommRank, WorldRank)>> = IndexMap::default();
+        self.each_rank(span, |compiler, rank| {
             if let Some(seat) = compiler.comms.seat(parent, rank)
-                && let colour @ 0.. = compiler.env.int(&compiler.comms, &code)?
+                && let colour @ 0.. = colour(compiler, seat)?
             {
                 colours.entry((seat.comm, colour)).or_default().push((seat.rank, rank));
             }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::action::Evaluator;
 use super::code::{Cost, Site};
 use super::walk::{Detail, Position, Sink};
 use crate::program::{Action, BufferDecl, Call};
-use crate::{CommName, IndexSet, NameId, Problem, Result, Verb, limits};
+use crate::{CallPos, CommName, IndexSet, NameId, Problem, Result, Verb, limits};
 
 pub(super) struct Emitter<'a> {
     buffers: &'a [BufferDecl],
@@ -80,18 +80,18 @@ impl Sink<'_> for Emitter<'_> {
 
 /// Checks one list of calls. On a fault, also returns the position of the call.
 pub(super) fn check_sequence<'a>(
-    calls: impl Iterator<Item = &'a Call>,
-) -> std::result::Result<(), (usize, Box<Problem>)> {
-    let mut sequence = Sequence::default();
-    calls.enumerate().try_for_each(|(at, call)| sequence.next(call).map_err(|problem| (at, problem)))
+    mut calls: impl Iterator<Item = (CallPos, &'a Call)>,
+    shares_threads: bool,
+) -> std::result::Result<(), (CallPos, Box<Problem>)> {
+    let mut sequence = Sequence { shares_threads, ..Sequence::default() };
+    calls.try_for_each(|(at, call)| sequence.next(call).map_err(|problem| (at, problem)))
 }
 
 #[derive(Default)]
 struct Sequence {
     open_groups: usize,
     initialised: FxHashSet<CommName>,
-    /// Whether each thread is running.
-    threads: FxHashMap<NameId, bool>,
+    shares_threads: bool,
     streams: FxHashSet<NameId>,
     comms: FxHashSet<CommName>,
 }
@@ -100,13 +100,20 @@ impl Sequence {
     fn next(&mut self, call: &Call) -> Result<()> {
         let fault = |message: &str| Problem::at(call.span, message);
         let grouped = self.open_groups > 0;
+        let may_be_grouped = |verb: &Verb| match verb {
+            Verb::Init => self.shares_threads,
+            _ => !matches!(verb, Verb::Destroy | Verb::Finalize | Verb::Poll | Verb::Crash),
+        };
+        if grouped && let Some(verb) = call.action.verb().filter(|verb| !may_be_grouped(verb)) {
+            return Err(
+                fault(&format!("`{verb}` cannot stand inside a group")).help("move it out of the group")
+            );
+        }
         match call.action {
             Action::GroupStart => self.open_groups += 1,
             Action::GroupEnd => self.open_groups -= 1,
-            Action::Manage { verb: verb @ (Verb::Init | Verb::Destroy | Verb::Poll), .. } if grouped => {
-                return Err(
-                    fault(&format!("`{verb}` cannot stand inside a group")).help("move it out of the group")
-                );
+            Action::Crash if self.shares_threads => {
+                return Err(fault("`crash` ends one rank, and so cannot be used with `shared_thread`"));
             }
             Action::Manage { verb: Verb::Init, comm, .. } if !self.initialised.insert(comm) => {
                 return Err(fault("a second `init` of one communicator")
@@ -114,12 +121,6 @@ impl Sequence {
             }
             Action::SpawnStart(_) | Action::Join(_) if grouped => {
                 return Err(fault("a thread cannot be started or joined inside a group"));
-            }
-            Action::SpawnStart(name) if self.threads.insert(name, true) == Some(true) => {
-                return Err(fault("a thread of this name is still running").help("`join` it first"));
-            }
-            Action::Join(name) if self.threads.insert(name, false).is_none() => {
-                return Err(fault("no thread of this name has been spawned"));
             }
             _ => {}
         }

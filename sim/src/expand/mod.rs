@@ -16,6 +16,7 @@ mod formula;
 mod measure;
 mod overrides;
 mod scope;
+mod teams;
 mod trace;
 mod walk;
 mod warnings;
@@ -24,9 +25,11 @@ pub use buffers::RankBuffers;
 pub(crate) use code::Code;
 pub use formula::Formula;
 pub use overrides::{set_ranks, set_variable};
+pub use teams::Teams;
+pub(crate) use teams::Visit;
 pub use walk::Frame;
 
-use crate::program::{Action, Program, Script};
+use crate::program::{Action, Program, Script, Threads};
 use crate::syntax::Ast;
 use crate::{IndexMap, Result, Verb, WorldRank};
 use compile::Compiler;
@@ -38,7 +41,7 @@ pub fn expand(ast: &Ast) -> Result<Program> {
     let world_size = declare::world_size(ast)?;
     let mut compiler = Compiler::new();
     let (assumed, buffer_limit_bytes) = compiler.file(ast, world_size)?;
-    let Compiler { code, env, comms, buffers, warnings, .. } = compiler;
+    let Compiler { code, env, comms, buffers, warnings, teams, .. } = compiler;
     measure::check_size(&code, &comms, &env.names, world_size as u32)?;
     buffers::check(&code, &comms, world_size as u32)?;
 
@@ -48,6 +51,10 @@ pub fn expand(ast: &Ast) -> Result<Program> {
     for rank in (0..world_size as u32).map(WorldRank) {
         walker.rank(rank)?;
         let calls = &mut walker.sink.script;
+        if code.crashes {
+            let is_crash = |&call: &u32| walker.sink.calls[call as usize].action == Action::Crash;
+            calls.truncate(calls.iter().position(is_crash).map_or(calls.len(), |crash| crash + 1));
+        }
         let script =
             scripts.get_index_of(calls).unwrap_or_else(|| scripts.insert_full(calls.clone(), Vec::new()).0);
         scripts[script].push(rank);
@@ -65,13 +72,16 @@ pub fn expand(ast: &Ast) -> Result<Program> {
         assumed,
         buffer_limit_bytes,
         warnings,
+        teams: Teams::default(),
+        has_threads: calls.iter().any(|call| matches!(call.action, Action::SpawnStart(_) | Action::Join(_))),
         calls,
         script_of,
         code,
     };
     for rank in program.scripts.iter().map(|script| script.ranks[0]) {
-        emit::check_sequence(program.calls(rank).map(|(_, call)| call)).map_err(|(at, mut problem)| {
-            problem.context = Some(walk::context(rank, &program.frames(rank, crate::CallPos::new(at))));
+        let checked = emit::check_sequence(program.calls(rank), teams.is_some());
+        checked.and_then(|()| Threads::read(&program, rank)).map_err(|(at, mut problem)| {
+            problem.context = Some(walk::context(rank, &program.frames(rank, at)));
             problem
         })?;
     }
@@ -80,6 +90,7 @@ pub fn expand(ast: &Ast) -> Result<Program> {
             program.comms.decls[comm.index()].needs_init = true;
         }
     }
+    program.teams = Teams::new(&program, teams.unwrap_or_default());
     program.warnings.extend(warnings::unrecorded_events(&program));
     program.warnings.extend(warnings::overlapped_splits(&program));
     program.warnings.sort_by_key(|warning| warning.span);

@@ -18,6 +18,9 @@ pub(super) enum Detail {
 pub(super) trait Sink<'a> {
     fn detail(&self) -> Detail;
     fn call(&mut self, site: &Site, at: &mut Position<'a>) -> Result<()>;
+    /// A pass through the loop, procedure or `each_device` at this byte begins.
+    fn enter(&mut self, _byte: u32, _value: i64) {}
+    fn leave(&mut self) {}
 }
 
 /// A loop iteration or a use of a procedure that is under way.
@@ -125,6 +128,9 @@ impl<'a, S: Sink<'a>> Walker<'a, S> {
             Stmt::For(lp) => self.repeat(lp),
             Stmt::If(arms) => {
                 for (condition, body) in arms {
+                    if let Condition::EachDevice(span) = condition {
+                        return self.pass(body, *span, self.at.env.ints[RANK]);
+                    }
                     if self.holds(condition)? {
                         return self.block(body);
                     }
@@ -147,12 +153,20 @@ impl<'a, S: Sink<'a>> Walker<'a, S> {
         }
     }
 
+    #[inline]
+    fn pass(&mut self, body: &'a Block, span: Span, value: i64) -> Result<()> {
+        self.sink.enter(span.start, value);
+        self.block(body)?;
+        self.sink.leave();
+        Ok(())
+    }
+
     fn invoke(&mut self, body: &'a Block, name: &'a str, args: &[Binding], used_at: Span) -> Result<()> {
         self.at.env.afford(body.shape.least, used_at)?;
         args.iter().try_for_each(|arg| self.at.env.bind(self.at.comms, arg))?;
         self.at.touch(1);
         self.at.frames.push(Frame::Proc { name, used_at });
-        self.block(body)?;
+        self.pass(body, used_at, 0)?;
         self.at.frames.pop();
         Ok(())
     }
@@ -161,6 +175,7 @@ impl<'a, S: Sink<'a>> Walker<'a, S> {
         let (env, comms) = (&mut self.at.env, self.at.comms);
         let items = match condition {
             Condition::NonZero(value) => return Ok(env.int(comms, value)? != 0),
+            Condition::EachDevice(_) => return Ok(true),
             Condition::On(items) => items,
         };
         let rank = env.ints[RANK];
@@ -224,7 +239,7 @@ impl<'a, S: Sink<'a>> Walker<'a, S> {
             self.at.env.ints[lp.slot] = value;
             self.at.touch(lp.depth);
             self.at.frames.push(Frame::Loop { var: &lp.name, value });
-            self.block(&lp.body)?;
+            self.pass(&lp.body, lp.span, value)?;
             self.at.frames.pop();
         }
         Ok(())

@@ -39,8 +39,14 @@ pub enum Action {
     },
     SyncEvent(NameId),
     SyncDevice,
-    /// `host_barrier`, `init`, `destroy` or `poll`. The flags say whether the caller is in the
-    /// communicator, and in the parent that it is split from.
+    /// A `sync`, `sync_event` or `poll` that may give up.
+    Timed {
+        wait: Box<Action>,
+        timeout_ms: u64,
+    },
+    Crash,
+    /// `host_barrier`, `init`, `poll`, `finalize`, `destroy` or `abort`. The flags say whether the
+    /// caller is in the communicator, and in the parent that it is split from.
     Manage {
         verb: Verb,
         comm: CommName,
@@ -120,6 +126,8 @@ impl Action {
             Self::SyncEvent(_) => Verb::SyncEvent,
             Self::SyncDevice => Verb::SyncDevice,
             Self::Manage { verb, .. } => *verb,
+            Self::Timed { wait, .. } => wait.verb()?,
+            Self::Crash => Verb::Crash,
             _ => return None,
         })
     }
@@ -136,6 +144,7 @@ impl Action {
     pub fn comm(&self) -> Option<CommName> {
         match self {
             Self::Manage { comm, .. } => Some(*comm),
+            Self::Timed { wait, .. } => wait.comm(),
             _ => self.whole().map(|whole| whole.comm),
         }
     }
@@ -147,6 +156,7 @@ impl Action {
             | Self::Record { stream, .. }
             | Self::Wait { stream, .. }
             | Self::Sync { stream } => Some(*stream),
+            Self::Timed { wait, .. } => wait.stream(),
             _ => self.whole().map(|whole| whole.stream),
         }
     }

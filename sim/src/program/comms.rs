@@ -17,11 +17,20 @@ pub struct CommDecl {
     pub span: Option<Span>,
     /// The parent, if this is a split.
     pub parent: Option<CommName>,
+    pub shrink: Option<Shrink>,
     pub nonblocking: bool,
     /// Whether any rank calls `init` on this name.
     pub needs_init: bool,
     pub desc: Option<String>,
     pub(crate) seats: Seats,
+}
+
+/// How a communicator is made from the members that remain of another.
+#[derive(Clone, Copy, Debug)]
+pub struct Shrink {
+    pub parent: CommName,
+    /// Whether its `init` first stops the work on the parent.
+    pub aborting: bool,
 }
 
 /// A rank's place in a communicator.

@@ -17,6 +17,7 @@ impl Program {
             | Action::SyncEvent(name)
             | Action::SpawnStart(name)
             | Action::Join(name) => Some(self.names.show(name)),
+            Action::Timed { ref wait, .. } => self.subject(wait),
             _ => action.comm().map(|comm| self.comms.decl(comm).name.clone()),
         }
     }
@@ -70,6 +71,7 @@ impl Program {
             (Attr::Tag, _, Some(Transfer { tag, .. })) | (Attr::Tag, Action::Compute { tag, .. }, _) => {
                 name(*tag)
             }
+            (Attr::Timeout, Action::Timed { timeout_ms, .. }, _) => Some(timeout_ms.to_string()),
             (Attr::Read, Action::Compute { reads, .. }, _) => regions(reads),
             (Attr::Write, Action::Compute { writes, .. }, _) => regions(writes),
             (Attr::From, Action::Copy { from, .. }, _) => regions(&[*from]),

@@ -7,16 +7,18 @@ mod comms;
 mod display;
 mod names;
 mod origin;
+mod threads;
 
 pub use call::{Action, Call, Region, Transfer, Uneven};
 pub(crate) use comms::Seats;
-pub use comms::{CommDecl, Comms, Seat};
+pub use comms::{CommDecl, Comms, Seat, Shrink};
 pub use names::Names;
 pub use origin::Origin;
 pub(crate) use origin::printable;
+pub use threads::Threads;
 
-use crate::expand::Code;
-use crate::{CallPos, DType, Favours, IndexSet, Problem, Span, WorldRank};
+use crate::expand::{Code, Teams};
+use crate::{CallPos, DType, Favours, IndexSet, Problem, Span, Verb, WorldRank};
 
 /// The largest message that is buffered, unless the schedule or the user says otherwise.
 pub const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
@@ -31,6 +33,8 @@ pub struct Program {
     pub assumed: Favours,
     pub buffer_limit_bytes: u64,
     pub warnings: Vec<Problem>,
+    pub teams: Teams,
+    pub(crate) has_threads: bool,
     pub(crate) calls: IndexSet<Call>,
     pub(crate) script_of: Vec<u32>,
     pub(crate) code: Code,
@@ -87,5 +91,47 @@ impl Program {
     /// The first `spawn` that any rank reaches.
     pub fn first_spawn(&self) -> Option<Span> {
         self.calls.iter().find(|call| matches!(call.action, Action::SpawnStart(_))).map(|call| call.span)
+    }
+
+    /// Whether some rank crashes or stops work, which leaves outputs undefined.
+    pub fn stops_work(&self) -> bool {
+        self.calls.iter().any(|call| match call.action {
+            Action::Crash | Action::Manage { verb: Verb::Abort, .. } => true,
+            Action::Manage { verb: Verb::Init, comm, .. } => {
+                self.comms.decl(comm).shrink.is_some_and(|shrink| shrink.aborting)
+            }
+            _ => false,
+        })
+    }
+
+    /// Whether it has a `crash`, an `abort`, a `finalize`, a shrink, a timeout or a shared thread.
+    pub fn has_recovery_or_teams(&self) -> bool {
+        let is_recovery = |call: &Call| {
+            matches!(call.action, Action::Timed { .. }) || call.action.verb() > Some(Verb::Poll)
+        };
+        !self.teams.is_empty()
+            || self.calls.iter().any(is_recovery)
+            || self.comms.decls.iter().any(|decl| decl.shrink.is_some())
+    }
+
+    /// Calls `visit` with `rank` crashing in place of its call `at`, which may be one past its last.
+    /// That must be in its main thread and in no group, and it must have a call.
+    pub fn with_crash<T>(&mut self, rank: WorldRank, at: CallPos, visit: impl FnOnce(&Self) -> T) -> T {
+        if self.script(rank).ranks.len() > 1 {
+            let shared = &mut self.scripts[self.script_of[rank.index()] as usize];
+            shared.ranks.retain(|&other| other != rank);
+            let own = Script { calls: shared.calls.clone(), ranks: vec![rank] };
+            self.script_of[rank.index()] = self.scripts.len() as u32;
+            self.scripts.push(own);
+        }
+        let script = self.script_of[rank.index()] as usize;
+        let whole = std::mem::take(&mut self.scripts[script].calls);
+        let span = self.calls[whole[at.index().min(whole.len() - 1)] as usize].span;
+        let (crash, is_new) = self.calls.insert_full(Call { span, action: Action::Crash });
+        self.scripts[script].calls = [&whole[..at.index()], &[crash as u32]].concat();
+        let result = visit(self);
+        self.scripts[script].calls = whole;
+        self.calls.truncate(self.calls.len() - usize::from(is_new));
+        result
     }
 }

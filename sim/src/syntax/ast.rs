@@ -58,6 +58,8 @@ pub enum Stmt {
     Assume(Vec<Favour>),
     /// The largest message, in bytes, that can be buffered.
     BufferLimit(Expr),
+    /// One host thread drives all ranks for which this has the same value, unless it is negative.
+    SharedThread(Expr),
     /// A variable, to the end of its block.
     Let { name: Name, value: Expr },
     /// A communicator.
@@ -96,6 +98,8 @@ pub enum Stmt {
     Group(Block),
     /// Work on a side stream, after the current stream's; `event` marks its end.
     Async { event: Expr, stream: Expr, body: Block },
+    /// Calls that a shared thread makes for one of its ranks before the next rank's.
+    EachDevice(Block),
     /// A host thread.
     Spawn { name: Name, body: Block },
     /// A wait for a host thread.
@@ -115,6 +119,14 @@ pub enum Members {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         parent: Option<Name>,
         colour: Expr,
+    },
+    /// The parent's members, less those at the ranks `without` of it.
+    Shrink {
+        parent: Name,
+        without: Expr,
+        /// Whether its `init` first stops the work on the parent.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        aborting: bool,
     },
 }
 

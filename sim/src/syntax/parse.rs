@@ -6,7 +6,7 @@ use crate::{DType, Favour, Namespace, Problem, Result, Span, Verb, limits};
 
 const MOST_PROBLEMS: usize = 10;
 const TEXT: &str = "text in double quotes";
-const KEYWORDS: [&str; 14] = [
+const KEYWORDS: [&str; 16] = [
     "ranks",
     "assume",
     "buffer_limit",
@@ -21,6 +21,8 @@ const KEYWORDS: [&str; 14] = [
     "async",
     "spawn",
     "join",
+    "shared_thread",
+    "each_device",
 ];
 
 /// Reads a whole schedule, or says all that is wrong with its syntax.
@@ -238,13 +240,15 @@ impl<'a> Parser<'a> {
             "ranks" => Stmt::Ranks(self.expr()?),
             "if" => self.branches()?,
             "on" => Stmt::On { ranks: self.separated(Self::rank_range)?, body: self.block()? },
-            _ if self.look(0) == "(" && word.as_str() != "buffer_limit" => {
+            _ if self.look(0) == "(" && !matches!(word.as_str(), "buffer_limit" | "shared_thread") => {
                 Stmt::Invoke { name: word.clone(), args: self.parenthesised(Self::expr)? }
             }
             "assume" => Stmt::Assume(
                 self.separated(|parser| Ok(parser.word("favour", "-", Favour::ALL, Favour::name)?.node))?,
             ),
             "buffer_limit" => Stmt::BufferLimit(self.expr()?),
+            "shared_thread" => Stmt::SharedThread(self.expr()?),
+            "each_device" => Stmt::EachDevice(self.block()?),
             "let" => {
                 let name = self.name("a variable's name")?;
                 self.expect("=")?;
@@ -288,6 +292,9 @@ impl<'a> Parser<'a> {
         let word = &self.text[span.range()];
         let help = match self.look(0) {
             "=" => Some(format!("a variable is written `let {word} = ...`")),
+            _ if word == "shrink" => {
+                Some("declare `comm rest = shrink PARENT without [RANK]`, and call `init rest`".to_owned())
+            }
             _ if word == "else" => Some("`else` must follow the block of an `if`".to_owned()),
             _ => suggest::did_you_mean(word, Verb::ALL.iter().map(|verb| verb.name()).chain(KEYWORDS)),
         };
@@ -326,7 +333,12 @@ impl<'a> Parser<'a> {
         let name = self.name("a communicator's name")?;
         self.expect("=")?;
         let before = self.at;
-        let members = if self.eat("split") && !self.at_statement_end() {
+        let members = if self.look(0) == "shrink" && self.look(2) == "without" {
+            self.bump();
+            let parent = self.name("the parent communicator")?;
+            self.bump();
+            Members::Shrink { parent, without: self.expr()?, aborting: self.eat("aborting") }
+        } else if self.eat("split") && !self.at_statement_end() {
             let has_parent = self.peek().kind == Kind::Word && self.look(1) == "by";
             let parent = has_parent.then(|| self.name("")).transpose()?;
             if has_parent {
@@ -344,7 +356,7 @@ impl<'a> Parser<'a> {
 
     fn procedure(&mut self) -> Result<Stmt> {
         let name = self.name("a procedure's name")?;
-        if matches!(name.as_str(), "ranks" | "if" | "on" | "else" | "buffer_limit") {
+        if matches!(name.as_str(), "ranks" | "if" | "on" | "else" | "buffer_limit" | "shared_thread") {
             let message = format!("`{}(...)` would not read as a use of this procedure", name.as_str());
             return Err(Problem::at(name.span, message).help("choose another name"));
         }

@@ -67,6 +67,8 @@ impl Nested<'_> {
             Stmt::Ranks(size) => write!(f, "ranks {size}"),
             Stmt::Assume(favours) => write!(f, "assume {}", commas(favours)),
             Stmt::BufferLimit(bytes) => write!(f, "buffer_limit {bytes}"),
+            Stmt::SharedThread(colour) => write!(f, "shared_thread {colour}"),
+            Stmt::EachDevice(body) => write!(f, "each_device {}", inner(body)),
             Stmt::Let { name, value } => write!(f, "let {name} = {value}"),
             Stmt::Comm { name, members, nonblocking, desc } => {
                 let mode = if *nonblocking { " nonblocking" } else { "" };
@@ -101,6 +103,9 @@ impl Display for Members {
             // A variable may be called `split`.
             Self::List(list) if list.to_string().starts_with("split") => write!(f, "({list})"),
             Self::List(list) => list.fmt(f),
+            Self::Shrink { parent, without, aborting } => {
+                write!(f, "shrink {parent} without {without}{}", if *aborting { " aborting" } else { "" })
+            }
             Self::Split { parent, colour } => write!(f, "split {}{colour}", optional("", parent, " by ")),
         }
     }

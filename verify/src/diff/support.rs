@@ -61,6 +61,9 @@ impl Backend {
     }
 
     pub(super) fn admit(self, program: &Program) -> Result<(), Skip> {
+        if program.has_recovery_or_teams() {
+            return Err(Skip::because("workers have no shared threads, and no failure or recovery"));
+        }
         check_setup(program)?;
         for script in &program.scripts {
             for (_, call) in program.calls(script.ranks[0]) {

@@ -9,6 +9,9 @@ use super::{Buffer, Call, Comm, Flat, Item, Range, Shape};
 impl Flat {
     /// `program` is the expansion of `ast`. A buffer gets its greatest length on every rank.
     pub fn read(ast: &Ast, program: &Program) -> Option<Self> {
+        if program.has_recovery_or_teams() {
+            return None;
+        }
         let mut flat = Self::new(program.world_size());
         flat.assumed = program.assumed;
         flat.comms.extend(program.comms.names().skip(1).map(|name| comm(program, name)));

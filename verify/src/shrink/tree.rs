@@ -52,6 +52,7 @@ fn inner_blocks(stmt: &mut Stmt) -> Vec<&mut Block> {
         | Stmt::For { body, .. }
         | Stmt::On { body, .. }
         | Stmt::Group(body)
+        | Stmt::EachDevice(body)
         | Stmt::Async { body, .. }
         | Stmt::Spawn { body, .. } => vec![body],
         Stmt::If { branches, otherwise } => {
