@@ -22,6 +22,14 @@ impl Error {
         Self { problems: vec![problem], document: Some(document.clone()) }
     }
 
+    /// Adds a line to the last problem's remedy.
+    pub(crate) fn with_help(mut self, help: Option<String>) -> Self {
+        if let Some((problem, help)) = self.problems.last_mut().zip(help) {
+            problem.help = Some(problem.help.take().map_or(help.clone(), |own| format!("{own}\n{help}")));
+        }
+        self
+    }
+
     /// The first cause, without its place.
     pub fn message(&self) -> &str {
         &self.problems[0].message

@@ -2,17 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use collcheck_sim::Problem;
-
-use super::input::{FILE_HELP, Overrides};
-use super::{Format, Output, Status, favour_parser, files, parse_bytes};
+use super::input::Overrides;
+use super::pictures::Pictures;
+use super::{Format, Output, Status, batch, complain, favour_parser, files, parse_bytes, sweep};
+use crate::render::batch::Case;
 use crate::render::{self, Style};
-use crate::{CheckOptions, Error, Favour, Verdict};
+use crate::{CheckOptions, Error, Favour, Schedule, Verdict};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+`--set` and `--ranks` also take ranges and series, such as 1..33 or 2,4,8. Every combination is then
+checked, and the report says which fail. A range leaves out its end.")]
 pub(super) struct Args {
-    #[arg(help = FILE_HELP)]
-    file: PathBuf,
+    /// Schedules, as text or JSON; `-` is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     #[command(flatten)]
     overrides: Overrides,
     /// Take these favours as granted, beside those that the file assumes
@@ -30,6 +34,8 @@ pub(super) struct Args {
     /// Save the hang for `run --witness`; a second one goes to FILE with `.2` before its extension
     #[arg(long, value_name = "FILE")]
     witness: Option<PathBuf>,
+    #[command(flatten)]
+    pictures: Pictures,
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
@@ -39,32 +45,66 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         buffer_limit_bytes: args.buffer_limit,
         budget: args.budget,
     };
-    let report = args.overrides.load(&args.file)?.check_with(&options)?;
+    args.pictures.keep_apart_from(&args.files)?;
+    let points = sweep::points(&args.overrides.axes())?;
+    let (schedules, cases) = batch::check(&args.files, &args.overrides, &points, &options)?;
+    let is_single = args.files.len() == 1 && points[0].is_empty();
+    if let (Err(error), true) = (&cases[0].outcome, is_single && !output.sarif) {
+        return Err(error.clone());
+    }
+    let saved = save(args, &schedules, &cases, is_single)?;
+    for case in render::batch::explained(&cases) {
+        if let Err(error) = &case.outcome {
+            let help = (!case.point.is_empty()).then(|| format!("this is {}", case.title()));
+            complain(&error.clone().with_help(help));
+        }
+    }
+    match (output.format, cases[0].outcome.as_ref().ok().filter(|_| is_single)) {
+        _ if output.sarif => output.sarif(&cases),
+        (Format::Text, Some(report)) => {
+            output.text(&(render::text::report(report, Style::Coloured) + &saved))
+        }
+        (Format::Text, None) => output.text(&(render::batch::text(&cases, Style::Coloured) + &saved)),
+        (Format::Json, Some(report)) => output.json(&render::json::report(report)),
+        (Format::Json, None) => output.json(&render::batch::json(&cases)),
+    }
+    let any = |test: fn(Option<Verdict>) -> bool| cases.iter().any(|case| test(case.verdict()));
+    Ok(match () {
+        () if any(|verdict| verdict.is_none()) => Status::BadInput,
+        () if any(|verdict| !matches!(verdict, Some(Verdict::Safe | Verdict::Inconclusive))) => Status::Found,
+        () if any(|verdict| verdict == Some(Verdict::Inconclusive)) => Status::NoAnswer,
+        () => Status::AllWell,
+    })
+}
+
+/// Writes the files that were asked for, of the first case that fails. Returns what to say of that.
+fn save(
+    args: &Args,
+    schedules: &[Option<Schedule>],
+    cases: &[Case],
+    is_single: bool,
+) -> Result<String, Error> {
+    let reports = || cases.iter().filter_map(|case| Some((case, case.outcome.as_ref().ok()?)));
     let mut saved = String::new();
-    if let Some(first) = &args.witness {
+    let hang = reports().find(|(_, report)| !report.witnesses().is_empty());
+    if let Some((first, (case, report))) = args.witness.as_ref().zip(hang) {
+        let which = if is_single { String::new() } else { format!(" {}", case.title()) };
         for (k, witness) in report.witnesses().iter().enumerate() {
             let path = numbered(first, k);
-            if path.canonicalize().is_ok_and(|path| args.file.canonicalize().is_ok_and(|file| file == path)) {
-                return Err(crate::error::plain(Problem::new(format!(
-                    "the witness would overwrite the schedule {}",
-                    path.display()
-                ))));
-            }
+            files::keep_apart("witness", &path, &args.files)?;
             files::write(&path, &witness.to_json())?;
             let name = path.to_string_lossy();
             let word = shlex::try_quote(&name).unwrap_or(name.clone());
-            saved += &format!("  replay with: collcheck run --witness={word}\n");
+            saved += &format!("  replay{which} with: collcheck run --witness={word}\n");
         }
     }
-    match output.format {
-        Format::Text => output.text(&(render::text::report(&report, Style::Coloured) + &saved)),
-        Format::Json => output.json(&render::json::report(&report)),
+    let drawn = reports().min_by_key(|(case, report)| (report.findings().is_empty(), case.is_safe()));
+    if let Some((case, report)) = drawn.filter(|_| args.pictures.are_wanted()) {
+        let schedule = schedules[case.file].clone().expect("a file that has a report was read");
+        args.pictures.save(&case.title(), &args.overrides.apply(schedule, &case.point)?, report)?;
+        saved.extend((!is_single).then(|| format!("  the picture is of {}\n", case.title())));
     }
-    Ok(match report.verdict() {
-        Verdict::Safe => Status::AllWell,
-        Verdict::Inconclusive => Status::NoAnswer,
-        _ => Status::Found,
-    })
+    Ok(saved)
 }
 
 /// `hang.json`, `hang.2.json`, `hang.3.json`

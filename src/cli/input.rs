@@ -2,6 +2,10 @@
 
 use std::path::Path;
 
+use collcheck_sim::Problem;
+
+use super::sweep::{self, Axis, Point};
+use crate::error::plain;
 use crate::{Error, Schedule};
 
 pub(super) const FILE_HELP: &str = "A schedule, as text or JSON; `-` is standard input";
@@ -10,28 +14,36 @@ pub(super) const FILE_HELP: &str = "A schedule, as text or JSON; `-` is standard
 #[group(id = "overrides")]
 pub(super) struct Overrides {
     /// Override the file's `ranks`
-    #[arg(long, value_name = "N")]
-    ranks: Option<u32>,
+    #[arg(long, value_name = "N", value_parser = Axis::ranks)]
+    ranks: Option<Axis>,
     /// Override a top-level `let`; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
-    set: Vec<(String, String)>,
+    #[arg(long, value_name = "NAME=VALUE", value_parser = Axis::assignment)]
+    set: Vec<Axis>,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE, such as n=4096")?;
-    Ok((name.trim().to_owned(), value.to_owned()))
+pub(super) fn read(path: &Path) -> Result<Schedule, Error> {
+    let (name, text) = super::files::read(path)?;
+    Schedule::read(&name, &text)
 }
 
 impl Overrides {
-    pub fn load(&self, path: &Path) -> Result<Schedule, Error> {
-        let (name, text) = super::files::read(path)?;
-        let mut schedule = Schedule::read(&name, &text)?;
-        if let Some(ranks) = self.ranks {
-            schedule.set_ranks(ranks);
-        }
-        for (name, value) in &self.set {
-            schedule.set(name, value)?;
-        }
+    /// Of two values for one name, the later counts.
+    pub fn axes(&self) -> Vec<&Axis> {
+        let is_last = |k: usize| self.set[k + 1..].iter().all(|later| later.name != self.set[k].name);
+        self.ranks.iter().chain((0..self.set.len()).filter(|&k| is_last(k)).map(|k| &self.set[k])).collect()
+    }
+
+    /// `schedule` with these overrides, each swept one at its value in `point`.
+    pub fn apply(&self, mut schedule: Schedule, point: &Point) -> Result<Schedule, Error> {
+        sweep::apply(&self.axes(), point, &mut schedule)?;
         Ok(schedule)
+    }
+
+    pub fn load(&self, path: &Path) -> Result<Schedule, Error> {
+        if let Some(axis) = self.axes().into_iter().find(|axis| axis.is_swept()) {
+            let problem = Problem::new(format!("`{}` is given a range or a series of values", axis.name));
+            return Err(plain(problem.help("only `check` sweeps; give one value, or a list in `[ ]`")));
+        }
+        self.apply(read(path)?, &Point::new())
     }
 }

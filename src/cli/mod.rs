@@ -1,27 +1,36 @@
 //! The command line: one file a command. It is public only so that `main` can reach it.
 
+mod batch;
 mod check;
+mod completions;
 mod diff;
 mod doctor;
 mod expand;
+mod explain;
 mod files;
 mod generate;
+mod help;
 mod input;
 mod nccl_worker;
+mod pictures;
 mod print;
+mod progress;
 mod run;
 mod shrink;
+mod sweep;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use collcheck_sim::syntax::json;
 use serde::Serialize;
 
 use crate::render::{self, Style};
 use crate::{Error, Favour};
+use progress::Progress;
 
 /// Finds hangs and data corruption in NCCL schedules, without a GPU.
 #[derive(Parser)]
@@ -31,15 +40,17 @@ use crate::{Error, Favour};
     after_help = "\
 Exit status: 0 all is well; 1 something was found; 2 bad input or usage; 3 no answer.
 
-Example:
-  collcheck check examples/crossed-communicators.sched"
+Examples:
+  collcheck check job.sched --html hang.html
+  collcheck explain may-hang
+  collcheck help check"
 )]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// The form of standard output
+    /// The form of standard output; `sarif` is for the findings of a check
     #[arg(long, global = true, value_enum, default_value = "text")]
-    format: Format,
+    format: Form,
 }
 
 #[derive(Subcommand)]
@@ -60,6 +71,10 @@ enum Command {
     Print(print::Args),
     /// Say what the backends of `diff` have here, and what they lack
     Doctor(doctor::Args),
+    /// Say what a verdict, a kind of finding or a favour means, with an example
+    Explain(explain::Args),
+    /// Print a script that completes commands and flags in your shell
+    Completions(completions::Args),
     /// Print the JSON Schema of the JSON form
     Schema,
     /// Be one rank of `diff --backend nccl`
@@ -67,7 +82,28 @@ enum Command {
     NcclWorker(nccl_worker::Args),
 }
 
+impl Command {
+    /// What to show during long work, for the commands that do not show their own progress.
+    fn doing(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Run(_) => "running",
+            Self::Gen(_) => "generating",
+            Self::Shrink(_) => "shrinking",
+            Self::Expand(_) => "expanding",
+            _ => return None,
+        })
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Form {
+    Text,
+    Json,
+    Sarif,
+}
+
+/// The forms that every command has.
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
     Text,
     Json,
@@ -84,18 +120,28 @@ enum Status {
 /// Standard output. A failure to write is kept until the end, so that the status is still known.
 struct Output {
     format: Format,
+    /// SARIF takes the place of `format`.
+    sarif: bool,
     result: io::Result<()>,
+    /// Shown until the first output.
+    busy: Option<Progress>,
 }
 
 impl Output {
     /// Text may hold colours, which are dropped unless a terminal shows them.
     fn text(&mut self, text: &str) {
-        self.result = anstream::stdout().write_all(text.as_bytes());
+        self.busy = None;
+        if self.result.is_ok() {
+            self.result = anstream::stdout().write_all(text.as_bytes());
+        }
     }
 
     fn stream(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
-        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        self.result = write(&mut out).and_then(|()| out.flush());
+        self.busy = None;
+        if self.result.is_ok() {
+            let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+            self.result = write(&mut out).and_then(|()| out.flush());
+        }
     }
 
     fn json(&mut self, value: &impl Serialize) {
@@ -103,6 +149,11 @@ impl Output {
             serde_json::to_writer(&mut *out, value)?;
             writeln!(out)
         });
+    }
+
+    fn sarif(&mut self, cases: &[render::batch::Case]) {
+        let rules = explain::TOPICS.iter().map(|topic| (topic.name, topic.summary, topic.text));
+        self.json(&render::sarif::log(cases, rules));
     }
 }
 
@@ -120,10 +171,31 @@ fn complain(error: &Error) {
     _ = anstream::stderr().write_all(render::text::error(error, Style::Coloured).as_bytes());
 }
 
+fn command() -> clap::Command {
+    Cli::command().mut_subcommands(help::with_examples)
+}
+
+/// Ends the process on bad usage, or after `--help`.
+fn parse() -> Cli {
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    if cli.format == Form::Sarif && !matches!(cli.command, Command::Check(_)) {
+        command()
+            .error(ErrorKind::InvalidValue, "`--format sarif` is for `check`; use `text` or `json`")
+            .exit();
+    }
+    cli
+}
+
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let mut output = Output { format: cli.format, result: Ok(()) };
+    let cli = parse();
+    let is_typing = io::stdin().is_terminal() && std::env::args_os().any(|arg| arg == "-");
+    let mut output = Output {
+        format: if cli.format == Form::Json { Format::Json } else { Format::Text },
+        sarif: cli.format == Form::Sarif,
+        result: Ok(()),
+        busy: cli.command.doing().filter(|_| !is_typing).map(Progress::spinner),
+    };
     let outcome = match &cli.command {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
@@ -133,12 +205,15 @@ pub fn main() -> ExitCode {
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
         Command::Doctor(args) => doctor::run(args, &mut output),
+        Command::Explain(args) => Ok(explain::run(args, &mut output)),
+        Command::Completions(args) => Ok(completions::run(args, &mut output)),
         Command::NcclWorker(args) => nccl_worker::run(args),
         Command::Schema => {
             output.text(&json::schema());
             Ok(Status::AllWell)
         }
     };
+    output.busy = None;
     let mut status = outcome.unwrap_or_else(|error| {
         complain(&error);
         if output.format == Format::Json {

@@ -1,13 +1,18 @@
 //! Reports, runs and errors as text and as JSON.
 
+pub(crate) mod batch;
+pub(crate) mod dot;
+pub(crate) mod html;
 pub(crate) mod json;
 pub(crate) mod perfetto;
 pub(crate) mod run;
+pub(crate) mod sarif;
 pub(crate) mod text;
 
 use std::sync::Arc;
 
 use collcheck_sim::Source;
+use collcheck_sim::program::printable;
 
 /// A text that messages point into.
 #[derive(Debug)]
@@ -19,6 +24,14 @@ pub(crate) struct Document {
 impl Document {
     pub fn new(name: &str, text: &str) -> Arc<Self> {
         Arc::new(Self { name: name.to_owned(), source: Source::new(text) })
+    }
+}
+
+/// A user's text on one line, cut to `most` characters.
+fn clipped(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(text),
     }
 }
 

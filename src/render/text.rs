@@ -74,7 +74,7 @@ fn problem(document: Option<&Document>, problem: &Problem, level: Level<'static>
     render(group.elements(problem.help.iter().map(|help| Level::HELP.message(quoted(help)))), style)
 }
 
-fn label(place: &Place) -> String {
+pub(crate) fn label(place: &Place) -> String {
     if place.context.is_empty() {
         place.label.clone()
     } else {

@@ -36,7 +36,7 @@ impl std::fmt::Display for Origin {
 }
 
 /// Free text with nothing left that a terminal would obey.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         match c {

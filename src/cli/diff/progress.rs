@@ -1,25 +1,19 @@
-//! One line on standard error, if that is a terminal.
-
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+//! What the progress bar of `diff` says.
 
 use super::summary::Summary;
+use crate::cli::progress;
 
-pub(super) struct Progress(ProgressBar);
+pub(super) struct Progress(progress::Progress);
 
 impl Progress {
     pub fn new(total: u64) -> Self {
-        let style = ProgressStyle::with_template("{elapsed:>4} {bar:24} {pos}/{len} {wide_msg}");
-        let bar = ProgressBar::new(total).with_style(style.expect("a good template"));
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(std::time::Duration::from_millis(500));
-        }
-        Self(bar.with_finish(ProgressFinish::AndClear))
+        Self(progress::Progress::bar(total))
     }
 
     pub fn show(&self, summary: &Summary, doing: &str) {
-        if !self.0.is_hidden() {
-            self.0.set_position(summary.results.len() as u64);
-            self.0.set_message(format!("{}; {doing}", summary.counts()));
+        if self.0.is_shown() {
+            self.0.bar.set_position(summary.results.len() as u64);
+            self.0.bar.set_message(format!("{}; {doing}", summary.counts()));
         }
     }
 }
