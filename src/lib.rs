@@ -37,7 +37,7 @@ pub use builder::{Arg, Builder, Call};
 pub use collcheck_sim::program::Origin;
 pub use collcheck_sim::run::Value;
 pub use collcheck_sim::{DType, Favour, ReduceOp};
-pub use collcheck_verify::{Finding, FindingKind, Place, Standing, Verdict, Wait};
+pub use collcheck_verify::{CrashPoints, Finding, FindingKind, Place, Standing, Verdict, Wait};
 pub use error::Error;
 pub use options::{CheckOptions, RunOptions};
 pub use report::Report;

@@ -11,7 +11,15 @@ pub struct CheckOptions {
     pub(crate) assumed: Favours,
     pub(crate) ignore_assumptions: bool,
     pub(crate) buffer_limit_bytes: Option<u64>,
+    pub(crate) slots: Option<SlotLimit>,
+    pub(crate) crash: Option<u32>,
     pub(crate) budget: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SlotLimit {
+    Count(u32),
+    Fewest,
 }
 
 impl CheckOptions {
@@ -35,6 +43,22 @@ impl CheckOptions {
         Self { buffer_limit_bytes: Some(bytes), ..self }
     }
 
+    /// Without `concurrency`, a device runs at most `count` kernels at once, and starts the ready
+    /// ones in any order.
+    pub fn slots(self, count: u32) -> Self {
+        Self { slots: Some(SlotLimit::Count(count)), ..self }
+    }
+
+    /// Finds [how many slots](crate::Report::slots_needed) the schedule needs, and checks it with those.
+    pub fn fewest_slots(self) -> Self {
+        Self { slots: Some(SlotLimit::Fewest), ..self }
+    }
+
+    /// Also tries a [crash](crate::Report::crashes) of this world rank at every point.
+    pub fn crash(self, rank: u32) -> Self {
+        Self { crash: Some(rank), ..self }
+    }
+
     /// How many steps each search may take before the verdict is inconclusive.
     pub fn budget(self, steps: u64) -> Self {
         Self { budget: Some(steps), ..self }
@@ -50,6 +74,7 @@ pub struct RunOptions {
     pub(crate) values: bool,
     pub(crate) withheld: Favours,
     pub(crate) buffer_limit_bytes: Option<u64>,
+    pub(crate) slots: Option<u32>,
     pub(crate) memory_limit_bytes: u64,
     pub(crate) trace: bool,
 }
@@ -62,6 +87,7 @@ impl Default for RunOptions {
             values: true,
             withheld: Favours::NONE,
             buffer_limit_bytes: None,
+            slots: None,
             memory_limit_bytes: 1 << 30,
             trace: false,
         }
@@ -87,6 +113,11 @@ impl RunOptions {
     /// Runs without `favour`.
     pub fn withhold(self, favour: Favour) -> Self {
         Self { withheld: self.withheld.with(favour), ..self }
+    }
+
+    /// Runs without `concurrency`, on devices that start up to `count` kernels in a seeded order.
+    pub fn slots(self, count: u32) -> Self {
+        Self { slots: Some(count), ..self.withhold(Favour::Concurrency) }
     }
 
     /// The largest message that is buffered, in place of the schedule's or 256 MiB.

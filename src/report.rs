@@ -8,7 +8,7 @@ use collcheck_sim::program::Program;
 use collcheck_verify::{Judgement, Settings};
 
 use crate::render::{self, Document, Style};
-use crate::{Favour, Finding, Verdict, Witness};
+use crate::{CrashPoints, Favour, Finding, Verdict, Witness};
 
 /// A verdict with its reasons. It displays as `collcheck check` prints it.
 #[derive(Clone)]
@@ -53,6 +53,17 @@ impl Report {
     /// One hang for each set of [`hangs_without`](Self::hangs_without), in the same order.
     pub fn witnesses(&self) -> &[Witness] {
         &self.witnesses
+    }
+
+    /// After [`fewest_slots`](crate::CheckOptions::fewest_slots): the schedule is safe with this
+    /// many, and not with one fewer. `None` if no number is enough, or the budget ran out.
+    pub fn slots_needed(&self) -> Option<u32> {
+        self.judgement.slots_needed
+    }
+
+    /// After [`crash`](crate::CheckOptions::crash): what a crash at each point leads to.
+    pub fn crashes(&self) -> &[CrashPoints] {
+        &self.judgement.crashes
     }
 
     /// What `check --format json` prints.

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use collcheck_sim::program::Program;
 use collcheck_sim::run::Memory;
 use collcheck_sim::syntax::{self, Ast, json};
-use collcheck_sim::{Favours, Problem, expand};
+use collcheck_sim::{Favour, Favours, Problem, WorldRank, expand};
 use collcheck_verify::picture::Trace;
 use collcheck_verify::{RunSettings, Settings, bytes};
 
+use crate::options::SlotLimit;
 use crate::render::Document;
 use crate::{CheckOptions, Error, Report, Run, RunOptions, Witness};
 
@@ -89,15 +90,48 @@ impl Schedule {
 
     /// [`check`](Self::check) with settings.
     pub fn check_with(&self, options: &CheckOptions) -> Result<Report, Error> {
-        let program = self.expand()?;
+        let mut program = self.expand()?;
         let stated = if options.ignore_assumptions { Favours::NONE } else { program.assumed };
         let settings = Settings {
             assumed: stated.iter().chain(options.assumed.iter()).collect(),
             buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
+            slots: match options.slots {
+                Some(SlotLimit::Count(count)) => self.slots(Some(count))?,
+                _ => None,
+            },
             budget: options.budget,
         };
-        let judgement = collcheck_verify::check(&self.ast, &self.document.source, &program, &settings);
+        let (ast, source) = (&self.ast, &self.document.source);
+        let refuse = |message: String| Err(self.error(*Problem::new(message)));
+        let judgement = match (options.crash.map(WorldRank), options.slots == Some(SlotLimit::Fewest)) {
+            (None, false) => collcheck_verify::check(ast, source, &program, &settings),
+            (None, true) if settings.assumed.contains(Favour::Concurrency) => {
+                return refuse("slots are counted only without `concurrency`, which is assumed".to_owned());
+            }
+            (None, true) => collcheck_verify::check_with_fewest_slots(ast, source, &program, &settings),
+            (Some(_), true) => return refuse("to try a crash, give a number of slots".to_owned()),
+            (Some(rank), _) if rank.index() >= program.world_size() => {
+                return refuse(format!(
+                    "there is no rank {rank} to crash in a world of {}",
+                    program.world_size()
+                ));
+            }
+            (Some(_), _) if !program.teams.is_empty() => {
+                return refuse(
+                    "a crash ends one rank, and so cannot be tried with `shared_thread`".to_owned(),
+                );
+            }
+            (Some(rank), _) => collcheck_verify::check_crashes(ast, source, &mut program, &settings, rank),
+        };
         Ok(Report::new(self.document.clone(), program, settings, judgement))
+    }
+
+    fn slots(&self, count: Option<u32>) -> Result<Option<u32>, Error> {
+        if count == Some(0) {
+            Err(self.error(*Problem::new("a device needs at least 1 slot")))
+        } else {
+            Ok(count)
+        }
     }
 
     /// Simulates one run with values.
@@ -119,7 +153,7 @@ impl Schedule {
         if let Some(witness) = witness {
             self.check_subject_of(witness)?;
         }
-        let program = self.expand()?;
+        let mut program = self.expand()?;
         if options.trace {
             Trace::check_size(&program).map_err(|problem| self.error(*problem))?;
         }
@@ -137,19 +171,48 @@ impl Schedule {
             ));
         }
         let settings = RunSettings {
-            seed: options.seed,
             data_seed: (options.values && fits).then_some(options.data_seed),
-            withheld: options.withheld,
-            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
             witness: witness.map(|witness| &witness.0),
-            trace: options.trace,
+            ..self.run_settings(options, &program)?
         };
-        let simulation = collcheck_verify::simulate(&self.document.source, &program, &settings);
+        let simulate =
+            |program: &Program| collcheck_verify::simulate(&self.document.source, program, &settings);
+        let simulation = match settings.witness {
+            Some(witness) => witness.with_program(&mut program, simulate).flatten(),
+            None => simulate(&program),
+        };
         Ok(Run::new(
             self.document.clone(),
             program,
             options.seed,
             simulation.map_err(|problem| self.error(*problem))?,
+        ))
+    }
+
+    fn run_settings(&self, options: &RunOptions, program: &Program) -> Result<RunSettings<'static>, Error> {
+        Ok(RunSettings {
+            seed: options.seed,
+            data_seed: None,
+            withheld: options.withheld,
+            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
+            slots: self.slots(options.slots)?,
+            witness: None,
+            trace: options.trace,
+        })
+    }
+
+    /// Those of `seeds` whose runs get stuck.
+    pub(crate) fn stuck_seeds(
+        &self,
+        options: &RunOptions,
+        seeds: impl Iterator<Item = u64>,
+    ) -> Result<Vec<u64>, Error> {
+        let program = self.expand()?;
+        Ok(collcheck_verify::stuck_seeds(
+            &self.document.source,
+            &program,
+            &self.run_settings(options, &program)?,
+            seeds,
         ))
     }
 

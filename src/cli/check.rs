@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::check_flags::CheckFlags;
 use super::input::Overrides;
 use super::pictures::Pictures;
-use super::{Format, Output, Status, batch, complain, favour_parser, files, parse_bytes, sweep};
+use super::{Format, Output, Status, batch, complain, files, sweep};
 use crate::render::batch::Case;
 use crate::render::{self, Style};
-use crate::{CheckOptions, Error, Favour, Schedule, Verdict};
+use crate::{Error, Schedule, Verdict};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -19,18 +20,8 @@ pub(super) struct Args {
     files: Vec<PathBuf>,
     #[command(flatten)]
     overrides: Overrides,
-    /// Take these favours as granted, beside those that the file assumes
-    #[arg(long, value_name = "FAVOUR,...", value_delimiter = ',', value_parser = favour_parser())]
-    assume: Vec<Favour>,
-    /// Disregard the file's `assume` statements
-    #[arg(long)]
-    ignore_assumptions: bool,
-    /// The largest message that can be buffered [default: the file's, or 256MiB]
-    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
-    buffer_limit: Option<u64>,
-    /// The steps that each search may take [default: 20 million, and more for a large schedule]
-    #[arg(long, value_name = "STEPS")]
-    budget: Option<u64>,
+    #[command(flatten)]
+    flags: CheckFlags,
     /// Save the hang for `run --witness`; a second one goes to FILE with `.2` before its extension
     #[arg(long, value_name = "FILE")]
     witness: Option<PathBuf>,
@@ -39,12 +30,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
-    let options = CheckOptions {
-        assumed: args.assume.iter().copied().collect(),
-        ignore_assumptions: args.ignore_assumptions,
-        buffer_limit_bytes: args.buffer_limit,
-        budget: args.budget,
-    };
+    let options = args.flags.options();
     args.pictures.keep_apart_from(&args.files)?;
     let points = sweep::points(&args.overrides.axes())?;
     let (schedules, cases) = batch::check(&args.files, &args.overrides, &points, &options)?;

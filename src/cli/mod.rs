@@ -2,6 +2,7 @@
 
 mod batch;
 mod check;
+mod check_flags;
 mod completions;
 mod diff;
 mod doctor;
@@ -15,6 +16,7 @@ mod nccl_worker;
 mod pictures;
 mod print;
 mod progress;
+mod repeat;
 mod run;
 mod shrink;
 mod sweep;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use collcheck_sim::program::Program;
 use collcheck_verify::picture::Subject;
 
 use super::files;
@@ -35,15 +36,32 @@ impl Pictures {
             return Ok(());
         }
         let progress = Progress::spinner("drawing");
-        let subject = Subject {
-            source: &schedule.document.source,
-            program: &schedule.expand()?,
-            verdict: report.verdict(),
-            findings: report.findings(),
-            witnesses: report.witnesses().iter().map(|witness| &witness.0).collect(),
+        // The findings of a crash that was tried are of the calls up to that crash.
+        let witnesses = || report.witnesses().iter().map(|witness| &witness.0);
+        let shown = witnesses()
+            .find(|witness| report.findings().first().is_some_and(|first| first.without == witness.without));
+        let draw = |program: &Program| {
+            let subject = Subject {
+                source: &schedule.document.source,
+                program,
+                verdict: report.verdict(),
+                findings: report.findings(),
+                witnesses: witnesses()
+                    .filter(|witness| shown.is_none_or(|shown| shown.crashes_like(witness)))
+                    .collect(),
+            };
+            (
+                self.html.as_ref().map(|path| (path, html::report(title, report, subject.scenes()))),
+                self.dot.as_ref().map(|path| (path, dot::graphs(report.verdict(), &subject.graphs()))),
+            )
         };
-        let page = self.html.as_ref().map(|path| (path, html::report(title, report, subject.scenes())));
-        let graph = self.dot.as_ref().map(|path| (path, dot::graphs(report.verdict(), &subject.graphs())));
+        let mut program = schedule.expand()?;
+        let (page, graph) = match shown {
+            Some(witness) => {
+                witness.with_program(&mut program, draw).map_err(|problem| schedule.error(*problem))?
+            }
+            None => draw(&program),
+        };
         drop(progress);
         page.iter().chain(&graph).try_for_each(|(path, text)| files::write(path, text))
     }

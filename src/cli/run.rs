@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use collcheck_sim::Problem;
-use collcheck_verify::Ending;
 
 use super::input::{FILE_HELP, Overrides};
 use super::{Format, Output, Status, favour_parser, files, parse_bytes};
@@ -29,8 +28,15 @@ pub(super) struct Args {
     /// The largest message that is buffered [default: the file's, or 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     buffer_limit: Option<u64>,
+    /// Run without `concurrency`, on devices that start up to N kernels in a seeded order
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    slots: Option<u32>,
+    /// Run N seeds from `--seed` on, without values, and report how many get stuck
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=100_000_000))]
+    #[arg(conflicts_with_all = ["witness", "buffers", "trace"])]
+    repeat: Option<u64>,
     /// Replay a hang that `check --witness` saved; it holds its schedule, so FILE is optional
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["withhold", "buffer_limit"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["withhold", "buffer_limit", "slots"])]
     witness: Option<PathBuf>,
     /// Show only these buffers
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
@@ -59,11 +65,15 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         seed: args.seed,
         data_seed: args.data_seed,
         values: !args.no_values,
-        withheld: args.withhold.iter().copied().collect(),
+        withheld: args.withhold.iter().copied().chain(args.slots.map(|_| Favour::Concurrency)).collect(),
+        slots: args.slots,
         buffer_limit_bytes: args.buffer_limit,
         memory_limit_bytes: args.memory_limit.unwrap_or(RunOptions::new().memory_limit_bytes),
         trace: args.trace.is_some(),
     };
+    if let Some(runs) = args.repeat {
+        return super::repeat::run(&schedule, options, runs, output);
+    }
     let run = schedule.simulate(&options, witness.as_ref())?;
 
     let mut buffers = run.all_buffers();
@@ -83,9 +93,5 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         Format::Text => output.text(&render::run::text(&run, &buffers, Style::Coloured)),
         Format::Json => output.json(&render::json::run(&run, &buffers)),
     }
-    Ok(match run.simulation.ending {
-        Ending::Finished => Status::AllWell,
-        Ending::Stuck | Ending::Refused => Status::Found,
-        Ending::Unsupported(_) => Status::NoAnswer,
-    })
+    Ok(if run.finished() { Status::AllWell } else { Status::Found })
 }

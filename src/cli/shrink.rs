@@ -7,10 +7,11 @@ use collcheck_sim::syntax::{self, Ast, Stmt, Term};
 use collcheck_verify::count;
 use collcheck_verify::shrink::shrink_within;
 
+use super::check_flags::CheckFlags;
 use super::input::{FILE_HELP, Overrides};
-use super::{Format, Output, Status, favour_parser, files, parse_bytes};
+use super::{Format, Output, Status, files};
 use crate::error::plain;
-use crate::{Error, Favour, Finding, FindingKind, Report, Schedule, Verdict};
+use crate::{Error, Finding, FindingKind, Report, Schedule, Verdict};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,12 +22,8 @@ pub(super) struct Args {
     file: PathBuf,
     #[command(flatten)]
     overrides: Overrides,
-    /// Take these favours as granted, beside those that the file assumes
-    #[arg(long, value_name = "FAVOUR,...", value_delimiter = ',', value_parser = favour_parser())]
-    assume: Vec<Favour>,
-    /// The largest message that can be buffered [default: the file's, or 256MiB]
-    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
-    buffer_limit: Option<u64>,
+    #[command(flatten)]
+    flags: CheckFlags,
     /// Which finding to keep, counted from 1 in the order that `check` prints them
     #[arg(long, value_name = "N", default_value_t = 1)]
     finding: usize,
@@ -84,15 +81,16 @@ impl std::fmt::Display for Size {
     }
 }
 
-/// The schedule with the flags written into it, so that the small one needs none.
+/// The schedule with the flags written into it, so that the small one needs none bar `--slots` and `--crash`.
 fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
     let mut ast = syntax::parse(&schedule.to_string()).expect("canonical text parses");
-    if let Some(bytes) = args.buffer_limit {
+    if let Some(bytes) = args.flags.buffer_limit {
         ast.body.retain(|stmt| !matches!(stmt.node, Stmt::BufferLimit(_)));
         ast.body.insert(0, Stmt::BufferLimit(Term::Int(bytes.try_into().unwrap_or(i64::MAX)).into()).into());
     }
-    if !args.assume.is_empty() {
-        ast.body.insert(0, Stmt::Assume(args.assume.clone()).into());
+    ast.body.retain(|stmt| !(args.flags.ignore_assumptions && matches!(stmt.node, Stmt::Assume(_))));
+    if !args.flags.assume.is_empty() {
+        ast.body.insert(0, Stmt::Assume(args.flags.assume.clone()).into());
     }
     ast
 }
@@ -106,7 +104,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let original = args.overrides.load(&args.file)?;
     let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
     let schedule = Schedule::parse(&ast.to_string())?;
-    let report = schedule.check()?;
+    let options = args.flags.options();
+    let report = schedule.check_with(&options)?;
     let verdict = report.verdict();
     let Some(finding) = report.findings().get(args.finding.wrapping_sub(1)) else {
         return nothing_to_keep(args, &report, output);
@@ -114,7 +113,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let symptom = Symptom { finding, verb: verbs(&schedule, finding).next() };
     let shrunk = shrink_within(&ast, args.tries, |candidate| {
         let Ok(smaller) = Schedule::parse(&candidate.to_string()) else { return false };
-        smaller.check().is_ok_and(|report| {
+        smaller.check_with(&options).is_ok_and(|report| {
             report.verdict() == verdict
                 && report.findings().iter().any(|found| symptom.shows_in(&smaller, found))
         })

@@ -43,6 +43,9 @@ pub(crate) fn report(report: &Report) -> impl Serialize {
         "assumed": report.settings.assumed.iter().collect::<Vec<_>>(),
         "assumptions": judgement.assumptions,
         "buffer_limit": report.settings.buffer_limit_bytes,
+        "slots": judgement.slots,
+        "slots_needed": judgement.slots_needed,
+        "crashes": judgement.crashes,
         "undecided": judgement.undecided,
         "ranks": report.ranks,
         "calls": report.calls,
@@ -62,17 +65,15 @@ struct RunJson<'a> {
     withheld: Vec<Favour>,
     findings: &'a [Finding],
     standings: &'a [Standing],
-    undecided: Option<&'a str>,
     warnings: Vec<serde_json::Value>,
     buffers: Buffers<'a>,
 }
 
 pub(crate) fn run<'a>(run: &'a Run, buffers: &'a [BufferId]) -> impl Serialize {
-    let (ending, undecided) = match &run.simulation.ending {
-        Ending::Finished => ("finished", None),
-        Ending::Stuck => ("stuck", None),
-        Ending::Refused => ("invalid", None),
-        Ending::Unsupported(reason) => ("unsupported", Some(reason.as_str())),
+    let ending = match run.simulation.ending {
+        Ending::Finished => "finished",
+        Ending::Stuck => "stuck",
+        Ending::Refused => "invalid",
     };
     RunJson {
         format: FORMAT,
@@ -83,7 +84,6 @@ pub(crate) fn run<'a>(run: &'a Run, buffers: &'a [BufferId]) -> impl Serialize {
         withheld: run.simulation.withheld.iter().collect(),
         findings: run.findings(),
         standings: run.standings(),
-        undecided,
         warnings: problems(Some(&run.document), &run.warnings),
         buffers: Buffers(run, buffers),
     }

@@ -35,7 +35,6 @@ pub(crate) fn text(run: &Run, buffers: &[BufferId], style: Style) -> String {
         Ending::Finished => format!("finished: {conditions}\n"),
         Ending::Stuck => format!("stuck: {conditions}\n"),
         Ending::Refused => "not run: NCCL gives these calls no meaning\n".to_owned(),
-        Ending::Unsupported(reason) => format!("not run: {reason}\n"),
     };
     for standing in run.standings() {
         let who: Vec<_> = standing.ranks.iter().copied().map(WorldRank).collect();

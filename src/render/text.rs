@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use anstream::adapter::strip_str;
-use collcheck_sim::{IndexMap, Problem};
-use collcheck_verify::count;
+use collcheck_sim::{IndexMap, Problem, WorldRank};
+use collcheck_verify::{count, ranks};
 
 use super::{Document, Style};
-use crate::{Error, Favour, Finding, Place, Report, Verdict};
+use crate::{CrashPoints, Error, Favour, Finding, Place, Report, Verdict};
 
 /// Source lines are cut to this, whatever the terminal, so that output repeats.
 const WIDTH: usize = 160;
@@ -121,7 +121,13 @@ pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'stat
         format!("\n  rank {}'s {}{which} {}", wait.rank, wait.call, wait.reason)
     });
     let cycle = finding.cycle.first().map(|_| format!("the cycle:{} the first", waits.collect::<String>()));
-    let notes = cycle.into_iter().chain(finding.notes.iter().cloned());
+    let story =
+        finding.story.iter().fold("how it happens:".to_owned(), |text, event| format!("{text}\n  {event}"));
+    let notes = (!finding.story.is_empty())
+        .then_some(story)
+        .into_iter()
+        .chain(cycle)
+        .chain(finding.notes.iter().cloned());
     let group = origins(Group::with_title(level.primary_title(title).id(finding.kind.name())), finding);
     let group = quote(group, document, marks)
         .elements(notes.map(|note| Level::NOTE.message(note)))
@@ -131,6 +137,29 @@ pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'stat
 
 pub(crate) fn favours(set: &[Favour]) -> String {
     set.iter().map(|favour| format!("`{favour}`")).collect::<Vec<_>>().join(" and ")
+}
+
+fn crashes(stretches: &[CrashPoints]) -> String {
+    const MOST_STRETCHES: usize = 12;
+    let points = stretches.iter().map(|stretch| stretch.points as u64).sum();
+    let mut text = format!("a crash was tried at {}:\n", count(points, "point"));
+    for stretch in stretches.iter().take(MOST_STRETCHES) {
+        let waiting: Vec<_> = stretch.waiting.iter().copied().map(WorldRank).collect();
+        let result = match stretch.verdict {
+            Verdict::Safe => "nobody is left waiting".to_owned(),
+            Verdict::Hangs => format!("leaves {} waiting", ranks(&waiting)),
+            _ if waiting.is_empty() => "no answer".to_owned(),
+            _ => format!("can leave {} waiting", ranks(&waiting)),
+        };
+        text += &match stretch.points {
+            1 => format!("  {}: {result}\n", stretch.first),
+            _ => format!("  from {} to {}: {result}\n", stretch.first, stretch.last),
+        };
+    }
+    if stretches.len() > MOST_STRETCHES {
+        text += "  and so on; `--format json` has them all\n";
+    }
+    if stretches.is_empty() { String::new() } else { text + "\n" }
 }
 
 pub(crate) fn report(report: &Report, style: Style) -> String {
@@ -151,14 +180,22 @@ pub(crate) fn verdict(report: &Report) -> String {
         Verdict::Safe => "no run can get stuck".to_owned(),
         Verdict::Hangs => "every run gets stuck".to_owned(),
         Verdict::MayHang if sets == [""] => {
-            "it gets stuck in some orders of a group's communicators".to_owned()
+            let cause = if report.crashes().is_empty() { "in some orders" } else { "after some crashes" };
+            format!("it gets stuck {cause}, even with all favours")
         }
         Verdict::MayHang => format!("it gets stuck without {}", sets.join(", or without ")),
         Verdict::Invalid => "NCCL promises nothing for it".to_owned(),
         _ => "no answer".to_owned(),
     };
     let size = format!("{}, {}", count(report.ranks as u64, "rank"), count(report.calls, "call"));
+    let size =
+        judgement.slots.iter().fold(size, |size, &slots| format!("{size}, {}", count(slots.into(), "slot")));
+    text += &crashes(report.crashes());
     text += &format!("{}: {claim} ({size})\n", report.verdict());
+    text.extend(judgement.slots_needed.map(|slots| match slots {
+        1 => "  it needs 1 slot: its kernels may start in any order\n".to_owned(),
+        _ => format!("  it needs {slots} slots; `--slots {}` shows the hang with fewer\n", slots - 1),
+    }));
     text.extend(judgement.undecided.iter().map(|reason| format!("  {reason}\n")));
     if report.verdict() == Verdict::Safe && report.settings.assumed.iter().next().is_none() {
         text += "  assumed: no favour (buffering, concurrency or async-host)\n";

@@ -1,7 +1,7 @@
 //! The verdict.
 
-use collcheck_sim::machine::{CommOrder, Machine};
-use collcheck_sim::plan::{Job, Plan, Role, StepKind};
+use collcheck_sim::machine::Machine;
+use collcheck_sim::plan::{Job, Plan, Role, StepKind, clocks};
 use collcheck_sim::program::Program;
 use collcheck_sim::syntax::Ast;
 use collcheck_sim::{Favour, Favours, Source};
@@ -9,9 +9,8 @@ use serde::Serialize;
 
 use crate::finding::Findings;
 use crate::invalid::{mismatch, misuse, race};
-use crate::phrase::{Teller, bytes};
-use crate::search::{Answer, Goal, Search, pass};
-use crate::{Finding, Witness, clocks, explain};
+use crate::phrase::{Teller, bytes, count};
+use crate::{CrashPoints, Finding, Witness, decide, explain};
 
 /// What `check` concludes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -46,8 +45,15 @@ impl std::fmt::Display for Verdict {
 pub struct Settings {
     pub assumed: Favours,
     pub buffer_limit_bytes: u64,
+    pub slots: Option<u32>,
     /// By default it grows with the schedule.
     pub budget: Option<u64>,
+}
+
+impl Settings {
+    pub fn new(assumed: Favours, buffer_limit_bytes: u64) -> Self {
+        Self { assumed, buffer_limit_bytes, slots: None, budget: None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -61,121 +67,89 @@ pub struct Judgement {
     pub assumptions: Vec<String>,
     /// What could not be decided. With `may-hang`, there may be further sets of favours.
     pub undecided: Option<String>,
-}
-
-/// Host threads share streams in no fixed order, which the machine does not model.
-pub(crate) fn unsupported(teller: Teller<'_>) -> Option<String> {
-    let line = teller.source.line(teller.program.first_spawn()?);
-    Some(format!(
-        "the `spawn` on line {line} starts a host thread, and this version does not model host threads"
-    ))
+    /// The slots that the verdict is for.
+    pub slots: Option<u32>,
+    /// If it was asked for and found, the fewest slots with which the schedule is safe.
+    pub slots_needed: Option<u32>,
+    /// If a crash was tried at every point.
+    pub crashes: Vec<CrashPoints>,
 }
 
 pub fn check(ast: &Ast, source: &Source, program: &Program, settings: &Settings) -> Judgement {
-    let teller = Teller { program, source };
+    judge(Teller { program, source }, |judgement, teller, job| judgement.progress(teller, ast, job, settings))
+}
+
+/// The verdict is for the fewest slots that make it `safe`, or else for as many as it can use.
+pub fn check_with_fewest_slots(
+    ast: &Ast,
+    source: &Source,
+    program: &Program,
+    settings: &Settings,
+) -> Judgement {
+    judge(Teller { program, source }, |judgement, teller, job| {
+        let (slots, is_exact) = decide::fewest_slots(job, settings);
+        judgement.progress(teller, ast, job, &Settings { slots: Some(slots), ..settings.clone() });
+        judgement.slots_needed = (is_exact == Some(true)).then_some(slots);
+        if is_exact == Some(false) {
+            let fewer = count(u64::from(slots) - 1, "slot");
+            judgement.undecided = Some(format!("whether {fewer} would do was not settled; raise `--budget`"));
+        }
+    })
+}
+
+/// Calls `progress` unless the schedule is invalid.
+fn judge(teller: Teller<'_>, progress: impl FnOnce(&mut Judgement, Teller<'_>, &Job<'_>)) -> Judgement {
     let mut findings = Findings::default();
-    let (witnesses, assumptions) = (Vec::new(), Vec::new());
-    let undecided = unsupported(teller);
-    let mut judgement = Judgement {
-        verdict: Verdict::Inconclusive,
-        witnesses,
-        findings: Vec::new(),
-        omitted_findings: 0,
-        assumptions,
-        undecided,
-    };
-    if judgement.undecided.is_some() {
-        return judgement;
-    }
-    judgement.verdict = Verdict::Invalid;
     // After a misuse, which calls match is anyone's guess.
     misuse::find(teller, &mut findings);
-    if findings.shown.is_empty() {
-        let job = Job::new(program);
-        mismatch::find(teller, &job, &mut findings);
-        race::find(teller, &job, &mut findings);
-        if findings.shown.is_empty() {
-            judgement.progress(teller, ast, &job, settings, &mut findings);
-        }
+    let job = findings.shown.is_empty().then(|| Job::new(teller.program));
+    if let Some(job) = &job {
+        mismatch::find(teller, job, &mut findings);
+        race::find(teller, job, &mut findings);
     }
-    Judgement { findings: findings.shown, omitted_findings: findings.omitted, ..judgement }
+    let mut judgement = Judgement {
+        verdict: Verdict::Invalid,
+        witnesses: Vec::new(),
+        findings: findings.shown,
+        omitted_findings: findings.omitted,
+        assumptions: Vec::new(),
+        undecided: None,
+        slots: None,
+        slots_needed: None,
+        crashes: Vec::new(),
+    };
+    if let Some(job) = job.as_ref().filter(|_| judgement.findings.is_empty()) {
+        progress(&mut judgement, teller, job);
+    }
+    judgement
 }
 
 impl Judgement {
-    fn progress(
-        &mut self,
-        teller: Teller<'_>,
-        ast: &Ast,
-        job: &Job<'_>,
-        settings: &Settings,
-        findings: &mut Findings,
-    ) {
-        let budget = settings.budget.unwrap_or_else(|| 20_000_000 + 40 * job.step_count());
-        let search = Search { job, buffer_limit_bytes: settings.buffer_limit_bytes, budget };
-        let (hangs, mut complete) = minimal_hangs(&search, settings.assumed.complement());
-        let with_all_favours = hangs.first().is_some_and(|hang| hang.conditions().withheld == Favours::NONE);
-        self.verdict = match () {
-            () if hangs.is_empty() && complete => Verdict::Safe,
-            () if hangs.is_empty() => Verdict::Inconclusive,
-            () if !with_all_favours => Verdict::MayHang,
-            () if !search.spans_communicators() => Verdict::Hangs,
-            () => match search.find(Goal::Finished, Favours::NONE) {
-                Answer::Found(_) => Verdict::MayHang,
-                Answer::Impossible => Verdict::Hangs,
-                Answer::OutOfBudget => Verdict::Inconclusive,
-            },
-        };
-        complete &= self.verdict != Verdict::Inconclusive;
-        self.undecided = (!complete).then(|| {
-            let question = match (with_all_favours, hangs.is_empty()) {
-                (true, _) => "some order hangs, but whether every one does",
-                (_, true) => "no order that was tried hangs, but whether another does",
-                _ => "whether it also hangs without other favours",
-            };
-            format!(
-                "{question} was not settled within the budget of {budget} steps; raise it with `--budget`"
-            )
-        });
+    fn progress(&mut self, teller: Teller<'_>, ast: &Ast, job: &Job<'_>, settings: &Settings) {
+        let decision = decide::decide(job, settings);
+        (self.verdict, self.undecided, self.slots) = (decision.verdict, decision.undecided(), settings.slots);
         if self.verdict == Verdict::Safe {
             self.assumptions = assumptions(job, settings);
         }
-        for hang in &hangs {
-            self.witnesses.push(Witness::new(job, hang.conditions(), ast.to_string()));
-            // A hang in every order is best told without reference to one.
-            let any_order = (self.verdict == Verdict::Hangs && search.spans_communicators())
-                .then(|| pass(job, search.conditions(Favours::NONE, CommOrder::Ignored)));
-            explain::hang(
-                teller,
-                any_order.as_ref().filter(|machine| !machine.is_finished()).unwrap_or(hang),
-                findings,
-            );
+        self.witnesses = decision.hangs.iter().map(|hang| Witness::new(hang, ast.to_string())).collect();
+        // A hang in every order is best told without reference to one.
+        let has_orders = self.verdict == Verdict::Hangs && decision.search.has_choices(Favours::NONE);
+        match has_orders.then(|| decision.search.best_case()).filter(|machine| !machine.is_finished()) {
+            Some(any_order) => self.explain(teller, [&any_order]),
+            None => self.explain(teller, &decision.hangs),
         }
     }
-}
 
-/// A stuck run for each minimal set of withheld favours, and whether every search had an answer.
-fn minimal_hangs<'j>(search: &Search<'j>, withholdable: Favours) -> (Vec<Machine<'j>>, bool) {
-    let mut worst = Some(search.find(Goal::Stuck, withholdable));
-    // Withholding only adds waits, unless holding a host rules out an order of unpolled launches.
-    if matches!(worst, Some(Answer::Impossible)) && !search.has_turns(withholdable) {
-        return (Vec::new(), true);
+    /// Replaces the findings with those of these stuck runs.
+    pub(crate) fn explain<'m>(
+        &mut self,
+        teller: Teller<'_>,
+        hangs: impl IntoIterator<Item = &'m Machine<'m>>,
+    ) {
+        let mut findings = Findings::default();
+        hangs.into_iter().for_each(|hang| explain::hang(teller, hang, &mut findings));
+        (self.findings, self.omitted_findings) = (findings.shown, findings.omitted);
     }
-    let (mut hangs, mut complete): (Vec<Machine<'j>>, bool) = (Vec::new(), true);
-    for withheld in withholdable.subsets() {
-        if hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld)) {
-            continue;
-        }
-        match worst
-            .take_if(|_| withheld == withholdable)
-            .unwrap_or_else(|| search.find(Goal::Stuck, withheld))
-        {
-            Answer::Found(machine) => hangs.push(*machine),
-            Answer::Impossible => {}
-            Answer::OutOfBudget => complete = false,
-        }
-    }
-    hangs.sort_by_key(|hang| hang.conditions().withheld.iter().collect::<Vec<_>>());
-    (hangs, complete)
 }
 
 fn assumptions(job: &Job<'_>, settings: &Settings) -> Vec<String> {
@@ -187,11 +161,14 @@ fn assumptions(job: &Job<'_>, settings: &Settings) -> Vec<String> {
         _ => format!("`{favour}`: no launch or teardown holds the host"),
     };
     let mut assumptions: Vec<_> = settings.assumed.iter().map(describe).collect();
-    if !settings.assumed.contains(Favour::Concurrency) && job.plans.iter().any(rests_on_launch_order) {
-        assumptions.push(
+    match settings.slots {
+        _ if settings.assumed.contains(Favour::Concurrency) => {}
+        Some(slots @ 2..) => assumptions.push(format!("a device can run {slots} kernels side by side")),
+        None if job.plans.iter().any(rests_on_launch_order) => assumptions.push(
             "kernels on different streams start in launch order, as with NCCL_LAUNCH_ORDER_IMPLICIT=1"
                 .to_owned(),
-        );
+        ),
+        _ => {}
     }
     assumptions
 }

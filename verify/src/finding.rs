@@ -27,6 +27,8 @@ pub struct Finding {
     pub places: Vec<Place>,
     /// For a deadlock, the shortest cycle: each call waits for the next, and the last for the first.
     pub cycle: Vec<Wait>,
+    /// If it takes an unlucky order to hang: what happens, on one rank after another.
+    pub story: Vec<String>,
     /// The favours whose absence it takes for this to hang.
     pub without: Vec<Favour>,
     /// For a hang without `buffering`, how many bytes must be buffered on one link to avoid it.
@@ -118,13 +120,14 @@ impl Finding {
         places: Vec<Place>,
         help: String,
     ) -> Self {
-        let (cycle, without, notes) = Default::default();
+        let (cycle, story, without, notes) = Default::default();
         let mut finding = Self {
             kind,
             ranks: Vec::new(),
             message,
             places,
             cycle,
+            story,
             without,
             buffered_bytes: None,
             notes,

@@ -7,7 +7,8 @@
 mod align;
 mod blame;
 mod check;
-mod clocks;
+mod crashes;
+mod decide;
 pub mod diff;
 mod explain;
 mod finding;
@@ -21,9 +22,10 @@ pub mod shrink;
 mod simulate;
 mod witness;
 
-pub use check::{Judgement, Settings, Verdict, check};
+pub use check::{Judgement, Settings, Verdict, check, check_with_fewest_slots};
+pub use crashes::{CrashPoints, check_crashes};
 pub use explain::Standing;
 pub use finding::{Finding, FindingKind, Place, Wait};
 pub use phrase::{bytes, count, ranks};
-pub use simulate::{Ending, RunSettings, Simulation, simulate};
+pub use simulate::{Ending, RunSettings, Simulation, simulate, stuck_seeds};
 pub use witness::Witness;

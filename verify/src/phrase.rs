@@ -2,7 +2,7 @@
 
 use collcheck_sim::expand::Frame;
 use collcheck_sim::plan::Job;
-use collcheck_sim::program::{Action, Origin, Program, Transfer};
+use collcheck_sim::program::{Action, Origin, Program, Threads, Transfer};
 use collcheck_sim::{CallPos, CommId, CommName, NameId, OpId, Source, Span, StepId, Verb, WorldRank};
 
 use crate::Place;
@@ -67,6 +67,11 @@ impl<'a> Teller<'a> {
         format!("`{}`", self.program.names.show(name))
     }
 
+    /// "main thread", or such as "thread `saver`".
+    pub fn thread(self, threads: &Threads, at: At) -> String {
+        threads.name(at.call).map_or("main thread".to_owned(), |name| format!("thread {}", self.name(name)))
+    }
+
     pub fn comm(self, name: CommName) -> &'a str {
         &self.program.comms.decl(name).name
     }
@@ -104,7 +109,13 @@ impl<'a> Teller<'a> {
     pub fn what(self, at: At) -> String {
         let action = self.action(at);
         let subject = self.program.subject(action).unwrap_or_default();
-        let Some(verb) = action.verb() else { return "group".to_owned() };
+        let Some(verb) = action.verb() else {
+            return match action {
+                Action::SpawnStart(_) => format!("`spawn {subject}`"),
+                Action::Join(_) => format!("`join {subject}`"),
+                _ => "group".to_owned(),
+            };
+        };
         let Some(transfer) = self.transfer(at) else {
             return match (action, action.stream()) {
                 (
@@ -116,6 +127,7 @@ impl<'a> Teller<'a> {
                 ) => {
                     format!("`{verb} {subject}`")
                 }
+                (Action::Timed { .. }, None) => format!("`{verb} {subject}`"),
                 (_, Some(stream)) => format!("{verb} on stream {}", self.name(stream)),
                 _ => verb.to_string(),
             };

@@ -1,7 +1,9 @@
 //! A run with its preconditions: only a schedule whose calls fit together can be run.
 
-use collcheck_sim::machine::{Conditions, Turns};
-use collcheck_sim::plan::Job;
+use std::sync::Arc;
+
+use collcheck_sim::machine::{Conditions, Prefer, Turns};
+use collcheck_sim::plan::{Job, Slots};
 use collcheck_sim::program::Program;
 use collcheck_sim::run::{self, Memory, Seeded};
 use collcheck_sim::{Favours, Result, Source};
@@ -10,7 +12,8 @@ use crate::finding::Findings;
 use crate::invalid::{mismatch, misuse, race};
 use crate::phrase::Teller;
 use crate::picture::Trace;
-use crate::{Finding, Standing, Witness, check, explain};
+use crate::search::pass;
+use crate::{Finding, Standing, Witness, explain};
 
 #[derive(Clone, Debug)]
 pub struct RunSettings<'a> {
@@ -19,7 +22,8 @@ pub struct RunSettings<'a> {
     pub data_seed: Option<u64>,
     pub withheld: Favours,
     pub buffer_limit_bytes: u64,
-    /// Replaces the two above, and fixes the choices that the seed would make.
+    pub slots: Option<u32>,
+    /// Replaces the three above, and fixes the choices that the seed would make.
     pub witness: Option<&'a Witness>,
     pub trace: bool,
 }
@@ -30,7 +34,6 @@ pub enum Ending {
     Stuck,
     /// A misuse or a mismatch leaves the calls without a meaning.
     Refused,
-    Unsupported(String),
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +45,43 @@ pub struct Simulation {
     pub findings: Vec<Finding>,
     pub standings: Vec<Standing>,
     pub trace: Option<Trace>,
+}
+
+impl RunSettings<'_> {
+    fn base(&self, job: &Job<'_>) -> Conditions {
+        let slots = self.slots.map(|count| Arc::new(Slots::new(job, count)));
+        Conditions { slots, ..Conditions::new(self.withheld, self.buffer_limit_bytes) }
+    }
+}
+
+fn seeded_conditions(job: &Job<'_>, base: &Conditions, seed: u64, seeded: &mut Seeded) -> Conditions {
+    Conditions {
+        comm_order: seeded.comm_order(job),
+        turns: Turns::prefer(Prefer::Seeded(seed)),
+        ..base.clone()
+    }
+}
+
+fn runnable<'p>(teller: Teller<'p>, findings: &mut Findings) -> Option<Job<'p>> {
+    misuse::find(teller, findings);
+    let job = findings.shown.is_empty().then(|| Job::new(teller.program))?;
+    mismatch::find(teller, &job, findings).then_some(job)
+}
+
+/// Those of `seeds` with which [`simulate`] gets stuck.
+pub fn stuck_seeds(
+    source: &Source,
+    program: &Program,
+    settings: &RunSettings<'_>,
+    seeds: impl Iterator<Item = u64>,
+) -> Vec<u64> {
+    let Some(job) = runnable(Teller { program, source }, &mut Findings::default()) else { return Vec::new() };
+    let base = settings.base(&job);
+    seeds
+        .filter(|&seed| {
+            !pass(&job, seeded_conditions(&job, &base, seed, &mut Seeded::new(seed))).is_finished()
+        })
+        .collect()
 }
 
 pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) -> Result<Simulation> {
@@ -57,31 +97,13 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
         })
     };
     let mut findings = Findings::default();
-    if let Some(reason) = check::unsupported(teller) {
-        return not_run(Ending::Unsupported(reason), findings);
-    }
-    misuse::find(teller, &mut findings);
-    if !findings.shown.is_empty() {
-        return not_run(Ending::Refused, findings);
-    }
-    let job = Job::new(program);
-    if !mismatch::find(teller, &job, &mut findings) {
-        return not_run(Ending::Refused, findings);
-    }
+    let Some(job) = runnable(teller, &mut findings) else { return not_run(Ending::Refused, findings) };
     race::find(teller, &job, &mut findings);
 
     let mut seeded = Seeded::new(settings.seed);
     let conditions = match settings.witness {
         Some(witness) => witness.conditions(&job)?,
-        None => {
-            let RunSettings { withheld, buffer_limit_bytes, .. } = *settings;
-            Conditions {
-                withheld,
-                buffer_limit_bytes,
-                comm_order: seeded.comm_order(&job),
-                turns: Turns::Free,
-            }
-        }
+        None => seeded_conditions(&job, &settings.base(&job), settings.seed, &mut seeded),
     };
     let memory = settings.data_seed.map(|seed| Memory::new(program, seed)).transpose()?;
     let mut log = settings.trace.then(Vec::new);

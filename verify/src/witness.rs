@@ -1,17 +1,19 @@
 //! A hang, saved so that it can be replayed.
 //!
-//! The machine is confluent, so the conditions of a run say all: no list of steps is needed. A
-//! witness holds its schedule, and names things as the schedule does, not by the simulator's ids.
+//! The conditions of a run say all, with the few moves that must come late: no list of steps is
+//! needed. A witness holds its schedule, and names things as that does, not by the simulator's ids.
 
 use std::sync::Arc;
 
-use collcheck_sim::machine::{CommOrder, Conditions, Turns};
-use collcheck_sim::plan::Job;
+use collcheck_sim::machine::{CommOrder, Conditions, Machine, Turn, Turns};
+use collcheck_sim::plan::{Job, Slots, StepKind};
+use collcheck_sim::program::Program;
 use collcheck_sim::syntax::json;
-use collcheck_sim::{CommId, Favour, IndexMap, Problem, Result, Source, WorldRank};
+use collcheck_sim::{CallPos, CommId, Favour, IndexMap, Problem, Result, Source, StepId, WorldRank};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,11 +21,67 @@ pub struct Witness {
     format: u64,
     pub without: Vec<Favour>,
     buffer_limit: u64,
+    #[serde(default)]
+    slots: Option<u32>,
+    /// A crash that is not in the schedule.
+    #[serde(default)]
+    crash: Option<Crash>,
     /// `None` is the order of first use.
     communicator_order: Option<Vec<NamedComm>>,
+    #[serde(default)]
+    late: Vec<LateMove>,
+    /// Format 1 has these in place of `late`.
+    #[serde(default, skip_serializing)]
     launch_orders: Vec<LaunchOrder>,
     /// Canonical text, with overrides applied.
     pub schedule: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Crash {
+    rank: u32,
+    before_call: u32,
+}
+
+/// A move of the call at this position; for a launch or a kernel, its first call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LateMove {
+    rank: u32,
+    call: u32,
+    what: Moment,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    part: u32,
+}
+
+fn is_zero(part: &u32) -> bool {
+    *part == 0
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Moment {
+    /// The call takes effect.
+    Effect,
+    /// Its kernel starts.
+    Start,
+    /// The host comes to a barrier, an `init`, a `finalize` or a `destroy`.
+    Arrival,
+    /// An abort or a crash happens.
+    Stop,
+}
+
+impl Moment {
+    fn of(kind: StepKind) -> Option<Self> {
+        match kind {
+            StepKind::Launch(_) | StepKind::Issue => Some(Self::Effect),
+            StepKind::Kernel(_) => Some(Self::Start),
+            StepKind::Meet { .. } => Some(Self::Arrival),
+            StepKind::Stop(_) | StepKind::Crash => Some(Self::Stop),
+            _ => None,
+        }
+    }
 }
 
 /// The communicator that `name` stands for on `rank`.
@@ -44,21 +102,35 @@ struct LaunchOrder {
 }
 
 impl Witness {
-    pub(crate) fn new(job: &Job<'_>, conditions: &Conditions, schedule: String) -> Self {
+    pub(crate) fn new(stuck: &Machine<'_>, schedule: String) -> Self {
+        let (job, conditions) = (stuck.job, stuck.conditions());
         let communicator_order = match &conditions.comm_order {
             CommOrder::Shared(places) => Some(named_order(job, places)),
             _ => None,
         };
-        let mut launch_orders = Vec::new();
-        if let Turns::Preferred(orders) = &conditions.turns {
-            for (&(rank, _), order) in orders.iter().filter(|(_, order)| !order.is_sorted()) {
-                let calls = order.iter().map(|&step| job.plan(rank).step(step).call.0).collect();
-                launch_orders.push(LaunchOrder { rank: rank.0, calls });
-            }
+        let named = |&Turn { rank, step, part }: &Turn| {
+            let step = job.plan(rank).step(step);
+            Some(LateMove { rank: rank.0, call: step.call.0, what: Moment::of(step.kind)?, part })
+        };
+        let late = match &conditions.turns {
+            Turns::Picked { late, .. } => late.iter().filter_map(named).collect(),
+            _ => Vec::new(),
+        };
+        Self {
+            format: FORMAT,
+            without: conditions.withheld.iter().collect(),
+            buffer_limit: conditions.buffer_limit_bytes,
+            slots: conditions.active_slots().map(|slots| slots.count),
+            crash: None,
+            communicator_order,
+            late,
+            launch_orders: Vec::new(),
+            schedule,
         }
-        launch_orders.sort_by(|a, b| (a.rank, &a.calls).cmp(&(b.rank, &b.calls)));
-        let (without, buffer_limit) = (conditions.withheld.iter().collect(), conditions.buffer_limit_bytes);
-        Self { format: FORMAT, without, buffer_limit, communicator_order, launch_orders, schedule }
+    }
+
+    pub(crate) fn with_crash(self, rank: WorldRank, at: CallPos) -> Self {
+        Self { crash: Some(Crash { rank: rank.0, before_call: at.0 }), ..self }
     }
 
     pub fn to_json(&self) -> String {
@@ -66,7 +138,35 @@ impl Witness {
     }
 
     pub fn from_json(source: &Source) -> Result<Self> {
-        json::read(source, "witness", FORMAT)
+        let mut witness: Self = json::read(source, "witness", FORMAT)?;
+        for LaunchOrder { rank, calls } in std::mem::take(&mut witness.launch_orders) {
+            witness.late.extend(calls.into_iter().map(|call| LateMove {
+                rank,
+                call,
+                what: Moment::Effect,
+                part: 0,
+            }));
+        }
+        match witness.slots {
+            Some(0) => Err(Problem::new("the witness has 0 slots")),
+            _ => Ok(Self { format: FORMAT, ..witness }),
+        }
+    }
+
+    /// Whether the two are of the same calls, with the same crash if any.
+    pub fn crashes_like(&self, other: &Self) -> bool {
+        self.crash == other.crash
+    }
+
+    /// Calls `visit` with the program that hangs: the schedule's, with the witness's crash.
+    pub fn with_program<T>(&self, program: &mut Program, visit: impl FnOnce(&Program) -> T) -> Result<T> {
+        let Some(Crash { rank, before_call }) = self.crash else { return Ok(visit(program)) };
+        match program.can_crash(WorldRank(rank), CallPos(before_call)) {
+            true => Ok(program.with_crash(WorldRank(rank), CallPos(before_call), visit)),
+            false => Err(Problem::new(format!(
+                "the witness has rank {rank} crash before its call {before_call}, which it cannot"
+            ))),
+        }
     }
 
     pub(crate) fn conditions(&self, job: &Job<'_>) -> Result<Conditions> {
@@ -93,29 +193,29 @@ impl Witness {
                 comms.ids().len(),
             ),
         };
-        let window = |LaunchOrder { rank, calls }: &LaunchOrder| {
-            let found = world_rank(*rank).and_then(|rank| {
-                let plan = job.plan(rank);
-                plan.windows.iter().enumerate().find_map(|(id, window)| {
-                    let mut steps: IndexMap<_, _> =
-                        window.steps.iter().map(|(step, _)| (plan.step(*step).call.0, *step)).collect();
-                    let order =
-                        calls.iter().map(|call| steps.swap_remove(call)).collect::<Option<Vec<_>>>()?;
-                    steps.is_empty().then_some(((rank, id as u32), order))
-                })
+        let mut steps: FxHashMap<usize, FxHashMap<(u32, Moment), StepId>> = FxHashMap::default();
+        let turn = |&LateMove { rank, call, what, part }: &LateMove| {
+            let found = world_rank(rank).and_then(|rank| {
+                let steps = steps.entry(job.plan_index(rank)).or_insert_with(|| {
+                    let all = job.plan(rank).steps.iter().enumerate();
+                    all.filter_map(|(id, step)| {
+                        Some(((step.call.0, Moment::of(step.kind)?), StepId::new(id)))
+                    })
+                    .collect()
+                });
+                Some(Turn { rank, step: *steps.get(&(call, what))?, part })
             });
             found.ok_or_else(|| {
                 Problem::new(format!(
-                    "the witness orders the calls {calls:?} of rank {rank}, which are no overlapping launches"
+                    "the witness delays a move of rank {rank}'s call {call}, and there is none"
                 ))
             })
         };
-        let turns = Turns::Preferred(Arc::new(self.launch_orders.iter().map(window).collect::<Result<_>>()?));
         Ok(Conditions {
-            withheld: self.without.iter().copied().collect(),
-            buffer_limit_bytes: self.buffer_limit,
             comm_order,
-            turns,
+            slots: self.slots.map(|count| Arc::new(Slots::new(job, count))),
+            turns: Turns::late(self.late.iter().map(turn).collect::<Result<_>>()?),
+            ..Conditions::new(self.without.iter().copied().collect(), self.buffer_limit)
         })
     }
 }

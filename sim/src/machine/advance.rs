@@ -1,6 +1,6 @@
 //! One move of an actor whose needs are met.
 
-use super::{Actor, ActorState, Driver, Event, Machine, Phase};
+use super::{Actor, ActorState, Driver, Event, Machine, Phase, Turns};
 use crate::plan::{Kernel, Plan, StepKind, Wire};
 use crate::{Favour, OpId, PortId, StepId, WorldRank};
 
@@ -8,11 +8,25 @@ impl Machine<'_> {
     #[inline(always)]
     pub(super) fn advance(&mut self, plan: &Plan, actor: Actor, step: StepId, driver: &mut impl Driver) {
         let (rank, phase) = (actor.rank, self.phase(actor));
-        let next = match (plan.step(step).kind, phase) {
+        let kind = plan.step(step).kind;
+        let is_stopped = self.is_open && self.is_cut_short(plan, actor, step);
+        let next = match (kind, phase) {
             (StepKind::Kernel(kernel), _) => {
-                self.advance_kernel(plan, rank, plan.kernel(kernel), phase, driver)
+                if self.is_open && phase == Phase::Start {
+                    self.take_slot(rank);
+                }
+                let next = if is_stopped {
+                    None
+                } else {
+                    self.advance_kernel(plan, rank, plan.kernel(kernel), phase, driver)
+                };
+                if next.is_none() {
+                    self.counters.bump(self.counters.kernels + rank.index(), &mut self.ready);
+                }
+                next
             }
-            (StepKind::Launch(launch), _) => self.advance_launch(plan, actor, launch, phase),
+            (StepKind::Launch(launch), _) => self.advance_launch(plan, actor, launch, phase, is_stopped),
+            (StepKind::Meet { .. }, _) if is_stopped => None,
             (StepKind::Meet { port, .. }, Phase::Start) => {
                 self.offer(rank, port);
                 Some(Phase::Leave)
@@ -21,15 +35,60 @@ impl Machine<'_> {
                 driver.observe(Event::Stepped(rank, step));
                 None
             }
+            (StepKind::Yield, _) => {
+                let team = self.job.program.teams.team(rank).expect("a rank of a shared thread");
+                self.counters.bump(self.counters.teams + team, &mut self.ready);
+                None
+            }
+            (StepKind::Issue | StepKind::Stop(_) | StepKind::Crash | StepKind::Resume(_), _) => None,
         };
         if let Some(phase) = next {
-            self.state_mut(actor).phase = phase;
+            let state = self.state_mut(actor);
+            (state.phase, state.chosen) = (phase, false);
             return;
         }
-        driver.ended(rank, step);
         *self.state_mut(actor) = ActorState::default();
+        if self.is_open {
+            return self.finish_open(plan, actor, step);
+        }
         self.counters.bump(self.index(actor), &mut self.ready);
         self.unfinished_lanes -= usize::from(self.current_in(plan, actor).is_none());
+    }
+
+    /// The end of a step, where other threads or a stop may have to know.
+    fn finish_open(&mut self, plan: &Plan, actor: Actor, step: StepId) {
+        let (rank, was_alive) = (actor.rank, !self.has_crashed(actor.rank));
+        self.take_effect(plan, rank, step);
+        self.bound.remove(&(rank, step));
+        self.counters.bump(self.index(actor), &mut self.ready);
+        self.unfinished_lanes -= usize::from(was_alive && self.current_in(plan, actor).is_none());
+        match plan.step(step).kind {
+            StepKind::Stop(_) => self.interrupt(rank),
+            StepKind::Crash => {
+                self.unfinished_lanes -= self.actors_of(rank).filter_map(|actor| self.current(actor)).count();
+                self.interrupt(rank);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the step ends without offering more.
+    fn is_cut_short(&self, plan: &Plan, actor: Actor, step: StepId) -> bool {
+        let is_spared = matches!(self.conditions.turns, Turns::Ignored) && self.phase(actor) == Phase::Start;
+        plan.stops.any() && !is_spared && self.is_stopped(actor.rank, step)
+    }
+
+    fn take_slot(&mut self, rank: WorldRank) {
+        let (Some(started), Some(slots)) =
+            (self.kernels_started.get_mut(rank.index()), self.conditions.active_slots())
+        else {
+            return;
+        };
+        *started += 1;
+        let running = *started - self.counters.value(self.counters.kernels + rank.index());
+        if running == slots.count && !matches!(self.conditions.turns, Turns::Unproven) {
+            self.withdraw(rank);
+        }
     }
 
     #[inline(always)]
@@ -52,7 +111,6 @@ impl Machine<'_> {
             _ => kernel.ops.start,
         };
         if first == kernel.ops.end {
-            self.counters.bump(self.counters.kernels + rank.index(), &mut self.ready);
             return None;
         }
         let stage = |op| plan.op(OpId(op)).stage;
@@ -66,12 +124,23 @@ impl Machine<'_> {
     }
 
     #[inline(always)]
-    fn advance_launch(&mut self, plan: &Plan, actor: Actor, id: u32, phase: Phase) -> Option<Phase> {
+    fn advance_launch(
+        &mut self,
+        plan: &Plan,
+        actor: Actor,
+        id: u32,
+        phase: Phase,
+        is_stopped: bool,
+    ) -> Option<Phase> {
         let (rank, launch) = (actor.rank, plan.launch(id));
-        if phase == Phase::Start && self.lacks(Favour::AsyncHost) && self.reach_links(plan, rank, id) {
+        let connects = self.lacks(Favour::AsyncHost) && !is_stopped;
+        if phase == Phase::Start && is_stopped {
+            self.unlinked.insert((rank, launch.step));
+        }
+        if phase == Phase::Start && connects && self.reach_links(plan, rank, id) {
             return Some(Phase::Links);
         }
-        if phase != Phase::Leave && self.lacks(Favour::AsyncHost) {
+        if phase != Phase::Leave && connects {
             match self.next_connection(plan, actor, launch) {
                 Ok(None) => {}
                 Ok(Some(kernel)) => {
@@ -82,14 +151,8 @@ impl Machine<'_> {
                 Err(_) => return Some(Phase::Connect),
             }
         }
-        if plan.window_of.contains_key(&launch.step) {
-            if phase != Phase::Leave {
-                return Some(Phase::Leave);
-            }
-            self.tickets.insert((rank, id), self.kernels_queued[rank.index()]);
-        }
-        self.kernels_queued[rank.index()] += launch.kernels.len() as u32;
-        None
+        (phase != Phase::Leave && self.is_open && self.is_contested(plan, rank, launch.step))
+            .then_some(Phase::Leave)
     }
 
     /// False if the launch has no new link.

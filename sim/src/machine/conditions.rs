@@ -4,14 +4,56 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{CommId, Favours, StepId, WorldRank};
+use crate::plan::sharing::Reasons;
+use crate::plan::{Job, Slots, Why};
+use crate::{CommId, Favour, Favours, IndexSet, StepId, WorldRank};
 
 #[derive(Clone, Debug)]
 pub struct Conditions {
     pub withheld: Favours,
     pub buffer_limit_bytes: u64,
     pub comm_order: CommOrder,
+    /// In place of launch order, where `concurrency` is withheld.
+    pub slots: Option<Arc<Slots>>,
     pub turns: Turns,
+}
+
+impl Conditions {
+    /// No limit on slots, and every order is that of the text.
+    pub fn new(withheld: Favours, buffer_limit_bytes: u64) -> Self {
+        Self {
+            withheld,
+            buffer_limit_bytes,
+            comm_order: CommOrder::FirstUse,
+            slots: None,
+            turns: Turns::prefer(Prefer::Text),
+        }
+    }
+
+    pub fn active_slots(&self) -> Option<&Slots> {
+        self.slots.as_deref().filter(|_| self.withheld.contains(Favour::Concurrency))
+    }
+
+    /// The reasons for which one step waits for another.
+    pub(super) fn reasons(&self) -> Reasons {
+        let mut reasons = Reasons::ALL;
+        if !self.withheld.contains(Favour::AsyncHost) {
+            reasons = reasons.without(Why::Teardown);
+        }
+        if !self.withheld.contains(Favour::Concurrency) || self.slots.is_some() {
+            reasons = reasons.without(Why::LaunchOrder);
+        }
+        reasons
+    }
+
+    /// Whether `turns` can change where a run ends.
+    pub fn have_turns(&self, job: &Job<'_>) -> bool {
+        self.active_slots().is_some_and(Slots::is_any_crowded)
+            || job.plans.iter().any(|plan| {
+                !plan.stops.fragile.is_empty()
+                    || plan.sharing.as_ref().is_some_and(|sharing| sharing.contests.meets(self.reasons()))
+            })
+    }
 }
 
 /// The order of the kernels of a launch that spans communicators. NCCL before 2.26 uses the order
@@ -27,18 +69,43 @@ pub enum CommOrder {
     Ignored,
 }
 
-/// The order in which the steps of each [`crate::plan::Window`] take effect.
+/// How the choices within each rank are made: between threads, for slots, and against a stop.
 #[derive(Clone, Debug)]
 pub enum Turns {
-    /// Whichever is ready first.
-    Free,
-    /// These orders, by rank and window, and elsewhere the order of the text.
-    Preferred(Arc<FxHashMap<(WorldRank, u32), Vec<StepId>>>),
+    /// One at a time by preference. The `late` ones wait until there is no other, and go in their order.
+    Picked { late: Arc<IndexSet<Turn>>, prefer: Prefer },
+    /// By the caller.
+    Open,
+    /// Not at all: a step that some choice could hold up is parked, until the caller has proved that
+    /// none does for good. What this machine has done is then done at the end of every run.
+    Unproven,
+    /// Nothing is held up by another thread or for a slot, and nothing is cut short. With all
+    /// favours, no real run is better off than this.
+    Ignored,
 }
 
-impl Default for Turns {
-    fn default() -> Self {
-        Self::Preferred(Arc::default())
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefer {
+    Text,
+    Reverse,
+    Seeded(u64),
+}
+
+/// One move that is a choice. `part` is 0 for a start or an effect, and tells a step's others apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Turn {
+    pub rank: WorldRank,
+    pub step: StepId,
+    pub part: u32,
+}
+
+impl Turns {
+    pub fn prefer(prefer: Prefer) -> Self {
+        Self::Picked { late: Arc::default(), prefer }
+    }
+
+    pub fn late(late: IndexSet<Turn>) -> Self {
+        Self::Picked { late: Arc::new(late), prefer: Prefer::Text }
     }
 }
 
@@ -54,6 +121,15 @@ impl CommOrder {
             });
         }
         Self::Shared(places.into_iter().flatten().collect())
+    }
+
+    /// The pairs of a partial order.
+    pub(super) fn decided(&self) -> impl Iterator<Item = (CommId, CommId)> {
+        let later = if let Self::Partial(order) = self { Some(&order.later) } else { None };
+        later
+            .into_iter()
+            .flatten()
+            .flat_map(|(&first, later)| later.iter().map(move |&second| (first, second)))
     }
 
     pub(super) fn size(&self) -> usize {

@@ -8,7 +8,8 @@ use crate::plan::Job;
 const NOBODY: u32 = u32::MAX;
 
 /// In order: steps done by each lane, offers made at each port, kernels finished by each rank,
-/// meetings complete at each gate, kernels arrived in each cluster, and one that stays 0.
+/// meetings complete at each gate, kernels arrived in each cluster, visits of each shared thread,
+/// and one that stays 0.
 #[derive(Clone, Debug)]
 pub(super) struct Counters {
     counters: Vec<Counter>,
@@ -20,6 +21,7 @@ pub(super) struct Counters {
     pub kernels: usize,
     pub gates: usize,
     pub clusters: usize,
+    pub teams: usize,
     pub never: usize,
 }
 
@@ -32,6 +34,8 @@ struct Counter {
 #[derive(Clone, Copy, Debug)]
 struct Waiter {
     actor: Actor,
+    /// `NOBODY` while it does not wait.
+    counter: u32,
     value: u32,
     next: u32,
 }
@@ -42,16 +46,18 @@ impl Counters {
         let kernels = ports + job.port_count();
         let gates = kernels + job.program.world_size();
         let clusters = gates + job.gates.len();
-        let never = clusters + job.clusters.all.len();
+        let teams = clusters + job.clusters.all.len();
+        let never = teams + job.program.teams.members.len();
         let actor = Actor { rank: crate::WorldRank(0), lane: crate::plan::HOST };
         Self {
             counters: vec![Counter { value: 0, first_waiter: NOBODY }; never + 1],
-            waiters: vec![Waiter { actor, value: 0, next: NOBODY }; ports],
+            waiters: vec![Waiter { actor, counter: NOBODY, value: 0, next: NOBODY }; ports],
             arrivals: vec![VecDeque::new(); job.gates.len()],
             ports,
             kernels,
             gates,
             clusters,
+            teams,
             never,
         }
     }
@@ -68,12 +74,21 @@ impl Counters {
     #[inline]
     pub fn wait(&mut self, lane: usize, actor: Actor, counter: usize, value: u32) {
         let next = std::mem::replace(&mut self.counters[counter].first_waiter, lane as u32);
-        self.waiters[lane] = Waiter { actor, value, next };
+        self.waiters[lane] = Waiter { actor, counter: counter as u32, value, next };
     }
 
-    pub fn stop_waiting(&mut self, lane: usize, counter: usize) {
-        self.waiters[lane].value = 0;
-        self.wake(counter, &mut Vec::new());
+    /// Ends a lane's wait, and says whether it had one.
+    pub fn cancel(&mut self, lane: usize) -> bool {
+        let counter = self.waiters[lane].counter;
+        if counter != NOBODY {
+            self.waiters[lane].value = 0;
+            self.wake(counter as usize, &mut Vec::new());
+        }
+        counter != NOBODY
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = u32> {
+        self.counters.iter().map(|counter| counter.value)
     }
 
     /// Adds one, and moves those who waited for that to `ready`.
@@ -97,6 +112,7 @@ impl Counters {
             let waiter = &mut self.waiters[lane as usize];
             let next = waiter.next;
             if waiter.value <= value {
+                waiter.counter = NOBODY;
                 ready.push(waiter.actor);
             } else {
                 waiter.next = std::mem::replace(&mut still_waiting, lane);

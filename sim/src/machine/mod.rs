@@ -6,19 +6,24 @@
 //! [`Driver`] picks among the actors that are ready.
 
 mod advance;
+mod choices;
 mod conditions;
 mod counters;
+mod effects;
 mod providers;
 mod rules;
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
-pub use conditions::{CommOrder, Conditions, PartialOrder, Turns};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use conditions::{CommOrder, Conditions, PartialOrder, Prefer, Turn, Turns};
 pub use providers::Provider;
 pub use rules::{Because, Need};
 
-use crate::plan::{Job, Plan, Why};
-use crate::{CommId, LaneId, StepId, WorldRank};
+use crate::plan::sharing::Reasons;
+use crate::plan::{Dep, Job, Plan, Why};
+use crate::{CommId, IndexSet, LaneId, NameId, StepId, WorldRank};
 use counters::Counters;
 
 /// One lane of one rank.
@@ -48,8 +53,9 @@ struct ActorState {
     phase: Phase,
     /// For the current step: the order among its launch's communicators is ignored.
     unordered: bool,
-    /// For the current step: it need not wait for its turn.
-    out_of_turn: bool,
+    parked: bool,
+    /// Its next move is a choice that has been made.
+    chosen: bool,
 }
 
 /// Something that moves data.
@@ -90,35 +96,53 @@ impl Driver for Drain {
 pub struct Machine<'j> {
     pub job: &'j Job<'j>,
     conditions: Conditions,
+    reasons: Reasons,
+    /// False if no rank has threads, unpolled launches, stops or a want of slots.
+    is_open: bool,
     actors: Vec<ActorState>,
     counters: Counters,
     /// Actors that may be able to move.
     ready: Vec<Actor>,
     /// Actors that wait for the order of two communicators to be decided.
     undecided: Vec<(Actor, CommId, CommId)>,
-    /// Actors that have had to wait for their turn.
-    awaiting_turn: Vec<Actor>,
+    /// Actors that wait to be chosen, each with its place in the order of preference.
+    parked: BTreeSet<(u64, Actor)>,
+    chosen: Vec<Turn>,
+    passed_over: IndexSet<Turn>,
     unfinished_lanes: usize,
-    kernels_queued: Vec<u32>,
-    /// For a launch in a window, how many kernels its rank had queued before it.
-    tickets: FxHashMap<(WorldRank, u32), u32>,
+    /// By rank, where slots are limited.
+    kernels_started: Vec<u32>,
+    /// What unfinished steps found ahead of them when their calls took effect.
+    bound: FxHashMap<(WorldRank, StepId), Vec<Dep>>,
+    /// For the events that threads share.
+    latest_records: FxHashMap<(WorldRank, NameId), StepId>,
+    /// Launches that were stopped before they came to their new links.
+    unlinked: FxHashSet<(WorldRank, StepId)>,
     /// How often an actor was asked to move: the unit of the search's budget.
     pub moves: u64,
 }
 
 impl<'j> Machine<'j> {
     pub fn new(job: &'j Job<'j>, conditions: Conditions) -> Self {
+        let slots = conditions.active_slots().filter(|slots| slots.is_any_crowded());
         let mut machine = Self {
             job,
+            reasons: conditions.reasons(),
+            is_open: slots.is_some()
+                || job.plans.iter().any(|plan| plan.sharing.is_some() || plan.stops.any()),
+            kernels_started: vec![0; slots.map_or(0, |_| job.program.world_size())],
             conditions,
             actors: vec![ActorState::default(); job.lane_count()],
             counters: Counters::new(job),
             ready: Vec::new(),
             undecided: Vec::new(),
-            awaiting_turn: Vec::new(),
+            parked: BTreeSet::new(),
+            chosen: Vec::new(),
+            passed_over: IndexSet::default(),
             unfinished_lanes: 0,
-            kernels_queued: vec![0; job.program.world_size()],
-            tickets: FxHashMap::default(),
+            bound: FxHashMap::default(),
+            latest_records: FxHashMap::default(),
+            unlinked: FxHashSet::default(),
             moves: 0,
         };
         machine.ready = machine.unfinished().map(|(actor, _)| actor).collect();
@@ -137,7 +161,7 @@ impl<'j> Machine<'j> {
     }
 
     pub fn drive<D: Driver>(&mut self, driver: &mut D) {
-        while !self.ready.is_empty() || (self.undecided.is_empty() && self.break_turn()) {
+        while !self.ready.is_empty() || self.pick() {
             let actor = self.ready.swap_remove(driver.pick(self.ready.len()));
             let plan = self.job.plan(actor.rank);
             while self.try_move(actor, plan, driver) {
@@ -153,17 +177,23 @@ impl<'j> Machine<'j> {
     #[inline]
     fn try_move(&mut self, actor: Actor, plan: &Plan, driver: &mut impl Driver) -> bool {
         let Some(step) = self.current_in(plan, actor) else { return false };
+        if self.is_open && self.has_crashed(actor.rank) && !matches!(self.conditions.turns, Turns::Ignored) {
+            return false;
+        }
         self.moves += 1;
         match self.first_unmet(plan, actor, step) {
+            None if self.is_open
+                && !self.actors[self.index(actor)].chosen
+                && self.is_choice(plan, actor, step) =>
+            {
+                self.park(actor)
+            }
             None => {
                 self.advance(plan, actor, step, driver);
                 return true;
             }
             Some(Need::Undecided(_, a, b)) => self.undecided.push((actor, a, b)),
             Some(need) => {
-                if matches!(need, Need::Turn(_)) {
-                    self.awaiting_turn.push(actor);
-                }
                 let (counter, value) = self.threshold(plan, actor.rank, need);
                 self.counters.wait(self.job.lane_index(actor.rank, actor.lane), actor, counter, value);
             }
@@ -171,32 +201,26 @@ impl<'j> Machine<'j> {
         false
     }
 
-    /// Turns are a preference, not a rule of NCCL's, so none may be what keeps a run stuck.
-    fn break_turn(&mut self) -> bool {
-        self.awaiting_turn.sort_unstable_by(|a, b| b.cmp(a));
-        while let Some(actor) = self.awaiting_turn.pop() {
-            let plan = self.job.plan(actor.rank);
-            let unmet = self.current(actor).and_then(|step| self.first_unmet(plan, actor, step));
-            if let Some(need @ Need::Turn(_)) = unmet {
-                self.counters.stop_waiting(self.index(actor), self.threshold(plan, actor.rank, need).0);
-                self.state_mut(actor).out_of_turn = true;
-                self.ready.push(actor);
-                return true;
-            }
-        }
-        false
+    /// Makes the preferred choice, if that is the machine's to do.
+    fn pick(&mut self) -> bool {
+        let picks = self.undecided.is_empty() && matches!(self.conditions.turns, Turns::Picked { .. });
+        let first = self.parked().next().filter(|_| picks);
+        first.inspect(|&actor| self.choose(actor)).is_some()
     }
 
     pub fn is_finished(&self) -> bool {
         self.unfinished_lanes == 0
     }
 
-    /// Each actor that has a step left, with that step.
+    /// Each actor that has a step left, with that step. A rank that has crashed has none.
     pub fn unfinished(&self) -> impl Iterator<Item = (Actor, StepId)> {
-        let lanes = |rank| {
-            (0..self.job.plan(rank).lanes.len()).map(move |lane| Actor { rank, lane: LaneId::new(lane) })
-        };
-        self.job.program.ranks().flat_map(lanes).filter_map(|actor| Some((actor, self.current(actor)?)))
+        let alive = self.job.program.ranks().filter(|&rank| !self.has_crashed(rank));
+        alive.flat_map(|rank| self.actors_of(rank)).filter_map(|actor| Some((actor, self.current(actor)?)))
+    }
+
+    #[inline]
+    pub fn steps_done(&self, actor: Actor) -> u32 {
+        self.counters.value(self.index(actor))
     }
 
     pub fn current(&self, actor: Actor) -> Option<StepId> {
@@ -205,7 +229,7 @@ impl<'j> Machine<'j> {
 
     #[inline]
     fn current_in(&self, plan: &Plan, actor: Actor) -> Option<StepId> {
-        plan.lanes[actor.lane.index()].steps.get(self.counters.value(self.index(actor)) as usize).copied()
+        plan.lanes[actor.lane.index()].steps.get(self.steps_done(actor) as usize).copied()
     }
 
     pub fn actor_of(&self, rank: WorldRank, step: StepId) -> Actor {
@@ -213,7 +237,7 @@ impl<'j> Machine<'j> {
     }
 
     pub fn is_done(&self, rank: WorldRank, step: StepId) -> bool {
-        self.counters.value(self.index(self.actor_of(rank, step))) > self.job.plan(rank).step(step).ordinal
+        self.steps_done(self.actor_of(rank, step)) > self.job.plan(rank).step(step).ordinal
     }
 
     /// Whether the host has come far enough that `step` is under way or queued.
@@ -260,6 +284,10 @@ impl<'j> Machine<'j> {
 
     /// Roughly how many words a clone copies.
     pub fn size(&self) -> u64 {
-        (6 * self.actors.len() + self.counters.size() + self.conditions.comm_order.size()) as u64
+        (6 * self.actors.len()
+            + 3 * self.chosen.len()
+            + 8 * (self.bound.len() + self.parked.len() + self.passed_over.len())
+            + self.counters.size()
+            + self.conditions.comm_order.size()) as u64
     }
 }

@@ -14,8 +14,10 @@ pub enum Need {
     EarlierKernels(u32),
     /// A kernel of the same launch that comes first in the communicator order.
     Sibling(StepId),
-    /// The step before this one in its window.
-    Turn(StepId),
+    /// All slots are taken, until so many of the rank's kernels have finished.
+    Slot(u32),
+    /// The rank's thread is busy with its other ranks, for so many visits.
+    Thread(u32),
     /// All members at the `index`-th meeting of a port.
     Everyone {
         port: PortId,
@@ -77,10 +79,9 @@ impl Machine<'_> {
         };
         match need {
             Need::Step(dep) => (job.lane_index(rank, dep.lane), dep.count),
-            Need::EarlierKernels(count) => (counters.kernels + rank.index(), count),
-            Need::Sibling(step) | Need::Turn(step) => {
-                (job.lane_index(rank, plan.step(step).lane), plan.step(step).ordinal + 1)
-            }
+            Need::EarlierKernels(count) | Need::Slot(count) => (counters.kernels + rank.index(), count),
+            Need::Thread(count) => (counters.teams + job.program.teams.team(rank).unwrap_or(0), count),
+            Need::Sibling(step) => (job.lane_index(rank, plan.step(step).lane), plan.step(step).ordinal + 1),
             Need::Everyone { port, index, .. } => (across(port), index + 1),
             Need::Peer(op, _) => (across(plan.op(op).port), plan.op(op).index + 1),
             Need::Root(op, _) => {
@@ -143,16 +144,23 @@ impl Machine<'_> {
                 ));
             }
             StepKind::Launch(launch) if self.phase(actor) == Phase::Connect => {
-                let meetings = plan
-                    .launch(launch)
-                    .kernels
-                    .clone()
-                    .filter_map(|kernel| connection(plan, plan.kernel(kernel)));
-                needs.extend(meetings.filter(|&need| !self.is_met(plan, actor.rank, need)));
+                let kernels = plan.launch(launch).kernels.clone();
+                needs.extend(kernels.filter_map(|kernel| self.unmet_connection(actor.rank, kernel)));
             }
             _ => {}
         }
         needs
+    }
+
+    /// What `step` still waits for, or will, to get out of `phase`.
+    pub fn unmet_in(&self, rank: WorldRank, step: StepId, phase: Phase) -> Vec<Need> {
+        self.collect(self.actor_of(rank, step), step, [phase])
+    }
+
+    /// The meeting of the hosts before `kernel` is queued, unless it has none or that is complete.
+    pub fn unmet_connection(&self, rank: WorldRank, kernel: u32) -> Option<Need> {
+        let plan = self.job.plan(rank);
+        connection(plan, plan.kernel(kernel)).filter(|&need| !self.is_met(plan, rank, need))
     }
 
     fn collect(&self, actor: Actor, step: StepId, phases: impl IntoIterator<Item = Phase>) -> Vec<Need> {
@@ -176,14 +184,21 @@ impl Machine<'_> {
         phase: Phase,
         visit: &mut impl FnMut(Need) -> Flow,
     ) -> Flow {
-        let deps = || plan.deps(step).iter().map(|&dep| Need::Step(dep));
+        if self.is_open && phase != Phase::Start && self.is_stopped(actor.rank, step) {
+            return Continue(());
+        }
         match (plan.step(step).kind, phase) {
             (_, Phase::Running { op, .. }) => self.counterparts(plan, OpId(op), visit),
             (StepKind::Kernel(kernel), _) => {
-                deps().try_for_each(&mut *visit)?;
-                self.other_kernels(plan, actor, plan.kernel(kernel), visit)
+                self.own_rank(plan, actor.rank, step, visit)?;
+                self.other_kernels(plan, actor, kernel, visit)
             }
-            (StepKind::Local, _) | (StepKind::Launch(_), Phase::Start) => deps().try_for_each(visit),
+            (StepKind::Local, _) | (StepKind::Launch(_), Phase::Start) => {
+                self.own_rank(plan, actor.rank, step, visit)
+            }
+            (StepKind::Resume(visits), _) => visit(Need::Thread(visits)),
+            (StepKind::Launch(_), Phase::Leave)
+            | (StepKind::Issue | StepKind::Stop(_) | StepKind::Crash | StepKind::Yield, _) => Continue(()),
             (StepKind::Launch(launch), Phase::Links) => {
                 let mut linking = plan
                     .launch(launch)
@@ -195,7 +210,6 @@ impl Machine<'_> {
             (StepKind::Launch(launch), Phase::Connect) => {
                 self.connections(plan, actor, plan.launch(launch), visit)
             }
-            (StepKind::Launch(_), Phase::Leave) => self.turn(plan, actor, step, visit),
             (StepKind::Meet { .. }, Phase::Start) => plan
                 .deps(step)
                 .iter()
@@ -206,25 +220,29 @@ impl Machine<'_> {
                     PortKind::Destroy => Because::Withheld(Favour::AsyncHost),
                     _ => Because::Always,
                 };
-                let holds = because == Because::Always || self.lacks(Favour::AsyncHost);
-                let counts = |dep: &&Dep| {
-                    dep.why != Why::Teardown
-                        || (holds && self.is_queued(plan, actor.rank, plan.awaited(**dep)))
-                };
-                plan.deps(step).iter().filter(counts).try_for_each(|&dep| visit(Need::Step(dep)))?;
-                if holds {
+                self.own_rank(plan, actor.rank, step, visit)?;
+                if because == Because::Always || self.lacks(Favour::AsyncHost) {
                     visit(Need::Everyone { port, index, op: None, because })?;
                 }
-                self.turn(plan, actor, step, visit)
+                Continue(())
             }
         }
     }
 
-    /// False for a kernel whose launch is not over.
-    fn is_queued(&self, plan: &Plan, rank: WorldRank, step: StepId) -> bool {
-        match plan.step(step).kind {
-            StepKind::Kernel(kernel) => self.is_done(rank, plan.launch(plan.kernel(kernel).launch).step),
-            _ => true,
+    #[inline(always)]
+    fn own_rank(
+        &self,
+        plan: &Plan,
+        rank: WorldRank,
+        step: StepId,
+        visit: &mut impl FnMut(Need) -> Flow,
+    ) -> Flow {
+        for &dep in plan.deps(step).iter().filter(|dep| self.reasons.has(dep.why)) {
+            visit(Need::Step(dep))?;
+        }
+        match self.is_open.then(|| self.bound.get(&(rank, step))).flatten() {
+            Some(deps) => deps.iter().try_for_each(|&dep| visit(Need::Step(dep))),
+            None => Continue(()),
         }
     }
 
@@ -253,30 +271,40 @@ impl Machine<'_> {
         }
     }
 
-    /// How many kernels the rank queued before this launch's.
-    pub(super) fn ticket(&self, plan: &Plan, rank: WorldRank, launch: u32) -> Option<u32> {
-        match plan.window_of.contains_key(&plan.launch(launch).step) {
-            true => self.tickets.get(&(rank, launch)).copied(),
-            false => Some(plan.launch(launch).kernels.start),
+    #[inline(always)]
+    fn other_kernels(
+        &self,
+        plan: &Plan,
+        actor: Actor,
+        id: u32,
+        visit: &mut impl FnMut(Need) -> Flow,
+    ) -> Flow {
+        let (kernel, serial) = (plan.kernel(id), self.reasons.has(Why::LaunchOrder));
+        let siblings = plan.launch(kernel.launch).kernels.clone();
+        if serial && !self.is_out_of_order(plan, kernel.launch) {
+            visit(Need::EarlierKernels(siblings.start))?;
+        }
+        if siblings.len() > 1 && !(self.ignores_order(actor) && self.current(actor) == Some(kernel.step)) {
+            self.siblings(plan, actor, kernel, visit)?;
+        }
+        let counts_slots = self.is_open && !matches!(self.conditions.turns, Turns::Unproven | Turns::Ignored);
+        match self.conditions.active_slots().filter(|_| counts_slots && self.is_crowded(actor.rank, id)) {
+            Some(slots) => {
+                visit(Need::Slot((self.kernels_started[actor.rank.index()] + 1).saturating_sub(slots.count)))
+            }
+            None => Continue(()),
         }
     }
 
-    #[inline(always)]
-    fn other_kernels(
+    fn siblings(
         &self,
         plan: &Plan,
         actor: Actor,
         kernel: &Kernel,
         visit: &mut impl FnMut(Need) -> Flow,
     ) -> Flow {
-        let serial = self.lacks(Favour::Concurrency);
-        if serial && let Some(ticket) = self.ticket(plan, actor.rank, kernel.launch) {
-            visit(Need::EarlierKernels(ticket))?;
-        }
-        let siblings = plan.launch(kernel.launch).kernels.clone();
-        if siblings.len() == 1 || self.ignores_order(actor) {
-            return Continue(());
-        }
+        let (siblings, serial) =
+            (plan.launch(kernel.launch).kernels.clone(), self.reasons.has(Why::LaunchOrder));
         for other in siblings.map(|other| plan.kernel(other)) {
             let conflicts = serial || plan.share_stream(kernel, other);
             if other.step != kernel.step && conflicts && !self.is_done(actor.rank, other.step) {
@@ -294,7 +322,8 @@ impl Machine<'_> {
         self.actors[self.index(actor)].unordered || matches!(self.conditions.comm_order, CommOrder::Ignored)
     }
 
-    fn is_before(&self, rank: WorldRank, a: &Kernel, b: &Kernel) -> Result<bool, Need> {
+    /// The order of two kernels of one launch, or else a [`Need::Undecided`].
+    pub fn is_before(&self, rank: WorldRank, a: &Kernel, b: &Kernel) -> Result<bool, Need> {
         let (first, second) = (self.job.comm(rank, a.comm), self.job.comm(rank, b.comm));
         match &self.conditions.comm_order {
             CommOrder::FirstUse | CommOrder::Ignored => Ok(a.step < b.step),
@@ -307,7 +336,7 @@ impl Machine<'_> {
 
     /// Whether the host has come to the meeting for `kernel`'s collectives; `None` if it has none.
     #[inline]
-    fn has_connected(&self, plan: &Plan, rank: WorldRank, kernel: &Kernel) -> Option<bool> {
+    pub fn has_connected(&self, plan: &Plan, rank: WorldRank, kernel: &Kernel) -> Option<bool> {
         let offered = self.counters.value(self.counters.ports + self.job.port_index(rank, kernel.connect?));
         Some(offered > plan.op(OpId(kernel.ops.start)).index)
     }
@@ -349,23 +378,6 @@ impl Machine<'_> {
             self.is_before(actor.rank, first, other)?;
         }
         Ok(Some(first))
-    }
-
-    #[inline]
-    fn turn(&self, plan: &Plan, actor: Actor, step: StepId, visit: &mut impl FnMut(Need) -> Flow) -> Flow {
-        let (Some(&window), Turns::Preferred(orders)) = (plan.window_of.get(&step), &self.conditions.turns)
-        else {
-            return Continue(());
-        };
-        let previous = match orders.get(&(actor.rank, window)) {
-            _ if self.actors[self.index(actor)].out_of_turn => None,
-            Some(order) => order.iter().copied().take_while(|&other| other != step).last(),
-            None => {
-                let steps = &plan.windows[window as usize].steps;
-                steps[..steps.partition_point(|other| other.0 < step)].last().map(|other| other.0)
-            }
-        };
-        previous.map(Need::Turn).into_iter().try_for_each(visit)
     }
 }
 

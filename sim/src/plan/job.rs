@@ -1,9 +1,12 @@
 //! All ranks' plans, with each port wired to the ports that it is matched with.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::links::Clusters;
 use super::{Plan, Port, PortKind, lower};
+use crate::expand::Visit;
 use crate::program::{Program, Transfer};
 use crate::{CommId, CommName, IndexSet, LaneId, OpId, PortId, WorldRank};
 
@@ -159,12 +162,16 @@ fn distinct_plans(program: &Program) -> (Vec<Plan>, Vec<u32>) {
     let (mut plans, mut plan_of) = (Vec::new(), vec![0; program.world_size()]);
     let mut known = FxHashMap::default();
     for script in &program.scripts {
-        let shape: Vec<u32> = script.calls.iter().map(|&call| shape_of[call as usize]).collect();
-        let plan = *known.entry(shape).or_insert_with(|| {
-            plans.push(lower::lower(program, script.ranks[0]));
-            plans.len() as u32 - 1
-        });
-        script.ranks.iter().for_each(|rank| plan_of[rank.index()] = plan);
+        let shape: Rc<[u32]> = script.calls.iter().map(|&call| shape_of[call as usize]).collect();
+        // Ranks of one script can have different places in their shared threads.
+        for ranks in script.ranks.chunk_by(|&a, &b| program.teams.visits(a) == program.teams.visits(b)) {
+            let visits: &[Visit] = program.teams.visits(ranks[0]);
+            let plan = *known.entry((shape.clone(), visits)).or_insert_with(|| {
+                plans.push(lower::lower(program, ranks[0]));
+                plans.len() as u32 - 1
+            });
+            ranks.iter().for_each(|rank| plan_of[rank.index()] = plan);
+        }
     }
     (plans, plan_of)
 }

@@ -1,27 +1,38 @@
-//! One rank's calls to a [`Plan`]: streams, events and the host. Launches are in `lower_launch`.
+//! One rank's calls to a [`Plan`]: streams, events and the host. Launches, threads and a
+//! communicator's life have files of their own.
 //!
 //! Calls that NCCL would refuse are left out, so that any program has a plan.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Dep, HOST, Lane, Plan, Port, PortKind, Role, Step, StepKind, Why, Window};
+use super::lower_threads::Survey;
+use super::sharing::{Resource, Sharing};
+use super::{Dep, HOST, Lane, Plan, Port, PortKind, Role, Step, StepKind, Why};
 use crate::program::{Action, Program};
 use crate::{CallPos, CommName, IndexMap, LaneId, NameId, PortId, StepId, Verb, WorldRank};
 
 pub(super) struct Lowering<'a> {
     pub program: &'a Program,
     pub plan: Plan,
-    lanes: FxHashMap<Role, LaneId>,
+    /// Hosts and streams have a lane for each strand.
+    lanes: FxHashMap<(Role, usize), LaneId>,
+    /// The thread whose call is being lowered, and its lane.
+    pub strand: usize,
+    pub host: LaneId,
     /// For each stream, the kernels at its tail, if its last work was a launch.
     pub kernel_tails: Vec<Vec<Dep>>,
-    /// For each lane, how many of its steps a `sync_device` has waited for.
-    synced: Vec<u32>,
+    /// For a strand and a lane, how many of its steps a `sync_device` has waited for.
+    synced: FxHashMap<(usize, LaneId), u32>,
     events: FxHashMap<NameId, Dep>,
     /// The background step that `poll` waits for.
     pub unpolled: FxHashMap<CommName, StepId>,
-    /// Where each unpolled launch stands in `window`.
-    unpolled_launches: FxHashMap<StepId, usize>,
-    window: Window,
+    pub finalized: FxHashSet<CommName>,
+    /// Those of the open group.
+    pub aborts: Vec<(CallPos, CommName)>,
+    pub survey: Survey,
+    /// `None` if there can be no threads and no unpolled launches.
+    pub sharing: Option<Sharing>,
+    pub thread_ends: FxHashMap<NameId, Dep>,
     /// For each communicator, its `all_to_all`, `gather` and `scatter` calls so far, and whether
     /// one was an `all_to_all`.
     pub queue_sharers: FxHashMap<CommName, (u32, bool)>,
@@ -29,9 +40,13 @@ pub(super) struct Lowering<'a> {
 
 pub(super) fn lower(program: &Program, rank: WorldRank) -> Plan {
     let mut lowering = Lowering::new(program, rank);
+    let mut visits = program.teams.visits(rank).iter().peekable();
     let mut grouped = Vec::new();
     let mut open_groups = 0;
     for (at, call) in program.calls(rank) {
+        if let Some(visit) = visits.peek().filter(|visit| *visit.calls.start() == at) {
+            lowering.step(at, HOST, StepKind::Resume(visit.after));
+        }
         match &call.action {
             Action::GroupStart => open_groups += 1,
             Action::GroupEnd => open_groups -= 1,
@@ -40,32 +55,42 @@ pub(super) fn lower(program: &Program, rank: WorldRank) -> Plan {
                     if transfer.is_launched() {
                         grouped.push((at, part as u32, transfer));
                     } else if transfer.target_exists && transfer.count > 0 {
-                        lowering.stream_work(at, transfer.stream, None);
+                        lowering.plain_work(at, transfer.stream);
                     }
                 }
             }
             action => lowering.local(at, action),
         }
         if open_groups == 0 && !grouped.is_empty() {
-            lowering.launch(&grouped, at);
+            lowering.launch(&grouped);
             grouped.clear();
         }
+        if open_groups == 0 && !lowering.aborts.is_empty() {
+            lowering.abort();
+        }
+        if visits.next_if(|visit| *visit.calls.end() == at).is_some() {
+            lowering.step(at, HOST, StepKind::Yield);
+        }
     }
-    lowering.plan
+    lowering.finish()
 }
 
 impl<'a> Lowering<'a> {
     fn new(program: &'a Program, example: WorldRank) -> Self {
+        let threads = program.threads(example);
+        let may_share = threads.are_several() || program.comms.decls.iter().any(|decl| decl.nonblocking);
+        let survey = Survey::new(program, example, &threads);
         let plan = Plan {
             example,
+            threads,
             lanes: Vec::new(),
             steps: Vec::new(),
             launches: Vec::new(),
             kernels: Vec::new(),
             ops: Vec::new(),
             ports: IndexMap::default(),
-            windows: Vec::new(),
-            window_of: FxHashMap::default(),
+            sharing: None,
+            stops: Default::default(),
             deps: Vec::new(),
             kernel_streams: Vec::new(),
             linking: Vec::new(),
@@ -74,23 +99,41 @@ impl<'a> Lowering<'a> {
             program,
             plan,
             lanes: FxHashMap::default(),
+            strand: 0,
+            host: HOST,
             kernel_tails: Vec::new(),
-            synced: Vec::new(),
+            synced: FxHashMap::default(),
             events: FxHashMap::default(),
             unpolled: FxHashMap::default(),
-            unpolled_launches: FxHashMap::default(),
-            window: Window::default(),
+            finalized: FxHashSet::default(),
+            aborts: Vec::new(),
+            survey,
+            sharing: may_share.then(Sharing::default),
+            thread_ends: FxHashMap::default(),
             queue_sharers: FxHashMap::default(),
         };
         lowering.lane(Role::Host);
         lowering
     }
 
+    fn finish(self) -> Plan {
+        let mut plan = self.plan;
+        if let Some(mut sharing) = self.sharing {
+            plan.find_contests(&mut sharing);
+            let matters = plan.threads.are_several() || sharing.contests != Default::default();
+            plan.sharing = matters.then(|| Box::new(sharing));
+        }
+        if plan.stops.any() {
+            plan.stops.fragile = plan.find_fragile();
+        }
+        plan
+    }
+
     pub fn lane(&mut self, role: Role) -> LaneId {
-        *self.lanes.entry(role).or_insert_with(|| {
+        let strand = if matches!(role, Role::Thread | Role::Stream(_)) { self.strand } else { 0 };
+        *self.lanes.entry((role, strand)).or_insert_with(|| {
             self.plan.lanes.push(Lane { role, steps: Vec::new() });
             self.kernel_tails.push(Vec::new());
-            self.synced.push(0);
             LaneId::new(self.plan.lanes.len() - 1)
         })
     }
@@ -112,6 +155,10 @@ impl<'a> Lowering<'a> {
         id
     }
 
+    pub fn latest(&self) -> StepId {
+        StepId::new(self.plan.steps.len() - 1)
+    }
+
     /// A wait for all of `lane`'s steps so far.
     pub fn all_of(&self, lane: LaneId, why: Why) -> Dep {
         Dep { lane, count: self.plan.lanes[lane.index()].steps.len() as u32, why }
@@ -124,147 +171,120 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    pub fn depend_on_stream(&mut self, stream: LaneId, why: Why) {
-        if self.kernel_tails[stream.index()].is_empty() {
-            self.depend(self.all_of(stream, why));
+    /// Makes the latest step wait for what is on `stream` when `effect` happens.
+    pub fn depend_on_stream(&mut self, effect: Option<u32>, stream: NameId, why: Why) -> LaneId {
+        let lane = self.lane(Role::Stream(stream));
+        if self.kernel_tails[lane.index()].is_empty() {
+            self.depend(self.all_of(lane, why));
         }
-        for k in 0..self.kernel_tails[stream.index()].len() {
-            self.depend(Dep { why, ..self.kernel_tails[stream.index()][k] });
+        for k in 0..self.kernel_tails[lane.index()].len() {
+            self.depend(Dep { why, ..self.kernel_tails[lane.index()][k] });
         }
+        self.depend_on_shared(effect, stream, why);
+        lane
     }
 
     /// A step of the host, or on a non-blocking communicator, of its background thread.
     pub fn host_or_background(&mut self, at: CallPos, comm: CommName, kind: StepKind) -> StepId {
         let nonblocking = self.program.comms.decl(comm).nonblocking;
-        let lane = if nonblocking { self.lane(Role::Background(comm)) } else { HOST };
+        let lane = if nonblocking { self.lane(Role::Background(comm)) } else { self.host };
         let step = self.step(at, lane, kind);
-        self.depend(self.all_of(HOST, Why::Issued));
+        self.depend(self.all_of(self.host, Why::Issued));
         step
     }
 
-    fn stream_work(&mut self, at: CallPos, stream: NameId, event: Option<Dep>) -> LaneId {
+    /// The call's effect, if it uses something that another thread does too.
+    fn issue_if_shared(&mut self, at: CallPos, used: &[Resource], records: Option<NameId>) -> Option<u32> {
+        used.iter().any(|&resource| self.survey.is_shared(resource)).then(|| self.issue(at, records))?
+    }
+
+    fn stream_work(&mut self, at: CallPos, effect: Option<u32>, stream: NameId, can_block: bool) -> LaneId {
         let lane = self.lane(Role::Stream(stream));
         self.step(at, lane, StepKind::Local);
-        self.depend(self.all_of(HOST, Why::Issued));
-        self.depend_on_stream(lane, Why::StreamOrder);
+        self.depend(self.all_of(self.host, Why::Issued));
+        self.depend_on_stream(effect, stream, Why::StreamOrder);
         self.kernel_tails[lane.index()].clear();
-        event.into_iter().for_each(|dep| self.depend(dep));
+        self.enqueue(effect, Resource::Stream(stream), can_block);
         lane
+    }
+
+    fn plain_work(&mut self, at: CallPos, stream: NameId) {
+        let effect = self.issue_if_shared(at, &[Resource::Stream(stream)], None);
+        self.stream_work(at, effect, stream, false);
+    }
+
+    /// A `wait` on `stream`, or without one a `sync_event`.
+    fn await_event(&mut self, at: CallPos, event: NameId, stream: Option<NameId>) {
+        let is_shared = self.survey.is_shared(Resource::Event(event));
+        if !is_shared && !self.events.contains_key(&event) {
+            return;
+        }
+        let used = [Resource::Event(event), stream.map_or(Resource::Event(event), Resource::Stream)];
+        let effect = self.issue_if_shared(at, &used, None);
+        let why = if stream.is_some() { Why::Event } else { Why::HostWait };
+        match stream {
+            Some(stream) => _ = self.stream_work(at, effect, stream, true),
+            None => _ = self.step(at, self.host, StepKind::Local),
+        }
+        if !is_shared {
+            return self.depend(Dep { why, ..self.events[&event] });
+        }
+        self.sure_records(at, effect, event, why).into_iter().for_each(|dep| self.depend(dep));
+        self.watch(effect, Resource::Event(event), why);
     }
 
     fn local(&mut self, at: CallPos, action: &Action) {
         match *action {
-            Action::Compute { stream, .. } | Action::Copy { stream, .. } => {
-                _ = self.stream_work(at, stream, None)
-            }
+            Action::Compute { stream, .. } | Action::Copy { stream, .. } => self.plain_work(at, stream),
             Action::Record { event, stream } => {
-                let lane = self.stream_work(at, stream, None);
+                let shared = Some(event).filter(|&event| self.survey.is_shared(Resource::Event(event)));
+                let effect =
+                    self.issue_if_shared(at, &[Resource::Event(event), Resource::Stream(stream)], shared);
+                let lane = self.stream_work(at, effect, stream, false);
+                self.enqueue(shared.and(effect), Resource::Event(event), true);
                 self.events.insert(event, self.all_of(lane, Why::Event));
             }
-            Action::Wait { event, stream } => {
-                if let Some(&record) = self.events.get(&event) {
-                    self.stream_work(at, stream, Some(record));
-                }
-            }
+            Action::Wait { event, stream } => self.await_event(at, event, Some(stream)),
+            Action::SyncEvent(event) => self.await_event(at, event, None),
             Action::Sync { stream } => {
-                let lane = self.lane(Role::Stream(stream));
-                self.step(at, HOST, StepKind::Local);
-                self.depend_on_stream(lane, Why::HostWait);
-            }
-            Action::SyncEvent(event) => {
-                if let Some(&record) = self.events.get(&event) {
-                    self.step(at, HOST, StepKind::Local);
-                    self.depend(Dep { why: Why::HostWait, ..record });
-                }
+                let effect = self.issue_if_shared(at, &[Resource::Stream(stream)], None);
+                self.step(at, self.host, StepKind::Local);
+                self.depend_on_stream(effect, stream, Why::HostWait);
             }
             Action::SyncDevice => {
-                self.step(at, HOST, StepKind::Local);
-                for dep in self.unsynced(Why::HostWait) {
-                    self.synced[dep.lane.index()] = dep.count;
+                let effect = self.plan.threads.are_several().then(|| self.issue(at, None)).flatten();
+                self.step(at, self.host, StepKind::Local);
+                for dep in self.unsynced(at, Why::HostWait) {
+                    self.synced.insert((self.strand, dep.lane), dep.count);
                     self.depend(dep);
                 }
+                self.watch(effect, Resource::Device, Why::HostWait);
             }
             Action::Manage { verb, comm, member, in_parent }
                 if member || (verb == Verb::Init && in_parent) =>
             {
                 self.manage(at, verb, comm);
             }
+            Action::Timed { ref wait, .. } => {
+                wait.comm().into_iter().for_each(|comm| self.timed_poll(at, comm))
+            }
+            Action::Crash => self.plan.stops.crash = Some(self.step(at, HOST, StepKind::Crash)),
+            Action::SpawnStart(_) => self.spawn(at),
+            Action::SpawnEnd => self.end_thread(at),
+            Action::Join(name) => self.join(at, name),
             _ => {}
         }
     }
 
-    /// The device's lanes that have had work since the last `sync_device`.
-    fn unsynced(&self, why: Why) -> Vec<Dep> {
+    /// The device's work that is sure to be queued at `at`, less what a `sync_device` has waited for.
+    pub fn unsynced(&self, at: CallPos, why: Why) -> Vec<Dep> {
         let lanes = self.plan.lanes.iter().enumerate();
         let device = lanes.filter(|(_, lane)| matches!(lane.role, Role::Stream(_) | Role::Comm(_)));
-        let deps = device.map(|(lane, _)| self.all_of(LaneId::new(lane), why));
-        deps.filter(|dep| dep.count > self.synced[dep.lane.index()]).collect()
-    }
-
-    fn meeting(&mut self, comm: CommName, kind: PortKind) -> StepKind {
-        let port = self.port(comm, kind);
-        let steps = &mut self.plan.ports[port.index()].steps;
-        steps.push(StepId::new(self.plan.steps.len()));
-        StepKind::Meet { port, index: steps.len() as u32 - 1 }
-    }
-
-    fn manage(&mut self, at: CallPos, verb: Verb, comm: CommName) {
-        match verb {
-            Verb::HostBarrier => {
-                let kind = self.meeting(comm, PortKind::Barrier);
-                self.step(at, HOST, kind);
-            }
-            Verb::Init => {
-                let kind = self.meeting(comm, PortKind::Init);
-                let step = self.host_or_background(at, comm, kind);
-                if self.plan.step(step).lane != HOST {
-                    self.unpolled.insert(comm, step);
-                }
-            }
-            Verb::Destroy => self.destroy(at, comm),
-            _ => self.poll(at, comm),
-        }
-    }
-
-    fn destroy(&mut self, at: CallPos, comm: CommName) {
-        let (kind, own) = (self.meeting(comm, PortKind::Destroy), self.lane(Role::Comm(comm)));
-        let step = self.step(at, HOST, kind);
-        self.depend(self.all_of(own, Why::HostWait));
-        for dep in self.unsynced(Why::Teardown) {
-            // The machine skips a kernel that is not queued yet; the one before it always counts.
-            if matches!(self.plan.lanes[dep.lane.index()].role, Role::Comm(other) if self.unpolled.contains_key(&other))
-            {
-                self.depend(Dep { count: dep.count - 1, ..dep });
-            }
-            self.depend(dep);
-        }
-        self.contend(step, at);
-    }
-
-    fn poll(&mut self, at: CallPos, comm: CommName) {
-        let Some(pending) = self.unpolled.remove(&comm) else { return };
-        let Step { lane, ordinal, .. } = *self.plan.step(pending);
-        self.step(at, HOST, StepKind::Local);
-        self.depend(Dep { lane, count: ordinal + 1, why: Why::HostWait });
-        let Some(place) = self.unpolled_launches.remove(&pending) else { return };
-        self.window.steps[place].1.end = at;
-        if self.unpolled_launches.is_empty() {
-            let window = std::mem::take(&mut self.window);
-            if window.steps.len() > 1 {
-                let id = self.plan.windows.len() as u32;
-                self.plan.window_of.extend(window.steps.iter().map(|(step, _)| (*step, id)));
-                self.plan.windows.push(window);
-            }
-        }
-    }
-
-    /// Notes a launch or a destroy, whose order against an unpolled launch is open.
-    pub fn contend(&mut self, step: StepId, at: CallPos) {
-        if self.plan.step(step).lane != HOST {
-            self.unpolled_launches.insert(step, self.window.steps.len());
-        }
-        if !self.unpolled_launches.is_empty() {
-            self.window.steps.push((step, at..at));
-        }
+        let deps = device.map(|(id, lane)| {
+            let count = lane.steps.partition_point(|&step| self.is_surely_queued(step, at)) as u32;
+            Dep { lane: LaneId::new(id), count, why }
+        });
+        deps.filter(|dep| dep.count > self.synced.get(&(self.strand, dep.lane)).copied().unwrap_or(0))
+            .collect()
     }
 }

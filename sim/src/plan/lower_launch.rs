@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::lower::Lowering;
-use super::{Dep, HOST, Kernel, Launch, Op, PortKind, Role, StepKind, Why};
+use super::sharing::Resource;
+use super::{Kernel, Launch, Op, PortKind, Role, StepKind, Why};
 use crate::program::Transfer;
 use crate::{CallPos, CommName, CommRank, IndexMap, OpId, StepId, Verb};
 
@@ -11,23 +12,29 @@ use crate::{CallPos, CommName, CommRank, IndexMap, OpId, StepId, Verb};
 pub(super) type Part = (CallPos, u32, Transfer);
 
 impl Lowering<'_> {
-    /// `end` is the call that makes the launch: the only one, or the end of the group.
-    pub fn launch(&mut self, parts: &[Part], end: CallPos) {
+    pub fn launch(&mut self, parts: &[Part]) {
         let (first_call, _, first) = parts[0];
         let launch = self.plan.launches.len() as u32;
         let step = self.host_or_background(first_call, first.comm, StepKind::Launch(launch));
+        let is_background = self.plan.step(step).lane != self.host;
+        // A launch that a `poll` gave up on may still be under way.
+        for part in parts.iter().filter(|_| is_background) {
+            if let Some(earlier) = self.unpolled.remove(&part.2.comm) {
+                self.depend(self.plan.until(earlier, Why::Issued));
+            }
+        }
+        let effect = self.effect(step, None);
         let first_kernel = self.plan.kernels.len();
         if parts.iter().all(|part| part.2.comm == first.comm) {
-            self.kernel(launch, step, parts);
+            self.kernel(launch, step, effect, parts);
         } else {
             let mut by_comm: IndexMap<CommName, Vec<Part>> = IndexMap::default();
             parts.iter().for_each(|part| by_comm.entry(part.2.comm).or_default().push(*part));
-            by_comm.values().for_each(|parts| self.kernel(launch, step, parts));
+            by_comm.values().for_each(|parts| self.kernel(launch, step, effect, parts));
         }
         self.plan
             .launches
             .push(Launch { step, kernels: first_kernel as u32..self.plan.kernels.len() as u32 });
-        self.contend(step, end);
 
         // Only now do the streams' tails change: the order among these kernels is the machine's.
         let mut tails = Vec::new();
@@ -37,7 +44,7 @@ impl Lowering<'_> {
             for stream in streams.clone() {
                 tails.push((self.lane(Role::Stream(self.plan.kernel_streams[stream as usize])), dep));
             }
-            if self.plan.step(step).lane != HOST {
+            if is_background {
                 self.unpolled.insert(comm, step);
             }
         }
@@ -45,19 +52,21 @@ impl Lowering<'_> {
         tails.iter().for_each(|&(stream, dep)| self.kernel_tails[stream.index()].push(dep));
     }
 
-    fn kernel(&mut self, launch: u32, launch_step: StepId, parts: &[Part]) {
+    fn kernel(&mut self, launch: u32, launch_step: StepId, effect: Option<u32>, parts: &[Part]) {
         let (kernel, comm) = (self.plan.kernels.len() as u32, parts[0].2.comm);
         let lane = self.lane(Role::Comm(comm));
         let step = self.step(parts[0].0, lane, StepKind::Kernel(kernel));
-        let launcher = *self.plan.step(launch_step);
-        self.depend(Dep { lane: launcher.lane, count: launcher.ordinal + 1, why: Why::Issued });
+        self.depend(self.plan.until(launch_step, Why::Issued));
+        self.watch(effect, Resource::Device, Why::LaunchOrder);
+        self.enqueue(effect, Resource::Device, true);
 
         let first_stream = self.plan.kernel_streams.len();
         for &(_, _, Transfer { stream, .. }) in parts {
             if !self.plan.kernel_streams[first_stream..].contains(&stream) {
                 self.plan.kernel_streams.push(stream);
-                let stream = self.lane(Role::Stream(stream));
-                self.depend_on_stream(stream, Why::StreamOrder);
+                self.depend_on_stream(effect, stream, Why::StreamOrder);
+                let shared = effect.filter(|_| self.survey.is_shared(Resource::Stream(stream)));
+                self.enqueue(shared, Resource::Stream(stream), true);
             }
         }
 

@@ -1,21 +1,29 @@
 //! A rank's calls as steps that wait for one another, and the wiring between ranks.
 //!
-//! Each rank has *lanes*: its host, each stream, each communicator, and the background thread of
-//! each non-blocking communicator. A lane takes its steps in order, so progress is one number a
+//! Each rank has *lanes*: each host thread, each thread's work on each stream, each communicator,
+//! and the background thread of each non-blocking communicator.
+//! A lane takes its steps in order, so progress is one number a
 //! lane. Kernels stand in their communicator's lane, because NCCL runs a communicator's launches
 //! in order whatever their streams (`ncclLaunchPrepare`). Ranks meet at *ports*.
 
+pub mod clocks;
 mod job;
 mod links;
 mod lower;
 mod lower_launch;
+mod lower_manage;
+mod lower_threads;
+pub(crate) mod sharing;
+mod slots;
+mod stops;
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 pub use job::{Job, Wire};
+pub use sharing::{Item, Rivals};
+pub use slots::Slots;
 
+use crate::program::Threads;
 use crate::{CallPos, CommName, CommRank, IndexMap, LaneId, NameId, OpId, PortId, StepId, Verb, WorldRank};
 
 /// Shared by all ranks whose calls differ in no more than buffers and places in the text.
@@ -23,6 +31,7 @@ use crate::{CallPos, CommName, CommRank, IndexMap, LaneId, NameId, OpId, PortId,
 pub struct Plan {
     /// One of those ranks.
     pub example: WorldRank,
+    pub threads: Threads,
     pub lanes: Vec<Lane>,
     pub steps: Vec<Step>,
     pub launches: Vec<Launch>,
@@ -30,9 +39,9 @@ pub struct Plan {
     /// Kernel by kernel, and within one, stage by stage.
     pub ops: Vec<Op>,
     pub ports: IndexMap<Port, Offers>,
-    pub windows: Vec<Window>,
-    /// The window of each step that is in one.
-    pub(crate) window_of: FxHashMap<StepId, u32>,
+    /// `None` if the text alone says what each call waits for.
+    pub(crate) sharing: Option<Box<sharing::Sharing>>,
+    pub(crate) stops: stops::Stops,
     deps: Vec<Dep>,
     kernel_streams: Vec<NameId>,
     /// The kernels that have a message on a new link.
@@ -48,6 +57,8 @@ pub struct Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Host,
+    /// A spawned thread, and those that follow it in its strand.
+    Thread,
     Background(CommName),
     Stream(NameId),
     Comm(CommName),
@@ -75,6 +86,15 @@ pub enum StepKind {
         port: PortId,
         index: u32,
     },
+    /// The moment at which a call that is no launch takes effect, where other threads can tell.
+    Issue,
+    /// An abort raises its flags.
+    Stop(u32),
+    Crash,
+    /// A shared thread comes to this rank, after so many visits to its ranks.
+    Resume(u32),
+    /// It leaves this rank again.
+    Yield,
 }
 
 /// A wait for the first `count` steps of another lane of the same rank.
@@ -85,7 +105,7 @@ pub struct Dep {
     pub why: Why,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Why {
     /// The host must first issue the step.
     Issued,
@@ -93,8 +113,11 @@ pub enum Why {
     Event,
     /// A sync, a poll, or a `destroy` waiting for its own kernels.
     HostWait,
-    /// Without `async-host`, `destroy` waits for all that is queued on the device.
+    /// Without `async-host`, `destroy` and `abort` wait for all that is queued on the device.
     Teardown,
+    Join,
+    /// Without `concurrency`, a kernel that another thread, or the background, launched first.
+    LaunchOrder,
 }
 
 #[derive(Debug)]
@@ -169,13 +192,26 @@ pub struct Offers {
     pub new_link: bool,
 }
 
-/// Launches and destroys that overlap an unpolled launch, and so take effect in no fixed order.
-#[derive(Debug, Default)]
-pub struct Window {
-    /// In the order of the text, each with the calls from its own to the one that waits for it.
-    pub steps: Vec<(StepId, Range<CallPos>)>,
+impl StepKind {
+    /// Whether it only marks a moment of a call that has other steps.
+    pub fn is_bookkeeping(self) -> bool {
+        matches!(self, Self::Issue | Self::Stop(_) | Self::Resume(_) | Self::Yield)
+    }
 }
 
+impl Role {
+    /// Whether it is one of the program's own threads.
+    pub fn is_thread(self) -> bool {
+        matches!(self, Self::Host | Self::Thread)
+    }
+
+    /// Whether calls are made there, and not carried out.
+    pub fn is_host(self) -> bool {
+        matches!(self, Self::Host | Self::Thread | Self::Background(_))
+    }
+}
+
+/// The main thread's lane.
 pub const HOST: LaneId = LaneId(0);
 
 impl Plan {
@@ -189,6 +225,13 @@ impl Plan {
 
     pub fn kernel(&self, kernel: u32) -> &Kernel {
         &self.kernels[kernel as usize]
+    }
+
+    pub fn kernel_at(&self, step: StepId) -> Option<u32> {
+        match self.step(step).kind {
+            StepKind::Kernel(kernel) => Some(kernel),
+            _ => None,
+        }
     }
 
     pub fn launch(&self, launch: u32) -> &Launch {
@@ -211,6 +254,11 @@ impl Plan {
     pub fn deps(&self, step: StepId) -> &[Dep] {
         let end = self.steps.get(step.index() + 1).map_or(self.deps.len(), |next| next.first_dep as usize);
         &self.deps[self.step(step).first_dep as usize..end]
+    }
+
+    /// A wait for `step`.
+    pub fn until(&self, step: StepId, why: Why) -> Dep {
+        Dep { lane: self.step(step).lane, count: self.step(step).ordinal + 1, why }
     }
 
     /// The last step that `dep` waits for.

@@ -87,11 +87,6 @@ impl Program {
         self.scripts.iter().map(|script| per_rank(script) as u64 * script.ranks.len() as u64).sum()
     }
 
-    /// The first `spawn` that any rank reaches.
-    pub fn first_spawn(&self) -> Option<Span> {
-        self.calls.iter().find(|call| matches!(call.action, Action::SpawnStart(_))).map(|call| call.span)
-    }
-
     /// Whether some rank crashes or stops work, which leaves outputs undefined.
     pub fn stops_work(&self) -> bool {
         self.calls.iter().any(|call| match call.action {
@@ -113,8 +108,21 @@ impl Program {
             || self.comms.decls.iter().any(|decl| decl.shrink.is_some())
     }
 
-    /// Calls `visit` with `rank` crashing in place of its call `at`, which may be one past its last.
-    /// That must be in its main thread and in no group, and it must have a call.
+    /// Whether `rank` could crash in place of its call `at`, which may be one past its last.
+    pub fn can_crash(&self, rank: WorldRank, at: CallPos) -> bool {
+        let depth = |(_, call): (_, &Call)| match call.action {
+            Action::GroupStart | Action::SpawnStart(_) => 1,
+            Action::GroupEnd | Action::SpawnEnd => -1,
+            _ => 0,
+        };
+        rank.index() < self.world_size()
+            && self.teams.is_empty()
+            && (1.max(at.index())..).contains(&self.script(rank).calls.len())
+            && self.calls(rank).take(at.index()).all(|(_, call)| call.action != Action::Crash)
+            && self.calls(rank).take(at.index()).map(depth).sum::<i32>() == 0
+    }
+
+    /// Calls `visit` with `rank` crashing in place of its call `at`, as it [can](Self::can_crash).
     pub fn with_crash<T>(&mut self, rank: WorldRank, at: CallPos, visit: impl FnOnce(&Self) -> T) -> T {
         if self.script(rank).ranks.len() > 1 {
             let shared = &mut self.scripts[self.script_of[rank.index()] as usize];

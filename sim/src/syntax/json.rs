@@ -50,7 +50,7 @@ pub fn write(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).expect("our types have only string keys") + "\n"
 }
 
-/// Reads a file whose `format` field must be `format`. The version is looked at first, so that a
+/// Reads a file whose `format` field must be from 1 to `format`. The version is looked at first, so that a
 /// newer file is refused for being newer and not for its new fields.
 pub fn read<T: DeserializeOwned>(source: &Source, what: &str, format: u64) -> Result<T> {
     #[derive(Deserialize)]
@@ -64,7 +64,7 @@ pub fn read<T: DeserializeOwned>(source: &Source, what: &str, format: u64) -> Re
         return Err(Problem::new(format!("the JSON nests deeper than the limit of {MOST_DEPTH}")));
     }
     let found = deserialize::<Version>(source, what)?.format;
-    if found != format {
+    if !(1..=format).contains(&found) {
         let message = format!("this {what} has format {found}, and this collcheck reads format {format}");
         return Err(Problem::new(message).maybe_help((found > format).then(|| "upgrade collcheck".into())));
     }

@@ -49,7 +49,7 @@ pub(super) struct Uses {
 pub fn predict(subject: &Subject, data_seed: u64) -> Result<Prediction> {
     let Subject { ast, source, program } = subject;
     let buffer_limit_bytes = program.buffer_limit_bytes;
-    let settings = Settings { assumed: Favours::NONE, buffer_limit_bytes, budget: None };
+    let settings = Settings::new(Favours::NONE, buffer_limit_bytes);
     let verdict = check(ast, source, program, &settings).verdict;
     let first = Memory::new(program, data_seed)?;
     if matches!(verdict, Verdict::Invalid | Verdict::Inconclusive) {
@@ -57,10 +57,9 @@ pub fn predict(subject: &Subject, data_seed: u64) -> Result<Prediction> {
     }
     // This run finishes if any does, and without a race all that finish have the same values.
     let conditions = Conditions {
-        withheld: Favours::NONE,
-        buffer_limit_bytes,
         comm_order: CommOrder::Ignored,
-        turns: Turns::Free,
+        turns: Turns::Ignored,
+        ..Conditions::new(Favours::NONE, buffer_limit_bytes)
     };
     let job = Job::new(program);
     let mut taker = NoteTaker { job: &job, notes: Notes::default() };

@@ -163,7 +163,7 @@ pub(super) fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next:
         return match plan.role(hop.step) {
             Role::Comm(_) => "is queued on the same communicator behind".to_owned(),
             Role::Stream(stream) => behind(stream),
-            Role::Host | Role::Background(_) => held(),
+            Role::Host | Role::Thread | Role::Background(_) => held(),
         };
     };
     let cause = |because| match because {
@@ -185,11 +185,14 @@ pub(super) fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next:
             }
             Why::Event => "waits for".to_owned(),
             Why::HostWait => "holds the host until the end of".to_owned(),
+            Why::Join => "waits for its thread, which is held at".to_owned(),
+            Why::LaunchOrder => "without `concurrency` cannot run beside".to_owned(),
             Why::Teardown => "without `async-host` waits for all device work, such as".to_owned(),
         },
         Need::EarlierKernels(_) => "without `concurrency` cannot run beside".to_owned(),
         Need::Sibling(_) | Need::Undecided(..) => "may be launched, within their group, after".to_owned(),
-        Need::Turn(_) => "takes effect after".to_owned(),
+        Need::Slot(_) => "needs a slot, such as that of".to_owned(),
+        Need::Thread(_) => "is not made yet, as the thread of both ranks is held at".to_owned(),
         Need::Everyone { port, .. } if plan.port(port).0.kind == PortKind::Connect => {
             format!(
                 "{}holds the host until all members connect, so needs",

@@ -8,7 +8,7 @@ use collcheck_sim::{IndexMap, WorldRank};
 
 use super::culprit::{self, Poll};
 use super::cycle::{Cycle, End, Stretch};
-use super::reliance;
+use super::{reliance, story};
 use crate::phrase::{Teller, ranks, ranks_do};
 use crate::{Finding, FindingKind, Place};
 
@@ -33,6 +33,14 @@ pub(super) fn explain(
     like_ranks: &[WorldRank],
 ) -> Finding {
     let job = machine.job;
+    if let Some(story) = story::tell(teller, machine, cycle) {
+        let places = places(teller, job, cycle, cycle.stretches[0]);
+        let mut finding =
+            Finding::new(FindingKind::Deadlock, &story.ranks, story.message, places, story.help);
+        (finding.story, finding.cycle) = (story.events, cycle.waits(teller, machine));
+        reliance::of_cycle(teller, machine, cycle, &mut finding);
+        return finding;
+    }
     let with = |wanted: fn(Order) -> bool| {
         cycle.stretches.iter().copied().find(|stretch| wanted(order(job, stretch)))
     };

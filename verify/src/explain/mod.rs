@@ -6,8 +6,10 @@ mod deadlock;
 mod gap;
 mod gap_text;
 mod links;
+mod loss;
 mod reliance;
 mod standing;
+mod story;
 mod wait_graph;
 
 use collcheck_sim::machine::Machine;
@@ -41,6 +43,8 @@ pub(crate) fn stuck(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Fi
             cycles.add(cycle.sites(teller), cycle, &ranks);
         }
     }
+    loss::aborts_in_turn(teller, machine, findings);
+    loss::explain(teller, machine, &graph.losses, &graph.bereft, findings);
     gaps.explain(Some(machine), findings);
     cycles.explain(findings, |cycle, like_ranks| deadlock::explain(teller, machine, &cycle, like_ranks));
     assert!(findings.shown.len() > first, "a stuck machine has a cycle or an absence");

@@ -1,7 +1,7 @@
 //! What a schedule that may hang relies on, and how badly.
 
 use collcheck_sim::machine::{Because, Conditions, Machine, Need};
-use collcheck_sim::plan::StepKind;
+use collcheck_sim::plan::Why;
 use collcheck_sim::{Favour, OpId, WorldRank};
 
 use super::cycle::{Cycle, Stretch};
@@ -63,13 +63,11 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle,
     let side_by_side = cycle.hops.iter().enumerate().filter(|_| serial).find_map(|(k, hop)| {
         let next = &cycle.hops[(k + 1) % cycle.hops.len()];
         let plan = job.plan(hop.rank);
-        let kernel = |step| match plan.step(step).kind {
-            StepKind::Kernel(kernel) => Some(plan.kernel(kernel)),
-            _ => None,
-        };
+        let kernel = |step| plan.kernel_at(step).map(|kernel| plan.kernel(kernel));
         let own = kernel(hop.step)?;
         match hop.need? {
             Need::Sibling(other) if plan.share_stream(own, kernel(other)?) => None,
+            Need::Step(dep) if dep.why == Why::LaunchOrder => Some((hop.at(job), next.at(job))),
             Need::EarlierKernels(_) | Need::Sibling(_) => Some((hop.at(job), next.at(job))),
             // A kernel that is awaited while it runs is awaited for a later stage.
             need if need.is_remote() => Some((At::op(job, hop.rank, hop.awaited??), hop.at(job))),

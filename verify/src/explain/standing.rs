@@ -15,7 +15,7 @@ pub struct Standing {
     pub ranks: Vec<u32>,
     /// What the host is doing.
     pub host: String,
-    /// The first unfinished kernel of each communicator, as the first of the ranks sees it.
+    /// Each other thread that is held, and the first unfinished kernel of each communicator, as the first of the ranks sees it.
     pub kernels: Vec<String>,
 }
 
@@ -27,7 +27,7 @@ pub(crate) fn standings(teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Standi
             job.plan(rank).lanes.iter().enumerate().filter(|(_, lane)| !matches!(lane.role, Role::Stream(_)));
         let actors = lanes.map(|(lane, _)| Actor { rank, lane: LaneId::new(lane) });
         let current = actors.filter_map(|actor| Some((actor, machine.current(actor)?)));
-        current.filter(|&(_, step)| machine.is_issued(rank, step)).collect()
+        current.filter(|&(_, step)| machine.is_issued(rank, step) && !machine.has_crashed(rank)).collect()
     };
     let mut groups: IndexMap<_, Vec<WorldRank>> = IndexMap::default();
     for rank in job.program.ranks() {
@@ -35,7 +35,10 @@ pub(crate) fn standings(teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Standi
             let ordinal = job.plan(rank).step(step).ordinal;
             (teller.span(At::step(job, rank, step, None)), ordinal, machine.phase(actor) == Phase::Start)
         };
-        groups.entry(steps(rank).into_iter().map(position).collect::<Vec<_>>()).or_default().push(rank);
+        groups
+            .entry((machine.has_crashed(rank), steps(rank).into_iter().map(position).collect::<Vec<_>>()))
+            .or_default()
+            .push(rank);
     }
     let describe = |who: Vec<WorldRank>| {
         let steps = steps(who[0]);
@@ -43,7 +46,7 @@ pub(crate) fn standings(teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Standi
         let host = match steps.first() {
             Some((actor, _)) if actor.lane == HOST => told.next().map(|call| format!("is held at {call}")),
             Some(_) => Some("has made all its calls, and waits for the device".to_owned()),
-            None => None,
+            None => machine.has_crashed(who[0]).then(|| "has crashed".to_owned()),
         };
         let host = host.unwrap_or_else(|| "has finished".to_owned());
         Standing { ranks: who.iter().map(|rank| rank.0).collect(), host, kernels: told.collect() }
@@ -62,10 +65,15 @@ fn tell(teller: Teller<'_>, machine: &Machine<'_>, actor: Actor, step: StepId, f
     let needs = machine.unmet(rank, step);
     let awaited: Vec<_> =
         (needs.into_iter().filter(|need| need.is_remote()).flat_map(|need| machine.providers(rank, need)))
-            .map(|(Provider::Step { rank, .. } | Provider::Absent { rank, .. })| rank)
+            .map(Provider::rank)
             .collect();
     let whose = if folded { format!(" on rank {rank}") } else { String::new() };
-    match (awaited.is_empty(), actor.lane == HOST) {
+    let (plan, is_thread) = (job.plan(rank), job.plan(rank).role(step).is_thread());
+    let call = match is_thread && actor.lane != HOST {
+        true => format!("its {} is held at {call}", teller.thread(&plan.threads, at)),
+        false => call,
+    };
+    match (awaited.is_empty(), is_thread) {
         (true, true) => call,
         (true, false) => format!("{call} is queued, and has not started"),
         (false, true) => format!("{call}, which{whose} waits for {}", ranks(&awaited)),

@@ -15,6 +15,7 @@ use petgraph::visit::NodeFiltered;
 use rustc_hash::FxHashSet;
 
 use super::cycle::{Crowds, Cycle, Hop};
+use super::loss::Loss;
 use crate::phrase::{At, Teller};
 
 /// Within one component, as many starts are tried as this many visits of a node pay for.
@@ -25,6 +26,11 @@ pub(super) struct WaitGraph<'m> {
     nodes: IndexSet<Node>,
     graph: DiGraph<(), Edge>,
     pub absences: Vec<Absence>,
+    pub losses: Vec<Loss>,
+    /// The ranks that wait for something that is lost, in order.
+    pub bereft: Vec<WorldRank>,
+    /// The meetings that a loss keeps from ever being complete.
+    broken: FxHashSet<NodeIndex>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -52,8 +58,8 @@ pub(super) struct Absence {
 
 impl<'m> WaitGraph<'m> {
     pub fn new(machine: &'m Machine<'m>) -> Self {
-        let mut graph =
-            Self { machine, nodes: IndexSet::default(), graph: DiGraph::new(), absences: Vec::new() };
+        let (nodes, graph, absences, losses, bereft, broken) = Default::default();
+        let mut graph = Self { machine, nodes, graph, absences, losses, bereft, broken };
         machine.unfinished().for_each(|(actor, step)| _ = graph.node(Node::Step(actor.rank, step)));
         let mut next = 0;
         while let Some(&node) = graph.nodes.get_index(next) {
@@ -62,6 +68,7 @@ impl<'m> WaitGraph<'m> {
             }
             next += 1;
         }
+        graph.bereft.sort_unstable();
         graph
     }
 
@@ -85,15 +92,18 @@ impl<'m> WaitGraph<'m> {
         for need in machine.unmet(rank, step) {
             let edge = Edge::Waits(Some(need));
             match need {
-                Need::Step(dep) if dep.why == Why::Issued => {
+                Need::Step(dep) if dep.why == Why::Issued || (dep.why == Why::Join && is_head) => {
                     self.edge(from, rank, head_of(machine.job.plan(rank).awaited(dep)), edge);
                 }
                 // Following these too would walk back through the whole program.
                 _ if !is_head => {}
-                _ if need.is_remote() => self.add_meeting(from, rank, need),
+                _ if need.is_remote() => {
+                    let meeting = self.add_meeting(from, (rank, step), need);
+                    self.bereft.extend(self.broken.contains(&meeting).then_some(rank));
+                }
                 _ => {
                     for provider in machine.providers(rank, need) {
-                        if let Provider::Step { step, .. } = provider {
+                        if let Provider::Step { rank, step, .. } = provider {
                             self.edge(from, rank, step, edge);
                         }
                     }
@@ -102,12 +112,13 @@ impl<'m> WaitGraph<'m> {
         }
     }
 
-    fn add_meeting(&mut self, from: NodeIndex, rank: WorldRank, need: Need) {
+    fn add_meeting(&mut self, from: NodeIndex, waiter: (WorldRank, StepId), need: Need) -> NodeIndex {
+        let rank = waiter.0;
         let (meeting, is_new) = self.node(Node::Meeting(self.machine.need_key(rank, need)));
         self.graph.add_edge(from, meeting, Edge::Waits(Some(need)));
         // All waits for ports that do not exist share one key.
         if !is_new && matches!(need, Need::Everyone { .. } | Need::Links { .. }) {
-            return;
+            return meeting;
         }
         // petgraph follows the newest edge first, and a cycle reads best through the lowest ranks.
         for provider in self.machine.providers(rank, need).into_iter().rev() {
@@ -119,8 +130,13 @@ impl<'m> WaitGraph<'m> {
                 Provider::Absent { comm, port, waiter, .. } => {
                     self.absences.push(Absence { waiter, need, comm, port });
                 }
+                Provider::Lost { rank, by, step, op } => {
+                    self.losses.push(Loss { waiter, by: (rank, by), lost: step.map(|step| (step, op)) });
+                    self.broken.insert(meeting);
+                }
             }
         }
+        meeting
     }
 
     /// One for each component that has a cycle, by lowest rank.

@@ -2,19 +2,22 @@
 
 use std::mem::discriminant;
 
-use collcheck_sim::program::{Action, Comms, Transfer};
+use collcheck_sim::program::{Action, Comms, Threads, Transfer};
 use collcheck_sim::{CommName, IndexMap, NameId, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::misuse_text::explain;
 use crate::finding::{Findings, Folded};
-use crate::phrase::{At, Teller, count, ranks, ranks_do};
-use crate::{Finding, FindingKind};
+use crate::phrase::{At, Teller};
 
 #[derive(Clone, Copy)]
-enum Misuse {
+pub(super) enum Misuse {
     NotAMember(CommName),
     BeforeInit(CommName),
-    AfterDestroy(CommName, At),
+    /// After the call that ended the communicator, or all new work on it.
+    AfterEnd(CommName, At),
+    /// Another thread's call on the same communicator.
+    Unordered(CommName, At),
     NoSuchTarget,
     Overlap,
     /// How many sends to and recvs from itself one kernel has.
@@ -22,6 +25,8 @@ enum Misuse {
     /// The call touches something of the launch or `init` that is still in progress.
     InProgress(CommName, At, Option<NameId>),
     NeverPolled(CommName),
+    /// No abort follows this `poll`, which has a timeout.
+    GivenUp(CommName),
     MixedBlocking(At),
 }
 
@@ -30,7 +35,16 @@ struct Scan<'a, F> {
     teller: Teller<'a>,
     report: F,
     initialised: FxHashSet<CommName>,
-    destroyed: FxHashMap<CommName, At>,
+    threads: Threads,
+    ended: FxHashMap<CommName, At>,
+    /// With threads, the latest call on each communicator.
+    latest: FxHashMap<CommName, At>,
+    /// With threads, for each stream (`None` is a `sync_device`) and strand: its latest use, and the
+    /// latest `poll` that ended a span in which it was barred, with that span's launch.
+    uses: IndexMap<(Option<NameId>, usize), At>,
+    spans: IndexMap<(Option<NameId>, usize), (At, CommName, At)>,
+    /// What a `poll` with a timeout may have left in progress, with that poll.
+    given_up: IndexMap<CommName, (At, At)>,
     /// What awaits a `poll`, with the streams that it named.
     unpolled: IndexMap<CommName, (At, Vec<NameId>)>,
     grouped: Vec<(At, Transfer)>,
@@ -45,17 +59,32 @@ pub(crate) fn find(teller: Teller<'_>, findings: &mut Findings) {
             let cause = match misuse {
                 Misuse::InProgress(_, launch, _) => (Some(teller.span(launch)), None, None),
                 Misuse::NeverPolled(_) => (Some(teller.span(at)), None, None),
-                Misuse::NotAMember(comm) | Misuse::BeforeInit(comm) | Misuse::AfterDestroy(comm, _) => {
-                    (None, Some(comm), Some(discriminant(&misuse)))
-                }
+                Misuse::NotAMember(comm)
+                | Misuse::BeforeInit(comm)
+                | Misuse::AfterEnd(comm, _)
+                | Misuse::Unordered(comm, _) => (None, Some(comm), Some(discriminant(&misuse))),
                 _ => (Some(teller.span(at)), None, Some(discriminant(&misuse))),
             };
             if seen.insert(cause) {
                 folded.add((teller.span(at), discriminant(&misuse)), (at, misuse), &script.ranks);
             }
         };
-        let (initialised, destroyed, unpolled, grouped) = Default::default();
-        Scan { teller, report, initialised, destroyed, unpolled, grouped }.rank(script.ranks[0]);
+        let (initialised, ended, latest, uses, spans, given_up, unpolled, grouped) = Default::default();
+        let threads = teller.program.threads(script.ranks[0]);
+        Scan {
+            teller,
+            report,
+            initialised,
+            threads,
+            ended,
+            latest,
+            uses,
+            spans,
+            given_up,
+            unpolled,
+            grouped,
+        }
+        .rank(script.ranks[0]);
     }
     folded.explain(findings, |(at, misuse), who| explain(teller, at, misuse, who));
 }
@@ -71,6 +100,8 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
                 Action::Manage { verb, comm, member, in_parent } => {
                     self.manage(at, verb, comm, member, in_parent)
                 }
+                Action::Timed { ref wait, .. } => self.timed(at, wait),
+                Action::Crash => return,
                 ref action => self.work(at, action),
             }
             if open_groups == 0 && !self.grouped.is_empty() {
@@ -80,15 +111,35 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
         for (&comm, &(at, _)) in &self.unpolled {
             (self.report)(at, Misuse::NeverPolled(comm));
         }
+        for (&comm, &(_, poll)) in &self.given_up {
+            (self.report)(poll, Misuse::GivenUp(comm));
+        }
     }
 
-    /// Checks that a member may call on `comm` now.
+    /// Checks that a member may call on `comm` now. For a call on a parent, `verb` is `Init`.
     fn usable(&mut self, at: At, comm: CommName, verb: Verb) {
-        if let Some(&destroy) = self.destroyed.get(&comm) {
-            (self.report)(at, Misuse::AfterDestroy(comm, destroy));
-        } else if self.teller.program.comms.decl(comm).needs_init && !self.initialised.contains(&comm) {
+        let teller = self.teller;
+        let shrinks = || {
+            teller.action(at).comm().is_some_and(|child| teller.program.comms.decl(child).shrink.is_some())
+        };
+        let may_follow = |end: At| match teller.action(end).verb() {
+            Some(Verb::Finalize) => matches!(verb, Verb::Poll | Verb::Destroy | Verb::Abort),
+            Some(Verb::Init) => {
+                matches!(verb, Verb::Destroy | Verb::Abort) || (verb == Verb::Init && shrinks())
+            }
+            _ => false,
+        };
+        let pending = self.unpolled.get(&comm).map(|pending| pending.0);
+        let pending =
+            pending.or(self.given_up.get(&comm).map(|pending| pending.0).filter(|_| !verb.communicates()));
+        let latest = self.threads.are_several().then(|| self.latest.insert(comm, at)).flatten();
+        if let Some(other) = latest.filter(|other| !self.threads.order(other.call, at.call)) {
+            (self.report)(at, Misuse::Unordered(comm, other));
+        } else if let Some(&end) = self.ended.get(&comm).filter(|&&end| !may_follow(end)) {
+            (self.report)(at, Misuse::AfterEnd(comm, end));
+        } else if teller.program.comms.decl(comm).needs_init && !self.initialised.contains(&comm) {
             (self.report)(at, Misuse::BeforeInit(comm));
-        } else if let Some(&(launch, _)) = self.unpolled.get(&comm).filter(|_| verb != Verb::Poll) {
+        } else if let Some(launch) = pending.filter(|_| !matches!(verb, Verb::Poll | Verb::Abort)) {
             (self.report)(at, Misuse::InProgress(comm, launch, None));
         }
     }
@@ -97,22 +148,67 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
         let decl = self.teller.program.comms.decl(comm);
         if verb == Verb::Init {
             self.initialised.insert(comm);
-            // `ncclCommSplit` is a call on the parent.
-            decl.parent.into_iter().filter(|_| in_parent).for_each(|parent| self.usable(at, parent, verb));
+            // `ncclCommSplit` and `ncclCommShrink` are calls on the parent.
+            let shrink = decl.shrink.filter(|_| member);
+            for parent in
+                decl.parent.filter(|_| in_parent).into_iter().chain(shrink.map(|shrink| shrink.parent))
+            {
+                self.usable(at, parent, verb);
+            }
+            if let Some(shrink) = shrink.filter(|shrink| shrink.aborting) {
+                self.ended.entry(shrink.parent).or_insert(at);
+            }
         }
         if !member {
-            if verb != Verb::Init || decl.parent.is_none() {
+            if verb != Verb::Init || (decl.parent.is_none() && decl.shrink.is_none()) {
                 (self.report)(at, Misuse::NotAMember(comm));
             }
             return;
         }
         self.usable(at, comm, verb);
-        match verb {
-            Verb::Init if decl.nonblocking => _ = self.unpolled.insert(comm, (at, Vec::new())),
-            Verb::Destroy => _ = self.destroyed.entry(comm).or_insert(at),
-            Verb::Poll => _ = self.unpolled.shift_remove(&comm),
-            _ => {}
+        if matches!(verb, Verb::Init | Verb::Finalize) && decl.nonblocking {
+            self.begin_span(comm, at, Vec::new());
         }
+        if matches!(verb, Verb::Poll | Verb::Abort) {
+            self.end_span(comm, at);
+            self.given_up.shift_remove(&comm);
+        }
+        if matches!(verb, Verb::Finalize | Verb::Destroy | Verb::Abort) {
+            self.ended.insert(comm, at);
+        }
+    }
+
+    fn timed(&mut self, at: At, wait: &Action) {
+        match *wait {
+            Action::Manage { comm, member: false, .. } => (self.report)(at, Misuse::NotAMember(comm)),
+            Action::Manage { comm, .. } => {
+                self.usable(at, comm, Verb::Poll);
+                if let Some(launch) = self.end_span(comm, at) {
+                    self.given_up.insert(comm, (launch, at));
+                }
+            }
+            _ => self.work(at, wait),
+        }
+    }
+
+    /// From here to its `poll`, `launch` is in progress.
+    fn begin_span(&mut self, comm: CommName, launch: At, streams: Vec<NameId>) {
+        for (&(stream, _), &other) in &self.uses {
+            if stream.is_none_or(|stream| streams.contains(&stream))
+                && !self.threads.order(other.call, launch.call)
+            {
+                (self.report)(other, Misuse::InProgress(comm, launch, stream));
+            }
+        }
+        self.unpolled.entry(comm).or_insert((launch, streams));
+    }
+
+    fn end_span(&mut self, comm: CommName, poll: At) -> Option<At> {
+        let (launch, streams) = self.unpolled.shift_remove(&comm)?;
+        for stream in streams.into_iter().map(Some).chain([None]).filter(|_| self.threads.are_several()) {
+            self.spans.insert((stream, self.threads.strand(poll.call)), (poll, comm, launch));
+        }
+        Some(launch)
     }
 
     fn work(&mut self, at: At, action: &Action) {
@@ -132,11 +228,21 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
                 self.grouped.extend(transfer.is_launched().then_some((at, transfer)));
             }
         }
+        let stream = action.stream();
+        if stream.is_none() && *action != Action::SyncDevice {
+            return;
+        }
         for (&comm, (launch, streams)) in &self.unpolled {
-            if *action == Action::SyncDevice
-                || action.stream().is_some_and(|stream| streams.contains(&stream))
-            {
-                (self.report)(at, Misuse::InProgress(comm, *launch, action.stream()));
+            if stream.is_none_or(|stream| streams.contains(&stream)) {
+                (self.report)(at, Misuse::InProgress(comm, *launch, stream));
+            }
+        }
+        if self.threads.are_several() {
+            self.uses.insert((stream, self.threads.strand(at.call)), at);
+            for (&(barred, _), &(poll, comm, launch)) in &self.spans {
+                if barred == stream && !self.threads.order(poll.call, at.call) {
+                    (self.report)(at, Misuse::InProgress(comm, launch, stream));
+                }
             }
         }
     }
@@ -164,116 +270,14 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
             let mut streams: Vec<_> = self.grouped.iter().map(|part| part.1.stream).collect();
             streams.sort_unstable();
             streams.dedup();
-            for &(at, part) in &self.grouped {
-                self.unpolled.entry(part.comm).or_insert_with(|| (At { part: None, ..at }, streams.clone()));
+            for (at, part) in std::mem::take(&mut self.grouped) {
+                // An abort in the same group comes after the launch.
+                let is_aborted = self.ended.contains_key(&part.comm);
+                if !self.unpolled.contains_key(&part.comm) && !is_aborted {
+                    self.begin_span(part.comm, At { part: None, ..at }, streams.clone());
+                }
             }
         }
         self.grouped.clear();
     }
-}
-
-fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Finding {
-    let (what, line, make) = (teller.sort(at), teller.spot(at), ranks_do(who, "call"));
-    let mut related = None;
-    let (message, label, help) = match misuse {
-        Misuse::NotAMember(comm) => {
-            let name = teller.comm(comm);
-            let meaning = teller.program.comms.meaning(comm, at.rank);
-            let label = meaning.and_then(|comm| teller.membership(comm));
-            (
-                format!("{make} {what} without being in `{name}`"),
-                label.unwrap_or_else(|| format!("rank {} has no colour in this split", at.rank)),
-                format!("make the call on members only: `if {name}.rank >= 0 {{ ... }}`"),
-            )
-        }
-        Misuse::BeforeInit(comm) => {
-            let name = teller.comm(comm);
-            (
-                format!("{make} {what} before `init {name}`"),
-                format!("`{name}` does not exist yet"),
-                format!("put `init {name}` before {line}; once any rank inits a name, all must"),
-            )
-        }
-        Misuse::AfterDestroy(comm, destroy) => {
-            related = Some(teller.place(destroy, "destroyed here"));
-            (
-                format!("{make} {what} after `destroy {}`", teller.comm(comm)),
-                "the communicator is gone".to_owned(),
-                format!("destroy `{}` once, after its last use", teller.comm(comm)),
-            )
-        }
-        Misuse::NoSuchTarget => target_text(teller, at, &make),
-        Misuse::Overlap => overlap_text(teller, at, &make),
-        Misuse::UnpairedSelf(sends, recvs) => (
-            format!(
-                "on {}, one launch has {} to self and {} from self",
-                ranks(who),
-                count(sends, "send"),
-                count(recvs, "recv")
-            ),
-            "the peer is the rank itself".to_owned(),
-            "put each send to self and its recv in the same `group { ... }`".to_owned(),
-        ),
-        Misuse::InProgress(comm, launch, stream) => {
-            let name = teller.comm(comm);
-            related = Some(teller.place(launch, "this may still be in progress"));
-            let label = match stream {
-                Some(stream) => {
-                    format!("uses stream {}, on which the launch may not be queued yet", teller.name(stream))
-                }
-                None => format!("not allowed until `poll {name}`"),
-            };
-            (
-                format!("{make} {what} before the non-blocking {} has been polled", teller.sort(launch)),
-                label,
-                format!("put `poll {name}` before {line}"),
-            )
-        }
-        Misuse::NeverPolled(comm) => (
-            format!("{} without polling the non-blocking {what}", ranks_do(who, "end")),
-            "this may still be in progress at the end".to_owned(),
-            format!("put `poll {}` after it", teller.comm(comm)),
-        ),
-        Misuse::MixedBlocking(first) => {
-            related = Some(teller.place(first, "grouped with this"));
-            (
-                format!("one group mixes blocking and non-blocking communicators, on {}", ranks(who)),
-                "only one of the two communicators is `nonblocking`".to_owned(),
-                "split the group in two, or declare both communicators alike".to_owned(),
-            )
-        }
-    };
-    let places = std::iter::once(teller.place(at, label)).chain(related).collect();
-    Finding::new(FindingKind::Misuse, who, message, places, help)
-}
-
-fn target_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, String) {
-    let transfer = teller.transfer(at).expect("a communication call");
-    let (attr, name) = (if transfer.verb.is_message() { "peer" } else { "root" }, teller.comm(transfer.comm));
-    (
-        format!("{make} {} with a {attr} outside `{name}`", teller.sort(at)),
-        format!("{attr}={} on rank {}", teller.program.written_target(at.rank, &transfer), at.rank),
-        format!("`{attr}` is a rank within `{name}`, from 0 to {}", transfer.members - 1),
-    )
-}
-
-fn overlap_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, String) {
-    let transfer = teller.transfer(at).expect("a communication call");
-    let show = |region: Option<_>| region.map_or(String::new(), |region| teller.program.show_region(region));
-    let seat = teller.program.comms.seat(transfer.comm, at.rank);
-    let form = match seat.and_then(|seat| transfer.in_place_shift(seat.rank)) {
-        None => format!("`{}` has no in-place form", transfer.verb),
-        Some(_) if matches!(transfer.verb, Verb::AllGather | Verb::Gather) => {
-            format!("in place, `in` starts `{}.rank * count` elements into `out`", teller.comm(transfer.comm))
-        }
-        Some(_) if matches!(transfer.verb, Verb::ReduceScatter | Verb::Scatter) => {
-            format!("in place, `out` starts `{}.rank * count` elements into `in`", teller.comm(transfer.comm))
-        }
-        Some(_) => "in place, both start at the same element".to_owned(),
-    };
-    (
-        format!("{make} {} with `in` and `out` overlapping, and not in place", teller.sort(at)),
-        format!("rank {} reads {} and writes {}", at.rank, show(transfer.input), show(transfer.output)),
-        format!("use ranges that do not overlap; {form}"),
-    )
 }

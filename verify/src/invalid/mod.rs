@@ -3,4 +3,5 @@
 pub(crate) mod mismatch;
 mod mismatch_text;
 pub(crate) mod misuse;
+mod misuse_text;
 pub(crate) mod race;

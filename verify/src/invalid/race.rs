@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
+use collcheck_sim::plan::clocks::{self, Clock};
 use collcheck_sim::plan::{Job, Plan, StepKind};
 use collcheck_sim::program::{Action, Region};
 use collcheck_sim::{IndexMap, LaneId, OpId, StepId, Verb, WorldRank};
 use rangemap::RangeMap;
 
-use crate::clocks::{self, Clock};
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, Teller, ranks};
 use crate::{Finding, FindingKind};
@@ -128,12 +128,12 @@ fn accesses(job: &Job<'_>, rank: WorldRank, step: StepId, mut visit: impl FnMut(
                 visit(At::op(job, rank, op), transfer.input.as_slice(), transfer.output.as_slice());
             }
         }
-        StepKind::Local => match &job.program.call(rank, at.call).action {
+        StepKind::Local if !plan.role(step).is_host() => match &job.program.call(rank, at.call).action {
             Action::Compute { reads, writes, .. } => visit(at, reads, writes),
             Action::Copy { from, to, .. } => visit(at, &[*from], &[*to]),
             other => other.parts().for_each(|part| visit(at, part.input.as_slice(), part.output.as_slice())),
         },
-        StepKind::Launch(_) | StepKind::Meet { .. } => {}
+        _ => {}
     }
 }
 
@@ -164,6 +164,17 @@ fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> F
     let (note, help) = if launch(earlier.step).is_some() && launch(earlier.step) == launch(later.step) {
         let apart = if earlier.at.call == later.at.call { "" } else { ", or make them in separate groups" };
         ("calls of one launch run in no fixed order".to_owned(), format!("give each its own range{apart}"))
+    } else if !plan.threads.order(earlier.at.call, later.at.call) {
+        let [first, second] = [earlier.at, later.at].map(|at| teller.thread(&plan.threads, at));
+        let streams =
+            if stream(earlier) == stream(later) { "" } else { ", and put both calls on one stream" };
+        (
+            format!("the {first} makes one and the {second} the other, and no `join` lies between"),
+            format!(
+                "`join` the {first} before {}{streams}; or give each its own range",
+                teller.spot(later.at)
+            ),
+        )
     } else {
         let (first, second) = (stream(earlier), stream(later));
         (

@@ -6,7 +6,7 @@ mod scene;
 mod timeline;
 mod trace;
 
-use collcheck_sim::machine::{CommOrder, Conditions, Machine};
+use collcheck_sim::machine::{CommOrder, Conditions, Machine, Turns};
 use collcheck_sim::plan::Job;
 use collcheck_sim::program::Program;
 use collcheck_sim::{Favour, Source};
@@ -40,9 +40,13 @@ impl Subject<'_> {
     /// The end of the run that the findings of `witness` tell of.
     fn replay<'j>(&self, job: &'j Job<'j>, witness: &Witness) -> Option<Machine<'j>> {
         let conditions = witness.conditions(job).ok()?;
-        // A hang in every order of communicators is told without reference to one.
-        let any_order = (self.verdict == Verdict::Hangs)
-            .then(|| pass(job, Conditions { comm_order: CommOrder::Ignored, ..conditions.clone() }));
+        // A hang in every order is told without reference to one.
+        let any_order = (self.verdict == Verdict::Hangs).then(|| {
+            pass(
+                job,
+                Conditions { comm_order: CommOrder::Ignored, turns: Turns::Ignored, ..conditions.clone() },
+            )
+        });
         let machine = any_order.filter(|machine| !machine.is_finished());
         Some(machine.unwrap_or_else(|| pass(job, conditions))).filter(|machine| !machine.is_finished())
     }

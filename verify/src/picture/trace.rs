@@ -166,7 +166,9 @@ impl Tracer<'_> {
             Role::Comm(_) => None,
             Role::Stream(stream) => Some(format!("stream {}", names.show(stream))),
             Role::Background(comm) => Some(format!("background of {}", self.teller.comm(comm))),
+            Role::Host | Role::Thread if step.kind.is_bookkeeping() => None,
             Role::Host => Some("host".to_owned()),
+            Role::Thread => Some(self.teller.thread(&plan.threads, At::new(rank, step.call))),
         };
         let prefix = if matches!(step.kind, StepKind::Launch(_)) { "launch " } else { "" };
         let (calls, time) = ([At::new(rank, step.call)], start.unwrap_or(0)..end);

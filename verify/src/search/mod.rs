@@ -1,14 +1,29 @@
 //! Whether some run gets stuck, or some run finishes, over the model's choices.
 //!
-//! Most schedules have no choice, and take one pass. The choices are the order of communicators in
-//! a launch (`orders`), and the order of launches that overlap an unpolled one (`turns`).
+//! Most schedules have no choice, and take one pass. `orders` decides those whose only choice is
+//! the order of communicators. For the rest, `proof` shows that no run gets stuck, seeded runs and
+//! the proof's suspicions find one that does, and `explore` lists what neither could settle.
 
+mod explore;
+mod formula;
 mod orders;
-mod turns;
+mod proof;
+mod solver;
+mod suspect;
+mod trim;
 
-use collcheck_sim::machine::{CommOrder, Conditions, Machine, Turns};
-use collcheck_sim::plan::{Job, StepKind};
-use collcheck_sim::{Favour, Favours};
+use std::sync::Arc;
+
+use collcheck_sim::Favours;
+use collcheck_sim::machine::{CommOrder, Conditions, Machine, Prefer, Turns};
+use collcheck_sim::plan::{Job, Slots};
+use collcheck_sim::run::Seeded;
+
+use proof::{Outcome, Reach};
+
+/// Runs that are tried before the costlier ways, and at most after them.
+const FIRST_SAMPLES: u64 = 5;
+const MOST_SAMPLES: u64 = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Goal {
@@ -20,13 +35,16 @@ pub(crate) enum Answer<'j> {
     /// The end of a run in one definite order.
     Found(Box<Machine<'j>>),
     Impossible,
-    OutOfBudget,
+    /// With the number of whole runs that were tried.
+    OutOfBudget(u64),
 }
 
 pub(crate) struct Search<'j> {
     pub job: &'j Job<'j>,
     pub buffer_limit_bytes: u64,
-    /// For each question, in moves of the machine and words copied. The first pass is free.
+    pub slots: Option<Arc<Slots>>,
+    /// For each question, in moves of the machine, words copied and the solver's steps. The first
+    /// passes are free.
     pub budget: u64,
 }
 
@@ -55,50 +73,113 @@ pub(crate) fn pass<'j>(job: &'j Job<'j>, conditions: Conditions) -> Machine<'j> 
 }
 
 impl<'j> Search<'j> {
-    pub fn conditions(&self, withheld: Favours, comm_order: CommOrder) -> Conditions {
-        Conditions {
-            withheld,
-            buffer_limit_bytes: self.buffer_limit_bytes,
-            comm_order,
-            turns: Turns::default(),
-        }
+    pub fn conditions(&self, withheld: Favours) -> Conditions {
+        Conditions { slots: self.slots.clone(), ..Conditions::new(withheld, self.buffer_limit_bytes) }
     }
 
-    pub fn spans_communicators(&self) -> bool {
+    fn spans_communicators(&self) -> bool {
         self.job.plans.iter().any(|plan| plan.kernels.len() > plan.launches.len())
     }
 
-    /// Whether it can matter when an unpolled launch is queued.
     pub fn has_turns(&self, withheld: Favours) -> bool {
-        self.job.plans.iter().any(|plan| {
-            let mut steps = plan.windows.iter().flat_map(|window| &window.steps);
-            steps.any(|(step, _)| match plan.step(*step).kind {
-                StepKind::Meet { .. } => withheld.contains(Favour::AsyncHost),
-                _ => withheld.contains(Favour::Concurrency),
-            })
-        })
+        self.conditions(withheld).have_turns(self.job)
     }
 
+    pub fn has_choices(&self, withheld: Favours) -> bool {
+        self.spans_communicators() || self.has_turns(withheld)
+    }
+
+    /// A run with all favours that no real one is better off than.
+    pub fn best_case(&self) -> Machine<'j> {
+        let all_favours = self.conditions(Favours::NONE);
+        pass(self.job, Conditions { comm_order: CommOrder::Ignored, turns: Turns::Ignored, ..all_favours })
+    }
+
+    /// `Goal::Finished` is for all favours only.
     pub fn find(&self, goal: Goal, withheld: Favours) -> Answer<'j> {
-        let mut budget = Budget(self.budget);
-        let mut conditions = self.conditions(withheld, CommOrder::FirstUse);
-        let mut turns = self.has_turns(withheld).then(|| turns::Odometer::new(self.job));
-        loop {
-            let first_use = pass(self.job, conditions.clone());
-            if goal.is_reached(&first_use) {
-                return Answer::Found(Box::new(first_use));
+        let (base, mut budget) = (self.conditions(withheld), Budget(self.budget));
+        let as_written = pass(self.job, base.clone());
+        if goal.is_reached(&as_written) {
+            return Answer::Found(Box::new(as_written));
+        }
+        let cost = as_written.moves + as_written.size();
+        drop(as_written);
+        if !self.has_choices(withheld) || (goal == Goal::Finished && !self.best_case().is_finished()) {
+            return Answer::Impossible;
+        }
+        if !self.has_turns(withheld) {
+            return orders::find(self.job, &base, goal, &mut budget);
+        }
+        let samples = (self.budget / 4 / cost).min(MOST_SAMPLES);
+        match self.among_turns(&base, goal, samples, &mut budget) {
+            Answer::Found(stuck) if goal == Goal::Stuck => {
+                Answer::Found(Box::new(trim::fewest_late_turns(*stuck, Budget(self.budget / 2 + 40 * cost))))
             }
-            if self.spans_communicators() {
-                match orders::find(self.job, &conditions, goal, &mut budget) {
-                    Answer::Impossible => {}
-                    answer => return answer,
-                }
+            answer => answer,
+        }
+    }
+
+    fn among_turns(&self, base: &Conditions, goal: Goal, samples: u64, budget: &mut Budget) -> Answer<'j> {
+        let mut orders = vec![CommOrder::FirstUse];
+        orders.extend(self.spans_communicators().then(|| CommOrder::Partial(Default::default())));
+        let mut open: Vec<_> =
+            orders.into_iter().map(|comm_order| Conditions { comm_order, ..base.clone() }).collect();
+        let mut suspects = Vec::new();
+        for reach in [Reach::Near, Reach::Far] {
+            open.retain(|conditions| {
+                goal == Goal::Finished
+                    || match proof::attempt(self.job, conditions, reach, budget) {
+                        Outcome::NeverStuck => false,
+                        Outcome::Suspect(conditions) => {
+                            suspects.push(conditions);
+                            true
+                        }
+                        Outcome::Unknown => true,
+                    }
+            });
+            if open.is_empty() {
+                return Answer::Impossible;
             }
-            match turns.as_mut().and_then(turns::Odometer::advance) {
-                None => return Answer::Impossible,
-                Some(_) if !budget.spend(first_use.moves + first_use.size()) => return Answer::OutOfBudget,
-                Some(next) => conditions.turns = next,
+            let seeds = if reach == Reach::Near { 0..FIRST_SAMPLES } else { 0..0 };
+            if let Some(found) =
+                self.first_to_reach(goal, seeds.map(|seed| self.sample(base, seed)).chain(suspects.drain(..)))
+            {
+                return found;
             }
         }
+        let mut is_complete = true;
+        for conditions in open {
+            match explore::find(self.job, conditions, goal, budget) {
+                Answer::Impossible => {}
+                Answer::OutOfBudget(_) => is_complete = false,
+                found => return found,
+            }
+        }
+        if is_complete {
+            return Answer::Impossible;
+        }
+        let more = (FIRST_SAMPLES..FIRST_SAMPLES + samples).map(|seed| self.sample(base, seed));
+        self.first_to_reach(goal, more).unwrap_or(Answer::OutOfBudget(1 + FIRST_SAMPLES + samples))
+    }
+
+    fn sample(&self, base: &Conditions, seed: u64) -> Conditions {
+        match seed {
+            0 => Conditions { turns: Turns::prefer(Prefer::Reverse), ..base.clone() },
+            _ => Conditions {
+                turns: Turns::prefer(Prefer::Seeded(seed)),
+                comm_order: if self.spans_communicators() {
+                    Seeded::new(seed).comm_order(self.job)
+                } else {
+                    CommOrder::FirstUse
+                },
+                ..base.clone()
+            },
+        }
+    }
+
+    fn first_to_reach(&self, goal: Goal, runs: impl Iterator<Item = Conditions>) -> Option<Answer<'j>> {
+        let found =
+            runs.map(|conditions| pass(self.job, conditions)).find(|machine| goal.is_reached(machine));
+        found.map(|machine| Answer::Found(Box::new(machine)))
     }
 }

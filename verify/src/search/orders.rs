@@ -9,30 +9,22 @@ use collcheck_sim::machine::{Actor, CommOrder, Conditions, Machine, Need, Partia
 use collcheck_sim::plan::{Job, StepKind};
 use collcheck_sim::run::Seeded;
 
-use super::{Answer, Budget, Goal, pass};
+use super::{Answer, Budget, Goal, explore, pass};
 
 /// Whole orders that are tried before any branching: a hang at scale usually shows in one.
 const SAMPLES: u64 = 6;
 
 pub(super) fn find<'j>(job: &'j Job<'j>, base: &Conditions, goal: Goal, budget: &mut Budget) -> Answer<'j> {
     let under = |comm_order| Conditions { comm_order, ..base.clone() };
-    if goal == Goal::Finished && !pass(job, under(CommOrder::Ignored)).is_finished() {
-        return Answer::Impossible;
-    }
     let mut open = vec![Machine::new(job, under(CommOrder::Partial(PartialOrder::default())))];
     let mut sampled = false;
     while let Some(mut machine) = open.pop() {
         if !settle(&mut machine, budget) {
-            return Answer::OutOfBudget;
+            return Answer::OutOfBudget(1 + if sampled { 2 + SAMPLES } else { 0 });
         }
         let Some(&(_, a, b)) = machine.undecided().first() else {
-            if let (true, CommOrder::Partial(order)) =
-                (goal.is_reached(&machine), &machine.conditions().comm_order)
-            {
-                let replay = pass(
-                    job,
-                    under(CommOrder::starting_with(order.sequence(), job.program.comms.ids().len())),
-                );
+            if goal.is_reached(&machine) {
+                let replay = pass(job, explore::definite(&machine));
                 assert!(goal.is_reached(&replay), "every order that agrees with the decisions ends alike");
                 return Answer::Found(Box::new(replay));
             }
@@ -47,7 +39,7 @@ pub(super) fn find<'j>(job: &'j Job<'j>, base: &Conditions, goal: Goal, budget: 
             }
         }
         if !budget.spend(machine.size()) {
-            return Answer::OutOfBudget;
+            return Answer::OutOfBudget(1 + if sampled { 2 + SAMPLES } else { 0 });
         }
         let mut other = machine.clone();
         machine.decide(a, b);
@@ -71,15 +63,23 @@ fn settle(machine: &mut Machine<'_>, budget: &mut Budget) -> bool {
     loop {
         let before = machine.moves;
         machine.drain();
-        let (certain, work) = certain_in_any_order(machine);
-        if !budget.spend(machine.moves - before + work) {
-            return false;
+        match budget.spend(machine.moves - before).then(|| let_the_certain_through(machine, budget)).flatten()
+        {
+            Some(true) => {}
+            progress => return progress.is_some(),
         }
-        if certain.is_empty() {
-            return true;
-        }
-        machine.ignore_order(certain);
     }
+}
+
+/// Whether any actor could be let go on without an order. `None` if the budget ran out.
+pub(super) fn let_the_certain_through(machine: &mut Machine<'_>, budget: &mut Budget) -> Option<bool> {
+    let (certain, work) = certain_in_any_order(machine);
+    let (any, before) = (!certain.is_empty(), machine.moves);
+    if any {
+        machine.ignore_order(certain);
+        machine.drain();
+    }
+    budget.spend(work + machine.moves - before).then_some(any)
 }
 
 /// A meeting stands between the actors that need it and those that it needs, to keep the number of
@@ -107,6 +107,10 @@ fn certain_in_any_order(machine: &Machine<'_>) -> (Vec<Actor>, u64) {
         let Node::Actor(actor) = node else { continue };
         let is_kernel = |step| matches!(machine.job.plan(actor.rank).step(step).kind, StepKind::Kernel(_));
         let is_kernel = machine.current(actor).is_some_and(is_kernel);
+        if machine.current(actor).is_some_and(|step| machine.is_in_doubt(actor.rank, step)) {
+            doubtful.push(own);
+            continue;
+        }
         for need in machine.outlook(actor) {
             let via = match need {
                 Need::Undecided(..) if !is_kernel => continue,

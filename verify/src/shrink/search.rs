@@ -27,7 +27,7 @@ pub(super) struct Search<'k> {
 }
 
 fn is_invalid(ast: &Ast, source: &Source, program: &Program) -> bool {
-    let settings = Settings { assumed: Favours::NONE.complement(), buffer_limit_bytes: 0, budget: Some(0) };
+    let settings = Settings { budget: Some(0), ..Settings::new(Favours::NONE.complement(), 0) };
     check(ast, source, program, &settings).verdict == Verdict::Invalid
 }
 

@@ -118,7 +118,8 @@ impl Folding<'_> {
             }
             let remote = need.filter(|need| need.is_remote());
             for provider in remote.into_iter().flat_map(|need| machine.providers(rank, need)) {
-                if let Provider::Absent { rank: absent, .. } = provider {
+                if let Provider::Absent { rank: absent, .. } | Provider::Lost { rank: absent, .. } = provider
+                {
                     let to = self.add(Key::Absent(from), (rank, step), absent);
                     self.edges.entry((from, to)).or_insert_with(|| reason(teller, machine, &hop, &hop));
                 }

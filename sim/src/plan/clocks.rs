@@ -1,15 +1,15 @@
-//! What is ordered before what on one rank, by streams, events, host waits and communicators.
+//! What is ordered before what on one rank, by streams, events, host waits, threads and communicators.
 //!
 //! These are vector clocks over a plan's lanes. Favours and the order among one launch's kernels
 //! play no part, because a program may count on neither.
 
 use std::rc::Rc;
 
-use collcheck_sim::plan::{Plan, Why};
-use collcheck_sim::{LaneId, StepId};
+use super::{Plan, Why};
+use crate::{LaneId, StepId};
 
 /// What is over when a step starts.
-pub(crate) struct Clock<'a> {
+pub struct Clock<'a> {
     plan: &'a Plan,
     step: StepId,
     places: &'a [Option<usize>],
@@ -17,18 +17,21 @@ pub(crate) struct Clock<'a> {
 }
 
 impl Clock<'_> {
-    /// `other` must be in a tracked lane.
-    pub fn follows(&self, other: StepId) -> bool {
-        let (own, other) = (self.plan.step(self.step), self.plan.step(other));
-        if own.lane == other.lane {
-            return own.ordinal > other.ordinal;
+    /// How many steps of `lane`, which must be tracked.
+    pub fn count(&self, lane: LaneId) -> u32 {
+        match self.plan.step(self.step) {
+            own if own.lane == lane => own.ordinal,
+            _ => self.places[lane.index()].map_or(0, |place| self.counts[place]),
         }
-        self.places[other.lane.index()].is_some_and(|place| self.counts[place] > other.ordinal)
+    }
+
+    pub fn follows(&self, other: StepId) -> bool {
+        self.count(self.plan.step(other).lane) > self.plan.step(other).ordinal
     }
 }
 
 /// Visits the steps in the order of the text.
-pub(crate) fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, mut visit: impl FnMut(StepId, &Clock<'_>)) {
+pub fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, mut visit: impl FnMut(StepId, &Clock<'_>)) {
     let mut width = 0;
     let mut next_place = || {
         width += 1;

@@ -1,0 +1,116 @@
+//! A communicator's life: barriers, `init`, `poll`, and the ways to end it.
+
+use super::lower::Lowering;
+use super::sharing::Resource;
+use super::{PortKind, Role, StepKind, Why};
+use crate::{CallPos, CommName, StepId, Verb};
+
+impl Lowering<'_> {
+    pub fn manage(&mut self, at: CallPos, verb: Verb, comm: CommName) {
+        match verb {
+            Verb::HostBarrier => {
+                let kind = self.meeting(comm, PortKind::Barrier);
+                self.step(at, self.host, kind);
+            }
+            Verb::Init => {
+                if let Some(shrink) = self.program.comms.decl(comm).shrink.filter(|shrink| shrink.aborting) {
+                    self.stop(at, vec![shrink.parent]);
+                }
+                self.meet_in_background(at, comm, PortKind::Init);
+            }
+            Verb::Finalize => {
+                self.finalized.insert(comm);
+                self.meet_in_background(at, comm, PortKind::Destroy);
+                self.depend_on_kernels(comm);
+            }
+            Verb::Destroy => {
+                if !self.finalized.contains(&comm) {
+                    let kind = self.meeting(comm, PortKind::Destroy);
+                    self.step(at, self.host, kind);
+                    self.depend_on_kernels(comm);
+                }
+                self.free_memory(at);
+            }
+            Verb::Abort => self.aborts.push((at, comm)),
+            _ => {
+                if self.unpolled.contains_key(&comm) {
+                    self.step(at, self.host, StepKind::Local);
+                    self.depend_on_background(comm);
+                }
+            }
+        }
+    }
+
+    /// The aborts of one group, or a lone one.
+    pub fn abort(&mut self) {
+        let aborts = std::mem::take(&mut self.aborts);
+        self.stop(aborts[0].0, aborts.iter().map(|abort| abort.1).collect());
+        self.free_memory(aborts[0].0);
+    }
+
+    /// A `poll` that may give up: the launch is left to the background, but has its place from here on.
+    pub fn timed_poll(&mut self, at: CallPos, comm: CommName) {
+        let pending = self.unpolled.get(&comm).zip(self.sharing.as_ref());
+        let effect = pending.and_then(|(step, sharing)| {
+            sharing.effect_at.get(step).copied().filter(|&effect| sharing.effect(effect).over_by.is_none())
+        });
+        let Some(effect) = effect else { return };
+        let step = self.step(at, self.host, StepKind::Issue);
+        if let Some(sharing) = &mut self.sharing {
+            sharing.effect_at.insert(step, effect);
+            let effect = &mut sharing.effects[effect as usize];
+            (effect.forced_by, effect.over_by) = (Some(step), Some(step));
+        }
+    }
+
+    fn meeting(&mut self, comm: CommName, kind: PortKind) -> StepKind {
+        let port = self.port(comm, kind);
+        let steps = &mut self.plan.ports[port.index()].steps;
+        steps.push(StepId::new(self.plan.steps.len()));
+        StepKind::Meet { port, index: steps.len() as u32 - 1 }
+    }
+
+    fn meet_in_background(&mut self, at: CallPos, comm: CommName, kind: PortKind) {
+        let kind = self.meeting(comm, kind);
+        let step = self.host_or_background(at, comm, kind);
+        if self.plan.step(step).lane != self.host {
+            self.unpolled.insert(comm, step);
+        }
+    }
+
+    fn depend_on_kernels(&mut self, comm: CommName) {
+        let own = self.lane(Role::Comm(comm));
+        self.depend(self.all_of(own, Why::HostWait));
+    }
+
+    fn depend_on_background(&mut self, comm: CommName) {
+        let Some(pending) = self.unpolled.remove(&comm) else { return };
+        let step = self.latest();
+        self.depend(self.plan.until(pending, Why::HostWait));
+        if let Some(sharing) = &mut self.sharing
+            && let Some(&effect) = sharing.effect_at.get(&pending)
+        {
+            sharing.effects[effect as usize].over_by.get_or_insert(step);
+        }
+    }
+
+    /// Raises the abort flags, then waits for the work to end (`ncclCommAbort`).
+    fn stop(&mut self, at: CallPos, comms: Vec<CommName>) {
+        self.step(at, self.host, StepKind::Stop(self.plan.stops.comms.len() as u32));
+        self.step(at, self.host, StepKind::Local);
+        for &comm in &comms {
+            self.depend_on_background(comm);
+            self.depend_on_kernels(comm);
+        }
+        self.plan.stops.comms.push(comms);
+    }
+
+    /// `cudaFree` can wait for all that is queued on the device.
+    fn free_memory(&mut self, at: CallPos) {
+        let is_open = self.plan.threads.are_several() || !self.unpolled.is_empty();
+        let effect = is_open.then(|| self.issue(at, None)).flatten();
+        self.step(at, self.host, StepKind::Local);
+        self.unsynced(at, Why::Teardown).into_iter().for_each(|dep| self.depend(dep));
+        self.watch(effect, Resource::Device, Why::Teardown);
+    }
+}

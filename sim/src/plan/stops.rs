@@ -1,0 +1,81 @@
+//! The work that an `abort` or a `crash` can cut short.
+
+use rustc_hash::FxHashMap;
+
+use super::{Plan, Role, StepKind, clocks};
+use crate::{CommName, LaneId, StepId};
+
+#[derive(Debug, Default)]
+pub(crate) struct Stops {
+    /// The communicators of each `StepKind::Stop`.
+    pub comms: Vec<Vec<CommName>>,
+    pub crash: Option<StepId>,
+    /// Each step that other ranks can need, and that may be unfinished at a stop or at the crash;
+    /// with that stop.
+    pub fragile: FxHashMap<StepId, Option<StepId>>,
+}
+
+impl Stops {
+    pub fn any(&self) -> bool {
+        !self.comms.is_empty() || self.crash.is_some()
+    }
+}
+
+impl Plan {
+    pub fn crash(&self) -> Option<StepId> {
+        self.stops.crash
+    }
+
+    pub fn is_fragile(&self, step: StepId) -> bool {
+        self.stops.fragile.contains_key(&step)
+    }
+
+    /// The step that stops `step`, if it is not over by then.
+    pub fn stop_of(&self, step: StepId) -> Option<StepId> {
+        *self.stops.fragile.get(&step)?
+    }
+
+    pub(super) fn find_fragile(&self) -> FxHashMap<StepId, Option<StepId>> {
+        let mut fragile: FxHashMap<StepId, Option<StepId>> = FxHashMap::default();
+        clocks::walk(
+            self,
+            |_| true,
+            |end, clock| {
+                let stopped = match self.step(end).kind {
+                    StepKind::Stop(stop) => Some(&self.stops.comms[stop as usize]),
+                    StepKind::Crash => None,
+                    _ => return,
+                };
+                for (id, lane) in self.lanes.iter().enumerate() {
+                    let is_cut = match (stopped, lane.role) {
+                        (None, _) => true,
+                        (Some(comms), Role::Comm(comm) | Role::Background(comm)) => comms.contains(&comm),
+                        _ => false,
+                    };
+                    for &step in lane.steps[clock.count(LaneId::new(id)) as usize..].iter().filter(|_| is_cut)
+                    {
+                        if matches!(
+                            self.step(step).kind,
+                            StepKind::Kernel(_) | StepKind::Launch(_) | StepKind::Meet { .. }
+                        ) {
+                            let stop = fragile.entry(step).or_default();
+                            *stop = stop.or(stopped.map(|_| end));
+                        }
+                    }
+                }
+            },
+        );
+        // A launch goes on connecting as long as one of its communicators is alive.
+        for launch in &self.launches {
+            let stops = launch
+                .kernels
+                .clone()
+                .map(|kernel| fragile.get(&self.kernel(kernel).step).copied().flatten());
+            let last = stops.collect::<Option<Vec<_>>>().and_then(|stops| stops.into_iter().max());
+            if let Some(stop) = fragile.get_mut(&launch.step).filter(|stop| stop.is_some()) {
+                *stop = last;
+            }
+        }
+        fragile
+    }
+}

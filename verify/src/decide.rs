@@ -1,0 +1,123 @@
+//! Whether a valid schedule can hang, and without which favours.
+
+use std::sync::Arc;
+
+use collcheck_sim::machine::Machine;
+use collcheck_sim::plan::{Job, Slots};
+use collcheck_sim::{Favour, Favours};
+
+use crate::search::{Answer, Goal, Search};
+use crate::{Settings, Verdict, count};
+
+pub(crate) struct Decision<'j> {
+    pub search: Search<'j>,
+    pub verdict: Verdict,
+    /// A stuck run for each minimal set of withheld favours, sorted by the sets.
+    pub hangs: Vec<Machine<'j>>,
+    /// The sets for which the budget ran out, each with the whole runs that were tried.
+    open: Vec<(Favours, u64)>,
+}
+
+pub(crate) fn budget(job: &Job<'_>, settings: &Settings) -> u64 {
+    settings
+        .budget
+        .unwrap_or_else(|| 20_000_000 + 400 * job.step_count().min(1_000_000) + 40 * job.step_count())
+}
+
+pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> {
+    let slots = settings.slots.filter(|_| !settings.assumed.contains(Favour::Concurrency));
+    let search = Search {
+        job,
+        buffer_limit_bytes: settings.buffer_limit_bytes,
+        slots: slots.map(|count| Arc::new(Slots::new(job, count))),
+        budget: budget(job, settings),
+    };
+    let mut decision = Decision { search, verdict: Verdict::MayHang, hangs: Vec::new(), open: Vec::new() };
+    decision.find_minimal_hangs(settings.assumed.complement());
+    decision.verdict = match decision.hangs.first().map(|hang| hang.conditions().withheld) {
+        None if decision.open.is_empty() => Verdict::Safe,
+        None => Verdict::Inconclusive,
+        Some(Favours::NONE) if !decision.search.has_choices(Favours::NONE) => Verdict::Hangs,
+        Some(Favours::NONE) => match decision.search.find(Goal::Finished, Favours::NONE) {
+            Answer::Found(_) => Verdict::MayHang,
+            Answer::Impossible => Verdict::Hangs,
+            Answer::OutOfBudget(runs) => {
+                decision.open.push((Favours::NONE, runs));
+                Verdict::Inconclusive
+            }
+        },
+        Some(_) => Verdict::MayHang,
+    };
+    decision
+}
+
+impl Decision<'_> {
+    fn find_minimal_hangs(&mut self, withholdable: Favours) {
+        // Withholding only adds waits, unless holding a host rules out a bad order.
+        let mut worst =
+            (!self.search.has_turns(withholdable)).then(|| self.search.find(Goal::Stuck, withholdable));
+        if matches!(worst, Some(Answer::Impossible)) {
+            return;
+        }
+        for withheld in withholdable.subsets() {
+            if self.hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld)) {
+                continue;
+            }
+            match worst
+                .take_if(|_| withheld == withholdable)
+                .unwrap_or_else(|| self.search.find(Goal::Stuck, withheld))
+            {
+                Answer::Found(machine) => self.hangs.push(*machine),
+                Answer::Impossible => {}
+                Answer::OutOfBudget(runs) => self.open.push((withheld, runs)),
+            }
+        }
+        self.hangs.sort_by_key(|hang| hang.conditions().withheld.iter().collect::<Vec<_>>());
+    }
+
+    /// What was covered, what was not, and how to get further.
+    pub fn undecided(&self) -> Option<String> {
+        let runs = count(self.open.iter().map(|open| open.1).reduce(u64::saturating_add)?, "run");
+        let name = |&(withheld, _): &(Favours, u64)| match withheld {
+            Favours::NONE => "with all favours".to_owned(),
+            _ => format!(
+                "without {}",
+                withheld.iter().map(|favour| format!("`{favour}`")).collect::<Vec<_>>().join(" and ")
+            ),
+        };
+        let is_minimal = |open: &&(Favours, u64)| {
+            self.open.iter().all(|other| other.0 == open.0 || !other.0.is_subset(open.0))
+        };
+        let sets = self.open.iter().filter(is_minimal).map(name).collect::<Vec<_>>().join(", or ");
+        let question = match (self.verdict, self.hangs.is_empty()) {
+            (Verdict::Inconclusive, false) => {
+                format!("some order hangs, and so did the {runs} tried, but whether every one does")
+            }
+            (_, true) => format!("none of {runs} got stuck, but whether another order does {sets}"),
+            _ => format!("whether it also hangs {sets}, where none of {runs} did,"),
+        };
+        let budget = self.search.budget;
+        Some(format!(
+            "{question} was not settled within the budget of {budget} steps; raise it, as with `--budget {}`",
+            budget.max(100_000).saturating_mul(10)
+        ))
+    }
+}
+
+/// The fewest slots with which the schedule is safe, or else the most that it can use. Returns
+/// whether that is safe, with one slot fewer known not to be.
+pub(crate) fn fewest_slots(job: &Job<'_>, settings: &Settings) -> (u32, Option<bool>) {
+    let verdict = |count| decide(job, &Settings { slots: Some(count), ..settings.clone() }).verdict;
+    let (mut too_few, mut enough, mut is_exact) = (0, Slots::plenty(job), true);
+    if verdict(enough) != Verdict::Safe {
+        return (enough, None);
+    }
+    while enough - too_few > 1 {
+        let middle = too_few.midpoint(enough);
+        match verdict(middle) {
+            Verdict::Safe => enough = middle,
+            other => (too_few, is_exact) = (middle, other != Verdict::Inconclusive),
+        }
+    }
+    (enough, Some(is_exact))
+}

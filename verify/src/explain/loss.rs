@@ -1,0 +1,163 @@
+//! Waits that a crash or an abort has left without an answer, and the recovery that did not come.
+
+use collcheck_sim::machine::{Machine, Phase};
+use collcheck_sim::plan::StepKind;
+use collcheck_sim::{OpId, StepId, Verb, WorldRank};
+
+use crate::finding::{Findings, Folded};
+use crate::phrase::{At, Teller, ranks, ranks_do};
+use crate::{Finding, FindingKind};
+
+/// `waiter` needs something that `by`, a crash or a stop, has taken away.
+#[derive(Clone, Copy)]
+pub(super) struct Loss {
+    pub waiter: (WorldRank, StepId),
+    pub by: (WorldRank, StepId),
+    /// The call that was cut short, if it was made at all.
+    pub lost: Option<(StepId, Option<OpId>)>,
+}
+
+fn at(machine: &Machine<'_>, (rank, step): (WorldRank, StepId)) -> At {
+    let op = match machine.phase(machine.actor_of(rank, step)) {
+        Phase::Running { op, .. } if machine.current(machine.actor_of(rank, step)) == Some(step) => {
+            Some(OpId(op))
+        }
+        _ => None,
+    };
+    At::step(machine.job, rank, step, op)
+}
+
+/// `direct` are all ranks that wait for something that is lost.
+pub(super) fn explain(
+    teller: Teller<'_>,
+    machine: &Machine<'_>,
+    losses: &[Loss],
+    direct: &[WorldRank],
+    findings: &mut Findings,
+) {
+    let mut folded = Folded::new();
+    losses.iter().for_each(|loss| folded.add(teller.span(at(machine, loss.by)), *loss, &[loss.by.0]));
+    let mut stuck: Vec<_> = machine.unfinished().map(|(actor, _)| actor.rank).collect();
+    stuck.dedup();
+    folded.explain(findings, |loss, who| {
+        let (end, waiter) = (at(machine, loss.by), at(machine, loss.waiter));
+        let crashes = matches!(machine.job.plan(end.rank).step(loss.by.1).kind, StepKind::Crash);
+        let does = match (crashes, who.len()) {
+            (true, 1) => format!("{} crashes", ranks(who)),
+            (true, _) => ranks_do(who, "crash"),
+            (false, _) => format!("{} the work on `{}`", ranks_do(who, "stop"), comm_name(teller, waiter)),
+        };
+        let left = format!("{} {} left waiting", ranks(&stuck), if stuck.len() == 1 { "is" } else { "are" });
+        let mut places = vec![
+            teller.place(end, format!("{does} here")),
+            teller.place(waiter, format!("rank {} waits here for rank {}", waiter.rank, end.rank)),
+        ];
+        let lost = loss.lost.map(|(step, op)| At::step(machine.job, end.rank, step, op));
+        let unsent = lost.map(|lost| {
+            format!(
+                "rank {}'s {} has been called, but need not have started by then",
+                end.rank,
+                teller.call(lost)
+            )
+        });
+        let (held, help) = recovery(teller, machine, loss.waiter, waiter);
+        places.extend(held);
+        let behind: Vec<_> =
+            stuck.iter().copied().filter(|rank| direct.binary_search(rank).is_err()).collect();
+        let behind =
+            (!behind.is_empty()).then(|| format!("{} only for others that do", ranks_do(&behind, "wait")));
+        let message = format!("{does}, and {left}: {} gets no answer", teller.sort(waiter));
+        Finding::new(FindingKind::MissingCall, who, message, places, help).note(unsent).note(behind)
+    });
+}
+
+fn comm_name<'a>(teller: Teller<'a>, at: At) -> &'a str {
+    teller.action(at).comm().map_or("", |comm| teller.comm(comm))
+}
+
+/// The first of the rank's host threads that is held, if any.
+fn held_host(machine: &Machine<'_>, rank: WorldRank) -> Option<StepId> {
+    let plan = machine.job.plan(rank);
+    let hosts = machine.actors_of(rank).filter(|actor| plan.lanes[actor.lane.index()].role.is_thread());
+    hosts.filter_map(|actor| machine.current(actor)).find(|&step| machine.is_issued(rank, step))
+}
+
+/// Where the waiter's host is kept from its own `abort`, and what would help.
+fn recovery(
+    teller: Teller<'_>,
+    machine: &Machine<'_>,
+    (rank, _): (WorldRank, StepId),
+    waiter: At,
+) -> (Option<crate::Place>, String) {
+    let (comm, name) = (teller.action(waiter).comm(), comm_name(teller, waiter));
+    let ends_it = |action: &collcheck_sim::program::Action| match (action.verb(), action.comm()) {
+        (Some(Verb::Abort), aborted) => aborted == comm,
+        (Some(Verb::Init), Some(child)) => teller
+            .program
+            .comms
+            .decl(child)
+            .shrink
+            .is_some_and(|shrink| shrink.aborting && Some(shrink.parent) == comm),
+        _ => false,
+    };
+    let abort = teller
+        .program
+        .calls(rank)
+        .find(|(_, call)| ends_it(&call.action))
+        .map(|(call, _)| At::new(rank, call));
+    let (Some(abort), Some(held)) = (abort, held_host(machine, rank).map(|step| at(machine, (rank, step))))
+    else {
+        return (
+            None,
+            format!(
+                "have the others recover: wait with a `timeout`, then `abort {name}`, and go on with a new communicator"
+            ),
+        );
+    };
+    let help = match teller.action(held).verb() {
+        Some(Verb::Sync | Verb::SyncEvent | Verb::Poll) => format!("give {} a `timeout`", teller.call(held)),
+        Some(Verb::Abort) => "put all aborts in one `group { ... }`".to_owned(),
+        Some(verb) if verb.communicates() || matches!(verb, Verb::Init | Verb::Finalize) => format!(
+            "{} holds the host; declare its communicator `nonblocking`, and poll it with a `timeout`",
+            teller.call(held)
+        ),
+        _ => format!("abort before {}, which cannot time out", teller.call(held)),
+    };
+    let label = format!("rank {rank} never gets here, as its host is held at {}", teller.call(held));
+    (Some(teller.place(abort, label)), help)
+}
+
+/// An abort that waits for a kernel which only a later abort would end
+/// (<https://github.com/NVIDIA/nccl/issues/1013>).
+pub(super) fn aborts_in_turn(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Findings) {
+    let mut folded = Folded::new();
+    for (actor, kernel) in machine.unfinished().filter(|(actor, _)| machine.phase(*actor) != Phase::Start) {
+        let rank = actor.rank;
+        let second = machine.job.plan(rank).stop_of(kernel).filter(|&stop| !machine.is_done(rank, stop));
+        let Some((second, first)) = second.and_then(|second| Some((second, held_host(machine, rank)?)))
+        else {
+            continue;
+        };
+        let calls = [first, kernel, second].map(|step| at(machine, (rank, step)));
+        if [calls[0], calls[2]].iter().all(|&call| teller.action(call).verb() == Some(Verb::Abort)) {
+            folded.add((teller.span(calls[0]), teller.span(calls[2])), calls, &[rank]);
+        }
+    }
+    folded.explain(findings, |[first, kernel, second], who| {
+        let message = format!(
+            "{} one communicator after another, and {} waits for the stuck {}, which only {} would end",
+            ranks_do(who, "abort"),
+            teller.what(first),
+            teller.sort(kernel),
+            teller.what(second)
+        );
+        let places = vec![
+            teller.place(first, format!("{} here", ranks_do(who, "wait"))),
+            teller.place(kernel, "for this"),
+            teller.place(second, "and so never get here"),
+        ];
+        let help = "put the aborts in one `group { ... }`, which stops all of them before it waits for any".to_owned();
+        let why = "an abort waits for what is ahead of its own kernels, and without `async-host` for all device work, since it frees memory";
+        Finding::new(FindingKind::Deadlock, who, message, places, help).note(why.to_owned())
+    });
+}

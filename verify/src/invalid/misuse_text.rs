@@ -1,0 +1,153 @@
+//! A misuse in words, with its repair.
+
+use collcheck_sim::{Verb, WorldRank};
+
+use super::misuse::Misuse;
+use crate::phrase::{At, Teller, count, ranks, ranks_do};
+use crate::{Finding, FindingKind};
+
+pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Finding {
+    let (what, line, make) = (teller.sort(at), teller.spot(at), ranks_do(who, "call"));
+    let mut related = None;
+    let (message, label, help) = match misuse {
+        Misuse::NotAMember(comm) => {
+            let name = teller.comm(comm);
+            let meaning = teller.program.comms.meaning(comm, at.rank);
+            let label = meaning.and_then(|comm| teller.membership(comm));
+            (
+                format!("{make} {what} without being in `{name}`"),
+                label.unwrap_or_else(|| format!("rank {} has no colour in this split", at.rank)),
+                format!("make the call on members only: `if {name}.rank >= 0 {{ ... }}`"),
+            )
+        }
+        Misuse::BeforeInit(comm) => {
+            let name = teller.comm(comm);
+            (
+                format!("{make} {what} before `init {name}`"),
+                format!("`{name}` does not exist yet"),
+                format!("put `init {name}` before {line}; once any rank inits a name, all must"),
+            )
+        }
+        Misuse::AfterEnd(comm, end) => {
+            let (name, verb) = (teller.comm(comm), teller.action(end).verb());
+            let (done, label, help) = match verb {
+                Some(Verb::Finalize) => (
+                    "finalized",
+                    "it takes no more work",
+                    format!("finalize `{name}` once, after its last use, then destroy it"),
+                ),
+                Some(Verb::Abort) => (
+                    "aborted",
+                    "the communicator is gone",
+                    format!("go on with a new communicator; a shrink must come before `abort {name}`"),
+                ),
+                Some(Verb::Init) => (
+                    "its work is stopped",
+                    "it takes no more work",
+                    format!("use the shrunk communicator, and abort or destroy `{name}`"),
+                ),
+                _ => (
+                    "destroyed",
+                    "the communicator is gone",
+                    format!("destroy `{name}` once, after its last use"),
+                ),
+            };
+            related = Some(teller.place(end, format!("{done} here")));
+            (format!("{make} {what} after {}", teller.what(end)), label.to_owned(), help)
+        }
+        Misuse::Unordered(comm, other) => {
+            let threads = teller.program.threads(at.rank);
+            let (name, [first, second]) =
+                (teller.comm(comm), [other, at].map(|at| teller.thread(&threads, at)));
+            related = Some(teller.place(other, format!("the {first} calls this")));
+            (
+                format!(
+                    "on {}, the {first} and the {second} both call on `{name}`, in no fixed order",
+                    ranks(who)
+                ),
+                format!("the {second} calls this"),
+                format!(
+                    "`join` the {first} before {line}, or give each thread a communicator of its own and one order of launches"
+                ),
+            )
+        }
+        Misuse::GivenUp(comm) => (
+            format!("{} without an abort after a {what} that can time out", ranks_do(who, "end")),
+            "if this times out, the call is still in progress at the end".to_owned(),
+            format!("put `abort {0}` or a plain `poll {0}` after it", teller.comm(comm)),
+        ),
+        Misuse::NoSuchTarget => target_text(teller, at, &make),
+        Misuse::Overlap => overlap_text(teller, at, &make),
+        Misuse::UnpairedSelf(sends, recvs) => (
+            format!(
+                "on {}, one launch has {} to self and {} from self",
+                ranks(who),
+                count(sends, "send"),
+                count(recvs, "recv")
+            ),
+            "the peer is the rank itself".to_owned(),
+            "put each send to self and its recv in the same `group { ... }`".to_owned(),
+        ),
+        Misuse::InProgress(comm, launch, stream) => {
+            let name = teller.comm(comm);
+            related = Some(teller.place(launch, "this may still be in progress"));
+            let label = match stream {
+                Some(stream) => {
+                    format!("uses stream {}, on which the launch may not be queued yet", teller.name(stream))
+                }
+                None => format!("not allowed until `poll {name}`"),
+            };
+            (
+                format!("{make} {what} before the non-blocking {} has been polled", teller.sort(launch)),
+                label,
+                format!("put `poll {name}` before {line}"),
+            )
+        }
+        Misuse::NeverPolled(comm) => (
+            format!("{} without polling the non-blocking {what}", ranks_do(who, "end")),
+            "this may still be in progress at the end".to_owned(),
+            format!("put `poll {}` after it", teller.comm(comm)),
+        ),
+        Misuse::MixedBlocking(first) => {
+            related = Some(teller.place(first, "grouped with this"));
+            (
+                format!("one group mixes blocking and non-blocking communicators, on {}", ranks(who)),
+                "only one of the two communicators is `nonblocking`".to_owned(),
+                "split the group in two, or declare both communicators alike".to_owned(),
+            )
+        }
+    };
+    let places = std::iter::once(teller.place(at, label)).chain(related).collect();
+    Finding::new(FindingKind::Misuse, who, message, places, help)
+}
+
+fn target_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, String) {
+    let transfer = teller.transfer(at).expect("a communication call");
+    let (attr, name) = (if transfer.verb.is_message() { "peer" } else { "root" }, teller.comm(transfer.comm));
+    (
+        format!("{make} {} with a {attr} outside `{name}`", teller.sort(at)),
+        format!("{attr}={} on rank {}", teller.program.written_target(at.rank, &transfer), at.rank),
+        format!("`{attr}` is a rank within `{name}`, from 0 to {}", transfer.members - 1),
+    )
+}
+
+fn overlap_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, String) {
+    let transfer = teller.transfer(at).expect("a communication call");
+    let show = |region: Option<_>| region.map_or(String::new(), |region| teller.program.show_region(region));
+    let seat = teller.program.comms.seat(transfer.comm, at.rank);
+    let form = match seat.and_then(|seat| transfer.in_place_shift(seat.rank)) {
+        None => format!("`{}` has no in-place form", transfer.verb),
+        Some(_) if matches!(transfer.verb, Verb::AllGather | Verb::Gather) => {
+            format!("in place, `in` starts `{}.rank * count` elements into `out`", teller.comm(transfer.comm))
+        }
+        Some(_) if matches!(transfer.verb, Verb::ReduceScatter | Verb::Scatter) => {
+            format!("in place, `out` starts `{}.rank * count` elements into `in`", teller.comm(transfer.comm))
+        }
+        Some(_) => "in place, both start at the same element".to_owned(),
+    };
+    (
+        format!("{make} {} with `in` and `out` overlapping, and not in place", teller.sort(at)),
+        format!("rank {} reads {} and writes {}", at.rank, show(transfer.input), show(transfer.output)),
+        format!("use ranges that do not overlap; {form}"),
+    )
+}
