@@ -22,8 +22,10 @@
 mod builder;
 #[doc(hidden)]
 pub mod cli;
+mod equivalence;
 mod error;
 mod options;
+pub mod patterns;
 mod render;
 mod report;
 mod run;
@@ -37,7 +39,9 @@ pub use builder::{Arg, Builder, Call};
 pub use collcheck_sim::program::Origin;
 pub use collcheck_sim::run::Value;
 pub use collcheck_sim::{DType, Favour, ReduceOp};
+pub use collcheck_verify::equiv::{Contents, Difference, DifferenceKind};
 pub use collcheck_verify::{CrashPoints, Finding, FindingKind, Place, Standing, Verdict, Wait};
+pub use equivalence::{EquivOptions, Equivalence};
 pub use error::Error;
 pub use options::{CheckOptions, RunOptions};
 pub use report::Report;

@@ -75,6 +75,11 @@ impl Schedule {
         expand::set_variable(&mut self.ast, name, &value.to_string()).map_err(|problem| self.error(*problem))
     }
 
+    pub(crate) fn has_variable(&self, wanted: &str) -> bool {
+        (self.ast.body.iter())
+            .any(|stmt| matches!(&stmt.node, syntax::Stmt::Let { name, .. } if name.as_str() == wanted))
+    }
+
     pub(crate) fn error(&self, problem: Problem) -> Error {
         Error::new(&self.document, problem)
     }

@@ -40,10 +40,24 @@ impl Overrides {
     }
 
     pub fn load(&self, path: &Path) -> Result<Schedule, Error> {
-        if let Some(axis) = self.axes().into_iter().find(|axis| axis.is_swept()) {
-            let problem = Problem::new(format!("`{}` is given a range or a series of values", axis.name));
-            return Err(plain(problem.help("only `check` sweeps; give one value, or a list in `[ ]`")));
-        }
-        self.apply(read(path)?, &Point::new())
+        Ok(load_all(&[path], &self.axes())?.remove(0))
     }
+}
+
+/// A variable is set in each schedule that has it, and one must.
+pub(super) fn load_all(paths: &[impl AsRef<Path>], axes: &[&Axis]) -> Result<Vec<Schedule>, Error> {
+    if let Some(axis) = axes.iter().find(|axis| axis.is_swept()) {
+        let problem = Problem::new(format!("`{}` is given a range or a series of values", axis.name));
+        return Err(plain(problem.help("only `check` sweeps; give one value, or a list in `[ ]`")));
+    }
+    let mut schedules: Vec<_> = paths.iter().map(|path| read(path.as_ref())).collect::<Result<_, _>>()?;
+    for &axis in axes {
+        let is_known = schedules.iter().any(|schedule| schedule.has_variable(&axis.name));
+        let has_it =
+            |schedule: &&mut Schedule| axis.is_ranks || !is_known || schedule.has_variable(&axis.name);
+        for schedule in schedules.iter_mut().rev().filter(has_it) {
+            sweep::apply(&[axis], &Point::new(), schedule)?;
+        }
+    }
+    Ok(schedules)
 }

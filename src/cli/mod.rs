@@ -6,6 +6,7 @@ mod check_flags;
 mod completions;
 mod diff;
 mod doctor;
+mod equiv;
 mod expand;
 mod explain;
 mod files;
@@ -16,6 +17,7 @@ mod nccl_worker;
 mod pictures;
 mod print;
 mod progress;
+mod recipe;
 mod repeat;
 mod run;
 mod shrink;
@@ -61,6 +63,8 @@ enum Command {
     Check(check::Args),
     /// Simulate one run, with values
     Run(run::Args),
+    /// Decide whether a rewrite leaves the same contents, for all inputs
+    Equiv(equiv::Args),
     /// Print a random schedule, or report what many cover
     Gen(generate::Args),
     /// Cut a schedule down to the few calls that show its fault
@@ -201,6 +205,7 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
+        Command::Equiv(args) => equiv::run(args, &mut output),
         Command::Gen(args) => generate::run(args, &mut output),
         Command::Shrink(args) => shrink::run(args, &mut output),
         Command::Diff(args) => diff::run(args, &mut output),

@@ -14,7 +14,7 @@ const MOST_POINTS: usize = 1 << 16;
 pub(super) struct Axis {
     pub name: String,
     values: Values,
-    is_ranks: bool,
+    pub is_ranks: bool,
 }
 
 #[derive(Clone)]

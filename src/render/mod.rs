@@ -2,6 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod dot;
+pub(crate) mod equiv;
 pub(crate) mod html;
 pub(crate) mod json;
 pub(crate) mod perfetto;

@@ -14,7 +14,8 @@ fn runs(report: &Value, verdict: &str, outcome: &str) -> u64 {
 #[test]
 fn random_schedules_agree_and_replay() {
     let folder = Folder::new();
-    let Some(mut diff) = folder.gloo("--seed 0 --count 600 --shard 0/11 --deadline 0.5 --record runs.jsonl")
+    let Some(mut diff) = folder
+        .gloo("--seed 0 --count 600 --pattern-percent 0 --shard 0/11 --deadline 0.5 --record runs.jsonl")
     else {
         return;
     };

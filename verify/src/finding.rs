@@ -99,6 +99,14 @@ pub struct Wait {
     pub(crate) position: At,
 }
 
+impl Place {
+    /// The members of the call's communicator, if that has a description.
+    #[doc(hidden)]
+    pub fn description(&self) -> Option<&str> {
+        self.description.as_deref()
+    }
+}
+
 impl FindingKind {
     /// The spelling in reports.
     pub fn name(self) -> &'static str {

@@ -10,6 +10,7 @@ mod check;
 mod crashes;
 mod decide;
 pub mod diff;
+pub mod equiv;
 mod explain;
 mod finding;
 mod flat;

@@ -157,12 +157,13 @@ impl Env {
     }
 
     fn fold(&mut self, comms: &Comms, fold: Fold, args: &[Value], span: Span) -> Result<i64> {
-        let mut result = (fold == Fold::Sum).then_some(0);
+        let mut result = matches!(fold, Fold::Sum | Fold::Len).then_some(0);
         let mut take = |next: i64| -> Result<()> {
             result = Some(match (fold, result) {
                 (_, None) => next,
                 (Fold::Min, Some(value)) => value.min(next),
                 (Fold::Max, Some(value)) => value.max(next),
+                (Fold::Len, Some(count)) => count + 1,
                 (Fold::Sum, Some(value)) => apply(BinOp::Add, value, next, span)?,
             });
             Ok(())

@@ -15,6 +15,7 @@ pub enum Formula {
     Index,
     /// From left to right.
     Chain(Box<Formula>, Vec<(BinOp, Formula)>),
+    /// Never `len`.
     Fold(Fold, Vec<Formula>),
     /// An element of a list of numbers.
     Lookup(Arc<[i64]>, Box<Formula>),
@@ -42,11 +43,24 @@ impl Formula {
                 rest.iter().try_fold(first.at(index)?, |value, item| match fold {
                     Fold::Min => Some(value.min(item.at(index)?)),
                     Fold::Max => Some(value.max(item.at(index)?)),
-                    Fold::Sum => combine(BinOp::Add, value, item.at(index)?),
+                    Fold::Sum | Fold::Len => combine(BinOp::Add, value, item.at(index)?),
                 })
             }
             Self::Lookup(list, of) => list.get(position(of)?).copied(),
             Self::Pick(items, of) => items.get(position(of)?)?.at(index),
+        }
+    }
+
+    /// The elements of its lists of numbers.
+    pub fn listed(&self) -> u64 {
+        match self {
+            Self::Const(_) | Self::Index => 0,
+            Self::Chain(first, rest) => {
+                first.listed() + rest.iter().map(|(_, right)| right.listed()).sum::<u64>()
+            }
+            Self::Fold(_, items) => items.iter().map(Self::listed).sum(),
+            Self::Lookup(list, of) => list.len() as u64 + of.listed(),
+            Self::Pick(items, of) => of.listed() + items.iter().map(Self::listed).sum::<u64>(),
         }
     }
 
@@ -87,6 +101,7 @@ impl Specialiser<'_> {
                 Box::new(self.int(first)?),
                 rest.iter().map(|(op, right, _)| Some((*op, self.int(right)?))).collect::<Option<_>>()?,
             ),
+            Int::Fold(Fold::Len, ..) => return None,
             Int::Fold(fold, args, span) => {
                 let mut items = Vec::new();
                 for arg in args {

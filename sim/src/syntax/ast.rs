@@ -196,7 +196,7 @@ pub struct Comprehension {
     pub to: Expr,
 }
 
-words! { Fold { Min = "min", Max = "max", Sum = "sum" } }
+words! { Fold { Min = "min", Max = "max", Sum = "sum", Len = "len" } }
 words! { Field { Rank = "rank", Size = "size" } }
 words! {
     BinOp {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use collcheck_sim::Problem;
 use collcheck_verify::diff::{Backend, Mode, TrialSettings};
-use collcheck_verify::generate::Mix;
 
 use crate::Error;
-use crate::cli::generate::MixArgs;
 use crate::cli::parse_bytes;
+use crate::cli::recipe::{MixArgs, Recipe};
+use crate::cli::sweep::Axis;
 use crate::error::plain;
 use crate::supervisor::{Deadlines, Launch, WorkerSettings};
 
@@ -32,6 +32,9 @@ pub(in crate::cli) struct Args {
     /// Schedules to run; with none, or with `--count` or `--seed`, random ones are run
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    /// Override a top-level `let` in each file that has it; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = Axis::assignment, requires = "files")]
+    pub set: Vec<Axis>,
     /// The real library
     #[arg(long, required_unless_present = "replay", value_parser = named([Backend::Nccl, Backend::Gloo], Backend::name))]
     pub backend: Option<Backend>,
@@ -161,19 +164,19 @@ impl Args {
     }
 
     /// Under a launcher of so many ranks, no random schedule has more.
-    pub(super) fn mix(&self, launched_ranks: Option<u32>) -> Result<Mix, Error> {
-        let mut mix = self.mix.mix()?;
-        if self.count() == 0 && mix != Mix::default() {
+    pub(super) fn recipe(&self, launched_ranks: Option<u32>) -> Result<Recipe, Error> {
+        let mut recipe = self.mix.recipe()?;
+        if self.count() == 0 && recipe != Recipe::default() {
             let problem =
                 Problem::new("flags such as `--ranks` shape random schedules, and none are asked for");
             return Err(plain(
                 problem.help("add `--count N`; or change a file by way of `collcheck print --ranks N`"),
             ));
         }
-        if let Some(most) = launched_ranks.filter(|most| mix.ranks.contains(most)) {
-            mix.ranks = *mix.ranks.start()..=most;
+        if let Some(most) = launched_ranks.filter(|most| recipe.mix.ranks.contains(most)) {
+            recipe.mix.ranks = *recipe.mix.ranks.start()..=most;
         }
-        Ok(mix)
+        Ok(recipe)
     }
 
     pub(super) fn modes(&self, backend: Backend) -> Vec<Mode> {

@@ -1,10 +1,11 @@
 //! The schedules of a campaign: the user's files, then random ones.
 
 use collcheck_verify::diff::{Backend, Subject};
-use collcheck_verify::generate::{Coverage, Generated, Mix, generate};
+use collcheck_verify::generate::Coverage;
 
 use super::Args;
-use crate::cli::files;
+use crate::cli::input;
+use crate::cli::recipe::{Made, Recipe};
 use crate::{Error, Schedule};
 
 pub(super) struct Case {
@@ -14,7 +15,7 @@ pub(super) struct Case {
     pub stem: String,
     pub seed: Option<u64>,
     pub subject: Subject,
-    generated: Option<Generated>,
+    made: Option<Made>,
 }
 
 pub(super) struct Cases {
@@ -25,35 +26,46 @@ pub(super) struct Cases {
     total: u64,
     first_seed: u64,
     backend: Backend,
-    mix: Mix,
+    recipe: Recipe,
     coverage: Option<Coverage>,
 }
 
 impl Case {
     pub fn read(name: &str, stem: &str, text: &str) -> Result<Self, Error> {
-        let schedule = Schedule::read(name, text)?;
-        let subject =
-            Subject::parse(schedule.document.source.text()).map_err(|problem| schedule.error(*problem))?;
-        Ok(Self { name: name.to_owned(), stem: stem.to_owned(), seed: None, subject, generated: None })
+        Self::new(name, stem, &Schedule::read(name, text)?)
     }
 
-    pub fn random(seed: u64, backend: Backend, mix: &Mix) -> Self {
-        let generated = generate(seed, &backend.narrow(mix, seed));
-        let subject = Subject::parse(&generated.ast.to_string()).expect("a generated schedule is good input");
+    /// A schedule that `--set` has changed is taken in its canonical text, so that it can be saved.
+    fn new(name: &str, stem: &str, schedule: &Schedule) -> Result<Self, Error> {
+        let written = schedule.document.source.text();
+        let subject = match Schedule::parse(written).is_ok_and(|unchanged| unchanged == *schedule) {
+            true => Subject::parse(written),
+            false => schedule.expand().map(|_| Subject::parse(&schedule.to_string()))?,
+        };
+        let subject = subject.map_err(|problem| schedule.error(*problem))?;
+        Ok(Self { name: name.to_owned(), stem: stem.to_owned(), seed: None, subject, made: None })
+    }
+
+    fn random(seed: u64, backend: Backend, recipe: &Recipe) -> Self {
+        let made = recipe.make(seed, Some(backend));
+        let subject = Subject::parse(&made.text()).expect("a generated schedule is good input");
         let (name, stem) = (format!("seed {seed}"), format!("seed-{seed}"));
-        Self { name, stem, seed: Some(seed), subject, generated: Some(generated) }
+        Self { name, stem, seed: Some(seed), subject, made: Some(made) }
     }
 }
 
 impl Cases {
     /// Reads all files at once, so that a bad one is not found an hour in.
-    pub fn new(args: &Args, backend: Backend, mix: Mix) -> Result<Self, Error> {
-        let read = |path: &std::path::PathBuf| {
-            let (name, text) = files::read(path)?;
-            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-            Case::read(&name, if stem == "-" { "stdin" } else { &stem }, &text).map(Some)
+    pub fn new(args: &Args, backend: Backend, recipe: Recipe) -> Result<Self, Error> {
+        let schedules = input::load_all(&args.files, &Vec::from_iter(&args.set))?;
+        let case = |(path, schedule): (&std::path::PathBuf, &Schedule)| match path.to_str() {
+            Some("-") => Case::new("<stdin>", "stdin", schedule).map(Some),
+            _ => {
+                let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+                Case::new(&path.display().to_string(), &stem, schedule).map(Some)
+            }
         };
-        let files: Vec<_> = args.files.iter().map(read).collect::<Result<_, _>>()?;
+        let files: Vec<_> = args.files.iter().zip(&schedules).map(case).collect::<Result<_, _>>()?;
         let all = args.count().saturating_add(files.len() as u64);
         Ok(Self {
             files,
@@ -61,7 +73,7 @@ impl Cases {
             total: args.shard.size(all),
             first_seed: args.seed.unwrap_or(0),
             backend,
-            mix,
+            recipe,
             coverage: None,
         })
     }
@@ -72,8 +84,8 @@ impl Cases {
 
     /// Counts what a random schedule had in it.
     pub fn cover(&mut self, case: &Case) {
-        if let Some(generated) = &case.generated {
-            self.coverage.get_or_insert_with(|| Coverage::new(&self.mix)).add(generated);
+        if let Some(made) = &case.made {
+            made.add_to(self.coverage.get_or_insert_with(|| self.recipe.coverage()));
         }
     }
 
@@ -89,7 +101,9 @@ impl Iterator for Cases {
         let number = self.numbers.next()?;
         match number.checked_sub(self.files.len() as u64) {
             None => self.files[number as usize].take(),
-            Some(offset) => Some(Case::random(self.first_seed.wrapping_add(offset), self.backend, &self.mix)),
+            Some(offset) => {
+                Some(Case::random(self.first_seed.wrapping_add(offset), self.backend, &self.recipe))
+            }
         }
     }
 }

@@ -35,13 +35,13 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
             let launch = args.launch()?;
             let ranks = launch.as_ref().map(|launch| launch.world_size);
             // Every rank of a launcher finds bad flags for itself, and so none waits for another.
-            let mix = args.mix(ranks)?;
+            let recipe = args.recipe(ranks)?;
             if let Some(launch) = launch.as_ref().filter(|launch| launch.rank > 0) {
                 let served = supervisor::serve(&workers, deadlines, launch);
                 return Ok(served.inspect_err(complain).map_or(Status::NoAnswer, |()| Status::AllWell));
             }
             let supervisor = Supervisor::new(&workers, deadlines, launch);
-            let cases = Cases::new(args, backend, mix)?;
+            let cases = Cases::new(args, backend, recipe)?;
             let mut summary = Summary::new(Some(backend));
             match supervisor {
                 Ok(supervisor) => {

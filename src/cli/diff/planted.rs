@@ -50,7 +50,7 @@ fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str)
     let mut tester = Tester::new(&shared, Backend::Gloo, supervisor, None, faulty);
     let run = |tester: &mut Tester<'_>, own: &[&str]| {
         let (args, mut summary) = (parse(own), Summary::new(Some(Backend::Gloo)));
-        let cases = Cases::new(&args, Backend::Gloo, args.mix(None).unwrap()).unwrap();
+        let cases = Cases::new(&args, Backend::Gloo, args.recipe(None).unwrap()).unwrap();
         campaign(&args, cases, tester, &mut summary).unwrap();
         assert!(summary.unavailable.is_none(), "{:?}", summary.unavailable);
         summary
@@ -59,7 +59,9 @@ fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str)
     let mut summaries = (0..200).map(|seed| {
         run(
             &mut tester,
-            &Vec::from_iter(format!("--seed={seed} --count=1 --max-count=5000 {flags}").split(' ')),
+            &Vec::from_iter(
+                format!("--seed={seed} --count=1 --max-count=5000 --pattern-percent=0 {flags}").split(' '),
+            ),
         )
     });
     let caught = summaries.find(|summary| summary.results[0].saved.is_some()).expect("the fault is caught");

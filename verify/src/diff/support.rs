@@ -60,6 +60,13 @@ impl Backend {
         (preferred..preferred + 3).find_map(narrowed).unwrap_or(mix)
     }
 
+    /// `mix` with the dtypes that this backend can reduce in every way, if it has any.
+    pub fn narrow_dtypes(self, mix: &Mix) -> Mix {
+        let mut narrowed = mix.clone();
+        narrowed.dtypes.retain(|&dtype| self == Self::Nccl || gloo_reduces(dtype, ReduceOp::Avg));
+        if narrowed.dtypes.is_empty() { mix.clone() } else { narrowed }
+    }
+
     pub(super) fn admit(self, program: &Program) -> Result<(), Skip> {
         if program.has_recovery_or_teams() {
             return Err(Skip::because("workers have no shared threads, and no failure or recovery"));

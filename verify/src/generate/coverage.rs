@@ -45,6 +45,11 @@ impl Coverage {
         self.count("faults", generated.fault.map_or("none", |fault| fault.name()));
     }
 
+    /// Makes `name` show even if it never comes up.
+    pub fn expect(&mut self, section: &'static str, name: &str) {
+        self.sections.entry(section).or_default().entry(name.to_owned()).or_default();
+    }
+
     /// Counts something that only the caller knows, such as a verdict.
     pub fn count(&mut self, section: &'static str, name: &str) {
         *self.sections.entry(section).or_default().entry(name.to_owned()).or_default() += 1;

@@ -1,0 +1,192 @@
+//! Whether a rewrite keeps a schedule's result.
+
+use std::fmt;
+
+use collcheck_sim::Problem;
+use collcheck_sim::program::Program;
+use collcheck_verify::count;
+use collcheck_verify::equiv::{Comparison, compare};
+
+use crate::error::plain;
+use crate::render::{self, Style};
+use crate::{CheckOptions, Difference, Error, Report, Schedule, Verdict};
+
+/// Settings for [`Schedule::equiv_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct EquivOptions {
+    pub(crate) buffers: Vec<String>,
+    pub(crate) budget: Option<u64>,
+}
+
+impl EquivOptions {
+    /// Compares all buffers that both schedules declare.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Compares only these buffers.
+    pub fn buffers(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { buffers: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// How many steps the comparison, and each search for a hang, may take before there is no answer.
+    pub fn budget(self, steps: u64) -> Self {
+        Self { budget: Some(steps), ..self }
+    }
+}
+
+/// Whether two schedules leave the same contents. It displays as `collcheck equiv` prints it.
+#[derive(Clone)]
+pub struct Equivalence {
+    pub(crate) reports: [Report; 2],
+    pub(crate) buffers: Vec<String>,
+    pub(crate) comparison: Comparison,
+}
+
+impl Schedule {
+    /// Decides whether `rewrite` leaves the same as this schedule in all buffers that both declare,
+    /// for all inputs. Floats are taken as real numbers, so regrouped sums count as the same.
+    ///
+    /// ```
+    /// use collcheck::Schedule;
+    ///
+    /// let plain = Schedule::parse("ranks 4; buffer x f32 8; all_reduce world count=8 in=x out=x")?;
+    /// let in_two_steps = Schedule::parse(
+    ///     "ranks 4; buffer x f32 8
+    ///      reduce_scatter world count=2 in=x out=x[2 * rank..]
+    ///      all_gather world count=2 in=x[2 * rank..] out=x",
+    /// )?;
+    /// plain.equiv(&in_two_steps)?.assert_equivalent();
+    /// # Ok::<(), collcheck::Error>(())
+    /// ```
+    pub fn equiv(&self, rewrite: &Self) -> Result<Equivalence, Error> {
+        self.equiv_with(rewrite, &EquivOptions::new())
+    }
+
+    /// [`equiv`](Self::equiv) with settings.
+    pub fn equiv_with(&self, rewrite: &Self, options: &EquivOptions) -> Result<Equivalence, Error> {
+        let schedules = [self, rewrite];
+        let programs = [self.expand()?, rewrite.expand()?];
+        let sizes = programs.each_ref().map(Program::world_size);
+        if sizes[0] != sizes[1] {
+            let message = format!(
+                "the first schedule has {}, and the second has {}",
+                count(sizes[0] as u64, "rank"),
+                sizes[1]
+            );
+            return Err(plain(Problem::new(message).help("give both the same number with `--ranks`")));
+        }
+        let buffers = chosen(schedules, &programs, &options.buffers)?;
+        let check = options.budget.into_iter().fold(CheckOptions::new(), CheckOptions::budget);
+        let reports = [self.check_with(&check)?, rewrite.check_with(&check)?];
+        let mut equivalence = Equivalence { reports, buffers, comparison: Comparison::default() };
+        if equivalence.broken().next().is_some() {
+            return Ok(equivalence);
+        }
+        if equivalence.buffers.is_empty() {
+            let problem =
+                Problem::new("the two schedules have no buffer in common, so there is nothing to compare");
+            return Err(plain(
+                problem.help("declare the inputs and results as buffers, with the same names in both"),
+            ));
+        }
+        equivalence.comparison =
+            match (0..2).find_map(|side| obstacle(side, &equivalence.reports[side], &programs[side])) {
+                Some(reason) => Comparison { undecided: Some(reason), ..Comparison::default() },
+                None => {
+                    let sides = [0, 1].map(|side| (&schedules[side].document.source, &programs[side]));
+                    compare(sides, self == rewrite, &equivalence.buffers, options.budget)
+                        .map_err(|(side, problem)| schedules[side].error(*problem))?
+                }
+            };
+        Ok(equivalence)
+    }
+}
+
+/// Why this schedule's result cannot be told.
+fn obstacle(side: usize, report: &Report, program: &Program) -> Option<String> {
+    let which = render::equiv::SIDES[side];
+    if program.stops_work() {
+        return Some(format!(
+            "in the {which} schedule a rank crashes or aborts, which leaves results undefined"
+        ));
+    }
+    let reason = report.judgement.undecided.as_deref().unwrap_or("`collcheck check` says why");
+    (report.verdict() == Verdict::Inconclusive)
+        .then(|| format!("the {which} schedule is `inconclusive`: {reason}"))
+}
+
+/// The buffers to compare, in the first schedule's order.
+fn chosen(
+    schedules: [&Schedule; 2],
+    programs: &[Program; 2],
+    wanted: &[String],
+) -> Result<Vec<String>, Error> {
+    let names = programs.each_ref().map(|program| {
+        program.buffers.iter().map(|decl| decl.name.as_str()).collect::<collcheck_sim::IndexSet<_>>()
+    });
+    let common = Vec::from_iter(names[0].intersection(&names[1]).map(|&name| name.to_owned()));
+    for (schedule, names) in schedules.into_iter().zip(&names) {
+        if let Some(unknown) = wanted.iter().find(|name| !names.contains(name.as_str())) {
+            let problem = Problem::new(format!("there is no buffer `{unknown}`"));
+            return Err(
+                schedule.error(*problem.help(format!("both schedules declare [{}]", common.join(", "))))
+            );
+        }
+    }
+    Ok(common.into_iter().filter(|name| wanted.is_empty() || wanted.contains(name)).collect())
+}
+
+impl Equivalence {
+    /// `Some(true)` is a proof. `Some(false)` means that some input gives different contents, or that
+    /// a schedule is `invalid` or `hangs`. `None` is no answer.
+    pub fn equivalent(&self) -> Option<bool> {
+        if !self.differences().is_empty() || self.broken().next().is_some() {
+            return Some(false);
+        }
+        self.comparison.undecided.is_none().then_some(true)
+    }
+
+    /// The first hundred ranges that differ.
+    pub fn differences(&self) -> &[Difference] {
+        &self.comparison.differences
+    }
+
+    /// What `check` says of the first schedule and of the second. One that is `may-hang` is compared
+    /// by its runs that finish.
+    pub fn reports(&self) -> &[Report; 2] {
+        &self.reports
+    }
+
+    /// The schedules that leave no result.
+    pub(crate) fn broken(&self) -> impl Iterator<Item = usize> {
+        (0..2).filter(|&side| matches!(self.reports[side].verdict(), Verdict::Invalid | Verdict::Hangs))
+    }
+
+    /// What `equiv --format json` prints.
+    pub fn to_json(&self) -> String {
+        collcheck_sim::syntax::json::write(&render::equiv::json(self))
+    }
+
+    /// For tests.
+    ///
+    /// # Panics
+    /// With the whole explanation, unless the two are proved equivalent.
+    #[track_caller]
+    pub fn assert_equivalent(&self) {
+        assert!(self.equivalent() == Some(true), "expected the schedules to be equivalent, but:\n{self}");
+    }
+}
+
+impl fmt::Display for Equivalence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&render::equiv::text(self, Style::Plain))
+    }
+}
+
+impl fmt::Debug for Equivalence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}

@@ -1,0 +1,192 @@
+//! Whether two schedules leave the same contents, for all inputs.
+//!
+//! Each is run once with terms in place of values (`trace`), so the cost follows the calls and not
+//! the elements. Reductions are kept in a normal form (`reduce`). Where the two results are not the
+//! same term, `prove` tries harder, and then `refute` looks for inputs on which they differ. What
+//! neither settles has no answer. Both schedules must be free of misuse, mismatches and races.
+
+mod budget;
+mod compare;
+mod contrast;
+mod describe;
+mod memory;
+mod number;
+mod prove;
+mod reduce;
+mod refute;
+mod sample;
+mod scale;
+mod slices;
+mod sums;
+mod terms;
+mod trace;
+mod trend;
+
+use collcheck_sim::machine::{CommOrder, Conditions, Prefer, Turns};
+use collcheck_sim::plan::Job;
+use collcheck_sim::program::Program;
+use collcheck_sim::{Favours, Problem, Source};
+use serde::Serialize;
+
+use crate::Place;
+use crate::phrase::Teller;
+use crate::search::pass;
+use budget::{Budget, Exhausted, MOST_HELD};
+use memory::Memory;
+use prove::Prover;
+use terms::Terms;
+use trace::{Seen, Tracer};
+
+/// Orders of threads that are tried in search of a run that finishes.
+const MOST_ORDERS: u64 = 64;
+
+/// A range of one buffer that two schedules leave different, for some input. The first schedule is
+/// taken to be right, so the message speaks of the second.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// What differs.
+    pub kind: DifferenceKind,
+    /// The buffer's name.
+    pub buffer: String,
+    /// The lowest of `ranks`, to which `first` and `second` refer.
+    pub rank: u32,
+    /// The world ranks on which this range differs in this way, in order.
+    pub ranks: Vec<u32>,
+    /// The first element of the range.
+    pub start: u64,
+    /// One past its last element.
+    pub end: u64,
+    /// An element of the range that was shown to differ.
+    pub element: u64,
+    /// Such as "rank 2, grads\[96..128\]: lacks rank 3's share".
+    pub message: String,
+    /// That element in the first schedule.
+    pub first: Contents,
+    /// That element in the second schedule.
+    pub second: Contents,
+}
+
+/// The sorts of [`Difference`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum DifferenceKind {
+    /// The elements' values.
+    Contents,
+    /// The buffer's length: only one schedule has these elements.
+    Length,
+    /// The buffer's dtype.
+    Dtype,
+}
+
+/// One element at the end of one schedule.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Contents {
+    /// In words, such as "the sum of `grads[96]` over ranks 0-3".
+    pub holds: String,
+    /// The call that last wrote it, if any did.
+    pub written_by: Option<Place>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Comparison {
+    pub differences: Vec<Difference>,
+    /// Ranges, on all ranks, that were left unexamined once there were enough differences.
+    pub unexamined: u64,
+    /// The first thing that was neither proved the same nor shown to differ.
+    pub undecided: Option<String>,
+    /// Whether floats are added or multiplied, and so may round differently.
+    pub rounds: bool,
+}
+
+/// Why there is no comparison.
+enum Stop {
+    Bad(Box<Problem>),
+    Exhausted(Exhausted),
+    Unknown(String),
+}
+
+impl From<Box<Problem>> for Stop {
+    fn from(problem: Box<Problem>) -> Self {
+        Self::Bad(problem)
+    }
+}
+
+impl From<Exhausted> for Stop {
+    fn from(exhausted: Exhausted) -> Self {
+        Self::Exhausted(exhausted)
+    }
+}
+
+impl Exhausted {
+    fn reason(self, budget: u64) -> String {
+        match self {
+            Self::Steps => {
+                format!("it takes more than the budget of {budget} steps; raise it with `--budget`")
+            }
+            Self::Memory => {
+                format!("the contents fall into more than the limit of {MOST_HELD} pieces and operands")
+            }
+        }
+    }
+}
+
+/// Compares `buffers`, which both must declare, on a world of one size. `is_same_text` says that
+/// the two are one schedule. Bad input comes with the index of its schedule.
+pub fn compare(
+    schedules: [(&Source, &Program); 2],
+    is_same_text: bool,
+    buffers: &[String],
+    budget: Option<u64>,
+) -> Result<Comparison, (usize, Box<Problem>)> {
+    if is_same_text {
+        return Ok(Comparison::default());
+    }
+    let tellers = schedules.map(|(source, program)| Teller { program, source });
+    let jobs = tellers.map(|teller| Job::new(teller.program));
+    let ops = |job: &Job<'_>| job.program.ranks().map(|rank| job.plan(rank).ops.len() as u64).sum::<u64>();
+    let budget = budget.unwrap_or_else(|| {
+        jobs.iter().fold(200_000_000, |sum, job| sum + 100 * (job.step_count() + ops(job)))
+    });
+    let mut terms = Terms::new(tellers[0].program.world_size(), Budget::new(budget));
+    let (mut prover, mut seen) = (Prover::new(budget / 2), Seen::default());
+    let mut memories = Vec::new();
+    for (side, job) in jobs.into_iter().enumerate() {
+        let undecided = match follow(&job, (&mut terms, &mut prover, &mut seen), memories.first()) {
+            Ok(memory) => {
+                memories.push(memory);
+                continue;
+            }
+            Err(Stop::Bad(problem)) => return Err((side, problem)),
+            Err(Stop::Exhausted(exhausted)) => exhausted.reason(budget),
+            Err(Stop::Unknown(reason)) => reason,
+        };
+        return Ok(Comparison { undecided: Some(undecided), ..Comparison::default() });
+    }
+    let comparison = compare::buffers(terms, prover, tellers, [&memories[0], &memories[1]], buffers, budget);
+    Ok(Comparison { rounds: seen.rounds, ..comparison })
+}
+
+/// The contents after a run with every favour.
+fn follow<'p>(
+    job: &Job<'p>,
+    shared: (&mut Terms, &mut Prover, &mut Seen),
+    first: Option<&Memory<'p>>,
+) -> Result<Memory<'p>, Stop> {
+    let mut memory = Memory::new(shared.0, shared.1, job.program, first)?;
+    let usual = Conditions { comm_order: CommOrder::Ignored, ..Conditions::new(Favours::NONE, u64::MAX) };
+    // With threads, some orders may get stuck and others not.
+    let seeded = (0..MOST_ORDERS)
+        .map(|seed| Conditions { turns: Turns::prefer(Prefer::Seeded(seed)), ..usual.clone() });
+    let mut orders = std::iter::once(usual.clone()).chain(seeded);
+    let conditions = orders.find(|order| !order.have_turns(job) || pass(job, order.clone()).is_finished());
+    let tracer = Tracer::new(job, shared, &mut memory, first.is_some());
+    match conditions.map_or(Ok(false), |conditions| tracer.run(conditions))? {
+        true => Ok(memory),
+        false => {
+            Err(Stop::Unknown("no run was found that finishes; make both schedules `safe` first".to_owned()))
+        }
+    }
+}
