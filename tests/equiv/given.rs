@@ -65,7 +65,7 @@ fn reductions_of_given_contents_are_worked_out() {
     same("ranks 3", &(billion("f32", "rank") + &reduce("avg")), &billion("f32", "1"));
     same("ranks 4", &(billion("i32", "rank + 1") + &reduce("prod")), &billion("i32", "24"));
     same("ranks 4", &(billion("i32", "-rank") + &reduce("avg")), &billion("i32", "-1"));
-    let message = "ranks 0-3, x[0..1000000000]: holds 1, not 1.5";
+    let message = "ranks 0-3, x[0..1000000000]: is never written, and so holds 1, not 1.5";
     differ("ranks 4", &(billion("f32", "rank") + &reduce("avg")), &billion("f32", "1"), message);
 }
 

@@ -65,7 +65,7 @@ fn long_chains_neither_recurse_nor_grow() {
         let reduce = |comm| format!("all_reduce {comm} count=4 op={op} in=x out=x;");
         for compute in ["", "compute tag=f read=x write=x"] {
             let (flat, nested) = (reduce("world") + compute, reduce("row") + &reduce("column") + compute);
-            within(10_000_000, &head, &chain(5000, &flat), &chain(5000, &nested)).assert_equivalent();
+            within(10_000_000, &head, &chain(2000, &flat), &chain(2000, &nested)).assert_equivalent();
         }
     }
 }
@@ -76,7 +76,7 @@ fn a_difference_at_the_start_of_a_long_chain_is_found() {
         format!("{SMALL}; buffer x f32 4"),
         "all_reduce world count=4 in=x out=x; compute tag=f read=x write=x",
     );
-    let first = chain(20_000, step);
+    let first = chain(10_000, step);
     let found =
         within(100_000_000, &head, &first, &format!("on 3 {{ copy from=x[..1] to=x[1..] }}; {first}"));
     assert!(

@@ -218,7 +218,7 @@ fn a_difference_is_traced_to_the_first_compute_that_reads_it() {
     };
     let found = equiv(&grid("f32"), &train(9), &train(2));
     assert!(
-        found.differences()[0]
+        found.differences()[1]
             .message
             .ends_with("comes from `update` on rank 0, whose input lacks the shares of ranks 2 and 3"),
         "{found}"

@@ -264,7 +264,7 @@ impl<'a> Walk<'a> {
         if !std::mem::replace(&mut self.is_settled, true) {
             self.terms.budget.set_aside_all_but(STEPS_AFTER_FIRST);
         }
-        let holds = [(0, doubt.first), (1, doubt.second)].map(|(side, at)| {
+        let mut holds = [(0, doubt.first), (1, doubt.second)].map(|(side, at)| {
             self.describer.element(
                 &self.terms,
                 side,
@@ -272,6 +272,9 @@ impl<'a> Walk<'a> {
                 refutation.values[side],
             )
         });
+        if holds[0] == holds[1] {
+            holds[1] += ", made from other data";
+        }
         let headline =
             self.describer.headline(&mut self.terms, &mut self.prover, doubt, &refutation, is_written);
         Ok(Some(Rc::new(Shown { index: refutation.index, headline, holds })))
