@@ -52,3 +52,7 @@ pub use witness::Witness;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct LibraryPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/patterns.md")]
+struct PatternsPage;

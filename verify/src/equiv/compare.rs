@@ -44,6 +44,11 @@ struct Found {
     shown: Rc<Shown>,
 }
 
+/// Two terms, their length, and whether each was written.
+type Question = ([At; 2], u64, [bool; 2]);
+/// A buffer, a range and a headline.
+type Likeness<'a> = (&'a str, Range<u64>, String);
+
 struct Walk<'a> {
     terms: Terms,
     prover: Prover,
@@ -52,9 +57,8 @@ struct Walk<'a> {
     tellers: [Teller<'a>; 2],
     memories: [&'a Memory<'a>; 2],
     budget: u64,
-    /// By the two terms, their length, and whether each was written.
-    examined: FxHashMap<([At; 2], u64, [bool; 2]), Option<Rc<Shown>>>,
-    folded: IndexMap<(&'a str, Range<u64>, String), (Site<'a>, Found, Vec<WorldRank>)>,
+    examined: FxHashMap<Question, Option<Rc<Shown>>>,
+    folded: IndexMap<Likeness<'a>, (Site<'a>, Found, Vec<WorldRank>)>,
     is_settled: bool,
     result: Comparison,
 }
