@@ -1,7 +1,7 @@
 //! Every schedule in the repository gets the verdict on its `# expect:` line, and the explanation
 //! in its snapshot.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use collcheck::{CheckOptions, Schedule, Verdict};
 
@@ -12,13 +12,9 @@ fn schedules() -> Vec<PathBuf> {
     folders.iter().flat_map(|folder| files(folder, "sched")).collect()
 }
 
-fn has_threads(path: &Path) -> bool {
-    read(path).contains("\nspawn ")
-}
-
 #[test]
 fn each_schedule_gets_its_expected_verdict() {
-    for path in schedules().iter().filter(|path| !has_threads(path)) {
+    for path in &schedules() {
         let text = read(path);
         let expected = text.lines().find_map(|line| line.strip_prefix("# expect: ")).unwrap();
         let report = load(path).check().unwrap();
@@ -28,16 +24,6 @@ fn each_schedule_gets_its_expected_verdict() {
             _ => String::new(),
         };
         assert_eq!(format!("{} {detail}", report.verdict()).trim(), expected, "{path:?}\n{report}");
-    }
-}
-
-#[test]
-fn host_threads_get_no_answer() {
-    let threaded: Vec<_> = schedules().into_iter().filter(|path| has_threads(path)).collect();
-    assert_eq!(threaded.len(), 4);
-    for path in threaded {
-        load(&path).check().unwrap().assert_verdict(Verdict::Inconclusive);
-        assert_eq!(collcheck(&["run", path.to_str().unwrap()], "").status, 3);
     }
 }
 
@@ -71,7 +57,7 @@ fn assuming_the_favours_that_it_relies_on_makes_a_schedule_safe() {
 
 #[test]
 fn explanations() {
-    for path in schedules().iter().filter(|path| !has_threads(path)) {
+    for path in &schedules() {
         let name = path.to_str().unwrap();
         let outcome = collcheck(&["check", name], "");
         // A safe schedule has no explanation, bar what it assumes.

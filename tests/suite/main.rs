@@ -7,6 +7,8 @@ mod command_line;
 mod formats;
 mod language;
 mod manual;
+mod recovery;
 mod runs;
 mod search;
+mod slots;
 mod support;
