@@ -38,7 +38,8 @@ fn format_1_witnesses_replay() {
 #[test]
 fn format_2_witnesses_replay() {
     for (name, field) in [("slots", "late"), ("threads", "late"), ("crash", "crash")] {
-        let mut witness: Value = serde_json::from_str(&read(format!("tests/frozen/witness-2-{name}.json"))).unwrap();
+        let mut witness: Value =
+            serde_json::from_str(&read(format!("tests/frozen/witness-2-{name}.json"))).unwrap();
         let status = |witness: &Value| collcheck(&["run", "--witness", "-"], witness.to_string()).status;
         assert_eq!(status(&witness), 1, "{name}");
         witness.as_object_mut().unwrap().remove(field);
@@ -50,9 +51,9 @@ fn format_2_witnesses_replay() {
 fn a_witness_that_does_not_fit_its_schedule_is_refused() {
     let edits = [
         ("format", json!(3)),
-("slots", json!(0)),
-("crash", json!({"rank": 0, "before_call": 99})),
-("late", json!([{"rank": 0, "call": 2, "what": "start"}])),
+        ("slots", json!(0)),
+        ("crash", json!({"rank": 0, "before_call": 99})),
+        ("late", json!([{"rank": 0, "call": 2, "what": "start"}])),
         ("schedule", json!("ranks")),
         ("without", json!(["luck"])),
         ("communicator_order", json!([{"name": "nobody", "rank": 0}])),

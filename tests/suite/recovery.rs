@@ -43,7 +43,8 @@ fn a_crash_harms_nobody_once_the_others_have_all_that_they_need() {
 
 #[test]
 fn work_that_a_peer_has_seen_finish_cannot_be_cut_short() {
-    let text = "ranks 64; all_reduce world count=8; on 1..64 { sync }; host_barrier world; on 0 { abort world }";
+    let text =
+        "ranks 64; all_reduce world count=8; on 1..64 { sync }; host_barrier world; on 0 { abort world }";
     check(text).assert_verdict(Verdict::Safe);
     assert_eq!(check(&text.replace("host_barrier world;", "")).hangs_without(), [[]]);
 }
@@ -70,7 +71,11 @@ fn a_shrink_renumbers_the_survivors_and_needs_only_them() {
 
 #[test]
 fn destroy_waits_for_nobody_after_a_finalize() {
-    let ending = |first: &str| check(&format!("ranks 2; comm c = [0, 1]; {first}; on 0 {{ destroy c; host_barrier world }}; on 1 {{ host_barrier world; destroy c }}"));
+    let ending = |first: &str| {
+        check(&format!(
+            "ranks 2; comm c = [0, 1]; {first}; on 0 {{ destroy c; host_barrier world }}; on 1 {{ host_barrier world; destroy c }}"
+        ))
+    };
     ending("finalize c").assert_verdict(Verdict::Safe);
     ending("sync").assert_verdict(Verdict::MayHang);
 }

@@ -16,7 +16,9 @@ fn slots_needed(text: &str) -> Option<u32> {
 
 /// Each rank all-reduces on all of `comms` side by side, twice.
 fn grid(ranks: u32, comms: &[&str]) -> String {
-    let each = |line: fn(usize, &str) -> String| comms.iter().enumerate().map(|(k, colour)| line(k, colour)).collect::<String>();
+    let each = |line: fn(usize, &str) -> String| {
+        comms.iter().enumerate().map(|(k, colour)| line(k, colour)).collect::<String>()
+    };
     let declared = each(|k, colour| format!("comm c{k} = split {colour}\n"));
     let calls = each(|k, _| format!("all_reduce c{k} count=8 stream=s{k}\n"));
     format!("ranks {ranks}\n{declared}for step in 0..2 {{\n{calls}sync_device\n}}")
@@ -60,13 +62,15 @@ fn no_number_of_slots_mends_another_fault() {
 
 #[test]
 fn training_steps_are_decided_with_one_and_two_slots() {
-    let (mut prefetch, mut train) = (load("tests/cases/hsdp-prefetch.sched"), load("tests/cases/train-3d.sched"));
+    let (mut prefetch, mut train) =
+        (load("tests/cases/hsdp-prefetch.sched"), load("tests/cases/train-3d.sched"));
     for schedule in [&mut prefetch, &mut train] {
         schedule.set("shards", 8).unwrap();
     }
     prefetch.set("replicas", 128).unwrap();
     train.set("replicas", 32).unwrap();
-    let verdicts = [&prefetch, &train].map(|schedule| [1, 2].map(|slots| with_slots(schedule, slots).verdict()));
+    let verdicts =
+        [&prefetch, &train].map(|schedule| [1, 2].map(|slots| with_slots(schedule, slots).verdict()));
     assert_eq!(verdicts, [[Verdict::MayHang, Verdict::Safe], [Verdict::Safe; 2]]);
 }
 
@@ -105,7 +109,8 @@ fn repeated_runs_count_the_seeds_that_get_stuck() {
     let text = grid(4, &["rank / 2", "rank % 2"]);
     let outcome = collcheck(&["run", "-", "--slots=1", "--repeat=200", "--format=json"], &text);
     let schedule = Schedule::parse(&text).unwrap();
-    let is_stuck = |&seed: &u64| !schedule.run_with(&RunOptions::new().slots(1).seed(seed)).unwrap().finished();
+    let is_stuck =
+        |&seed: &u64| !schedule.run_with(&RunOptions::new().slots(1).seed(seed)).unwrap().finished();
     let stuck = (0..200).filter(is_stuck).count();
     assert!((1..200).contains(&stuck));
     assert_eq!((outcome.status, &outcome.json()["stuck_runs"]), (1, &stuck.into()));
@@ -117,7 +122,8 @@ fn grouping_makes_one_thread_safe_for_several_ranks() {
     let mut schedule = load("examples/one-thread.sched");
     schedule.set("grouped", 1).unwrap();
     schedule.check().unwrap().assert_verdict(Verdict::Safe);
-    let two_nodes = "ranks 16; shared_thread rank / 8; group { init world }; group { all_reduce world count=1 }";
+    let two_nodes =
+        "ranks 16; shared_thread rank / 8; group { init world }; group { all_reduce world count=1 }";
     check(two_nodes).assert_verdict(Verdict::Safe);
     check("ranks 2; shared_thread 0; init world").assert_verdict(Verdict::Hangs);
 }
@@ -136,6 +142,7 @@ fn threads_are_checked_for_bad_input() {
         let outcome = collcheck(&["check", "-"], format!("ranks 2\n{text}"));
         assert!(outcome.status == 2 && outcome.stderr.contains(cause), "{}", outcome.stderr);
     }
-    check("ranks 2; for k in 0..1000 { spawn t { all_reduce world count=1 }; join t }").assert_verdict(Verdict::Safe);
+    check("ranks 2; for k in 0..1000 { spawn t { all_reduce world count=1 }; join t }")
+        .assert_verdict(Verdict::Safe);
     assert_eq!(collcheck(&["check", "-", "--slots=0"], "ranks 1").status, 2);
 }

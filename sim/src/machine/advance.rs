@@ -164,7 +164,7 @@ impl Machine<'_> {
         {
             let counter = self.counters.clusters + cluster as usize;
             self.counters.bump_quietly(counter);
-            if self.counters.value(counter) as usize == clusters.all[cluster as usize].kernels.len() {
+            if self.counters.value(counter) == clusters.sizes[cluster as usize] {
                 self.counters.wake(counter, &mut self.ready);
             }
             any = true;
@@ -178,7 +178,7 @@ impl Machine<'_> {
         let index = self.counters.value(counter);
         self.counters.bump(counter, &mut self.ready);
         if let Wire::Gate(gate) = self.job.wire(rank, port) {
-            let members = self.job.program.comms.members(self.job.gates[gate as usize].among).len();
+            let members = self.job.gate_sizes[gate as usize];
             self.counters.arrive(gate as usize, index, members, &mut self.ready);
         }
     }

@@ -45,14 +45,14 @@ impl Counters {
         let ports = job.lane_count();
         let kernels = ports + job.port_count();
         let gates = kernels + job.program.world_size();
-        let clusters = gates + job.gates.len();
-        let teams = clusters + job.clusters.all.len();
+        let clusters = gates + job.gate_sizes.len();
+        let teams = clusters + job.clusters.sizes.len();
         let never = teams + job.program.teams.members.len();
         let actor = Actor { rank: crate::WorldRank(0), lane: crate::plan::HOST };
         Self {
             counters: vec![Counter { value: 0, first_waiter: NOBODY }; never + 1],
             waiters: vec![Waiter { actor, counter: NOBODY, value: 0, next: NOBODY }; ports],
-            arrivals: vec![VecDeque::new(); job.gates.len()],
+            arrivals: vec![VecDeque::new(); job.gate_sizes.len()],
             ports,
             kernels,
             gates,
@@ -85,6 +85,11 @@ impl Counters {
             self.wake(counter as usize, &mut Vec::new());
         }
         counter != NOBODY
+    }
+
+    /// Wakes nobody.
+    pub fn set(&mut self, counter: usize, value: u32) {
+        self.counters[counter].value = value;
     }
 
     pub fn values(&self) -> impl Iterator<Item = u32> {
@@ -124,7 +129,7 @@ impl Counters {
 
     /// One of `members` comes to the `index`-th meeting at a gate.
     #[inline]
-    pub fn arrive(&mut self, gate: usize, index: u32, members: usize, ready: &mut Vec<Actor>) {
+    pub fn arrive(&mut self, gate: usize, index: u32, members: u32, ready: &mut Vec<Actor>) {
         let ahead = (index - self.value(self.gates + gate)) as usize;
         let arrivals = &mut self.arrivals[gate];
         if ahead == arrivals.len() {
@@ -132,7 +137,7 @@ impl Counters {
         }
         arrivals[ahead] += 1;
         // Each member comes to its meetings in order, so only the oldest can be complete.
-        if arrivals[ahead] as usize == members {
+        if arrivals[ahead] == members {
             arrivals.pop_front();
             self.bump(self.gates + gate, ready);
         }

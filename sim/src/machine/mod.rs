@@ -10,6 +10,7 @@ mod choices;
 mod conditions;
 mod counters;
 mod effects;
+mod folded;
 mod providers;
 mod rules;
 
@@ -214,7 +215,7 @@ impl<'j> Machine<'j> {
 
     /// Each actor that has a step left, with that step. A rank that has crashed has none.
     pub fn unfinished(&self) -> impl Iterator<Item = (Actor, StepId)> {
-        let alive = self.job.program.ranks().filter(|&rank| !self.has_crashed(rank));
+        let alive = self.job.acting.iter().copied().filter(|&rank| !self.has_crashed(rank));
         alive.flat_map(|rank| self.actors_of(rank)).filter_map(|actor| Some((actor, self.current(actor)?)))
     }
 

@@ -93,8 +93,7 @@ impl Machine<'_> {
             Need::Links { kernel } => {
                 let id =
                     job.clusters.of(rank, plan.kernel(kernel)).expect("a kernel with new links") as usize;
-                let cluster = &job.clusters.all[id];
-                (counters.clusters + id, (cluster.kernels.len() + cluster.unanswered.len()) as u32)
+                (counters.clusters + id, job.clusters.sizes[id])
             }
             Need::Undecided(..) => (counters.never, 1),
         }

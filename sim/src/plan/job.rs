@@ -1,9 +1,11 @@
 //! All ranks' plans, with each port wired to the ports that it is matched with.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::fold::{Classes, Folded};
 use super::links::Clusters;
 use super::{Plan, Port, PortKind, lower};
 use crate::expand::Visit;
@@ -13,12 +15,17 @@ use crate::{CommId, CommName, IndexSet, LaneId, OpId, PortId, WorldRank};
 #[derive(Debug)]
 pub struct Job<'p> {
     pub program: &'p Program,
-    pub plans: Vec<Plan>,
+    pub plans: Arc<[Plan]>,
+    /// All ranks, unless this is a folded job.
+    pub(crate) acting: Vec<WorldRank>,
     /// One more than there are ranks, so that the last holds the totals.
     layouts: Vec<Layout>,
     wires: Vec<Wire>,
     pub(crate) gates: IndexSet<Gate>,
+    pub(crate) gate_sizes: Vec<u32>,
     pub(crate) clusters: Clusters,
+    /// `None` unless folding is likely to pay.
+    pub(crate) folded: Option<Box<Folded<'p>>>,
 }
 
 /// A rank's plan, and where its lanes and ports start among those of all ranks.
@@ -59,7 +66,10 @@ impl<'p> Job<'p> {
         }
         let mut job = Self {
             program,
-            plans,
+            plans: plans.into(),
+            acting: program.ranks().collect(),
+            gate_sizes: Vec::new(),
+            folded: None,
             layouts,
             wires: Vec::new(),
             gates: IndexSet::default(),
@@ -69,9 +79,42 @@ impl<'p> Job<'p> {
         for rank in program.ranks() {
             wires.extend(job.plan(rank).ports.keys().map(|&port| job.connect(rank, port, &mut gates)));
         }
+        job.gate_sizes = gates.iter().map(|gate| program.comms.members(gate.among).len() as u32).collect();
         (job.wires, job.gates) = (wires, gates);
         job.clusters = Clusters::new(&job);
+        job.folded = Classes::find(&job, job.step_count() / 2).map(|classes| Box::new(job.fold(classes)));
         job
+    }
+
+    fn fold(&self, classes: Classes) -> Folded<'p> {
+        let (mut acting, mut wires, mut shared, mut next) =
+            (Vec::new(), Vec::new(), Vec::new(), Layout::default());
+        // Classes are numbered in the order of their first ranks.
+        for (rank, &class) in self.program.ranks().zip(&classes.ranks) {
+            if class as usize == acting.len() {
+                let plan = self.plan(rank);
+                acting.push(rank);
+                shared.push(Layout { plan: self.plan_index(rank) as u32, ..next });
+                next.first_lane += plan.lanes.len();
+                next.first_port += plan.ports.len();
+                wires.extend((0..plan.ports.len()).map(|port| match self.wire(rank, PortId::new(port)) {
+                    Wire::Gate(gate) => Wire::Gate(classes.gates[gate as usize]),
+                    peer => peer,
+                }));
+            }
+        }
+        let job = Self {
+            program: self.program,
+            plans: self.plans.clone(),
+            acting,
+            layouts: classes.ranks.iter().map(|&class| shared[class as usize]).chain([next]).collect(),
+            wires,
+            gates: IndexSet::default(),
+            gate_sizes: classes.gate_sizes.clone(),
+            clusters: self.clusters.folded(&classes),
+            folded: None,
+        };
+        Folded { job, classes }
     }
 
     fn connect(&self, rank: WorldRank, port: Port, gates: &mut IndexSet<Gate>) -> Wire {

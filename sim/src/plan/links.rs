@@ -6,6 +6,7 @@
 
 use petgraph::unionfind::UnionFind;
 
+use super::fold::Classes;
 use super::{Job, Kernel, Wire};
 use crate::{OpId, PortId, WorldRank};
 
@@ -15,6 +16,8 @@ pub(crate) struct Clusters {
     first: Vec<usize>,
     cluster_of: Vec<u32>,
     pub all: Vec<Cluster>,
+    /// How many must come before each connects, counting those that never will.
+    pub sizes: Vec<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -65,7 +68,14 @@ impl Clusters {
         for (node, rank, op) in unanswered {
             clusters.all[clusters.cluster_of[node] as usize].unanswered.push((rank, op));
         }
-        clusters
+        let size = |cluster: &Cluster| (cluster.kernels.len() + cluster.unanswered.len()) as u32;
+        Self { sizes: clusters.all.iter().map(size).collect(), ..clusters }
+    }
+
+    /// With each cluster's class in its place, and no lists of kernels.
+    pub fn folded(&self, classes: &Classes) -> Self {
+        let cluster_of = self.cluster_of.iter().map(|&cluster| classes.clusters[cluster as usize]).collect();
+        Self { first: self.first.clone(), cluster_of, all: Vec::new(), sizes: classes.cluster_sizes.clone() }
     }
 
     fn node(&self, rank: WorldRank, kernel: &Kernel) -> Option<usize> {

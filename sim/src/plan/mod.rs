@@ -7,6 +7,7 @@
 //! in order whatever their streams (`ncclLaunchPrepare`). Ranks meet at *ports*.
 
 pub mod clocks;
+mod fold;
 mod job;
 mod links;
 mod lower;
@@ -19,6 +20,7 @@ mod stops;
 
 use std::ops::Range;
 
+pub(crate) use fold::Folded;
 pub use job::{Job, Wire};
 pub use sharing::{Item, Rivals};
 pub use slots::Slots;

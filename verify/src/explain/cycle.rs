@@ -125,7 +125,14 @@ impl Cycle {
             {
                 links.push((At::op(job, hop.rank, awaited), k, true));
             }
-            links.push((hop.at(job), k, false));
+            // A shared thread's wait for its turn is a step of the very call that it holds up.
+            let next = &self.hops[(k + 1) % self.hops.len()];
+            if !matches!(next.need, Some(Need::Thread(_)))
+                || next.at(job).call != hop.at(job).call
+                || hop.rank != next.rank
+            {
+                links.push((hop.at(job), k, false));
+            }
         }
         let within_first = usize::from(links[0].2);
         links.rotate_left(within_first);
@@ -191,7 +198,7 @@ pub(super) fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next:
         },
         Need::EarlierKernels(_) => "without `concurrency` cannot run beside".to_owned(),
         Need::Sibling(_) | Need::Undecided(..) => "may be launched, within their group, after".to_owned(),
-        Need::Slot(_) => "needs a slot, such as that of".to_owned(),
+        Need::Slot(_) => "has no free slot beside".to_owned(),
         Need::Thread(_) => "is not made yet, as the thread of both ranks is held at".to_owned(),
         Need::Everyone { port, .. } if plan.port(port).0.kind == PortKind::Connect => {
             format!(

@@ -98,26 +98,20 @@ pub(super) fn tell(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle) -> 
     }
     let way = |(event, who): &(Event, Vec<WorldRank>)| match main.twist {
         Twist::Thread => format!(
-            "on {}, the {} can get to {} first",
-            ranks(who),
+            "the {} of {} can get to {} first",
             thread(event.first),
+            ranks(who),
             teller.sort(event.first)
         ),
         _ => format!("{} can start {} first", ranks(who), teller.sort(event.first)),
     };
-    let ways = ways.values().take(2).map(way).collect::<Vec<_>>().join("; ");
+    let ways = ways.values().take(2).map(way).collect::<Vec<_>>().join(", and ");
     let (earlier, later) =
         if main.first.call < main.held.call { (main.first, main.held) } else { (main.held, main.first) };
     let (message, help) = match main.twist {
-        Twist::Thread => (
-            format!("threads take their turns in an order that does not fit: {ways}"),
-            order_threads(teller, machine, earlier, later),
-        ),
+        Twist::Thread => (format!("{ways}"), order_threads(teller, machine, earlier, later)),
         Twist::Slot => (
-            format!(
-                "with {}, kernels start in an order that does not fit: {ways}",
-                count(slots.into(), "slot")
-            ),
+            format!("with {}, {ways}", count(slots.into(), "slot")),
             format!(
                 "on every rank, make {} wait for {}, with an event or on one stream;\n\
                  or set NCCL_LAUNCH_ORDER_IMPLICIT=1, and check without `--slots`",

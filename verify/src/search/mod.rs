@@ -67,9 +67,7 @@ impl Goal {
 }
 
 pub(crate) fn pass<'j>(job: &'j Job<'j>, conditions: Conditions) -> Machine<'j> {
-    let mut machine = Machine::new(job, conditions);
-    machine.drain();
-    machine
+    Machine::at_end(job, conditions)
 }
 
 impl<'j> Search<'j> {

@@ -7,7 +7,7 @@
 use collcheck_sim::machine::{Actor, Conditions, Machine, Phase, Turn, Turns};
 use collcheck_sim::plan::{Job, StepKind};
 use collcheck_sim::{OpId, StepId};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::formula::{Cleared, Formula, Move, Obstacle};
 use super::solver::Lit;
@@ -15,6 +15,9 @@ use super::{Budget, orders, suspect};
 
 /// The sizes of the local arguments, in literals.
 const WINDOWS: [u64; 2] = [400, 12_000];
+
+/// After so many failures in a row, other ranks are not tried at the same step in this round.
+const MOST_FAILURES: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -34,17 +37,14 @@ struct Proof<'j, 'b> {
     machine: Machine<'j>,
     budget: &'b mut Budget,
     cleared: Cleared,
-    /// The moves for which each window was too small.
-    failed: FxHashSet<(Turn, u64)>,
-    /// The work that may still go into windows that turn out too small.
+    /// The work that may still go into windows that turn out too small. Each success adds its own.
     patience: Budget,
 }
 
 pub(super) fn attempt<'j>(job: &'j Job<'j>, base: &Conditions, reach: Reach, budget: &mut Budget) -> Outcome {
     let machine = Machine::new(job, Conditions { turns: Turns::Unproven, ..base.clone() });
     let patience = Budget(budget.0 / if reach == Reach::Near { 64 } else { 8 });
-    let mut proof =
-        Proof { machine, budget, cleared: Cleared::default(), failed: FxHashSet::default(), patience };
+    let mut proof = Proof { machine, budget, cleared: Cleared::default(), patience };
     proof.machine.drain();
     loop {
         if proof.machine.is_finished() {
@@ -55,12 +55,15 @@ pub(super) fn attempt<'j>(job: &'j Job<'j>, base: &Conditions, reach: Reach, bud
             return Outcome::Unknown;
         }
         if proof.clear_the_free(&waiting)
-            || WINDOWS.iter().any(|&window| proof.argue_locally(&waiting, window))
+            || WINDOWS.iter().any(|&window| proof.argue_locally(&waiting, window, MOST_FAILURES))
         {
             continue;
         }
         if reach == Reach::Near {
             return Outcome::Unknown;
+        }
+        if proof.argue_locally(&waiting, WINDOWS[0], u32::MAX) {
+            continue;
         }
         if let Some(outcome) = proof.argue_in_full(&waiting, base) {
             return outcome;
@@ -103,11 +106,13 @@ impl Proof<'_, '_> {
             || orders::let_the_certain_through(&mut self.machine, self.budget) == Some(true)
     }
 
-    fn argue_locally(&mut self, waiting: &[Actor], window: u64) -> bool {
+    fn argue_locally(&mut self, waiting: &[Actor], window: u64, most_failures: u32) -> bool {
+        let mut failures: FxHashMap<StepId, u32> = FxHashMap::default();
         let turns: Vec<_> = waiting.iter().map(|&actor| self.machine.turn(actor)).collect();
         let (mut proved, mut cleared) = (Vec::new(), Vec::new());
         for turn in turns {
-            if self.patience.0 == 0 || self.budget.0 == 0 || self.failed.contains(&(turn, window)) {
+            let failures = failures.entry(turn.step).or_default();
+            if self.patience.0 == 0 || self.budget.0 == 0 || *failures >= most_failures {
                 continue;
             }
             let (mut formula, before) = (Formula::new(&self.machine, &self.cleared), self.budget.0);
@@ -115,11 +120,12 @@ impl Proof<'_, '_> {
             formula.grow(window);
             self.budget.spend(formula.effort + 200);
             if formula.solver.can_hold(unmade, self.budget) != Some(false) {
-                self.failed.insert((turn, window));
+                *failures += 1;
                 self.patience.spend(before - self.budget.0);
                 continue;
             }
             proved.push(turn);
+            (*failures, self.patience.0) = (0, self.patience.0.saturating_add(before - self.budget.0));
             // What cannot hold up this step cannot hold up those behind it either.
             let is_own = |obstacle| match obstacle {
                 Obstacle::Slot { rank, .. } => rank == turn.rank,

@@ -2,30 +2,69 @@
 
 use std::cell::Cell;
 use std::hash::Hash;
+use std::rc::Rc;
 
 pub(super) use batsat::Lit;
-use batsat::{Callbacks, ClauseKind, SolverInterface, lbool};
+use batsat::{Callbacks, ClauseKind, SolverInterface, Theory, TheoryArg, lbool};
 use collcheck_sim::IndexMap;
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::Budget;
 
-/// What a conflict counts for, beside its clause's length.
+/// What a conflict counts for.
 const CONFLICT_COST: u64 = 100;
 
 /// The work that the solver may still do.
-#[derive(Default)]
-struct Allowance(Cell<u64>);
+#[derive(Clone, Default)]
+struct Allowance(Rc<Cell<u64>>);
+
+impl Allowance {
+    fn spend(&self, work: u64) {
+        self.0.set(self.0.get().saturating_sub(work));
+    }
+}
 
 impl Callbacks for Allowance {
-    fn on_new_clause(&mut self, clause: &[Lit], _: ClauseKind) {
-        self.0.set(self.0.get().saturating_sub(CONFLICT_COST + clause.len() as u64));
+    fn on_new_clause(&mut self, _: &[Lit], _: ClauseKind) {
+        self.spend(CONFLICT_COST);
     }
 
-    /// This is asked before each decision.
     fn stop(&self) -> bool {
-        self.0.replace(self.0.get().saturating_sub(1)) == 0
+        self.0.get() == 0
+    }
+}
+
+/// A theory that only watches, since that is the one way to see assignments as they are made.
+struct Meter {
+    allowance: Allowance,
+    /// How many variables were assigned when each decision was made, and at the last look.
+    levels: Vec<usize>,
+    assigned: usize,
+}
+
+impl Theory for Meter {
+    fn partial_check(&mut self, solver: &mut TheoryArg<'_>) {
+        let before = std::mem::replace(&mut self.assigned, solver.model().len());
+        self.allowance.spend(self.assigned.saturating_sub(before) as u64);
+    }
+
+    fn final_check(&mut self, _: &mut TheoryArg<'_>) {}
+
+    fn create_level(&mut self) {
+        self.levels.push(self.assigned);
+    }
+
+    fn pop_levels(&mut self, count: usize) {
+        self.assigned = self.levels.drain(self.levels.len() - count..).next().unwrap_or(self.assigned);
+    }
+
+    fn n_levels(&self) -> usize {
+        self.levels.len()
+    }
+
+    fn explain_propagation(&mut self, _: Lit) -> &[Lit] {
+        unreachable!("it propagates nothing")
     }
 }
 
@@ -110,8 +149,9 @@ impl<Node: Copy + Eq + Hash> Solver<Node> {
     /// Whether `goal` can hold; `None` if the budget ran out.
     pub fn can_hold(&mut self, goal: Lit, budget: &mut Budget) -> Option<bool> {
         loop {
-            self.sat.cb_mut().0.set(budget.0);
-            let answer = self.sat.solve_limited(&[goal]);
+            let mut meter = Meter { allowance: self.sat.cb().clone(), levels: Vec::new(), assigned: 0 };
+            meter.allowance.0.set(budget.0);
+            let answer = self.sat.solve_limited_th(&mut meter, &[goal]);
             let done = self.size + self.sat.num_propagations() + self.sat.num_conflicts() * CONFLICT_COST;
             let is_paid =
                 budget.spend(done - std::mem::replace(&mut self.paid, done) + self.before.len() as u64);
