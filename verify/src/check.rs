@@ -90,6 +90,9 @@ pub fn check_with_fewest_slots(
         let (slots, is_exact) = decide::fewest_slots(job, settings);
         judgement.progress(teller, ast, job, &Settings { slots: Some(slots), ..settings.clone() });
         judgement.slots_needed = (is_exact == Some(true)).then_some(slots);
+        if let Some(finding) = judgement.findings.first_mut() {
+            finding.notes.push("more slots would not help".to_owned());
+        }
         if is_exact == Some(false) {
             let fewer = count(u64::from(slots) - 1, "slot");
             judgement.undecided = Some(format!("whether {fewer} would do was not settled; raise `--budget`"));

@@ -133,7 +133,10 @@ impl Program {
         }
         let script = self.script_of[rank.index()] as usize;
         let whole = std::mem::take(&mut self.scripts[script].calls);
-        let span = self.calls[whole[at.index().min(whole.len() - 1)] as usize].span;
+        // It stands at the start of the call that it replaces, or at the end of the last.
+        let near = self.calls[whole[at.index().min(whole.len() - 1)] as usize].span;
+        let byte = if at.index() < whole.len() { near.start } else { near.end };
+        let span = Span { start: byte, end: byte };
         let (crash, is_new) = self.calls.insert_full(Call { span, action: Action::Crash });
         self.scripts[script].calls = [&whole[..at.index()], &[crash as u32]].concat();
         let result = visit(self);

@@ -62,6 +62,13 @@ pub(super) fn explain(
     let mut finding =
         Finding::new(FindingKind::Deadlock, culprits, message, places(teller, job, cycle, focus), help);
     finding.cycle = cycle.waits(teller, machine);
+    finding.story.extend(unpolled.map(|Stretch { needed, blocked, .. }| {
+        let (first, late) = (teller.call(blocked.at), teller.call(needed.at));
+        format!(
+            "rank {}'s {first} takes effect while its earlier {late} is still in the background",
+            needed.at.rank
+        )
+    }));
     reliance::of_cycle(teller, machine, cycle, &mut finding);
     let rank = focus.needed.at.rank;
     finding.notes.extend(teller.membership(job.comm_at(rank, focus.blocked.port)));

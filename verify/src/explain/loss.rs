@@ -48,8 +48,9 @@ pub(super) fn explain(
             (false, _) => format!("{} the work on `{}`", ranks_do(who, "stop"), comm_name(teller, waiter)),
         };
         let left = format!("{} {} left waiting", ranks(&stuck), if stuck.len() == 1 { "is" } else { "are" });
+        let here = if teller.span(end).range().is_empty() { "at this point" } else { "here" };
         let mut places = vec![
-            teller.place(end, format!("{does} here")),
+            teller.place(end, format!("{does} {here}")),
             teller.place(waiter, format!("rank {} waits here for rank {}", waiter.rank, end.rank)),
         ];
         let lost = loss.lost.map(|(step, op)| At::step(machine.job, end.rank, step, op));

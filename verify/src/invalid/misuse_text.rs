@@ -100,7 +100,13 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
             (
                 format!("{make} {what} before the non-blocking {} has been polled", teller.sort(launch)),
                 label,
-                format!("put `poll {name}` before {line}"),
+                match teller.program.threads(at.rank).is_before(launch.call, at.call) {
+                    true => format!("put `poll {name}` before {line}"),
+                    false => format!(
+                        "keep the other thread off the launch's streams, or `join` it before {}",
+                        teller.spot(if launch.call > at.call { launch } else { at })
+                    ),
+                },
             )
         }
         Misuse::NeverPolled(comm) => (
