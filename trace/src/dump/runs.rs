@@ -1,0 +1,135 @@
+//! From records to entries. A batch or a coalesced collective is a run of records that stay
+//! `scheduled` for ever, and then a trailer that has the state of them all.
+
+use super::Dump;
+use super::call::{self, Role};
+use super::records::Record;
+use crate::job::{Call, Counters, Entry, NONE, Op, State, Tables};
+
+/// What the records so far say of one group.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    last: Option<(u64, u64)>,
+    /// Numbers of collectives that batches of messages have taken.
+    burnt: u64,
+    has_batches: bool,
+}
+
+fn follows(before: &Record, record: &Record) -> bool {
+    before.id.zip(record.id).is_none_or(|(before, id)| before + 1 == id)
+}
+
+fn same_run(before: &Record, record: &Record) -> bool {
+    let numbers = |record: &Record| (record.group, record.collective_seq, record.p2p_seq);
+    let is_message = |record: &Record| record.named.role == Role::Message;
+    numbers(before) == numbers(record)
+        && before.named.role != Role::Trailer
+        && (record.named.role == Role::Trailer || is_message(before) == is_message(record))
+}
+
+/// Whether a run without its trailer has finished: a dump of active entries leaves out only that.
+fn finished_unseen(run: &[Record], followed_by_gap: bool, has_batches: bool, counters: Option<Counters>) -> bool {
+    let first = &run[0];
+    let is_run = run.len() > 1 || first.named.role == Role::Piece;
+    let is_message = first.named.role == Role::Message;
+    let number = if is_message { first.p2p_seq } else { first.collective_seq };
+    let passed = counters.is_some_and(|counters| {
+        let is_calm = counters.enqueued == counters.completed;
+        counters.completed >= number && (is_run || (is_message && (is_calm || (has_batches && followed_by_gap))))
+    });
+    passed || (is_run && followed_by_gap)
+}
+
+pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
+    if records.iter().all(|record| record.id.is_some()) && !records.is_sorted_by_key(|record| record.id) {
+        records.sort_by_key(|record| record.id);
+    }
+    let never_tracked = records.iter().all(|record| record.state == State::Issued);
+    dump.on_host = records.iter().any(|record| record.named.is_gloo)
+        || (never_tracked && records.iter().filter(|record| record.retired).count() * 2 > records.len());
+    dump.only_active = !dump.on_host && records.iter().all(|record| record.state != State::Finished);
+    dump.from_the_start = records.first().is_none_or(|first| first.id == Some(0))
+        && records.windows(2).all(|pair| follows(&pair[0], &pair[1]));
+    dump.lively = records.iter().any(|record| record.retired)
+        && records.iter().any(|record| record.state == State::Finished && !record.retired && record.named.role == Role::Collective);
+    dump.has_frames = records.iter().any(|record| record.site != NONE);
+    dump.times_ns = records.first().zip(records.last()).map_or((0, 0), |(a, b)| (a.created_ns, b.created_ns));
+
+    let runs: Vec<_> = records.chunk_by(same_run).collect();
+    let mut seen = vec![Seen::default(); dump.groups.len()];
+    for run in runs.iter().filter(|run| run.len() > 1) {
+        seen[run[0].group as usize].has_batches = true;
+    }
+    dump.entries.reserve_exact(records.len());
+    for (k, run) in runs.iter().enumerate() {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        let before = k.checked_sub(1).and_then(|k| runs[k].last());
+        let after_gap = before.is_some_and(|before| !follows(before, first));
+        let members = if last.named.role == Role::Trailer { &run[..run.len() - 1] } else { run };
+        let is_batch = members.first().is_some_and(|member| member.named.role == Role::Message);
+        let (usage, seen) = (&mut dump.groups[first.group as usize], &mut seen[first.group as usize]);
+        let counters = usage.local_id.and_then(|id| dump.counters.get(&id)).copied();
+
+        let mut state = last.state;
+        if last.named.is_gloo || dump.on_host {
+            // Gloo counts a call as completed a moment before it retires the entry.
+            if last.retired || counters.is_some_and(|counters| counters.completed == last.op_id) {
+                state = State::Finished;
+            }
+        } else if dump.only_active && last.named.role != Role::Trailer {
+            let followed_by_gap = runs.get(k + 1).is_some_and(|next| !follows(last, &next[0]));
+            if finished_unseen(run, followed_by_gap, seen.has_batches, counters) {
+                state = State::Finished;
+            }
+        }
+
+        let previous = seen.last.or(dump.from_the_start.then_some((0, 0)));
+        let is_next = |(seq, _)| seq + 1 == first.collective_seq && first.p2p_seq == 0;
+        if is_batch && members.len() < run.len() && !dump.only_active && previous.is_some_and(is_next) {
+            seen.burnt += 1;
+            usage.renumbered = true;
+        }
+        let skipped = previous.map_or(0, |(_, op_id)| first.op_id.saturating_sub(op_id + 1));
+        seen.last = Some((last.collective_seq, last.op_id));
+        usage.issued = usage.issued.max(first.collective_seq.saturating_sub(seen.burnt));
+        usage.has_messages |= is_batch || first.p2p_seq > 0 || (dump.on_host && first.op_id > first.collective_seq);
+        usage.last_work = match () {
+            () if dump.on_host => last.op_id,
+            () if is_batch => last.p2p_seq,
+            () => last.collective_seq,
+        };
+
+        let waited_ms = before.map_or(0, |before| first.created_ns.saturating_sub(before.created_ns) / 1_000_000);
+        let entry = Entry {
+            site: first.site,
+            unrecorded: if dump.on_host { skipped.min(255) as u8 } else { 0 },
+            after_gap,
+            after_timeout: before.is_some_and(|before| (1..=waited_ms).contains(&before.timeout_ms)),
+            ..Entry::new(first.group, first.named.call, first.collective_seq.saturating_sub(seen.burnt), state)
+        };
+        // The ring may have lost the start of its first run.
+        let is_cut = k == 0 && !dump.from_the_start;
+        if is_batch {
+            usage.position = Some(first.named.own).filter(|&own| own != NONE);
+            dump.entries.extend(members.iter().enumerate().map(|(k, member)| Entry {
+                call: member.named.call,
+                peer: member.named.peer,
+                joined: k > 0,
+                after_gap: after_gap && k == 0,
+                ..entry
+            }));
+        } else if run.len() == 1 && first.named.role == Role::Collective {
+            dump.entries.push(entry);
+        } else if is_cut && members.is_empty() && (first.p2p_seq > 0 || first.collective_seq == 0) {
+            // Perhaps all that is left of a batch of messages, which has no number of its own.
+            dump.entries.extend((state != State::Finished).then(|| Entry {
+                call: tables.calls.add(Call::new(Op::Recv, Vec::new())),
+                ..entry
+            }));
+        } else {
+            let is_whole = !is_cut && members.len() < run.len();
+            let calls = members.iter().filter(|_| is_whole).map(|member| tables.calls.get(member.named.call));
+            dump.entries.push(Entry { call: tables.calls.add(call::merge(calls)), ..entry });
+        }
+    }
+}

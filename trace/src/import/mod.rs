@@ -1,0 +1,127 @@
+//! From a job's calls, or a pipeline's CSV, to the text of a schedule.
+
+mod comms;
+mod lines;
+mod loops;
+mod pipeline;
+mod window;
+
+use std::fmt::Write;
+
+use collcheck_sim::{IndexMap, IndexSet, Problem, Result, expand, limits, syntax};
+pub use pipeline::Pipeline;
+
+use self::comms::Comms;
+use self::lines::Lines;
+use self::window::Window;
+use crate::diagnose::series::Series;
+use crate::diagnose::{Diagnosis, diagnose, order};
+use crate::job::Job;
+use crate::words::{count, ranks, sorted};
+
+/// A schedule that `check` loads.
+#[derive(Debug)]
+pub struct Import {
+    /// It starts with the assumptions, as comments.
+    pub text: String,
+    pub assumptions: Vec<String>,
+    pub ranks: usize,
+    pub calls: u64,
+}
+
+impl Import {
+    fn new(from: &str, assumptions: Vec<String>, body: &str) -> Result<Self> {
+        let mut text = format!("# Imported from {from}.\n");
+        text.extend(assumptions.iter().map(|assumption| format!("# Assumed: {assumption}.\n")));
+        text += body;
+        collcheck_sim::check_file_size(text.len())?;
+        let ast = syntax::parse(&text).map_err(|mut problems| Problem::new(problems.swap_remove(0).message))?;
+        let program = expand::expand(&ast).map_err(|problem| Problem::new(problem.message))?;
+        Ok(Self { text, assumptions, ranks: program.world_size(), calls: program.call_count() })
+    }
+}
+
+/// A string of the schedule language.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// Such as "0..4, 7".
+fn rank_set(list: &[u32]) -> String {
+    let piece = |run: &[u32]| match run {
+        [first, _, .., last] => format!("{first}..{}", last + 1),
+        _ => run.iter().map(u32::to_string).collect::<Vec<_>>().join(", "),
+    };
+    list.chunk_by(|a, b| a + 1 == *b).map(piece).collect::<Vec<_>>().join(", ")
+}
+
+/// What all attempts at a schedule share.
+struct Source<'a> {
+    job: &'a Job,
+    series: Vec<Series>,
+    replay: order::Replay,
+    diagnosis: Diagnosis,
+}
+
+/// With only the last `1 / 2^halvings` of each rank's calls.
+fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
+    let Source { job, diagnosis, .. } = source;
+    let window = Window::new(job, halvings);
+    let comms = Comms::new(job, &window);
+    let mut lines = Lines::new(source, &window, &comms);
+    let mut scripts = IndexMap::<Vec<u32>, Vec<u32>>::default();
+    for id in 0..job.ranks.len() as u32 {
+        scripts.entry(lines.of_rank(id)).or_default().push(id);
+    }
+    let mut body = format!("ranks {}\n{}", job.ranks.len(), comms.declarations());
+    for (script, who) in scripts.iter().filter(|(script, _)| !script.is_empty()) {
+        if who.len() == job.ranks.len() {
+            body += "\n";
+            loops::write(&mut body, script, &lines.texts, 0);
+        } else {
+            _ = writeln!(body, "\non {} {{", rank_set(who));
+            loops::write(&mut body, script, &lines.texts, 1);
+            body += "}\n";
+        }
+        if body.len() > limits::FILE_BYTES {
+            break;
+        }
+    }
+
+    let mut assumed: IndexSet<_> = diagnosis.assumptions.iter().cloned().collect();
+    if window.dropped > 0 {
+        let why = if halvings > 0 { "a schedule has no room for them" } else { "their counterparts are not in the input" };
+        assumed.insert(format!("{} that are left out, as {why}, did no harm", count(window.dropped, "call")));
+    }
+    if window.is_guessed {
+        assumed.insert("where a ring has wrapped, both ends of a link have finished the same messages".to_owned());
+    }
+    let suspected = sorted(diagnosis.culprits.iter().chain(&diagnosis.suspects).copied());
+    let (gone, lost): (Vec<u32>, Vec<u32>) = diagnosis.missing.iter().partition(|id| suspected.binary_search(id).is_ok());
+    for (who, which) in [(gone, "the collectives that the others finished"), (lost, "the same collectives as the others")] {
+        assumed.extend((!who.is_empty()).then(|| format!("{}, without a {}, made {which}, and no other call", ranks(&who), job.medium())));
+    }
+    assumed.extend(comms.has_pairs().then(|| "unbatched messages have a communicator for each pair, as PyTorch gives them without `device_id`".to_owned()));
+    assumed.extend(lines.assumed.into_iter().map(str::to_owned));
+    Import::new(&format!("the {} of {}", diagnosis.source, count(job.ranks.len() as u64, "rank")), assumed.into_iter().collect(), &body)
+}
+
+/// Gives the diagnosis too, whose warnings on the input hold for the schedule.
+pub fn import(job: &mut Job) -> Result<(Import, Diagnosis)> {
+    let diagnosis = diagnose(job);
+    let series = Series::of_all(job);
+    let source = Source { replay: order::replay(job, &series), job, series, diagnosis };
+    let longest = job.ranks.iter().map(|rank| rank.entries.len()).max().unwrap_or(0);
+    let mut halvings = 0;
+    let import = loop {
+        match attempt(&source, halvings) {
+            Err(_) if longest >> halvings > 16 => halvings += 1,
+            outcome => break outcome.map_err(|problem| Problem::new(format!("the job does not fit a schedule: {}", problem.message)))?,
+        }
+    };
+    if import.calls == 0 {
+        let help = "dumps that hold only unfinished calls, or logs without the lines of NCCL_DEBUG_SUBSYS=INIT,COLL, are too little";
+        return Err(Problem::new("the input has no call that can be matched between ranks").help(help));
+    }
+    Ok((import, source.diagnosis))
+}

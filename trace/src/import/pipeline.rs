@@ -1,0 +1,145 @@
+//! The CSV that PyTorch's `_PipelineScheduleRuntime._dump_csv` writes: one row a rank, with actions
+//! such as `1RECV_F0` and `1F0`. They become the calls that its `_step_microbatches` makes for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use collcheck_sim::{Problem, Result};
+
+use super::{Import, quoted};
+use crate::words::{clean, count};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Forward,
+    /// Whole, or of the inputs alone.
+    Backward,
+    /// Of the weights, or a step of FSDP's.
+    Local,
+    SendForward,
+    RecvForward,
+    SendBackward,
+    RecvBackward,
+}
+
+#[derive(Clone, Copy)]
+struct Action {
+    stage: u32,
+    kind: Kind,
+    microbatch: u32,
+}
+
+pub struct Pipeline {
+    name: String,
+    /// Each rank's actions, with their text.
+    rows: Vec<Vec<(Action, String)>>,
+    rank_of_stage: BTreeMap<u32, usize>,
+}
+
+fn action(text: &str) -> Option<Action> {
+    let word = text.trim_matches(|c: char| c.is_ascii_digit());
+    let (stage, microbatch) = text.split_once(word).filter(|_| !word.is_empty())?;
+    let kind = match word {
+        "F" => Kind::Forward,
+        "B" | "I" => Kind::Backward,
+        "W" | "UNSHARD" | "RESHARD" | "REDUCE_GRAD" => Kind::Local,
+        "SEND_F" => Kind::SendForward,
+        "RECV_F" => Kind::RecvForward,
+        "SEND_B" => Kind::SendBackward,
+        "RECV_B" => Kind::RecvBackward,
+        _ => return None,
+    };
+    let microbatch = if kind == Kind::Local && microbatch.is_empty() { 0 } else { microbatch.parse().ok()? };
+    Some(Action { stage: stage.parse().ok()?, kind, microbatch })
+}
+
+/// The actions of one cell: none, one, or those of `(0F1;3B0)OVERLAP_F_B` in turn.
+fn pieces(cell: &str) -> impl Iterator<Item = &str> {
+    let cell = cell.trim().trim_matches('"');
+    let inner = cell.strip_prefix('(').and_then(|rest| rest.strip_suffix(")OVERLAP_F_B")).unwrap_or(cell);
+    inner.split(';').map(str::trim).filter(|piece| !piece.is_empty())
+}
+
+impl Pipeline {
+    pub(crate) fn may_be_one(head: &[u8]) -> bool {
+        let head = String::from_utf8_lossy(head);
+        let first = head.trim_start_matches('\u{feff}').split([',', '\n']).flat_map(pieces).next();
+        first.and_then(action).is_some()
+    }
+
+    pub(crate) fn parse(name: &str, text: &str) -> Result<Self> {
+        collcheck_sim::check_file_size(text.len())?;
+        let mut pipeline = Self { name: clean(name), rows: Vec::new(), rank_of_stage: BTreeMap::new() };
+        for (rank, row) in text.trim_start_matches('\u{feff}').trim_end().lines().enumerate() {
+            let mut actions = Vec::new();
+            for (column, piece) in row.split(',').enumerate().flat_map(|(column, cell)| pieces(cell).map(move |piece| (column, piece))) {
+                let fault = |cause: String| Problem::new(format!("{}, row {}, column {}: `{}` {cause}", pipeline.name, rank + 1, column + 1, clean(piece)));
+                let action = action(piece).ok_or_else(|| fault("is no action".to_owned()).help("write a stage, a kind and a microbatch, as in 2F0 or 2SEND_F0"))?;
+                let owner = *pipeline.rank_of_stage.entry(action.stage).or_insert(rank);
+                if owner != rank {
+                    return Err(fault(format!("is of a stage that rank {owner} has")));
+                }
+                actions.push((action, piece.to_owned()));
+            }
+            pipeline.rows.push(actions);
+        }
+        if pipeline.rows.len() > 1 && pipeline.rows.iter().flatten().all(|(action, _)| action.kind <= Kind::Local) {
+            return Err(Problem::new(format!("{} has no sends and recvs", pipeline.name))
+                .help("save the schedule with `_dump_csv(path, format=\"compute_comms\")`"));
+        }
+        Ok(pipeline)
+    }
+
+    /// With `lazy_init`, each pair of ranks has a communicator and a stream, made on first use.
+    pub fn import(&self, lazy_init: bool) -> Result<Import> {
+        let (mut pairs, mut body) = (BTreeSet::new(), String::new());
+        for (rank, row) in self.rows.iter().enumerate() {
+            let (mut created, mut sends) = (BTreeSet::new(), Vec::new());
+            _ = writeln!(body, "\non {rank} {{");
+            for (Action { stage, kind, microbatch }, text) in row {
+                let at = format!("at={}", quoted(&format!("{}:{}: {text}", self.name, rank + 1)));
+                let (before, after) = (stage.checked_sub(1), stage.checked_add(1));
+                // The other stage, and what passes between the two.
+                let (other, payload) = match kind {
+                    Kind::Local => continue,
+                    Kind::Forward | Kind::RecvForward => (before, "activation"),
+                    Kind::SendForward => (after, "activation"),
+                    Kind::Backward | Kind::RecvBackward => (after, "gradient"),
+                    Kind::SendBackward => (before, "gradient"),
+                };
+                let peer = other.and_then(|other| self.rank_of_stage.get(&other)).copied();
+                let is_send = matches!(kind, Kind::SendForward | Kind::SendBackward);
+                let item = format!("{payload}[{}][{microbatch}]", if is_send { *stage } else { other.unwrap_or(0) });
+                if *kind < Kind::Local {
+                    let wait = peer.filter(|&peer| peer != rank).map_or(String::new(), |_| format!("wait got_{item} {at}; "));
+                    _ = writeln!(body, "  {wait}compute {at}");
+                    continue;
+                }
+                let peer = peer.ok_or_else(|| Problem::new(format!("{}, row {}: `{text}` has no stage at its other end", self.name, rank + 1)))?;
+                let (low, high) = (rank.min(peer), rank.max(peer));
+                let (comm, peer) = if lazy_init && low < high { (format!("pair_{low}_{high}"), usize::from(peer == high)) } else { ("pp".to_owned(), peer) };
+                if comm != "pp" && created.insert((low, high)) {
+                    pairs.insert((low, high));
+                    _ = writeln!(body, "  init {comm} {at}");
+                }
+                let (verb, event) = if is_send { ("send", "sent") } else { ("recv", "got") };
+                _ = writeln!(body, "  async {event}_{item} stream={comm} {{ {verb} {comm} peer={peer} count=n dtype=bf16 tag={item} {at} }}");
+                sends.extend(is_send.then_some(item));
+            }
+            sends.iter().rev().for_each(|item| _ = writeln!(body, "  wait sent_{item}"));
+            body += "}\n";
+        }
+        let mut head = format!("ranks {}\nlet n = 1024 * 1024\ncomm pp = split 0 desc=\"pipeline\"\n", self.rows.len());
+        pairs.iter().for_each(|(low, high)| _ = writeln!(head, "comm pair_{low}_{high} = [{low}, {high}]"));
+        let assumptions = [
+            match lazy_init {
+                true => "each pair of ranks has its own communicator and stream, as without `device_id`",
+                false => "all messages share one communicator and stream, as with `device_id`; `--lazy-init` is for a job without",
+            },
+            "each send or recv is one tensor of `n` bf16 elements, which `--set n=...` changes",
+            "FSDP's collectives, and the exchange of shapes before the first step, do no harm",
+        ];
+        let from = format!("{}, a pipeline of {}", self.name, count(self.rank_of_stage.len() as u64, "stage"));
+        Import::new(&from, assumptions.map(str::to_owned).into(), &(head + &body))
+    }
+}

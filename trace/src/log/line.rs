@@ -1,0 +1,207 @@
+//! One line of NCCL's log. The formats are those of its `debug.cc`, `init.cc` and `enqueue.cc`,
+//! from 2.14 to 2.30.
+
+use crate::job::Op;
+
+/// What stands before `NCCL INFO`.
+#[derive(Debug, PartialEq)]
+pub(super) struct Header<'a> {
+    /// What a launcher, or a timestamp, put in front.
+    pub prefix: &'a str,
+    pub host: &'a str,
+    pub pid: u64,
+    pub thread: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Arguments {
+    pub op: Op,
+    pub count: u64,
+    pub dtype: u64,
+    pub reduction: u64,
+    /// Or the peer.
+    pub root: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Creation {
+    pub comm: u64,
+    pub rank: u32,
+    pub size: u32,
+    pub device: Option<u64>,
+    pub id: Option<u64>,
+    pub parent: Option<u64>,
+    pub split: Option<u64>,
+    pub colour: Option<i64>,
+    pub is_complete: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Event {
+    Call { arguments: Arguments, comm: u64, size: Option<u32>, stream: u64 },
+    Create(Creation),
+    Destroy { comm: u64, is_abort: bool },
+    GroupStart,
+    GroupEnd,
+    /// A call's line that cannot be read.
+    Damaged,
+    Other,
+}
+
+pub(super) fn header(text: &str) -> Option<Header<'_>> {
+    // The last `host:pid:tid`: a timestamp before it has colons too, and `file.cc:12` after it has one.
+    text.rmatch_indices(':').take(8).find_map(|(at, _)| {
+        let thread = text[at + 1..].split(' ').next()?.parse().ok()?;
+        let (before, pid) = text[..at].rsplit_once(':')?;
+        let prefix = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
+        Some(Header { prefix, host: &before[prefix.len()..], pid: pid.parse().ok()?, thread })
+    })
+}
+
+/// The number that a launcher puts before each line, and whether it calls it a rank: `[rank3]:`,
+/// torchrun's `[default3]:`, mpirun's `[1,3]<stdout>:` and srun's `3: `.
+pub(super) fn label(prefix: &str) -> Option<(u32, bool)> {
+    let bracketed = prefix.split('[').skip(1).filter_map(|rest| {
+        let (inside, after) = rest.split_once(']')?;
+        let word = inside.trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_rank = word.trim().eq_ignore_ascii_case("rank");
+        let is_label = is_rank || after.starts_with("<std") || (after.starts_with(':') && !word.contains(':'));
+        Some((inside[word.len()..].parse().ok().filter(|_| is_label)?, is_rank))
+    });
+    let plain = || Some((prefix.split_once(": ")?.0.trim().parse().ok()?, false));
+    bracketed.max_by_key(|&(_, is_rank)| is_rank).or_else(plain)
+}
+
+fn hex(text: &str) -> Option<u64> {
+    let digits = text.strip_prefix("0x").unwrap_or(text);
+    if text.starts_with("(nil)") { Some(0) } else { u64::from_str_radix(digits, 16).ok() }
+}
+
+fn operation(name: &str) -> Option<Op> {
+    Some(match name {
+        "AllReduce" => Op::AllReduce,
+        "Broadcast" | "Bcast" => Op::Broadcast,
+        "Reduce" => Op::Reduce,
+        "AllGather" => Op::AllGather,
+        "ReduceScatter" => Op::ReduceScatter,
+        "AlltoAll" | "AllToAll" => Op::AllToAll,
+        "Gather" => Op::Gather,
+        "Scatter" => Op::Scatter,
+        "Send" => Op::Send,
+        "Recv" => Op::Recv,
+        _ => return None,
+    })
+}
+
+/// The word behind `key`.
+fn after<'a>(words: &[&'a str], key: &str) -> Option<&'a str> {
+    words.windows(2).find(|pair| pair[0] == key).map(|pair| pair[1])
+}
+
+fn info_call(op: Op, words: &[&str]) -> Option<Event> {
+    let number = |key| after(words, key)?.parse::<u64>().ok();
+    let (count, dtype, reduction) = (number("count")?, number("datatype")?, number("op")?);
+    let size = words.iter().find_map(|word| word.strip_prefix("[nranks=")?.strip_suffix(']')?.parse().ok());
+    // Another process's line may be stuck to the end of this one.
+    let stream = hex(after(words, "stream")?).unwrap_or(u64::MAX);
+    let arguments = Arguments { op, count, dtype, reduction, root: number("root")?.try_into().ok()? };
+    Some(Event::Call { arguments, comm: hex(after(words, "comm")?)?, size, stream })
+}
+
+fn info_creation(words: &[&str], is_complete: bool) -> Option<Event> {
+    let number = |key| after(words, key)?.parse::<u64>().ok();
+    Some(Event::Create(Creation {
+        comm: hex(after(words, "comm")?)?,
+        rank: after(words, "rank")?.parse().ok()?,
+        size: after(words, "nranks")?.parse().ok()?,
+        device: number("cudaDev"),
+        id: after(words, "commId").and_then(hex),
+        parent: after(words, "parent").and_then(hex),
+        split: number("splitCount").or(number("childCount")),
+        colour: after(words, "color").and_then(|colour| colour.parse().ok()),
+        is_complete,
+    }))
+}
+
+/// What follows `NCCL INFO `.
+pub(super) fn info(body: &str) -> Event {
+    let words = || body.split_ascii_whitespace().collect::<Vec<_>>();
+    if let Some((name, _)) = body.split_once(": opCount ") {
+        return operation(name).map_or(Event::Other, |op| info_call(op, &words()).unwrap_or(Event::Damaged));
+    }
+    let event = match body.rsplit_once("- ").map(|(_, end)| end) {
+        Some(end) if end.starts_with("Init START") => info_creation(&words(), false),
+        Some(end) if end.starts_with("Init COMPLETE") => info_creation(&words(), true),
+        Some(end) if end.starts_with("Destroy COMPLETE") || end.starts_with("Abort COMPLETE") => {
+            after(&words(), "comm").and_then(hex).map(|comm| Event::Destroy { comm, is_abort: end.starts_with('A') })
+        }
+        _ => None,
+    };
+    event.unwrap_or(Event::Other)
+}
+
+/// What follows `NCCL CALL `.
+pub(super) fn call(body: &str) -> Event {
+    let Some((name, rest)) = body.strip_prefix("nccl").and_then(|body| body.split_once('(')) else { return Event::Other };
+    let list: Vec<_> = rest.rsplit_once(')').map_or(Vec::new(), |(list, _)| list.split(',').map(str::trim).collect());
+    let event = || match (name, &list[..]) {
+        ("GroupStart", _) => Some(Event::GroupStart),
+        ("GroupEnd", _) => Some(Event::GroupEnd),
+        ("CommInitRank", &[comm, size, id, rank, device]) => Some(Event::Create(Creation {
+            comm: hex(comm)?,
+            rank: rank.parse().ok()?,
+            size: size.parse().ok()?,
+            device: device.parse().ok(),
+            id: hex(id),
+            is_complete: true,
+            ..Creation::default()
+        })),
+        ("CommSplit", &[parent, colour, _, comm, rank, size]) => Some(Event::Create(Creation {
+            comm: hex(comm)?,
+            rank: rank.parse().ok()?,
+            size: size.parse().ok()?,
+            parent: hex(parent),
+            colour: colour.parse().ok(),
+            is_complete: true,
+            ..Creation::default()
+        })),
+        (_, &[_, _, count, dtype, reduction, root, comm, stream]) => {
+            let (count, dtype, reduction) = (count.parse().ok()?, dtype.parse().ok()?, reduction.parse().ok()?);
+            let arguments = Arguments { op: operation(name)?, count, dtype, reduction, root: root.parse().ok()? };
+            Some(Event::Call { arguments, comm: hex(comm)?, size: None, stream: hex(stream)? })
+        }
+        _ => None,
+    };
+    event().unwrap_or(if operation(name).is_some() { Event::Damaged } else { Event::Other })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_header_is_found_behind_prefixes_and_timestamps() {
+        for (text, expected) in [
+            ("gpu-1.lan:12:34 [0]", None),
+            ("[rank3]:gpu-1.lan:12:34 [3]", Some((3, true))),
+            ("[default0]:[rank8]: gpu-1.lan:12:34", Some((8, true))),
+            ("[default2]:[2026-01-02 10:11:12] gpu-1.lan:12:34 [2] init.cc:99", Some((2, false))),
+            ("[1,5]<stdout>:gpu-1.lan:12:34 [5]", Some((5, false))),
+            (" 7: 2026-01-02T10:11:12Z gpu-1.lan:12:34 [7]", Some((7, false))),
+            ("10:11:12 gpu-1.lan:12:34 [7]", None),
+        ] {
+            let header = header(text).unwrap();
+            assert_eq!((header.host, header.pid, header.thread), ("gpu-1.lan", 12, 34), "{text}");
+            assert_eq!(label(header.prefix), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn splits_are_read_in_each_versions_spelling() {
+        for middle in ["splitCount 2 color 7 key 1- ", "childCount 2 color 7 key 1 - "] {
+            let line = format!("ncclCommSplit comm 0xb rank 1 nranks 2 cudaDev 3 nvmlDev 3 busId 1a parent 0xa {middle}Init START");
+            let Event::Create(creation) = info(&line) else { panic!("{line}") };
+            assert_eq!((creation.parent, creation.split, creation.colour), (Some(10), Some(2), Some(7)));
+        }
+    }
+}

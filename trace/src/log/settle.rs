@@ -1,0 +1,139 @@
+//! Which of a log's calls can finish. A launch starts once the earlier ones on its streams and
+//! communicators have finished, and a call finishes once its counterparts have started.
+
+use rustc_hash::FxHashMap;
+
+use crate::job::{Entry, Job, NONE, Op, State};
+
+/// Whether NCCL buffers sends, and runs a rank's kernels side by side.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Favours {
+    Granted,
+    Withheld,
+}
+
+/// As in `check`.
+const BUFFER_LIMIT_BYTES: u64 = 256 << 20;
+
+/// A collective of a group, or a message from one rank to another, with its number.
+type Key = (u32, u32, u32, u64);
+
+struct Launch {
+    rank: u32,
+    entries: std::ops::Range<usize>,
+    /// Earlier launches that it waits for, and then its own calls.
+    before: u32,
+    unfinished: u32,
+    next: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Meeting {
+    expected: u32,
+    arrived: u32,
+    /// A member never issues it.
+    is_hopeless: bool,
+    waiting: Vec<u32>,
+}
+
+/// The furthest state of each entry. One without all its counterparts never counts as finished.
+/// Absent ranks are taken to play their part.
+pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
+    let mut launches: Vec<Launch> = Vec::new();
+    let mut ids = FxHashMap::<Key, u32>::default();
+    let mut meetings: Vec<Meeting> = Vec::new();
+    let mut meeting_of: Vec<Vec<u32>> = Vec::new();
+    let present: Vec<_> = (0..job.groups.len() as u32)
+        .map(|group| job.seats(group).filter(|(_, rank, _)| rank.is_present()).count() as u32)
+        .collect();
+    for (id, rank) in job.all_ranks() {
+        let (mut lanes, mut numbers) = (FxHashMap::default(), FxHashMap::default());
+        let mut of_rank = Vec::with_capacity(rank.entries.len());
+        for entries in rank.entries.chunk_by(|_, entry| entry.joined) {
+            let (this, start, mut before) = (launches.len() as u32, of_rank.len(), 0);
+            for entry in entries {
+                let (op, group) = (job.call(entry).op, job.group(entry.group));
+                let stream = if favours == Favours::Granted { entry.stream.into() } else { 0 };
+                for lane in [(true, stream), (false, entry.group)] {
+                    if let Some(earlier) = lanes.insert(lane, this).filter(|&earlier| earlier != this) {
+                        launches[earlier as usize].next.push(this);
+                        before += 1;
+                    }
+                }
+                let (from, to) = if op == Op::Send { (id, entry.peer) } else { (entry.peer, id) };
+                let (key, needed) = match op.is_message() {
+                    _ if group.unaligned => ((NONE, id, 0, of_rank.len() as u64), 1),
+                    true => {
+                        let number = *numbers.entry((entry.group, entry.peer, op)).and_modify(|n| *n += 1).or_insert(1);
+                        let is_seen = entry.peer != NONE && job.rank(entry.peer).is_present();
+                        ((entry.group, from, to, number), 1 + u32::from(is_seen))
+                    }
+                    false if op == Op::Init => ((entry.group, NONE, NONE, 1), group.size.unwrap_or(1) as u32),
+                    false => ((entry.group, NONE, NONE, entry.seq), present[entry.group as usize]),
+                };
+                let at = *ids.entry(key).or_insert(meetings.len() as u32);
+                if at as usize == meetings.len() {
+                    meetings.push(Meeting::default());
+                }
+                let meeting = &mut meetings[at as usize];
+                meeting.expected += 1;
+                meeting.is_hopeless = meeting.expected < needed;
+                of_rank.push(at);
+            }
+            launches.push(Launch { rank: id, entries: start..of_rank.len(), before, unfinished: 1, next: Vec::new() });
+        }
+        meeting_of.push(of_rank);
+    }
+
+    let needs_nobody = |rank: u32, entry: &Entry| {
+        let (call, group) = (job.call(entry), job.group(entry.group));
+        let root = call.root.filter(|_| !group.open).and_then(|root| group.members.get(root as usize));
+        let only_gives = match call.op {
+            Op::Send => true,
+            Op::Broadcast | Op::Scatter => root == Some(&rank),
+            Op::Reduce | Op::Gather => root.is_some_and(|&root| root != rank),
+            _ => false,
+        };
+        entry.is_finished() || (only_gives && favours == Favours::Granted && call.size_bytes() <= BUFFER_LIMIT_BYTES)
+    };
+    let mut ready: Vec<_> = (0..launches.len() as u32).filter(|&at| launches[at as usize].before == 0).collect();
+    let mut released = Vec::new();
+    while let Some(at) = ready.pop() {
+        let launch = &mut launches[at as usize];
+        for k in launch.entries.clone() {
+            let meeting = &mut meetings[meeting_of[launch.rank as usize][k] as usize];
+            meeting.arrived += 1;
+            if !needs_nobody(launch.rank, &job.rank(launch.rank).entries[k]) {
+                launch.unfinished += 1;
+                meeting.waiting.push(at);
+            }
+            if meeting.arrived == meeting.expected && !meeting.is_hopeless {
+                released.extend(std::mem::take(&mut meeting.waiting));
+            }
+        }
+        released.push(at);
+        for at in released.drain(..) {
+            launches[at as usize].unfinished -= 1;
+            if launches[at as usize].unfinished == 0 {
+                for next in std::mem::take(&mut launches[at as usize].next) {
+                    launches[next as usize].before -= 1;
+                    ready.extend((launches[next as usize].before == 0).then_some(next));
+                }
+            }
+        }
+    }
+    let mut states: Vec<Vec<State>> = vec![Vec::new(); job.ranks.len()];
+    for launch in &launches {
+        let rank = launch.rank as usize;
+        states[rank].extend(launch.entries.clone().map(|k| {
+            let (entry, meeting) = (&job.ranks[rank].entries[k], &meetings[meeting_of[rank][k] as usize]);
+            let can_finish = meeting.arrived == meeting.expected || needs_nobody(launch.rank, entry);
+            match launch.before {
+                0 if can_finish && !meeting.is_hopeless => State::Finished,
+                0 if !entry.is_finished() => State::Started,
+                _ => entry.state,
+            }
+        }));
+    }
+    states
+}
