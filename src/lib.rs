@@ -22,6 +22,7 @@
 mod builder;
 #[doc(hidden)]
 pub mod cli;
+mod diagnosis;
 mod error;
 mod options;
 mod render;
@@ -38,6 +39,7 @@ pub use collcheck_sim::program::Origin;
 pub use collcheck_sim::run::Value;
 pub use collcheck_sim::{DType, Favour, ReduceOp};
 pub use collcheck_verify::{Finding, FindingKind, Place, Standing, Verdict, Wait};
+pub use diagnosis::{Diagnosis, diagnose};
 pub use error::Error;
 pub use options::{CheckOptions, RunOptions};
 pub use report::Report;

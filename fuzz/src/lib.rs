@@ -44,3 +44,40 @@ pub fn replay(schedule: &Schedule, witness: &Witness) {
         assert!(!run.to_string().is_empty());
     }
 }
+
+/// Reads the bytes as files, which `<FILE>` parts. What is accepted gets a diagnosis that keeps its
+/// own rules, and a schedule that loads.
+pub fn exercise_files(mut bytes: &[u8], prefix: &str) {
+    use collcheck_trace::input::{Input, read_memory};
+    const BETWEEN: &[u8] = b"<FILE>";
+    let mut files = Vec::new();
+    while !bytes.is_empty() {
+        let end = bytes.windows(BETWEEN.len()).position(|window| window == BETWEEN).unwrap_or(bytes.len());
+        files.push((format!("{prefix}{}", files.len()), bytes[..end].to_vec()));
+        bytes = bytes.get(end + BETWEEN.len()..).unwrap_or(&[]);
+    }
+    let imported = match read_memory(&files, None) {
+        Err(_) => return,
+        Ok(Input::Pipeline(pipeline)) => pipeline.import(files[0].1.len() % 2 == 0).ok(),
+        Ok(Input::Job(mut job)) => {
+            let found = collcheck_trace::diagnose::diagnose(&mut job);
+            assert!(found.culprits.is_empty() || found.healthy == Some(false));
+            assert!(found.missing.is_empty() || found.healthy != Some(true));
+            assert!(found.culprits.iter().all(|&rank| (rank as usize) < found.ranks));
+            match collcheck_trace::import::import(&mut job) {
+                Ok((import, _)) => Some(import),
+                Err(problem) => {
+                    assert!(
+                        problem.message.contains("no call") || problem.message.contains("limit"),
+                        "{}",
+                        problem.message
+                    );
+                    None
+                }
+            }
+        }
+    };
+    if let Some(import) = imported {
+        Schedule::parse(&import.text).unwrap();
+    }
+}

@@ -3,6 +3,7 @@
 mod batch;
 mod check;
 mod completions;
+mod diagnose;
 mod diff;
 mod doctor;
 mod expand;
@@ -10,6 +11,7 @@ mod explain;
 mod files;
 mod generate;
 mod help;
+mod import;
 mod input;
 mod nccl_worker;
 mod pictures;
@@ -65,6 +67,10 @@ enum Command {
     Shrink(shrink::Args),
     /// Run schedules on real NCCL or Gloo, and compare with the simulator
     Diff(Box<diff::Args>),
+    /// Name the root cause of a real job's hang, from its Flight Recorder dumps or NCCL logs
+    Diagnose(diagnose::Args),
+    /// Turn a job's dumps or logs, or a pipeline's CSV, into a schedule
+    Import(import::Args),
     /// Show what each rank really calls
     Expand(expand::Args),
     /// Print a schedule in canonical text, or with `--format json` in its JSON form
@@ -202,6 +208,8 @@ pub fn main() -> ExitCode {
         Command::Gen(args) => generate::run(args, &mut output),
         Command::Shrink(args) => shrink::run(args, &mut output),
         Command::Diff(args) => diff::run(args, &mut output),
+        Command::Diagnose(args) => diagnose::run(args, &mut output),
+        Command::Import(args) => import::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
         Command::Doctor(args) => doctor::run(args, &mut output),

@@ -1,6 +1,7 @@
 //! Reports, runs and errors as text and as JSON.
 
 pub(crate) mod batch;
+pub(crate) mod diagnosis;
 pub(crate) mod dot;
 pub(crate) mod html;
 pub(crate) mod json;

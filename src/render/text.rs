@@ -13,7 +13,7 @@ use crate::{Error, Favour, Finding, Place, Report, Verdict};
 /// Source lines are cut to this, whatever the terminal, so that output repeats.
 const WIDTH: usize = 160;
 
-fn render(group: Group<'_>, style: Style) -> String {
+pub(super) fn render(group: Group<'_>, style: Style) -> String {
     let renderer = if style == Style::Coloured { Renderer::styled() } else { Renderer::plain() };
     renderer.term_width(WIDTH).render(&[group]) + "\n"
 }

@@ -23,7 +23,11 @@ fn knots<'a>(graph: &'a Graph<'a>) -> Vec<Knot<'a>> {
     let size = graph.job.ranks.len();
     let edges = graph.meetings.iter().enumerate().flat_map(|(k, meeting)| {
         let node = (size + k) as u32;
-        meeting.waiters.iter().map(move |&id| (id, node)).chain(meeting.blockers.iter().map(move |&(id, _)| (node, id)))
+        meeting
+            .waiters
+            .iter()
+            .map(move |&id| (id, node))
+            .chain(meeting.blockers.iter().map(move |&(id, _)| (node, id)))
     });
     let parts = petgraph::algo::kosaraju_scc(&DiGraph::<(), ()>::from_edges(edges));
     let knot = |part: Vec<NodeIndex>| {
@@ -58,7 +62,8 @@ impl Knot<'_> {
         let (graph, job) = (self.graph, self.graph.job);
         let waits_in = || self.ranks.iter().map(|&id| &graph.waits_in[id as usize]);
         let has_messages = self.meetings.iter().any(|&k| self.is_message(k));
-        let is_closed = self.reasons().all(|(id, _)| self.has(id)) && waits_in().flatten().all(|k| self.meetings.contains(k));
+        let is_closed = self.reasons().all(|(id, _)| self.has(id))
+            && waits_in().flatten().all(|k| self.meetings.contains(k));
         let is_plain = !has_messages
             && waits_in().all(|meetings| meetings.len() == 1)
             && self.reasons().all(|(id, reason)| reason == Reason::NotIssued || !self.has(id));
@@ -66,11 +71,17 @@ impl Knot<'_> {
         let may_be_held_elsewhere = |&id: &u32| {
             let (rank, reach) = (job.rank(id), graph.fronts[id as usize].reach);
             let mut later = rank.entries.iter().skip(reach).filter(|entry| !entry.is_finished());
-            let end = later.clone().position(|entry| !job.call(entry).op.is_message()).map_or(usize::MAX, |at| at + 1);
-            graph.waits_in[id as usize].iter().all(|&k| self.is_message(k)) && later.by_ref().take(end).any(|entry| match job.call(entry).op.is_message() {
-                true => elsewhere.contains(&entry.peer),
-                false => job.seats(entry.group).any(|(other, _, seat)| seat.least < entry.seq && elsewhere.contains(&other)),
-            })
+            let end = later
+                .clone()
+                .position(|entry| !job.call(entry).op.is_message())
+                .map_or(usize::MAX, |at| at + 1);
+            graph.waits_in[id as usize].iter().all(|&k| self.is_message(k))
+                && later.by_ref().take(end).any(|entry| match job.call(entry).op.is_message() {
+                    true => elsewhere.contains(&entry.peer),
+                    false => job
+                        .seats(entry.group)
+                        .any(|(other, _, seat)| seat.least < entry.seq && elsewhere.contains(&other)),
+                })
         };
         is_plain || (is_closed && !self.ranks.iter().any(may_be_held_elsewhere))
     }
@@ -78,7 +89,8 @@ impl Knot<'_> {
     /// The meetings of a shortest cycle through a rank.
     fn cycle(&self, start: u32) -> Vec<usize> {
         let mut before = FxHashMap::<usize, Option<usize>>::default();
-        let mut queue: VecDeque<_> = self.within(&self.graph.waits_in[start as usize]).map(|k| (k, None)).collect();
+        let mut queue: VecDeque<_> =
+            self.within(&self.graph.waits_in[start as usize]).map(|k| (k, None)).collect();
         while let Some((k, from)) = queue.pop_front() {
             if before.contains_key(&k) {
                 continue;
@@ -90,7 +102,12 @@ impl Knot<'_> {
                 path.reverse();
                 return path;
             }
-            queue.extend(blockers.iter().flat_map(|&(id, _)| self.within(&self.graph.waits_in[id as usize])).map(|next| (next, Some(k))));
+            queue.extend(
+                blockers
+                    .iter()
+                    .flat_map(|&(id, _)| self.within(&self.graph.waits_in[id as usize]))
+                    .map(|next| (next, Some(k))),
+            );
         }
         unreachable!("every rank of a knot is on a cycle")
     }
@@ -99,12 +116,19 @@ impl Knot<'_> {
     fn idle_members(&self, view: &View<'_>) -> Option<(Vec<u32>, bool)> {
         let (graph, job) = (self.graph, self.graph.job);
         let is_owing = |id: u32, in_collective: bool| {
-            let mut meetings = self.within(&graph.blocks[id as usize]).filter(|&k| !in_collective || !self.is_message(k));
+            let mut meetings =
+                self.within(&graph.blocks[id as usize]).filter(|&k| !in_collective || !self.is_message(k));
             meetings.any(|k| graph.meetings[k].blockers.contains(&(id, Reason::NotIssued)))
         };
-        let only_posted = |id: u32| job.rank(id).entries.iter().all(|entry| entry.is_finished() || job.call(entry).op.is_message());
+        let only_posted = |id: u32| {
+            job.rank(id).entries.iter().all(|entry| entry.is_finished() || job.call(entry).op.is_message())
+        };
         let owing: Vec<_> = self.ranks.iter().copied().filter(|&id| is_owing(id, false)).collect();
-        let overtaken: Vec<_> = owing.iter().copied().filter(|&id| only_posted(id) && graph.fronts[id as usize].is_overtaken).collect();
+        let overtaken: Vec<_> = owing
+            .iter()
+            .copied()
+            .filter(|&id| only_posted(id) && graph.fronts[id as usize].is_overtaken)
+            .collect();
         let left_behind: Vec<_> = overtaken.iter().copied().filter(|&id| is_owing(id, true)).collect();
         if !left_behind.is_empty() {
             return Some((left_behind, true));
@@ -126,8 +150,11 @@ impl Knot<'_> {
         let (mut culprits, mut example, mut is_unclear) = (Vec::new(), None, false);
         for &id in &self.ranks {
             let collectives = |meetings| self.within(meetings).filter(|&k| !self.is_message(k));
-            for pair in collectives(&graph.waits_in[id as usize]).flat_map(|own| collectives(&graph.blocks[id as usize]).map(move |owed| (own, owed))) {
-                let Votes { first, second, unknown } = ballots.entry(pair).or_insert_with(|| votes(view, entry(pair.0), entry(pair.1)));
+            for pair in collectives(&graph.waits_in[id as usize])
+                .flat_map(|own| collectives(&graph.blocks[id as usize]).map(move |owed| (own, owed)))
+            {
+                let Votes { first, second, unknown } =
+                    ballots.entry(pair).or_insert_with(|| votes(view, entry(pair.0), entry(pair.1)));
                 // Were the unknown to make it a tie, the few would still be in the cycle.
                 if first.len() + (*unknown).max(1) <= second.len() {
                     culprits.push(id);
@@ -138,8 +165,17 @@ impl Knot<'_> {
         }
         if let (true, Some((idle, is_sure))) = (culprits.is_empty(), self.idle_members(view)) {
             let (_, meetings) = stall::by_owed_call(graph, &idle).swap_remove(0);
-            let finding = stall::stalled(graph, &idle, &meetings).note(format!("{} had posted messages ahead of time, which need not hold a rank up", ranks(&idle)));
-            let finding = if is_sure { finding } else { finding.suspecting(&self.ranks).doubt(Severity::Error, "nothing shows which posted messages a rank waits for") };
+            let finding = stall::stalled(graph, &idle, &meetings).note(format!(
+                "{} had posted messages ahead of time, which need not hold a rank up",
+                ranks(&idle)
+            ));
+            let finding = if is_sure {
+                finding
+            } else {
+                finding
+                    .suspecting(&self.ranks)
+                    .doubt(Severity::Error, "nothing shows which posted messages a rank waits for")
+            };
             return graph.with_victims(finding.on(job, entry(meetings[0]).group), &meetings);
         }
         let cycle = self.cycle(example.map_or(self.ranks[0], |(id, _)| id));
@@ -149,31 +185,52 @@ impl Knot<'_> {
                 let Votes { first, second, .. } = &ballots[&(own, owed)];
                 let few: Vec<_> = first.iter().copied().filter(|&id| self.has(id)).collect();
                 let message = sentence(job, (&few, entry(own)), (second, entry(owed)));
-                let has_issued = job.rank(few.first().copied().unwrap_or(self.ranks[0])).find(entry(owed).group, entry(owed).seq).is_some();
+                let has_issued = job
+                    .rank(few.first().copied().unwrap_or(self.ranks[0]))
+                    .find(entry(owed).group, entry(owed).seq)
+                    .is_some();
                 let or_skipped = if has_issued { "" } else { ", or see whether it was skipped" };
-                let help = format!("on {}, issue {} first{or_skipped}", ranks(&few), tell::text(job, entry(owed)));
+                let help =
+                    format!("on {}, issue {} first{or_skipped}", ranks(&few), tell::text(job, entry(owed)));
                 Finding::new(Kind::OrderCycle, &culprits, message, help)
             }
             None if cycle.iter().any(|&k| self.is_message(k)) => {
                 let help = "a send and its recv must come at the same point on both ranks; put those that must run together in one batch or group";
-                Finding::new(Kind::OrderCycle, &self.ranks, format!("{} wait for one another's calls", ranks(&self.ranks)), help)
+                Finding::new(
+                    Kind::OrderCycle,
+                    &self.ranks,
+                    format!("{} wait for one another's calls", ranks(&self.ranks)),
+                    help,
+                )
             }
             None => {
-                let message = format!("{} wait for one another, having issued collectives in different orders", ranks(&self.ranks));
-                Finding::new(Kind::OrderCycle, &self.ranks, message, help).note("no order is the majority's, so all members of the cycle are named".to_owned())
+                let message = format!(
+                    "{} wait for one another, having issued collectives in different orders",
+                    ranks(&self.ranks)
+                );
+                Finding::new(Kind::OrderCycle, &self.ranks, message, help)
+                    .note("no order is the majority's, so all members of the cycle are named".to_owned())
             }
         };
         if example.is_none() && is_unclear {
             finding.notes.clear();
             finding = finding.doubt(Severity::Error, "too few ranks' orders are known to show a minority");
-        } else if self.reasons().any(|(_, reason)| reason == Reason::Unmatched) || self.ranks.iter().any(|&id| job.rank(id).busy_unseen) {
+        } else if self.reasons().any(|(_, reason)| reason == Reason::Unmatched)
+            || self.ranks.iter().any(|&id| job.rank(id).busy_unseen)
+        {
             finding = finding.doubt(Severity::Unsure, "the rings are too short to show which calls match");
         }
         for (step, &k) in cycle.iter().enumerate() {
             let next = cycle[(step + 1) % cycle.len()];
             let wait = graph.wait(k, |id| graph.waits_in[id as usize].contains(&next));
             if step < 3 {
-                finding = finding.at(job, entry(k), format!("{} issued {} here", ranks(&wait.ranks), tell::what(job, entry(k)))).on(job, entry(k).group);
+                finding = finding
+                    .at(
+                        job,
+                        entry(k),
+                        format!("{} issued {} here", ranks(&wait.ranks), tell::what(job, entry(k))),
+                    )
+                    .on(job, entry(k).group);
             }
             finding.chain.push(wait);
         }
@@ -183,7 +240,9 @@ impl Knot<'_> {
 
 /// `earlier` are the findings of other kinds.
 pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, earlier: &[Finding]) -> Vec<Finding> {
-    let involved = earlier.iter().flat_map(|finding| finding.ranks.iter().chain(&finding.suspects).chain(&finding.victims));
+    let involved = earlier
+        .iter()
+        .flat_map(|finding| finding.ranks.iter().chain(&finding.suspects).chain(&finding.victims));
     let elsewhere: FxHashSet<_> = involved.copied().collect();
     knots(graph).iter().filter(|knot| knot.is_real(&elsewhere)).map(|knot| knot.finding(view)).collect()
 }

@@ -31,7 +31,8 @@ pub(super) fn shift(job: &Job, group: u32, rank: u32, other: u32) -> Option<Shif
     (1..=MOST_SKIPPED).find_map(|by| {
         let pair = |seq: u64, by: u64| me.entry(group, seq).zip(them.entry(group, seq.checked_add(by)?));
         let end = my_last.min(their_last.checked_sub(by)?);
-        let start = (1..=end).rev().take_while(|&seq| pair(seq, by).is_some_and(|(a, b)| alike(job, a, b))).last()?;
+        let start =
+            (1..=end).rev().take_while(|&seq| pair(seq, by).is_some_and(|(a, b)| alike(job, a, b))).last()?;
         let (mine, theirs) = (start..=end).filter_map(|seq| pair(seq, 0)).find(|(a, b)| !alike(job, a, b))?;
         let before = pair(mine.seq - 1, 0);
         let may_be_earlier = mine.seq > 1 && before.is_none();
@@ -41,23 +42,44 @@ pub(super) fn shift(job: &Job, group: u32, rank: u32, other: u32) -> Option<Shif
 
 impl Finding {
     /// Points first at the call that `skippers` left out and `others` made.
-    pub(super) fn diverging(mut self, job: &Job, shift: &Shift<'_>, skippers: &[u32], others: &[u32]) -> Self {
+    pub(super) fn diverging(
+        mut self,
+        job: &Job,
+        shift: &Shift<'_>,
+        skippers: &[u32],
+        others: &[u32],
+    ) -> Self {
         let Shift { mine, theirs, by, may_be_earlier } = *shift;
         let when = format!("#{}{}", mine.seq, if may_be_earlier { " or earlier" } else { "" });
-        let behind = format!("from there on {} {} {} out of step", ranks(skippers), agree(skippers, "is", "are"), count(by, "call"));
+        let behind = format!(
+            "from there on {} {} {} out of step",
+            ranks(skippers),
+            agree(skippers, "is", "are"),
+            count(by, "call")
+        );
         let Some((my_site, their_site)) = job.site(mine).zip(job.site(theirs)) else {
             return self.note(format!("the calls first differ at {when}, and {behind}"));
         };
         let (my_frame, their_frame) = (my_site.apart_from(their_site), their_site.apart_from(my_site));
         let place = |frame, label| Place { location: tell::location(frame), label };
-        self.places.splice(0..0, [
-            place(their_frame, format!("call #{} of {}", mine.seq, ranks(others))),
-            place(my_frame, format!("call #{} of {}", mine.seq, ranks(skippers))),
-        ]);
-        self.notes.insert(0, format!(
-            "call sites first differ at {when}, where {} {} at {} and {} at {}; {behind}",
-            ranks(skippers), agree(skippers, "is", "are"), tell::short(my_frame), ranks(others), tell::short(their_frame)
-        ));
+        self.places.splice(
+            0..0,
+            [
+                place(their_frame, format!("call #{} of {}", mine.seq, ranks(others))),
+                place(my_frame, format!("call #{} of {}", mine.seq, ranks(skippers))),
+            ],
+        );
+        self.notes.insert(
+            0,
+            format!(
+                "call sites first differ at {when}, where {} {} at {} and {} at {}; {behind}",
+                ranks(skippers),
+                agree(skippers, "is", "are"),
+                tell::short(my_frame),
+                ranks(others),
+                tell::short(their_frame)
+            ),
+        );
         self
     }
 }

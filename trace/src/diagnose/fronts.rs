@@ -57,9 +57,17 @@ fn not_starting(view: &View<'_>, id: u32) -> Option<Stop> {
         return None;
     }
     let witness = match view.links.counterpart(job, id, at) {
-        Some((_, other)) => (job.rank(entry.peer).entries[other?].state == State::Started).then_some(entry.peer)?,
+        Some((_, other)) => {
+            (job.rank(entry.peer).entries[other?].state == State::Started).then_some(entry.peer)?
+        }
         None if job.call(entry).op.is_message() => return None,
-        None => job.seats(entry.group).find(|(_, other, _)| other.entry(entry.group, entry.seq).is_some_and(|it| it.state == State::Started))?.0,
+        None => {
+            job.seats(entry.group)
+                .find(|(_, other, _)| {
+                    other.entry(entry.group, entry.seq).is_some_and(|it| it.state == State::Started)
+                })?
+                .0
+        }
     };
     Some(Stop { at, witness, lag: 0 })
 }
@@ -70,9 +78,17 @@ fn failed(job: &Job, rank: &Rank, lowest: &[u64], held: &[u64]) -> Vec<usize> {
     let mut found = Vec::new();
     for seat in rank.seats.iter().filter(|seat| !job.group(seat.group).unaligned) {
         let is_last = rank.entries.last().is_some_and(|last| last.group == seat.group);
-        let first_bad = lowest[seat.group as usize].saturating_add(1).min(if is_last { held[seat.group as usize] } else { u64::MAX });
+        let first_bad = lowest[seat.group as usize].saturating_add(1).min(if is_last {
+            held[seat.group as usize]
+        } else {
+            u64::MAX
+        });
         let positions = seat.collectives.iter().map(|&at| at as usize);
-        found.extend(positions.into_iter().find(|&at| rank.entries[at].seq >= first_bad || !rank.entries[at].is_finished()));
+        found.extend(
+            positions
+                .into_iter()
+                .find(|&at| rank.entries[at].seq >= first_bad || !rank.entries[at].is_finished()),
+        );
     }
     found.sort_unstable();
     found
@@ -89,17 +105,26 @@ fn running(rank: &Rank) -> Front {
     let reach = head.map_or(rank.entries.len(), |head| rank.launch(head).end);
     let mut lanes = rustc_hash::FxHashSet::default();
     let is_running = |&at: &usize| at < reach || rank.entries[at].state == State::Started;
-    let lane = |entry: &Entry| (entry.group, entry.peer, (entry.peer != crate::job::NONE).then_some(entry.call));
-    let entries = unfinished().filter(is_running).filter(|&at| lanes.insert(lane(&rank.entries[at])) || Some(at) == head).collect();
+    let lane =
+        |entry: &Entry| (entry.group, entry.peer, (entry.peer != crate::job::NONE).then_some(entry.call));
+    let entries = unfinished()
+        .filter(is_running)
+        .filter(|&at| lanes.insert(lane(&rank.entries[at])) || Some(at) == head)
+        .collect();
     Front { entries, reach, is_overtaken: head.is_none(), stop: None }
 }
 
 pub(super) fn of_all(view: &View<'_>) -> Vec<Front> {
     let job = view.job;
     let groups = || 0..job.groups.len() as u32;
-    let lowest: Vec<_> = groups().map(|group| job.seats(group).map(|(_, _, seat)| seat.most).min().unwrap_or(u64::MAX)).collect();
-    let first_unfinished = |series: &super::series::Series| series.0.iter().find(|slot| slot.finishers < slot.holders).map(|slot| slot.seq);
-    let held: Vec<_> = view.series.iter().map(|series| first_unfinished(series).unwrap_or(u64::MAX)).collect();
+    let lowest: Vec<_> = groups()
+        .map(|group| job.seats(group).map(|(_, _, seat)| seat.most).min().unwrap_or(u64::MAX))
+        .collect();
+    let first_unfinished = |series: &super::series::Series| {
+        series.0.iter().find(|slot| slot.finishers < slot.holders).map(|slot| slot.seq)
+    };
+    let held: Vec<_> =
+        view.series.iter().map(|series| first_unfinished(series).unwrap_or(u64::MAX)).collect();
     // For each group: who has finished most, how many, and how many all members but one have.
     let leaders: Vec<_> = groups()
         .map(|group| {
@@ -109,10 +134,15 @@ pub(super) fn of_all(view: &View<'_>) -> Vec<Front> {
             (!job.group(group).unaligned).then_some((leader, first, all_but_one))
         })
         .collect();
-    let is_timed = job.log.is_none() && job.ranks.iter().flat_map(|rank| &rank.entries).any(|entry| entry.state == State::Started);
+    let is_timed = job.log.is_none()
+        && job.ranks.iter().flat_map(|rank| &rank.entries).any(|entry| entry.state == State::Started);
     let front = |(id, rank): (u32, &Rank)| {
         if rank.on_host {
-            return Front { entries: failed(job, rank, &lowest, &held), reach: rank.entries.len(), ..Front::default() };
+            return Front {
+                entries: failed(job, rank, &lowest, &held),
+                reach: rank.entries.len(),
+                ..Front::default()
+            };
         }
         let stop = job.log.is_none().then(|| lagging(view, id, &leaders)).flatten();
         match stop.or_else(|| is_timed.then(|| not_starting(view, id)).flatten()) {

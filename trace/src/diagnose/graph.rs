@@ -53,33 +53,53 @@ impl<'a> Graph<'a> {
     pub fn new(view: &View<'a>, mismatches: &[Mismatch]) -> Self {
         let job = view.job;
         let (waits_in, blocks) = (vec![Vec::new(); job.ranks.len()], vec![Vec::new(); job.ranks.len()]);
-        let mut graph = Self { job, fronts: fronts::of_all(view), meetings: Vec::new(), waits_in, blocks, collectives: FxHashMap::default() };
+        let mut graph = Self {
+            job,
+            fronts: fronts::of_all(view),
+            meetings: Vec::new(),
+            waits_in,
+            blocks,
+            collectives: FxHashMap::default(),
+        };
         let mut clashes = FxHashMap::default();
         for (k, mismatch) in mismatches.iter().enumerate() {
             let Where::Message(ends) = mismatch.place else { continue };
-            clashes.extend([((mismatch.group, ends[0].0, ends[1].0), k), ((mismatch.group, ends[1].0, ends[0].0), k)]);
+            clashes.extend([
+                ((mismatch.group, ends[0].0, ends[1].0), k),
+                ((mismatch.group, ends[1].0, ends[0].0), k),
+            ]);
         }
         for (id, rank) in job.all_ranks() {
             let mut own = graph.fronts[id as usize].entries.clone();
             // A rank that got out of a mismatched call, and did nothing more, most likely crashed in it.
-            let is_poisoned = |last: &Entry| view.poisoned[last.group as usize].is_some_and(|(from, _)| last.seq >= from);
-            if graph.is_idle(id) && rank.entries.last().is_some_and(|last| is_poisoned(last) || clashes.contains_key(&(last.group, id, last.peer))) {
+            let is_poisoned =
+                |last: &Entry| view.poisoned[last.group as usize].is_some_and(|(from, _)| last.seq >= from);
+            if graph.is_idle(id)
+                && rank.entries.last().is_some_and(|last| {
+                    is_poisoned(last) || clashes.contains_key(&(last.group, id, last.peer))
+                })
+            {
                 own.push(rank.entries.len() - 1);
             }
-            let own: Vec<_> = own.into_iter().filter(|&at| !job.group(rank.entries[at].group).unaligned).map(|at| {
-                let meeting = graph.meeting(view, id, at);
-                let entry = &rank.entries[at];
-                if let Some(&mismatch) = clashes.get(&(entry.group, id, entry.peer)) {
-                    graph.meetings[meeting].mismatch = Some(mismatch);
-                    graph.meetings[meeting].blockers.clear();
-                }
-                meeting
-            }).collect();
+            let own: Vec<_> = own
+                .into_iter()
+                .filter(|&at| !job.group(rank.entries[at].group).unaligned)
+                .map(|at| {
+                    let meeting = graph.meeting(view, id, at);
+                    let entry = &rank.entries[at];
+                    if let Some(&mismatch) = clashes.get(&(entry.group, id, entry.peer)) {
+                        graph.meetings[meeting].mismatch = Some(mismatch);
+                        graph.meetings[meeting].blockers.clear();
+                    }
+                    meeting
+                })
+                .collect();
             // A call that lacks nobody may be waiting for one that does, on the same rank.
             let lacks = |meeting: &Meeting| !meeting.is_end() || !meeting.unknown.is_empty();
             let is_explained = own.iter().any(|&meeting| lacks(&graph.meetings[meeting]));
             for (k, meeting) in own.into_iter().enumerate() {
-                let is_first_collective = k == 0 && !job.call(graph.meetings[meeting].entry(job)).op.is_message();
+                let is_first_collective =
+                    k == 0 && !job.call(graph.meetings[meeting].entry(job)).op.is_message();
                 if lacks(&graph.meetings[meeting]) || is_first_collective || (k == 0 && !is_explained) {
                     graph.meetings[meeting].waiters.push(id);
                     graph.waits_in[id as usize].push(meeting);
@@ -96,14 +116,20 @@ impl<'a> Graph<'a> {
     /// It has no unfinished call.
     pub fn is_idle(&self, id: u32) -> bool {
         let (rank, front) = (self.job.rank(id), &self.fronts[id as usize]);
-        rank.is_present() && !rank.busy_unseen && front.entries.is_empty() && front.stop.is_none() && self.waits_in[id as usize].is_empty()
+        rank.is_present()
+            && !rank.busy_unseen
+            && front.entries.is_empty()
+            && front.stop.is_none()
+            && self.waits_in[id as usize].is_empty()
     }
 
     /// Adds the calls that idle ranks owe, and that nobody is held in yet.
     fn add_queued(&mut self, view: &View<'_>) {
         let job = self.job;
         for group in (0..job.groups.len() as u32).filter(|&group| !job.group(group).unaligned) {
-            let Some((leader, rank, seat)) = job.seats(group).max_by_key(|(_, _, seat)| seat.least) else { continue };
+            let Some((leader, rank, seat)) = job.seats(group).max_by_key(|(_, _, seat)| seat.least) else {
+                continue;
+            };
             for (id, _, other) in job.seats(group).filter(|(_, _, other)| other.most < seat.least) {
                 let owed = seat.collectives.iter().find(|&&at| rank.entries[at as usize].seq > other.most);
                 if let Some(&at) = owed.filter(|_| self.is_idle(id)) {
@@ -112,7 +138,8 @@ impl<'a> Graph<'a> {
             }
         }
         for (&(_, from, to), link) in view.links.0.iter().filter(|(_, link)| link.is_exact) {
-            let owed = [(from, to, link.sends.get(link.recvs.len())), (to, from, link.recvs.get(link.sends.len()))];
+            let owed =
+                [(from, to, link.sends.get(link.recvs.len())), (to, from, link.recvs.get(link.sends.len()))];
             for (rank, peer, at) in owed {
                 let is_new = |&&at: &&u32| !self.fronts[rank as usize].entries.contains(&(at as usize));
                 if let Some(&at) = at.filter(is_new).filter(|_| self.is_idle(peer)) {
@@ -143,7 +170,8 @@ impl<'a> Graph<'a> {
             return known;
         } else {
             self.collectives.insert((entry.group, entry.seq), self.meetings.len());
-            meeting.mismatch = view.poisoned[entry.group as usize].filter(|&(from, _)| entry.seq >= from).map(|(_, k)| k);
+            meeting.mismatch =
+                view.poisoned[entry.group as usize].filter(|&(from, _)| entry.seq >= from).map(|(_, k)| k);
             if meeting.mismatch.is_none() {
                 self.convene(view, &mut meeting);
             }
@@ -164,7 +192,9 @@ impl<'a> Graph<'a> {
             Some(counterpart) => self.delay(peer, counterpart),
             None if link.is_exact => Some(Reason::NotIssued),
             // A batch is unfinished until all its messages are through, so this one may be.
-            None if other.busy_unseen || rank.busy_unseen || rank.launch(at).len() > 1 => Some(Reason::Unmatched),
+            None if other.busy_unseen || rank.busy_unseen || rank.launch(at).len() > 1 => {
+                Some(Reason::Unmatched)
+            }
             None => Some(Reason::NotIssued),
         };
         meeting.blockers.extend(reason.map(|reason| (peer, reason)));
@@ -184,13 +214,21 @@ impl<'a> Graph<'a> {
         let slot = view.series[entry.group as usize].slot(entry.seq);
         let silent = || meeting.unknown.iter().copied().filter(|&id| job.rank(id).is_present());
         let is_untouched = job.seats(entry.group).all(|(_, _, seat)| seat.finished < entry.seq);
-        if job.call(entry).needs_all() && is_untouched && slot.is_some_and(|slot| slot.holders as usize > silent().count().max(1)) {
+        if job.call(entry).needs_all()
+            && is_untouched
+            && slot.is_some_and(|slot| slot.holders as usize > silent().count().max(1))
+        {
             let is_late = |id: u32| job.rank(id).is_present() && !job.rank(id).busy_unseen;
-            meeting.blockers.extend(silent().filter(|&id| is_late(id)).map(|id| (id, Reason::NotIssued)).collect::<Vec<_>>());
+            meeting.blockers.extend(
+                silent().filter(|&id| is_late(id)).map(|id| (id, Reason::NotIssued)).collect::<Vec<_>>(),
+            );
             meeting.unknown.retain(|&id| !is_late(id));
         }
         let group = job.group(entry.group);
-        if meeting.blockers.is_empty() && group.open && group.size.is_none_or(|size| size > group.members.len()) {
+        if meeting.blockers.is_empty()
+            && group.open
+            && group.size.is_none_or(|size| size > group.members.len())
+        {
             meeting.outsiders = members::candidates(job, view.series, &view.siblings, entry.group);
         }
     }
@@ -198,8 +236,10 @@ impl<'a> Graph<'a> {
     /// The ranks that wait for these meetings, nearest first, each with the meeting that it waits
     /// in and the rank through which that leads here.
     pub fn upstream(&self, roots: &[usize]) -> Vec<(u32, usize, Option<usize>)> {
-        let (mut seen_ranks, mut seen_meetings) = (rustc_hash::FxHashSet::default(), rustc_hash::FxHashSet::default());
-        let mut queue: VecDeque<_> = roots.iter().filter(|&&root| seen_meetings.insert(root)).map(|&root| (root, None)).collect();
+        let (mut seen_ranks, mut seen_meetings) =
+            (rustc_hash::FxHashSet::default(), rustc_hash::FxHashSet::default());
+        let mut queue: VecDeque<_> =
+            roots.iter().filter(|&&root| seen_meetings.insert(root)).map(|&root| (root, None)).collect();
         let mut found = Vec::new();
         while let Some((meeting, through)) = queue.pop_front() {
             for &rank in self.meetings[meeting].waiters.iter().filter(|&&rank| seen_ranks.insert(rank)) {
@@ -214,8 +254,12 @@ impl<'a> Graph<'a> {
     /// A meeting as an edge, towards those of its blockers that are `wanted` if there are any.
     pub fn wait(&self, meeting: usize, wanted: impl Fn(u32) -> bool) -> Wait {
         let (job, meeting) = (self.job, &self.meetings[meeting]);
-        let first = meeting.waiters.first().and_then(|&first| job.rank(first).entry(meeting.entry(job).group, meeting.entry(job).seq));
-        let entry = first.filter(|_| !job.call(meeting.entry(job)).op.is_message()).unwrap_or(meeting.entry(job));
+        let first = meeting
+            .waiters
+            .first()
+            .and_then(|&first| job.rank(first).entry(meeting.entry(job).group, meeting.entry(job).seq));
+        let entry =
+            first.filter(|_| !job.call(meeting.entry(job)).op.is_message()).unwrap_or(meeting.entry(job));
         let any_wanted = meeting.blockers.iter().any(|&(rank, _)| wanted(rank));
         let blockers = || meeting.blockers.iter().filter(|&&(rank, _)| !any_wanted || wanted(rank));
         let (waits_for, reason) = match blockers().map(|&(_, reason)| reason).max() {
@@ -227,7 +271,12 @@ impl<'a> Graph<'a> {
         let who = if meeting.waiters.is_empty() { vec![meeting.sample.0] } else { meeting.waiters.clone() };
         let verb = match () {
             () if meeting.waiters.is_empty() => "has issued",
-            () if who.iter().all(|&id| job.rank(id).entries.iter().rev().take(4096).all(Entry::is_finished)) => agree(&who, "has left", "have left"),
+            () if who
+                .iter()
+                .all(|&id| job.rank(id).entries.iter().rev().take(4096).all(Entry::is_finished)) =>
+            {
+                agree(&who, "has left", "have left")
+            }
             () => agree(&who, "waits in", "wait in"),
         };
         let link = if verb.starts_with("wait") { " for" } else { " without" };
@@ -239,8 +288,15 @@ impl<'a> Graph<'a> {
     /// Adds to a finding the ranks that wait for its meetings, and the longest chain of them. The
     /// chain ends in the first of the meetings if any leads there.
     pub fn with_victims(&self, mut finding: Finding, roots: &[usize]) -> Finding {
-        let is_root = |rank: u32| finding.ranks.binary_search(&rank).is_ok() || finding.suspects.binary_search(&rank).is_ok();
-        let victims = sorted(self.upstream(roots).iter().map(|&(rank, ..)| rank).filter(|&rank| finding.ranks.binary_search(&rank).is_err()));
+        let is_root = |rank: u32| {
+            finding.ranks.binary_search(&rank).is_ok() || finding.suspects.binary_search(&rank).is_ok()
+        };
+        let victims = sorted(
+            self.upstream(roots)
+                .iter()
+                .map(|&(rank, ..)| rank)
+                .filter(|&rank| finding.ranks.binary_search(&rank).is_err()),
+        );
         if let (Some(&first), true) = (roots.first(), finding.chain.is_empty()) {
             let upstream = self.upstream(&[first]);
             let mut step = upstream.last().map_or((first, None), |&(_, meeting, through)| (meeting, through));

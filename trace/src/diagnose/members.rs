@@ -20,7 +20,8 @@ pub(super) fn candidates(job: &Job, series: &[Series], siblings: &Siblings<'_>, 
     let passed = first_unfinished.map_or(top, |slot| slot.seq).saturating_sub(1);
     let siblings = siblings.of(group);
     let may_be = |rank: &Rank| {
-        let is_elsewhere = rank.seats.iter().any(|seat| seat.group == group || siblings.binary_search(&seat.group).is_ok());
+        let is_elsewhere =
+            rank.seats.iter().any(|seat| seat.group == group || siblings.binary_search(&seat.group).is_ok());
         let has_counters = rank.spare.iter().any(|counters| (passed..=top).contains(&counters.enqueued));
         !is_elsewhere && (!rank.is_present() || passed == 0 || has_counters)
     };
@@ -28,18 +29,35 @@ pub(super) fn candidates(job: &Job, series: &[Series], siblings: &Siblings<'_>, 
 }
 
 /// The ranks that would give a group the shape of its larger siblings, as a mesh has it.
-fn by_shape(job: &Job, siblings: &Siblings<'_>, group: u32, may_be: impl Fn(u32) -> bool) -> Option<Vec<u32>> {
+fn by_shape(
+    job: &Job,
+    siblings: &Siblings<'_>,
+    group: u32,
+    may_be: impl Fn(u32) -> bool,
+) -> Option<Vec<u32>> {
     let known = sorted(job.group(group).members.iter().copied());
     let siblings = siblings.of(group);
-    let largest = siblings.iter().map(|&other| job.group(other).members.len()).max().filter(|&size| size > known.len())?;
-    let mut shapes = siblings.iter().map(|&other| job.group(other)).filter(|other| other.members.len() == largest).map(|other| {
-        let members = sorted(other.members.iter().copied());
-        members.iter().map(|member| member - members[0]).collect::<Vec<_>>()
-    });
+    let largest = siblings
+        .iter()
+        .map(|&other| job.group(other).members.len())
+        .max()
+        .filter(|&size| size > known.len())?;
+    let mut shapes =
+        siblings.iter().map(|&other| job.group(other)).filter(|other| other.members.len() == largest).map(
+            |other| {
+                let members = sorted(other.members.iter().copied());
+                members.iter().map(|member| member - members[0]).collect::<Vec<_>>()
+            },
+        );
     let shape = shapes.next().filter(|shape| shapes.all(|other| other == *shape))?;
-    let bases = shape.iter().take(largest - known.len() + 1).filter_map(|&offset| known.first()?.checked_sub(offset));
+    let bases =
+        shape.iter().take(largest - known.len() + 1).filter_map(|&offset| known.first()?.checked_sub(offset));
     let mut fits = bases.filter_map(|base| {
-        let others: Vec<_> = shape.iter().map(|offset| base + offset).filter(|rank| known.binary_search(rank).is_err()).collect();
+        let others: Vec<_> = shape
+            .iter()
+            .map(|offset| base + offset)
+            .filter(|rank| known.binary_search(rank).is_err())
+            .collect();
         (others.len() == largest - known.len() && others.iter().all(|&rank| may_be(rank))).then_some(others)
     });
     fits.next().filter(|_| fits.next().is_none())
@@ -51,7 +69,10 @@ fn infer(job: &Job, series: &[Series], siblings: &Siblings<'_>, id: u32) -> Opti
     let candidates = candidates(job, series, siblings, id);
     let is_alone = group.members.len() == 1;
     let may_grow = !job.size_known && (is_alone || stuck.is_some());
-    let may_be = |rank: u32| candidates.binary_search(&rank).is_ok() || (may_grow && rank >= size && u64::from(rank) < limits::RANKS);
+    let may_be = |rank: u32| {
+        candidates.binary_search(&rank).is_ok()
+            || (may_grow && rank >= size && u64::from(rank) < limits::RANKS)
+    };
     if let Some(others) = by_shape(job, siblings, id, may_be) {
         return Some(others);
     }
@@ -64,14 +85,18 @@ fn infer(job: &Job, series: &[Series], siblings: &Siblings<'_>, id: u32) -> Opti
     if !(is_alone || lacking.is_some() || (call.needs_all() && call.op != Op::AllToAll)) {
         return None;
     }
-    let held_in = |&rank: &u32| job.rank(rank).entries.iter().find(|entry| !entry.is_finished()).map(|entry| (entry.group, entry.seq));
+    let held_in = |&rank: &u32| {
+        job.rank(rank).entries.iter().find(|entry| !entry.is_finished()).map(|entry| (entry.group, entry.seq))
+    };
     match &candidates[..] {
         [] => (is_alone && may_be(size)).then(|| vec![size]),
         [_] => Some(candidates),
         // Whichever of them it lacks, it waits for the same call.
         [first, ..] => {
-            let are_together = held_in(first).is_some() && candidates.iter().all(|other| held_in(other) == held_in(first));
-            (are_together && lacking.is_none() && candidates.len() >= group.members.len()).then_some(candidates)
+            let are_together =
+                held_in(first).is_some() && candidates.iter().all(|other| held_in(other) == held_in(first));
+            (are_together && lacking.is_none() && candidates.len() >= group.members.len())
+                .then_some(candidates)
         }
     }
 }
@@ -79,7 +104,9 @@ fn infer(job: &Job, series: &[Series], siblings: &Siblings<'_>, id: u32) -> Opti
 fn grow(job: &mut Job, size: u32) {
     let old = job.ranks.len() as u32;
     job.ranks.resize_with(size.max(old) as usize, || Rank::absent(Absence::NoFile));
-    for (id, group) in (0..).zip(&mut job.groups).filter(|(_, group)| !group.open && group.members.len() == old as usize) {
+    for (id, group) in
+        (0..).zip(&mut job.groups).filter(|(_, group)| !group.open && group.members.len() == old as usize)
+    {
         group.members.extend(old..size);
         (old..size).for_each(|rank| _ = job.ranks[rank as usize].seat_mut(id));
     }
@@ -101,7 +128,10 @@ pub(super) fn complete(job: &mut Job, series: &[Series]) {
     let siblings = Siblings::new(job, series);
     let is_open = |&id: &u32| {
         let group = job.group(id);
-        group.open && !group.unaligned && !group.members.is_empty() && group.size.is_none_or(|size| size > group.members.len())
+        group.open
+            && !group.unaligned
+            && !group.members.is_empty()
+            && group.size.is_none_or(|size| size > group.members.len())
     };
     let open = (0..job.groups.len() as u32).filter(is_open);
     let found: Vec<_> = open.filter_map(|id| Some((id, infer(job, series, &siblings, id)?))).collect();
@@ -112,7 +142,8 @@ pub(super) fn complete(job: &mut Job, series: &[Series]) {
         let top = job.seats(id).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
         for &other in &others {
             let rank = &mut job.ranks[other as usize];
-            let most = rank.spare.iter().map(|counters| counters.enqueued).filter(|&enqueued| enqueued <= top).max();
+            let most =
+                rank.spare.iter().map(|counters| counters.enqueued).filter(|&enqueued| enqueued <= top).max();
             let most = if rank.is_present() { most.unwrap_or(0) } else { u64::MAX };
             rank.seat_mut(id).most = most;
         }

@@ -56,7 +56,10 @@ fn causes(view: &View<'_>, graph: &Graph<'_>, mut findings: Vec<Finding>) -> Vec
     findings.extend(cycle::find(view, graph, &findings));
     // Where something is known to be wrong, what may be its wake is only noise.
     if findings.iter().any(|finding| !finding.ranks.is_empty()) {
-        findings.retain(|finding| !finding.ranks.is_empty() || (finding.severity == Severity::Error && finding.kind != Kind::DeadRank));
+        findings.retain(|finding| {
+            !finding.ranks.is_empty()
+                || (finding.severity == Severity::Error && finding.kind != Kind::DeadRank)
+        });
     }
     findings.extend(unexplained::find(graph, !findings.is_empty()));
     findings
@@ -82,7 +85,9 @@ fn examine(job: &mut Job, moving: Option<(String, Vec<u32>)>) -> Diagnosis {
     for (k, meeting) in graph.meetings.iter().enumerate().filter(|(_, meeting)| !meeting.waiters.is_empty()) {
         meeting.mismatch.inspect(|&mismatch| spoilt[mismatch].push(k));
     }
-    let with_victims = |(mismatch, meetings): (mismatch::Mismatch, Vec<usize>)| graph.with_victims(mismatch.finding, &meetings);
+    let with_victims = |(mismatch, meetings): (mismatch::Mismatch, Vec<usize>)| {
+        graph.with_victims(mismatch.finding, &meetings)
+    };
     let mut findings: Vec<_> = mismatches.into_iter().zip(spoilt).map(with_victims).collect();
     match moving {
         None => findings = causes(&view, &graph, findings),
@@ -119,7 +124,9 @@ fn examine_log(job: &mut Job) -> Diagnosis {
         }
         () => return diagnosis,
     };
-    let is_doubtful = |finding: &Finding| finding.severity == Severity::Error && (facts.damaged || finding.kind != Kind::Mismatch);
+    let is_doubtful = |finding: &Finding| {
+        finding.severity == Severity::Error && (facts.damaged || finding.kind != Kind::Mismatch)
+    };
     for finding in diagnosis.findings.iter_mut().filter(|finding| is_doubtful(finding)) {
         *finding = finding.clone().doubt(Severity::Unsure, doubt);
     }
@@ -136,34 +143,64 @@ fn fold(findings: Vec<Finding>) -> Vec<Finding> {
     }
     sets.sort_by_cached_key(|key, _| (key.0, key.1, key.2));
     let merge = |set: Vec<Finding>| {
-        let (culprits, suspects) = (all_of(&set, |finding| &finding.ranks), all_of(&set, |finding| &finding.suspects));
-        let is_new = |id: &u32| set[0].ranks.binary_search(id).is_err() && set[0].suspects.binary_search(id).is_err();
+        let (culprits, suspects) =
+            (all_of(&set, |finding| &finding.ranks), all_of(&set, |finding| &finding.suspects));
+        let is_new =
+            |id: &u32| set[0].ranks.binary_search(id).is_err() && set[0].suspects.binary_search(id).is_err();
         let others: Vec<_> = culprits.iter().chain(&suspects).copied().filter(is_new).collect();
         let also = (!others.is_empty()).then(|| format!("the like happens on {}", ranks(&others)));
-        Finding { ranks: culprits, suspects, victims: all_of(&set, |finding| &finding.victims), ..set[0].clone() }.note(also)
+        Finding {
+            ranks: culprits,
+            suspects,
+            victims: all_of(&set, |finding| &finding.victims),
+            ..set[0].clone()
+        }
+        .note(also)
     };
     sets.into_values().map(merge).collect()
 }
 
 fn verdict(job: &Job, diagnosis: &Diagnosis) -> (Option<bool>, String) {
     let Diagnosis { culprits, suspects, findings, missing, source, .. } = diagnosis;
-    let suspected = if suspects.is_empty() { String::new() } else { format!("; {} {} suspected", ranks(suspects), agree(suspects, "is", "are")) };
+    let suspected = if suspects.is_empty() {
+        String::new()
+    } else {
+        format!("; {} {} suspected", ranks(suspects), agree(suspects, "is", "are"))
+    };
     let severity = findings.first().map(|finding| finding.severity);
     let trouble = job.log.as_ref().is_some_and(|log| !log.trouble.is_empty() || log.damaged);
-    let is_busy = job.ranks.iter().any(|rank| rank.busy_unseen || rank.entries.iter().any(|entry| !entry.is_finished()));
+    let is_busy = job
+        .ranks
+        .iter()
+        .any(|rank| rank.busy_unseen || rank.entries.iter().any(|entry| !entry.is_finished()));
     let is_unmatched = job.groups.iter().any(|group| group.unaligned);
     let is_level = (0..job.groups.len() as u32).all(|group| {
         let top = job.seats(group).map(|(_, _, seat)| seat.least).max();
         job.seats(group).all(|(_, _, seat)| Some(seat.most) >= top)
     });
     let why = match () {
-        () if !culprits.is_empty() => return (Some(false), format!("the {} {}{suspected}", agree(culprits, "root is", "roots are"), ranks(culprits))),
-        () if severity == Some(Severity::Error) => return (Some(false), format!("the {source} do not show whose fault it is{suspected}")),
-        () if severity == Some(Severity::Unsure) => format!("the {source} do not show whether the job is stuck, or why{suspected}"),
-        () if !missing.is_empty() => format!("the others show no fault, but {} left no usable {}", ranks(missing), job.medium()),
+        () if !culprits.is_empty() => {
+            return (
+                Some(false),
+                format!("the {} {}{suspected}", agree(culprits, "root is", "roots are"), ranks(culprits)),
+            );
+        }
+        () if severity == Some(Severity::Error) => {
+            return (Some(false), format!("the {source} do not show whose fault it is{suspected}"));
+        }
+        () if severity == Some(Severity::Unsure) => {
+            format!("the {source} do not show whether the job is stuck, or why{suspected}")
+        }
+        () if !missing.is_empty() => {
+            format!("the others show no fault, but {} left no usable {}", ranks(missing), job.medium())
+        }
         () if is_busy || !is_level => "some calls are unfinished, and nothing shows why".to_owned(),
-        () if diagnosis.calls == 0 && job.log.is_some() => "the logs have no calls, which take NCCL_DEBUG_SUBSYS=INIT,COLL".to_owned(),
-        () if diagnosis.calls == 0 => "the dumps have no entries: either recording is off, or they leave out finished calls".to_owned(),
+        () if diagnosis.calls == 0 && job.log.is_some() => {
+            "the logs have no calls, which take NCCL_DEBUG_SUBSYS=INIT,COLL".to_owned()
+        }
+        () if diagnosis.calls == 0 => {
+            "the dumps have no entries: either recording is off, or they leave out finished calls".to_owned()
+        }
         () if is_unmatched => "some calls cannot be matched between ranks".to_owned(),
         () if trouble => "every call has its counterparts, but the logs report trouble".to_owned(),
         () if job.log.is_some() => return (Some(true), "every logged call has its counterparts".to_owned()),
@@ -191,14 +228,21 @@ pub fn diagnose(job: &mut Job) -> Diagnosis {
         finding.victims.retain(|id| diagnosis.culprits.binary_search(id).is_err());
     }
 
-    let membership = |group: &crate::job::Group| Membership { name: group.name.clone(), desc: group.desc.clone(), ranks: group.members.clone(), inferred: group.open };
+    let membership = |group: &crate::job::Group| Membership {
+        name: group.name.clone(),
+        desc: group.desc.clone(),
+        ranks: group.members.clone(),
+        inferred: group.open,
+    };
     diagnosis.groups = job.groups.iter().map(membership).collect();
     diagnosis.source = if job.log.is_some() { "logs" } else { "dumps" };
     diagnosis.ranks = job.ranks.len();
     diagnosis.calls = job.ranks.iter().map(|rank| rank.entries.len() as u64).sum();
     diagnosis.missing = job.absent();
-    let without_file: Vec<_> = job.all_ranks().filter(|(_, rank)| rank.absence == Some(Absence::NoFile)).map(|(id, _)| id).collect();
-    let without_file = (!without_file.is_empty()).then(|| format!("there is no {} of {}", job.medium(), ranks(&without_file)));
+    let without_file: Vec<_> =
+        job.all_ranks().filter(|(_, rank)| rank.absence == Some(Absence::NoFile)).map(|(id, _)| id).collect();
+    let without_file = (!without_file.is_empty())
+        .then(|| format!("there is no {} of {}", job.medium(), ranks(&without_file)));
     let logged = job.log.iter().flat_map(|log| &log.trouble).map(|(rank, text)| match rank {
         Some(rank) => format!("rank {rank} logged: {text}"),
         None => format!("a rank logged: {text}"),
@@ -207,7 +251,10 @@ pub fn diagnose(job: &mut Job) -> Diagnosis {
     diagnosis.warnings = warnings.map(|message| Warning { message }).collect();
     diagnosis.assumptions = job.assumed.clone();
     if !job.size_known {
-        diagnosis.assumptions.push(format!("the job has no rank above {}; its size is not recorded, and `--ranks` gives it", job.ranks.len() - 1));
+        diagnosis.assumptions.push(format!(
+            "the job has no rank above {}; its size is not recorded, and `--ranks` gives it",
+            job.ranks.len() - 1
+        ));
     }
     diagnosis.not_recorded = match &job.log {
         Some(log) if log.groups_guessed => "whether a call finished (so a GPU or link that stopped), host waits, events, source lines, and where groups end",

@@ -12,7 +12,9 @@ const SKEW_NS: u64 = 60_000_000_000;
 fn is_beyond(job: &Job, rank: &Rank, seat: &Seat, issued: u64) -> bool {
     let start = seat.collectives.partition_point(|&at| rank.entries[at as usize].seq <= issued);
     let later = || seat.collectives[start..].iter().map(|&at| &rank.entries[at as usize]);
-    let is_proof = |entry: &&Entry| entry.is_finished() && job.call(entry).needs_all() && job.call(entry).op != Op::AllToAll;
+    let is_proof = |entry: &&Entry| {
+        entry.is_finished() && job.call(entry).needs_all() && job.call(entry).op != Op::AllToAll
+    };
     if !rank.on_host {
         return later().any(|entry| is_proof(&entry)) || seat.finished > issued.saturating_add(64);
     }
@@ -26,8 +28,13 @@ fn is_beyond(job: &Job, rank: &Rank, seat: &Seat, issued: u64) -> bool {
 fn outrun(job: &Job) -> Vec<(u32, u32)> {
     let mut pairs = Vec::new();
     for group in (0..job.groups.len() as u32).filter(|&group| !job.group(group).unaligned) {
-        let Some((ahead, rank, seat)) = job.seats(group).max_by_key(|(_, _, seat)| seat.finished) else { continue };
-        let is_awaited = |seq| job.seats(group).any(|(_, other, _)| other.entry(group, seq).is_some_and(|entry| !entry.is_finished()));
+        let Some((ahead, rank, seat)) = job.seats(group).max_by_key(|(_, _, seat)| seat.finished) else {
+            continue;
+        };
+        let is_awaited = |seq| {
+            job.seats(group)
+                .any(|(_, other, _)| other.entry(group, seq).is_some_and(|entry| !entry.is_finished()))
+        };
         for (behind, _, other) in job.seats(group).filter(|(_, _, other)| other.most < seat.finished) {
             if is_beyond(job, rank, seat, other.most) && !(rank.on_host && is_awaited(other.most + 1)) {
                 pairs.push((behind, ahead));
@@ -41,8 +48,11 @@ fn outrun(job: &Job) -> Vec<(u32, u32)> {
 /// any, with the ranks that are behind.
 pub(super) fn examine(job: &mut Job) -> Option<(String, Vec<u32>)> {
     let mut pairs = outrun(job);
-    let is_older = |a: u32, b: u32| job.rank(a).last_ns > 0 && job.rank(a).last_ns.saturating_add(SKEW_NS) < job.rank(b).last_ns;
-    let older = pairs.iter().filter_map(|&(a, b)| if is_older(a, b) { Some(a) } else { is_older(b, a).then_some(b) });
+    let is_older = |a: u32, b: u32| {
+        job.rank(a).last_ns > 0 && job.rank(a).last_ns.saturating_add(SKEW_NS) < job.rank(b).last_ns
+    };
+    let older =
+        pairs.iter().filter_map(|&(a, b)| if is_older(a, b) { Some(a) } else { is_older(b, a).then_some(b) });
     let stale = sorted(older);
     if !stale.is_empty() && 2 * stale.len() < job.ranks.len() {
         for &rank in &stale {
@@ -59,7 +69,10 @@ pub(super) fn examine(job: &mut Job) -> Option<(String, Vec<u32>)> {
     if let Some(&(_, ahead)) = pairs.first() {
         let behind = sorted(pairs.iter().map(|&(behind, _)| behind));
         let or_failed = if job.rank(ahead).on_host { ", unless those calls failed" } else { "" };
-        let evidence = format!("rank {ahead} has finished collectives that {} had not issued{or_failed}", ranks(&behind));
+        let evidence = format!(
+            "rank {ahead} has finished collectives that {} had not issued{or_failed}",
+            ranks(&behind)
+        );
         return Some((evidence, behind));
     }
     let lively = job.ranks.iter().filter(|rank| rank.lively).count();

@@ -37,7 +37,9 @@ pub(super) fn votes(view: &View<'_>, a: &Entry, b: &Entry) -> Votes {
             }
             // A sibling speaks only if it has the same call under that number.
             let group = view.siblings.held_by(entry.group, id)?;
-            let is_same = rank.entry(group, entry.seq).is_none_or(|like| job.call(like).agrees(job.call(entry)) && like.site == entry.site);
+            let is_same = rank
+                .entry(group, entry.seq)
+                .is_none_or(|like| job.call(like).agrees(job.call(entry)) && like.site == entry.site);
             is_same.then_some((group, entry.seq))
         };
         let Some((x, y)) = own(a).zip(own(b)).filter(|(x, y)| x.0 != y.0) else { continue };
@@ -53,7 +55,13 @@ pub(super) fn votes(view: &View<'_>, a: &Entry, b: &Entry) -> Votes {
 /// Such as "rank 3 issues A before B, and ranks 0-2 do the reverse".
 pub(super) fn sentence(job: &Job, (few, early): (&[u32], &Entry), (many, late): (&[u32], &Entry)) -> String {
     let (early, late) = (tell::what(job, early), tell::what(job, late));
-    format!("{} {} {early} before {late}, and {} {} the reverse", ranks(few), agree(few, "issues", "issue"), ranks(many), agree(many, "does", "do"))
+    format!(
+        "{} {} {early} before {late}, and {} {} the reverse",
+        ranks(few),
+        agree(few, "issues", "issue"),
+        ranks(many),
+        agree(many, "does", "do")
+    )
 }
 
 pub(crate) struct Replay {
@@ -67,16 +75,22 @@ pub(crate) fn replay(job: &Job, series: &[Series]) -> Replay {
     const MOST_CYCLES: usize = 16;
     let mut replay = Replay { order: Vec::new(), cycles: Vec::new() };
     // For each collective, the holders that are yet to come; and then those that wait in it.
-    let mut lacking: Vec<Vec<u32>> = series.iter().map(|series| series.0.iter().map(|slot| slot.holders).collect()).collect();
+    let mut lacking: Vec<Vec<u32>> =
+        series.iter().map(|series| series.0.iter().map(|slot| slot.holders).collect()).collect();
     let mut waiting = collcheck_sim::IndexMap::<Collective, Vec<u32>>::default();
     let mut cursors = vec![0; job.ranks.len()];
     let mut ready: Vec<_> = (0..job.ranks.len() as u32).rev().collect();
-    let held_in = |cursors: &[usize], id: u32| job.rank(id).entries.get(cursors[id as usize]).map(|entry| (entry.group, entry.seq));
+    let held_in = |cursors: &[usize], id: u32| {
+        job.rank(id).entries.get(cursors[id as usize]).map(|entry| (entry.group, entry.seq))
+    };
     loop {
         let released = if let Some(id) = ready.pop() {
             let Some(entry) = job.rank(id).entries.get(cursors[id as usize]) else { continue };
-            let slot = series[entry.group as usize].position(entry.seq).filter(|_| !job.call(entry).op.is_message());
-            let Some(lacking) = slot.map(|slot| &mut lacking[entry.group as usize][slot]).filter(|lacking| **lacking > 0) else {
+            let slot =
+                series[entry.group as usize].position(entry.seq).filter(|_| !job.call(entry).op.is_message());
+            let Some(lacking) =
+                slot.map(|slot| &mut lacking[entry.group as usize][slot]).filter(|lacking| **lacking > 0)
+            else {
                 cursors[id as usize] += 1;
                 ready.push(id);
                 continue;
@@ -90,12 +104,20 @@ pub(crate) fn replay(job: &Job, series: &[Series]) -> Replay {
         } else if let Some((&start, _)) = waiting.first() {
             let (mut path, mut at) = (collcheck_sim::IndexMap::default(), start);
             while replay.cycles.len() < MOST_CYCLES && !path.contains_key(&at) {
-                let is_late = |&(id, rank, _): &(u32, &Rank, _)| rank.find(at.0, at.1).is_some_and(|own| own > cursors[id as usize]);
-                let Some((late, next)) = job.seats(at.0).find(is_late).and_then(|(id, ..)| Some((id, held_in(&cursors, id)?))) else { break };
+                let is_late = |&(id, rank, _): &(u32, &Rank, _)| {
+                    rank.find(at.0, at.1).is_some_and(|own| own > cursors[id as usize])
+                };
+                let Some((late, next)) =
+                    job.seats(at.0).find(is_late).and_then(|(id, ..)| Some((id, held_in(&cursors, id)?)))
+                else {
+                    break;
+                };
                 path.insert(at, (late, cursors[late as usize]));
                 at = next;
             }
-            replay.cycles.extend(path.get_index_of(&at).map(|start| path.values().skip(start).copied().collect()));
+            replay
+                .cycles
+                .extend(path.get_index_of(&at).map(|start| path.values().skip(start).copied().collect()));
             if let Some(slot) = series[at.0 as usize].position(at.1) {
                 lacking[at.0 as usize][slot] = 0;
             }
@@ -119,17 +141,28 @@ pub(super) fn inversion(view: &View<'_>) -> Option<Finding> {
     }
     let entry = |&(id, at): &(u32, usize)| &job.rank(id).entries[at];
     let cycles = replay(job, view.series).cycles;
-    let cycle = cycles.iter().find(|cycle| cycle.len() > 1 && cycle.iter().all(|step| entry(step).is_finished()))?;
+    let cycle =
+        cycles.iter().find(|cycle| cycle.len() > 1 && cycle.iter().all(|step| entry(step).is_finished()))?;
     let (a, b) = (entry(&cycle[0]), entry(&cycle[1]));
     let help = "on NCCL this hangs unless the calls run side by side, which it does not promise; issue them in one order on all ranks";
     let mut finding = if cycle.len() == 2 {
         let Votes { first, second, .. } = votes(view, a, b);
         let (x, y) = ((&first[..], a), (&second[..], b));
-        let (few, many) = if (first.len(), second.first()) < (second.len(), first.first()) { (x, y) } else { (y, x) };
-        Finding::new(Kind::OrderInversion, &[], sentence(job, few, many), help).at(job, few.1, format!("the first on {}", ranks(few.0)))
+        let (few, many) =
+            if (first.len(), second.first()) < (second.len(), first.first()) { (x, y) } else { (y, x) };
+        Finding::new(Kind::OrderInversion, &[], sentence(job, few, many), help).at(
+            job,
+            few.1,
+            format!("the first on {}", ranks(few.0)),
+        )
     } else {
         let who: Vec<_> = cycle.iter().map(|&(id, _)| id).collect();
-        let message = format!("{} issue {} collectives in orders that form a cycle, among them {}", ranks(&who), cycle.len(), tell::what(job, a));
+        let message = format!(
+            "{} issue {} collectives in orders that form a cycle, among them {}",
+            ranks(&who),
+            cycle.len(),
+            tell::what(job, a)
+        );
         Finding::new(Kind::OrderInversion, &[], message, help).at(job, a, format!("rank {}", cycle[0].0))
     };
     for step in cycle.iter().take(3) {

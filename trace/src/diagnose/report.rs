@@ -205,7 +205,20 @@ impl Finding {
         };
         let (ranks, help) = (sorted(culprits.iter().copied()), help.into());
         let (suspects, victims, groups, places, chain, notes) = Default::default();
-        Self { kind, severity, ranks, suspects, victims, message, groups, places, chain, is_cycle: false, notes, help }
+        Self {
+            kind,
+            severity,
+            ranks,
+            suspects,
+            victims,
+            message,
+            groups,
+            places,
+            chain,
+            is_cycle: false,
+            notes,
+            help,
+        }
     }
 
     pub(crate) fn note(mut self, note: impl Into<Option<String>>) -> Self {

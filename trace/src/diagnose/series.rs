@@ -46,7 +46,17 @@ impl Series {
         seqs.sort_unstable();
         seqs.dedup();
         let (holders, finishers, calls_differ, sites_differ, roots, balance) = Default::default();
-        let slot = |seq| Slot { seq, call: NONE, site: NONE, holders, finishers, calls_differ, sites_differ, roots, balance };
+        let slot = |seq| Slot {
+            seq,
+            call: NONE,
+            site: NONE,
+            holders,
+            finishers,
+            calls_differ,
+            sites_differ,
+            roots,
+            balance,
+        };
         let mut series = Self(seqs.into_iter().map(slot).collect());
         for (_, rank, seat) in job.seats(group) {
             for entry in seat.collectives.iter().map(|&at| &rank.entries[at as usize]) {
@@ -137,7 +147,11 @@ impl Links {
     pub fn counterpart(&self, job: &Job, rank: u32, at: usize) -> Option<(&Link, Option<usize>)> {
         let entry = &job.rank(rank).entries[at];
         let link = self.0.get(&Self::key(job, rank, entry)?)?;
-        let (own, other) = if job.call(entry).op == Op::Send { (&link.sends, &link.recvs) } else { (&link.recvs, &link.sends) };
+        let (own, other) = if job.call(entry).op == Op::Send {
+            (&link.sends, &link.recvs)
+        } else {
+            (&link.recvs, &link.sends)
+        };
         let number = own.binary_search(&(at as u32)).ok()?;
         Some((link, other.get(number).map(|&at| at as usize)))
     }
@@ -177,7 +191,11 @@ impl<'a> Siblings<'a> {
             true => local_id(a) == local_id(b) && first.size.zip(second.size).is_none_or(|(a, b)| a == b),
             false => first.members.len() == second.members.len(),
         };
-        if a == b || first.desc != second.desc || !is_alike || job.seats(a).any(|(_, rank, _)| rank.seat(b).is_some()) {
+        if a == b
+            || first.desc != second.desc
+            || !is_alike
+            || job.seats(a).any(|(_, rank, _)| rank.seat(b).is_some())
+        {
             return false;
         }
         let (mine, theirs) = (&self.series[a as usize], &self.series[b as usize]);

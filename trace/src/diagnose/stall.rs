@@ -14,14 +14,23 @@ use crate::words::{agree, ranks, sorted};
 pub(super) fn first_owed(graph: &Graph<'_>, id: u32) -> usize {
     let (job, entries) = (graph.job, &graph.job.rank(id).entries);
     let same = |a: &Entry, b: &Entry| (a.group, a.call, a.site) == (b.group, b.call, b.site);
-    let precedent = entries.split_last().and_then(|(last, earlier)| earlier.iter().rposition(|entry| same(entry, last)));
+    let precedent =
+        entries.split_last().and_then(|(last, earlier)| earlier.iter().rposition(|entry| same(entry, last)));
     let score = |&&k: &&usize| {
         let meeting = &graph.meetings[k];
         let is_sure = meeting.blockers.iter().any(|&blocker| blocker != (id, Reason::Unmatched));
         let is_habit = precedent.is_some_and(|at| entries[at + 1].group == meeting.entry(job).group);
         let is_direct = meeting.blockers.iter().all(|&(rank, _)| graph.waits_in[rank as usize].is_empty());
         let holds_others = meeting.waiters.iter().any(|&rank| !graph.blocks[rank as usize].is_empty());
-        (is_sure, !meeting.waiters.is_empty(), is_direct, holds_others, is_habit, meeting.waiters.len(), std::cmp::Reverse(k))
+        (
+            is_sure,
+            !meeting.waiters.is_empty(),
+            is_direct,
+            holds_others,
+            is_habit,
+            meeting.waiters.len(),
+            std::cmp::Reverse(k),
+        )
     };
     *graph.blocks[id as usize].iter().max_by_key(score).expect("a meeting waits for it")
 }
@@ -60,7 +69,9 @@ fn issuers(graph: &Graph<'_>, meeting: usize) -> Vec<u32> {
     let entry = meeting.entry(job);
     match job.call(entry).op.is_message() {
         true => vec![meeting.sample.0],
-        false => job.seats(entry.group).filter(|(_, _, seat)| seat.least >= entry.seq).map(|(id, ..)| id).collect(),
+        false => {
+            job.seats(entry.group).filter(|(_, _, seat)| seat.least >= entry.seq).map(|(id, ..)| id).collect()
+        }
     }
 }
 
@@ -68,24 +79,42 @@ fn issuers(graph: &Graph<'_>, meeting: usize) -> Vec<u32> {
 fn extra_call(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Option<Finding> {
     let (job, meeting) = (graph.job, &graph.meetings[meetings[0]]);
     let (entry, callers) = (meeting.entry(job), issuers(graph, meetings[0]));
-    let nobody_else_waits = meetings.iter().all(|&other| issuers(graph, other).iter().all(|id| callers.contains(id)));
-    if job.call(entry).op.is_message() || job.call(entry).op == Op::Init || callers.len() >= idle.len() || meeting.blockers.len() != idle.len() || !nobody_else_waits {
+    let nobody_else_waits =
+        meetings.iter().all(|&other| issuers(graph, other).iter().all(|id| callers.contains(id)));
+    if job.call(entry).op.is_message()
+        || job.call(entry).op == Op::Init
+        || callers.len() >= idle.len()
+        || meeting.blockers.len() != idle.len()
+        || !nobody_else_waits
+    {
         return None;
     }
     let shift = shift(job, entry.group, idle[0], callers[0]);
     let extra = shift.as_ref().map_or(entry, |shift| shift.theirs);
     let history = &job.rank(idle[0]).entries;
-    let is_new = !history.is_empty() && !history.iter().any(|made| (made.call, made.site) == (extra.call, extra.site));
-    let message = format!("only {} issued {}, and {} did not", ranks(&callers), tell::what(job, extra), ranks(idle));
+    let is_new =
+        !history.is_empty() && !history.iter().any(|made| (made.call, made.site) == (extra.call, extra.site));
+    let message =
+        format!("only {} issued {}, and {} did not", ranks(&callers), tell::what(job, extra), ranks(idle));
     let help = "every member must make each collective; look for a call under a condition on the rank, or for uneven numbers of batches";
-    let mut finding = Finding::new(Kind::ExtraCall, &callers, message, help).at(job, entry, format!("{} {} here", ranks(&callers), agree(&callers, "waits", "wait")));
+    let mut finding = Finding::new(Kind::ExtraCall, &callers, message, help).at(
+        job,
+        entry,
+        format!("{} {} here", ranks(&callers), agree(&callers, "waits", "wait")),
+    );
     if let Some(shift) = &shift {
         finding = finding.diverging(job, shift, idle, &callers);
     }
     let is_clear = 2 * callers.len() < idle.len() || is_new || shift.is_some();
     Some(match is_clear && meeting.unknown.len() + callers.len() <= idle.len() {
-        true => finding.note(format!("{} {} the minority; the others would look the same had they all stalled together", ranks(&callers), agree(&callers, "is", "are"))),
-        false => finding.suspecting(idle).doubt(Severity::Error, format!("{} may as well have stalled together", ranks(idle))),
+        true => finding.note(format!(
+            "{} {} the minority; the others would look the same had they all stalled together",
+            ranks(&callers),
+            agree(&callers, "is", "are")
+        )),
+        false => finding
+            .suspecting(idle)
+            .doubt(Severity::Error, format!("{} may as well have stalled together", ranks(idle))),
     })
 }
 
@@ -94,7 +123,10 @@ fn hidden_messages(graph: &Graph<'_>, all_idle: &[u32], id: u32, meeting: usize)
     let (job, rank) = (graph.job, graph.job.rank(id));
     let group = rank.seats.iter().map(|seat| seat.group).find(|&group| {
         let on_host = job.seats(group).any(|(_, member, _)| member.on_host);
-        let has_other = || job.seats(group).any(|(other, member, _)| other != id && (!member.is_present() || all_idle.contains(&other)));
+        let has_other = || {
+            job.seats(group)
+                .any(|(other, member, _)| other != id && (!member.is_present() || all_idle.contains(&other)))
+        };
         on_host && job.group(group).has_messages && has_other()
     });
     // A waiter that passed fewer or more messages than in earlier steps may have left it waiting.
@@ -103,13 +135,19 @@ fn hidden_messages(graph: &Graph<'_>, all_idle: &[u32], id: u32, meeting: usize)
         let waiter = job.rank(waiter);
         waiter.find(entry.group, entry.seq).is_some_and(|at| {
             let (now, earlier) = (&waiter.entries[at], &waiter.entries[..at]);
-            let like = || earlier.iter().filter(|it| (it.group, it.call, it.site) == (now.group, now.call, now.site));
+            let like = || {
+                earlier.iter().filter(|it| (it.group, it.call, it.site) == (now.group, now.call, now.site))
+            };
             like().count() > 0 && like().all(|it| it.unrecorded != now.unrecorded && it.unrecorded > 0)
         })
     };
-    let is_uneven = job.group(entry.group).has_messages && graph.meetings[meeting].waiters.iter().any(is_unusual);
+    let is_uneven =
+        job.group(entry.group).has_messages && graph.meetings[meeting].waiters.iter().any(is_unusual);
     let group = group.or(is_uneven.then_some(entry.group))?;
-    Some(format!("the job sends messages on {}, which Gloo does not record, and a rank that waits in one looks idle", tell::group(job, group)))
+    Some(format!(
+        "the job sends messages on {}, which Gloo does not record, and a rank that waits in one looks idle",
+        tell::group(job, group)
+    ))
 }
 
 /// The finding for ranks that never issued the first of `meetings`.
@@ -120,18 +158,34 @@ pub(super) fn stalled(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Fi
     let (who, them) = (ranks(idle), agree(idle, "it", "they"));
     let waiting = format!("{} issued it here", ranks(&callers));
     if let Some(shift) = shift(job, entry.group, idle[0], callers[0]).filter(|_| is_collective) {
-        let message = format!("{who} skipped {}, so later calls paired up wrongly, and #{} has no partner", tell::what(job, shift.theirs), entry.seq);
+        let message = format!(
+            "{who} skipped {}, so later calls paired up wrongly, and #{} has no partner",
+            tell::what(job, shift.theirs),
+            entry.seq
+        );
         let help = "every member must make each collective; look for a condition on the rank or its data around that line";
-        return Finding::new(Kind::SkippedCall, idle, message, help).diverging(job, &shift, idle, &callers).at(job, entry, format!("{} {} here", ranks(&callers), agree(&callers, "waits", "wait")));
+        return Finding::new(Kind::SkippedCall, idle, message, help)
+            .diverging(job, &shift, idle, &callers)
+            .at(job, entry, format!("{} {} here", ranks(&callers), agree(&callers, "waits", "wait")));
     }
     let message = format!("{who} never issued {}", owed(job, callers[0], entry));
-    let help = format!("see what {who} did next, in {} own output or with `py-spy dump`: {them} stalled outside communication, skipped the call, or ended early", agree(idle, "its", "their"));
+    let help = format!(
+        "see what {who} did next, in {} own output or with `py-spy dump`: {them} stalled outside communication, skipped the call, or ended early",
+        agree(idle, "its", "their")
+    );
     let rank = job.rank(idle[0]);
     let last = rank.entries.iter().rfind(|last| last.is_finished());
     let note = match last {
-        Some(last) => format!("rank {}'s last {}call is {}", idle[0], if job.log.is_some() { "" } else { "finished " }, tell::text(job, last)),
+        Some(last) => format!(
+            "rank {}'s last {}call is {}",
+            idle[0],
+            if job.log.is_some() { "" } else { "finished " },
+            tell::text(job, last)
+        ),
         None if rank.whole && rank.entries.is_empty() => format!("rank {} has made no call at all", idle[0]),
-        None => format!("rank {} has no unfinished collective, and its dump leaves out finished calls", idle[0]),
+        None => {
+            format!("rank {} has no unfinished collective, and its dump leaves out finished calls", idle[0])
+        }
     };
     let finding = Finding::new(Kind::StalledRank, idle, message, help).at(job, entry, waiting).note(note);
     match last {
@@ -145,7 +199,11 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, accused: &[u32]) -> Vec<F
     let job = graph.job;
     let is_root = |&id: &u32| graph.is_idle(id) && !graph.blocks[id as usize].is_empty();
     let roots: Vec<_> = (0..job.ranks.len() as u32).filter(is_root).collect();
-    let is_sure = |id: u32| graph.blocks[id as usize].iter().any(|&k| graph.meetings[k].blockers.contains(&(id, Reason::NotIssued)));
+    let is_sure = |id: u32| {
+        graph.blocks[id as usize]
+            .iter()
+            .any(|&k| graph.meetings[k].blockers.contains(&(id, Reason::NotIssued)))
+    };
     let has_others = !accused.is_empty() || roots.iter().any(|&id| is_sure(id));
     let is_alone = roots.len() == 1 && view.absent.is_empty() && accused.is_empty();
     // Each rank with why it cannot be accused, if it cannot.
@@ -156,8 +214,14 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, accused: &[u32]) -> Vec<F
             continue;
         }
         let doubt = match () {
-            () if !causes.is_empty() => Some(format!("its last call may have failed for want of {}, which left no {}", ranks(&causes), job.medium())),
-            () if !is_sure(id) && !is_alone => Some("a batch does not show which of its messages are through".to_owned()),
+            () if !causes.is_empty() => Some(format!(
+                "its last call may have failed for want of {}, which left no {}",
+                ranks(&causes),
+                job.medium()
+            )),
+            () if !is_sure(id) && !is_alone => {
+                Some("a batch does not show which of its messages are through".to_owned())
+            }
             () => hidden_messages(graph, &roots, id, first_owed(graph, id)),
         };
         by_doubt.entry(doubt).or_default().push(id);
@@ -173,7 +237,9 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, accused: &[u32]) -> Vec<F
                     stalled(graph, &idle, &meetings).suspecting(&causes).doubt(Severity::Error, doubt)
                 }
             };
-            findings.push(graph.with_victims(finding.on(job, graph.meetings[meetings[0]].entry(job).group), &meetings));
+            findings.push(
+                graph.with_victims(finding.on(job, graph.meetings[meetings[0]].entry(job).group), &meetings),
+            );
         }
     }
     findings

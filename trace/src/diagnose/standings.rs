@@ -15,7 +15,9 @@ pub(super) fn of_all(graph: &Graph<'_>) -> Vec<Standing> {
         let (state, at) = match front.stop {
             _ if !rank.is_present() => ("missing", None),
             Some(stop) => ("stopped", Some(stop.at)),
-            None if front.entries.is_empty() && !rank.busy_unseen => ("idle", rank.entries.len().checked_sub(1)),
+            None if front.entries.is_empty() && !rank.busy_unseen => {
+                ("idle", rank.entries.len().checked_sub(1))
+            }
             None => ("waiting", front.entries.iter().copied().rfind(|&at| at < front.reach)),
         };
         let call = at.map(|at| &rank.entries[at]).map(|entry| {
@@ -25,9 +27,15 @@ pub(super) fn of_all(graph: &Graph<'_>) -> Vec<Standing> {
         sets.entry((state, call)).or_insert((at, Vec::new())).1.push(id);
     }
     let standing = |((state, _), (at, who)): ((&'static str, _), (Option<usize>, Vec<u32>))| {
-        let entries = at.map_or(&[][..], |at| &job.rank(who[0]).entries[(at + 1).saturating_sub(LAST_CALLS)..=at]);
+        let entries =
+            at.map_or(&[][..], |at| &job.rank(who[0]).entries[(at + 1).saturating_sub(LAST_CALLS)..=at]);
         let call = entries.last().map(|entry| match job.call(entry).op.is_message() && who.len() > 1 {
-            true => format!("a {} on {}{}", job.call(entry).name, tell::group(job, entry.group), tell::at(job, entry)),
+            true => format!(
+                "a {} on {}{}",
+                job.call(entry).name,
+                tell::group(job, entry.group),
+                tell::at(job, entry)
+            ),
             false => tell::text(job, entry),
         });
         let is = agree(&who, "is", "are");

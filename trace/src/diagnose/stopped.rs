@@ -9,12 +9,20 @@ use crate::words::{agree, count, ranks, sorted};
 pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Finding> {
     let job = graph.job;
     let stops: Vec<_> = (0..).zip(&graph.fronts).filter_map(|(id, front)| Some((id, front.stop?))).collect();
-    let is_awaited = |id: u32| graph.blocks[id as usize].iter().any(|&k| !graph.meetings[k].waiters.is_empty());
+    let is_awaited =
+        |id: u32| graph.blocks[id as usize].iter().any(|&k| !graph.meetings[k].waiters.is_empty());
     // In a job that runs, a host that is ahead of its GPU does not leave its peers waiting for it.
-    let is_owing = |id: u32| graph.blocks[id as usize].iter().any(|&k| graph.meetings[k].blockers.contains(&(id, Reason::NotIssued)));
+    let is_owing = |id: u32| {
+        graph.blocks[id as usize]
+            .iter()
+            .any(|&k| graph.meetings[k].blockers.contains(&(id, Reason::NotIssued)))
+    };
     let present = job.ranks.len() - view.absent.len();
     let is_at_rest = graph.meetings.iter().all(|meeting| {
-        !meeting.is_end() || !meeting.unknown.is_empty() || meeting.waiters.is_empty() || job.call(meeting.entry(job)).op.is_message()
+        !meeting.is_end()
+            || !meeting.unknown.is_empty()
+            || meeting.waiters.is_empty()
+            || job.call(meeting.entry(job)).op.is_message()
     });
     let laggards = stops.iter().filter(|(_, stop)| stop.lag > 0).count();
     let is_stuck = match stops.iter().any(|&(id, _)| is_owing(id)) {
@@ -26,7 +34,8 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Finding> {
         let entry = &job.rank(id).entries[stop.at];
         // When a rank fails within a collective, some members may finish it and others not.
         let has_company = || {
-            let is_in_it = |(other, _, seat): (u32, _, &crate::job::Seat)| other != id && seat.finished < entry.seq;
+            let is_in_it =
+                |(other, _, seat): (u32, _, &crate::job::Seat)| other != id && seat.finished < entry.seq;
             !job.call(entry).op.is_message() && job.seats(entry.group).any(is_in_it)
         };
         let doubt = match stop.lag {
@@ -45,21 +54,38 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Finding> {
         let gpus = format!("the {} of {}", agree(&who, "GPU", "GPUs"), ranks(&who));
         let (message, note) = match is_lagging {
             true => (
-                format!("{gpus} stopped completing calls that {} peers have completed", agree(&who, "its", "their")),
-                format!("rank {id} shows {} as unfinished that needed it and that others have finished; the first is {}, which rank {} finished", count(stop.lag as u64, "call"), tell::text(job, entry), stop.witness),
+                format!(
+                    "{gpus} stopped completing calls that {} peers have completed",
+                    agree(&who, "its", "their")
+                ),
+                format!(
+                    "rank {id} shows {} as unfinished that needed it and that others have finished; the first is {}, which rank {} finished",
+                    count(stop.lag as u64, "call"),
+                    tell::text(job, entry),
+                    stop.witness
+                ),
             ),
             false => (
                 format!("{gpus} never started {}, which the host had issued", tell::what(job, entry)),
-                format!("rank {} has started it, and rank {id} is in no NCCL kernel, so it is stuck in other work", stop.witness),
+                format!(
+                    "rank {} has started it, and rank {id} is in no NCCL kernel, so it is stuck in other work",
+                    stop.witness
+                ),
             ),
         };
-        let help = format!("look for a CUDA error or a kernel that never ends on {}, and for an Xid message in the host's `dmesg`", ranks(&who));
-        let mut finding = Finding::new(Kind::GpuStopped, &who, message, help).at(job, entry, format!("the GPU of rank {id} stopped here or before")).note(note);
+        let help = format!(
+            "look for a CUDA error or a kernel that never ends on {}, and for an Xid message in the host's `dmesg`",
+            ranks(&who)
+        );
+        let mut finding = Finding::new(Kind::GpuStopped, &who, message, help)
+            .at(job, entry, format!("the GPU of rank {id} stopped here or before"))
+            .note(note);
         if let Some(doubt) = doubt {
             finding = finding.doubt(Severity::Unsure, doubt);
         }
         let first = is_awaited(id).then(|| super::stall::first_owed(graph, id));
-        let meetings: Vec<_> = first.into_iter().chain(who.iter().flat_map(|&id| graph.blocks[id as usize].clone())).collect();
+        let meetings: Vec<_> =
+            first.into_iter().chain(who.iter().flat_map(|&id| graph.blocks[id as usize].clone())).collect();
         graph.with_victims(finding.on(job, entry.group), &meetings)
     };
     sets.into_iter().map(finding).collect()

@@ -64,7 +64,8 @@ fn membership(job: &Job, id: u32) -> Option<String> {
     let lacking = each.size.filter(|&size| size > each.members.len());
     let lacking = lacking.map_or(String::new(), |size| format!(", and has {}", count(size as u64, "member")));
     let how = if each.open { "is used by" } else { "is" };
-    (each.members.len() < job.ranks.len()).then(|| format!("{}{name} {how} {} here{lacking}", group(job, id), ranks(&each.members)))
+    (each.members.len() < job.ranks.len())
+        .then(|| format!("{}{name} {how} {} here{lacking}", group(job, id), ranks(&each.members)))
 }
 
 impl Finding {

@@ -32,7 +32,8 @@ impl Groups<'_> {
         if let Some(id) = self.all.get_index_of(&key) {
             return Ok(id as u32);
         }
-        let (id, members) = (self.all.len() as u32, list.map_or(Vec::new(), |list| self.lists[list as usize].clone()));
+        let (id, members) =
+            (self.all.len() as u32, list.map_or(Vec::new(), |list| self.lists[list as usize].clone()));
         self.seats += members.len();
         job::check_seats(self.seats)?;
         self.listed.extend(members.iter().map(|&member| ((name.to_owned(), member), id)));
@@ -62,7 +63,8 @@ pub(crate) fn assemble(
 ) -> Result<Job> {
     let mut groups = Groups { all: IndexMap::default(), lists, listed: FxHashMap::default(), seats: 0 };
     let mut job = Job { calls, sites, size_known: given_size.is_some(), ..Job::default() };
-    let ends: Vec<_> = lists.iter().map(|list| list.iter().max().map_or(0, |&last| u64::from(last) + 1)).collect();
+    let ends: Vec<_> =
+        lists.iter().map(|list| list.iter().max().map_or(0, |&last| u64::from(last) + 1)).collect();
     let named = dumps.iter().map(|(rank, _)| rank).chain(unreadable);
     let mut size = named.map(|&rank| u64::from(rank) + 1).max().unwrap_or(0);
     for (name, desc, list) in dumps.iter().flat_map(|(_, dump)| &dump.configured) {
@@ -114,7 +116,9 @@ pub(crate) fn assemble(
     if !inferred.is_empty() {
         let labels: collcheck_sim::IndexSet<_> = inferred.into_iter().collect();
         let labels = some_of(&labels.into_iter().collect::<Vec<_>>(), 4);
-        job.assumed.push(format!("the members of {labels} are not recorded, and were inferred from the ranks that use them"));
+        job.assumed.push(format!(
+            "the members of {labels} are not recorded, and were inferred from the ranks that use them"
+        ));
     }
 
     job.ranks.resize_with(size, || Rank::absent(Absence::NoFile));

@@ -16,7 +16,8 @@ pub(super) struct Unseen {
 /// are as many counters as configured groups, and entries do not gainsay it, they pair up in order.
 fn pair_in_order(dump: &Dump) -> Option<Vec<(u64, &str)>> {
     let numbered = dump.configured.iter().map(|(name, ..)| Some((name.parse::<u64>().ok()?, name.as_str())));
-    let mut names = numbered.collect::<Option<Vec<_>>>().filter(|names| names.len() == dump.counters.len())?;
+    let mut names =
+        numbered.collect::<Option<Vec<_>>>().filter(|names| names.len() == dump.counters.len())?;
     names.sort_unstable();
     let agrees = dump.groups.iter().all(|usage| {
         let at = usage.local_id.and_then(|id| dump.counters.get_index_of(&id));
@@ -46,7 +47,8 @@ pub(super) fn rank(mut dump: Dump, ids: &[u32], job: &Job) -> (Rank, Unseen) {
         let seat = rank.seat_mut(id);
         (seat.local_id, seat.least, seat.most) = (usage.local_id, usage.issued, usage.issued);
         // Later calls may have finished, and been left out, unless an unfinished one is in their way.
-        let is_open = dump.only_active && last.is_none_or(|last| last.is_finished() || last.seq < usage.issued);
+        let is_open =
+            dump.only_active && last.is_none_or(|last| last.is_finished() || last.seq < usage.issued);
         match counters {
             Some(counters) if is_plain && counters.enqueued > 0 => {
                 seat.least = seat.least.max(counters.enqueued);
@@ -73,7 +75,8 @@ pub(super) fn rank(mut dump: Dump, ids: &[u32], job: &Job) -> (Rank, Unseen) {
         && rank.entries.len() > 1
         && rank.entries.first().is_some_and(|first| !first.is_finished());
     let pairs = pair_in_order(&dump).unwrap_or_default();
-    let by_name = pairs.into_iter().filter_map(|(id, name)| Some((name.to_owned(), spare.swap_remove(&id)?))).collect();
+    let by_name =
+        pairs.into_iter().filter_map(|(id, name)| Some((name.to_owned(), spare.swap_remove(&id)?))).collect();
     rank.spare = spare.into_values().collect();
     (rank, Unseen { by_name, has_counters: !dump.counters.is_empty() })
 }
@@ -95,12 +98,16 @@ pub(super) fn complete(job: &mut Job, unseen: Vec<(u32, Unseen)>) {
             } else if let Some(counters) = named {
                 // With `TORCH_NCCL_BLOCKING_WAIT` nothing is counted.
                 if counters.enqueued > 0 {
-                    (seat.least, seat.most, seat.finished) = (counters.enqueued, counters.enqueued, counters.completed);
+                    (seat.least, seat.most, seat.finished) =
+                        (counters.enqueued, counters.enqueued, counters.completed);
                 }
             } else if rank.spare.iter().all(|counters| counters.enqueued > 0) {
                 // It is one of the spare counters, or none. To be ahead of every other member it
                 // would need an unfinished call.
-                let possible = rank.spare.iter().filter(|each| each.enqueued <= furthest || each.enqueued > each.completed);
+                let possible = rank
+                    .spare
+                    .iter()
+                    .filter(|each| each.enqueued <= furthest || each.enqueued > each.completed);
                 if let Some(most) = possible.map(|counters| counters.enqueued).max() {
                     seat.most = most;
                 }

@@ -118,7 +118,8 @@ pub(super) fn describe(
         _ => {}
     }
     let rank = |text: &str| text.trim().parse().unwrap_or(NONE);
-    let (own, peer) = ends.split_once("->").or(ends.split_once("<-")).map_or((NONE, NONE), |(a, b)| (rank(a), rank(b)));
+    let (own, peer) =
+        ends.split_once("->").or(ends.split_once("<-")).map_or((NONE, NONE), |(a, b)| (rank(a), rank(b)));
     Named { call: intern(call), role, own, peer, is_gloo: backend == "gloo" }
 }
 

@@ -89,7 +89,8 @@ pub(crate) fn read(bytes: &[u8], tree: &mut Tree, tables: &Tables) -> Result<Dum
     let first_entry = tree.list(entries).first().copied().unwrap_or(Value::None);
     let is_dump = [config, status, tree.get(first_entry, "profiling_name")] != [Value::None; 3];
     let Some(version) = tree.text(version).filter(|_| is_dump) else { return Err(Failure::Foreign) };
-    let numbers = version.split_once('.').and_then(|(a, b)| Some((a.parse::<u32>().ok()?, b.parse::<u32>().ok()?)));
+    let numbers =
+        version.split_once('.').and_then(|(a, b)| Some((a.parse::<u32>().ok()?, b.parse::<u32>().ok()?)));
     let Some((2, minor)) = numbers else {
         return Err(Failure::Broken(format!("its format is {}, and only 2.x is known", clean(version))));
     };
@@ -103,7 +104,10 @@ pub(crate) fn read(bytes: &[u8], tree: &mut Tree, tables: &Tables) -> Result<Dum
             records.spend(tree.pairs(group).len())?;
             let list = match tree.get(group, "ranks") {
                 list @ Value::List(_) => {
-                    format!("{:?}", tree.list(list).iter().map(|&rank| tree.int(rank).unwrap_or(-1)).collect::<Vec<_>>())
+                    format!(
+                        "{:?}",
+                        tree.list(list).iter().map(|&rank| tree.int(rank).unwrap_or(-1)).collect::<Vec<_>>()
+                    )
                 }
                 text => records.text(text)?.to_owned(),
             };
@@ -114,7 +118,8 @@ pub(crate) fn read(bytes: &[u8], tree: &mut Tree, tables: &Tables) -> Result<Dum
         for &[key, counters] in tree.pairs(status) {
             records.spend(tree.pairs(counters).len())?;
             let counter = |name| tree.natural(tree.get(counters, name)).unwrap_or(0);
-            let (enqueued, completed) = (counter("last_enqueued_collective"), counter("last_completed_collective"));
+            let (enqueued, completed) =
+                (counter("last_enqueued_collective"), counter("last_completed_collective"));
             dump.counters.extend(tree.natural(key).map(|id| (id, Counters { enqueued, completed })));
         }
         let read = |(at, &entry)| records.read(entry).map_err(|cause| format!("{cause}, in entry {at}"));

@@ -70,7 +70,11 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn recall<const N: usize>(&mut self) -> Result<Value> {
         let index = self.number::<N>()? as usize;
-        self.memo.get(index).copied().flatten().ok_or_else(|| fault("it refers to a value that it never gave"))
+        self.memo
+            .get(index)
+            .copied()
+            .flatten()
+            .ok_or_else(|| fault("it refers to a value that it never gave"))
     }
 
     fn remember(&mut self, index: usize) -> Result<()> {
@@ -203,7 +207,10 @@ mod tests {
     #[test]
     fn numbers_keep_their_sign() {
         let mut tree = Tree::default();
-        let list = read(b"\x80\x02](J\xff\xff\xff\xff\x8a\x02\x00\xff\x8a\x02\xff\x00\x8a\x00M\x00\x80e.", &mut tree);
+        let list = read(
+            b"\x80\x02](J\xff\xff\xff\xff\x8a\x02\x00\xff\x8a\x02\xff\x00\x8a\x00M\x00\x80e.",
+            &mut tree,
+        );
         assert_eq!(tree.list(list.unwrap()), [-1, -256, 255, 0, 32768].map(Value::Int));
     }
 

@@ -49,7 +49,21 @@ impl<'a> Records<'a> {
     pub fn new(tree: &'a Tree, tables: &'a Tables, size_bytes: usize, splits_usable: bool) -> Self {
         let (groups, group_ids, calls, frames, sites, key, stack, tensors) = Default::default();
         let (budget, frame_ids) = (size_bytes * limits::EXPANSION + 4096, vec![NONE; tree.containers()]);
-        Self { tree, tables, budget, splits_usable, groups, group_ids, calls, frame_ids, frames, sites, key, stack, tensors }
+        Self {
+            tree,
+            tables,
+            budget,
+            splits_usable,
+            groups,
+            group_ids,
+            calls,
+            frame_ids,
+            frames,
+            sites,
+            key,
+            stack,
+            tensors,
+        }
     }
 
     #[inline]
@@ -153,7 +167,8 @@ impl<'a> Records<'a> {
             return Ok(named);
         }
         let (inputs, outputs) = self.tensors.split_at(tree.list(sides[0].0).len());
-        let named = call::describe(name, inputs, outputs, self.splits_usable, |call| self.tables.calls.add(call));
+        let named =
+            call::describe(name, inputs, outputs, self.splits_usable, |call| self.tables.calls.add(call));
         self.calls.insert(self.key.clone(), named);
         Ok(named)
     }
@@ -166,7 +181,8 @@ impl<'a> Records<'a> {
             let Value::Dict(container) = frame else { continue };
             if self.frame_ids[container as usize] == NONE {
                 let line = tree.natural(tree.get(frame, "line")).unwrap_or(0);
-                let fields = (self.text(tree.get(frame, "filename"))?, line, self.text(tree.get(frame, "name"))?);
+                let fields =
+                    (self.text(tree.get(frame, "filename"))?, line, self.text(tree.get(frame, "name"))?);
                 self.frame_ids[container as usize] = self.frames.insert_full(fields).0 as u32;
             }
             self.stack.push(self.frame_ids[container as usize]);

@@ -28,14 +28,20 @@ fn same_run(before: &Record, record: &Record) -> bool {
 }
 
 /// Whether a run without its trailer has finished: a dump of active entries leaves out only that.
-fn finished_unseen(run: &[Record], followed_by_gap: bool, has_batches: bool, counters: Option<Counters>) -> bool {
+fn finished_unseen(
+    run: &[Record],
+    followed_by_gap: bool,
+    has_batches: bool,
+    counters: Option<Counters>,
+) -> bool {
     let first = &run[0];
     let is_run = run.len() > 1 || first.named.role == Role::Piece;
     let is_message = first.named.role == Role::Message;
     let number = if is_message { first.p2p_seq } else { first.collective_seq };
     let passed = counters.is_some_and(|counters| {
         let is_calm = counters.enqueued == counters.completed;
-        counters.completed >= number && (is_run || (is_message && (is_calm || (has_batches && followed_by_gap))))
+        counters.completed >= number
+            && (is_run || (is_message && (is_calm || (has_batches && followed_by_gap))))
     });
     passed || (is_run && followed_by_gap)
 }
@@ -51,7 +57,9 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
     dump.from_the_start = records.first().is_none_or(|first| first.id == Some(0))
         && records.windows(2).all(|pair| follows(&pair[0], &pair[1]));
     dump.lively = records.iter().any(|record| record.retired)
-        && records.iter().any(|record| record.state == State::Finished && !record.retired && record.named.role == Role::Collective);
+        && records.iter().any(|record| {
+            record.state == State::Finished && !record.retired && record.named.role == Role::Collective
+        });
     dump.has_frames = records.iter().any(|record| record.site != NONE);
     dump.times_ns = records.first().zip(records.last()).map_or((0, 0), |(a, b)| (a.created_ns, b.created_ns));
 
@@ -92,20 +100,27 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
         let skipped = previous.map_or(0, |(_, op_id)| first.op_id.saturating_sub(op_id + 1));
         seen.last = Some((last.collective_seq, last.op_id));
         usage.issued = usage.issued.max(first.collective_seq.saturating_sub(seen.burnt));
-        usage.has_messages |= is_batch || first.p2p_seq > 0 || (dump.on_host && first.op_id > first.collective_seq);
+        usage.has_messages |=
+            is_batch || first.p2p_seq > 0 || (dump.on_host && first.op_id > first.collective_seq);
         usage.last_work = match () {
             () if dump.on_host => last.op_id,
             () if is_batch => last.p2p_seq,
             () => last.collective_seq,
         };
 
-        let waited_ms = before.map_or(0, |before| first.created_ns.saturating_sub(before.created_ns) / 1_000_000);
+        let waited_ms =
+            before.map_or(0, |before| first.created_ns.saturating_sub(before.created_ns) / 1_000_000);
         let entry = Entry {
             site: first.site,
             unrecorded: if dump.on_host { skipped.min(255) as u8 } else { 0 },
             after_gap,
             after_timeout: before.is_some_and(|before| (1..=waited_ms).contains(&before.timeout_ms)),
-            ..Entry::new(first.group, first.named.call, first.collective_seq.saturating_sub(seen.burnt), state)
+            ..Entry::new(
+                first.group,
+                first.named.call,
+                first.collective_seq.saturating_sub(seen.burnt),
+                state,
+            )
         };
         // The ring may have lost the start of its first run.
         let is_cut = k == 0 && !dump.from_the_start;
@@ -122,10 +137,10 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
             dump.entries.push(entry);
         } else if is_cut && members.is_empty() && (first.p2p_seq > 0 || first.collective_seq == 0) {
             // Perhaps all that is left of a batch of messages, which has no number of its own.
-            dump.entries.extend((state != State::Finished).then(|| Entry {
-                call: tables.calls.add(Call::new(Op::Recv, Vec::new())),
-                ..entry
-            }));
+            dump.entries.extend(
+                (state != State::Finished)
+                    .then(|| Entry { call: tables.calls.add(Call::new(Op::Recv, Vec::new())), ..entry }),
+            );
         } else {
             let is_whole = !is_cut && members.len() < run.len();
             let calls = members.iter().filter(|_| is_whole).map(|member| tables.calls.get(member.named.call));

@@ -8,7 +8,10 @@ pub(super) enum Value {
     None,
     Bool(bool),
     Int(i64),
-    Text { start: u32, end: u32 },
+    Text {
+        start: u32,
+        end: u32,
+    },
     /// A list, tuple or set.
     List(u32),
     /// Keys and values in turn.

@@ -34,7 +34,11 @@ pub(super) struct Comms<'a> {
 }
 
 fn identifier(text: &str) -> String {
-    let word: String = text.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }).collect();
+    let word: String = text
+        .chars()
+        .take(40)
+        .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' })
+        .collect();
     let word = word.split('_').filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join("_");
     // A few words mean something of their own where a communicator's name may stand.
     let is_taken = matches!(word.as_str(), "rank" | "ranks" | "split" | "by" | "shrink" | "main");
@@ -55,7 +59,8 @@ impl<'a> Comms<'a> {
             let kept = rank.entries.iter().zip(&window.kept[id as usize]).filter(|(_, is_kept)| **is_kept);
             keys.extend(kept.map(|(entry, _)| comms.key(id, entry)));
         }
-        let (mut names, mut kinds) = (FxHashSet::from_iter(["world".to_owned()]), IndexMap::<_, Vec<usize>>::default());
+        let (mut names, mut kinds) =
+            (FxHashSet::from_iter(["world".to_owned()]), IndexMap::<_, Vec<usize>>::default());
         let mut has_world = false;
         for key @ (id, pair) in keys {
             let group = job.group(id);
@@ -64,18 +69,34 @@ impl<'a> Comms<'a> {
                 members.sort_unstable();
             }
             let is_all = pair.is_none() && members.iter().copied().eq(0..job.ranks.len() as u32);
-            let is_world = is_all && matches!(group.desc.as_str(), "default_pg" | "world") && !std::mem::replace(&mut has_world, true);
-            let may_share = !is_world && members.is_sorted() && !is_created[id as usize] && (group.is_described() || job.ranks.len() > RANKS_TO_FOLD);
+            let is_world = is_all
+                && matches!(group.desc.as_str(), "default_pg" | "world")
+                && !std::mem::replace(&mut has_world, true);
+            let may_share = !is_world
+                && members.is_sorted()
+                && !is_created[id as usize]
+                && (group.is_described() || job.ranks.len() > RANKS_TO_FOLD);
             let position = |rank| group.members.iter().position(|&member| member == rank).unwrap_or(0);
             let ends = pair.map(|(a, b)| (position(a), position(b)));
             let kin = kinds.entry((&group.desc, members.len(), ends)).or_default();
-            let known = kin.iter().copied().find(|&k| may_share && members.iter().all(|rank| !comms.families[k].taken.contains(rank)));
+            let known = kin
+                .iter()
+                .copied()
+                .find(|&k| may_share && members.iter().all(|rank| !comms.families[k].taken.contains(rank)));
             let family = known.unwrap_or_else(|| {
                 let label = if group.is_described() || !may_share { group.label() } else { "group" };
                 let stem = identifier(label) + &ends.map_or(String::new(), |(a, b)| format!("_{a}_{b}"));
                 let mut numbered = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}_{n}")));
-                let name = if is_world { "world".to_owned() } else { numbered.find(|name| names.insert(name.clone())).expect("names never run out") };
-                let desc = if group.is_described() || job.log.is_some() || may_share { label.to_owned() } else { format!("group {label}") };
+                let name = if is_world {
+                    "world".to_owned()
+                } else {
+                    numbered.find(|name| names.insert(name.clone())).expect("names never run out")
+                };
+                let desc = if group.is_described() || job.log.is_some() || may_share {
+                    label.to_owned()
+                } else {
+                    format!("group {label}")
+                };
                 comms.families.push(Family { name, desc, members: Vec::new(), taken: FxHashSet::default() });
                 kin.extend(may_share.then_some(comms.families.len() - 1));
                 comms.families.len() - 1
@@ -88,13 +109,18 @@ impl<'a> Comms<'a> {
     }
 
     fn key(&self, rank: u32, entry: &Entry) -> Key {
-        let is_pair = self.uses_pairs[entry.group as usize] && entry.peer != NONE && entry.peer != rank && self.job.group(entry.group).members.len() > 2;
+        let is_pair = self.uses_pairs[entry.group as usize]
+            && entry.peer != NONE
+            && entry.peer != rank
+            && self.job.group(entry.group).members.len() > 2;
         (entry.group, is_pair.then(|| (rank.min(entry.peer), rank.max(entry.peer))))
     }
 
     /// The name of an entry's communicator, and each member's rank in it.
     pub fn of(&self, rank: u32, entry: &Entry) -> Option<(&str, &FxHashMap<u32, u32>)> {
-        self.placed.get(&self.key(rank, entry)).map(|(family, seats)| (self.families[*family].name.as_str(), seats))
+        self.placed
+            .get(&self.key(rank, entry))
+            .map(|(family, seats)| (self.families[*family].name.as_str(), seats))
     }
 
     pub fn has_pairs(&self) -> bool {
@@ -103,7 +129,8 @@ impl<'a> Comms<'a> {
 
     pub fn declarations(&self) -> String {
         let mut text = String::new();
-        for Family { name, desc, members, .. } in self.families.iter().filter(|family| family.name != "world") {
+        for Family { name, desc, members, .. } in self.families.iter().filter(|family| family.name != "world")
+        {
             let value = match &members[..] {
                 [only] if only.len() > 8 && only.windows(2).all(|pair| pair[0] + 1 == pair[1]) => {
                     format!("[r for r in {}..{}]", only[0], only[only.len() - 1] + 1)
@@ -111,12 +138,18 @@ impl<'a> Comms<'a> {
                 [only] => format!("{only:?}"),
                 several => {
                     let mut colours = vec![-1; self.job.ranks.len()];
-                    several.iter().zip(0..).for_each(|(members, colour)| members.iter().for_each(|&rank| colours[rank as usize] = colour));
+                    several.iter().zip(0..).for_each(|(members, colour)| {
+                        members.iter().for_each(|&rank| colours[rank as usize] = colour)
+                    });
                     let size = several[0].len() as i64;
-                    let follows = |rule: &dyn Fn(i64) -> i64| colours.iter().zip(0..).all(|(&colour, rank)| colour == rule(rank));
+                    let follows = |rule: &dyn Fn(i64) -> i64| {
+                        colours.iter().zip(0..).all(|(&colour, rank)| colour == rule(rank))
+                    };
                     match () {
                         () if follows(&|rank| rank / size) => format!("split rank / {size}"),
-                        () if follows(&|rank| rank % several.len() as i64) => format!("split rank % {}", several.len()),
+                        () if follows(&|rank| rank % several.len() as i64) => {
+                            format!("split rank % {}", several.len())
+                        }
                         () => {
                             _ = writeln!(text, "let {name}_of = {colours:?}");
                             format!("split {name}_of[rank]")

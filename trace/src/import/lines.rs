@@ -26,18 +26,42 @@ pub(super) struct Lines<'a> {
 impl<'a> Lines<'a> {
     pub fn new(source: &'a Source<'a>, window: &'a Window, comms: &'a Comms<'a>) -> Self {
         let job = source.job;
-        let is_concurrent = source.replay.cycles.iter().any(|cycle| cycle.iter().all(|&(id, at)| job.rank(id).entries[at].is_finished()))
+        let is_concurrent = source
+            .replay
+            .cycles
+            .iter()
+            .any(|cycle| cycle.iter().all(|&(id, at)| job.rank(id).entries[at].is_finished()))
             && source.diagnosis.healthy != Some(false);
         let mut assumed = IndexSet::default();
         assumed.insert(match job.log {
             Some(_) => "no host wait and no event orders the streams",
-            None if is_concurrent => "each group has a stream of its own, since calls finished that one stream could not have run",
+            None if is_concurrent => {
+                "each group has a stream of its own, since calls finished that one stream could not have run"
+            }
             None => "all collectives are on one stream, and no host waits but in a barrier",
         });
-        assumed.extend(job.log.as_ref().filter(|log| log.groups_guessed).map(|_| "consecutive sends and recvs are one group"));
-        assumed.extend(job.ranks.iter().any(|rank| rank.on_host).then_some("there are no sends and recvs, which Gloo does not record"));
+        assumed.extend(
+            job.log
+                .as_ref()
+                .filter(|log| log.groups_guessed)
+                .map(|_| "consecutive sends and recvs are one group"),
+        );
+        assumed.extend(
+            job.ranks
+                .iter()
+                .any(|rank| rank.on_host)
+                .then_some("there are no sends and recvs, which Gloo does not record"),
+        );
         assumed.insert("each call has memory of its own, so no race can show");
-        Self { source, window, comms, is_concurrent, shared: FxHashMap::default(), texts: IndexSet::default(), assumed }
+        Self {
+            source,
+            window,
+            comms,
+            is_concurrent,
+            shared: FxHashMap::default(),
+            texts: IndexSet::default(),
+            assumed,
+        }
     }
 
     /// A rank's launches, as positions in `texts`.
@@ -53,8 +77,14 @@ impl<'a> Lines<'a> {
             let is_passed = at < last_finished || launch[0].is_finished();
             at += launch.len();
             // Most calls read the same whatever their numbers.
-            let is_plain = |entry: &&&Entry| !matches!(source.job.call(entry).op, Op::AllToAll | Op::Gather | Op::Scatter | Op::Lost);
-            let key = kept.first().filter(|_| kept.len() == 1).filter(is_plain).map(|it| (it.group, it.call, it.site, it.peer, it.stream, is_passed));
+            let is_plain = |entry: &&&Entry| {
+                !matches!(source.job.call(entry).op, Op::AllToAll | Op::Gather | Op::Scatter | Op::Lost)
+            };
+            let key = kept
+                .first()
+                .filter(|_| kept.len() == 1)
+                .filter(is_plain)
+                .map(|it| (it.group, it.call, it.site, it.peer, it.stream, is_passed));
             if let Some(&line) = key.and_then(|key| known.get(&key)) {
                 script.push(line);
                 continue;
@@ -76,14 +106,20 @@ impl<'a> Lines<'a> {
     fn stand_ins(&self, id: u32) -> Vec<Entry> {
         let Source { job, series, replay, diagnosis } = self.source;
         let is_suspected = diagnosis.culprits.contains(&id) || diagnosis.suspects.contains(&id);
-        let own = replay.order.iter().filter(|&&(group, seq)| job.rank(id).seat(group).is_some() && seq > self.window.lost[group as usize]);
+        let own = replay.order.iter().filter(|&&(group, seq)| {
+            job.rank(id).seat(group).is_some() && seq > self.window.lost[group as usize]
+        });
         let entry = |&(group, seq): &(u32, u64)| {
             let slot = series[group as usize].slot(seq)?;
             // On Gloo a last call may have failed.
-            let is_last = |rank: &crate::job::Rank| rank.on_host && rank.entries.last().is_some_and(|last| (last.group, last.seq) == (group, seq));
-            let is_through = slot.finishers == slot.holders && !job.seats(group).all(|(_, rank, _)| !rank.is_present() || is_last(rank));
+            let is_last = |rank: &crate::job::Rank| {
+                rank.on_host && rank.entries.last().is_some_and(|last| (last.group, last.seq) == (group, seq))
+            };
+            let is_through = slot.finishers == slot.holders
+                && !job.seats(group).all(|(_, rank, _)| !rank.is_present() || is_last(rank));
             let state = if is_through { State::Finished } else { State::Issued };
-            (is_through || !is_suspected).then_some(Entry { site: slot.site, ..Entry::new(group, slot.call, seq, state) })
+            (is_through || !is_suspected)
+                .then_some(Entry { site: slot.site, ..Entry::new(group, slot.call, seq, state) })
         };
         own.filter_map(entry).collect()
     }
@@ -92,13 +128,16 @@ impl<'a> Lines<'a> {
     fn shared(&mut self, entry: &Entry) -> Option<u64> {
         let Source { job, diagnosis, .. } = self.source;
         *self.shared.entry((entry.group, entry.seq)).or_insert_with(|| {
-            let mut calls = job.seats(entry.group).filter_map(|(id, rank, _)| Some((id, job.call(rank.entry(entry.group, entry.seq)?))));
+            let mut calls = job
+                .seats(entry.group)
+                .filter_map(|(id, rank, _)| Some((id, job.call(rank.entry(entry.group, entry.seq)?))));
             if job.call(entry).op != Op::AllToAll {
                 return calls.find(|(_, call)| call.is_root == Some(true)).map(|(id, _)| id.into());
             }
             let size = job.group(entry.group).members.len();
             let slot = self.source.series[entry.group as usize].slot(entry.seq)?;
-            let is_unbalanced = slot.balance != 0 && slot.holders as usize == size && diagnosis.healthy == Some(false);
+            let is_unbalanced =
+                slot.balance != 0 && slot.holders as usize == size && diagnosis.healthy == Some(false);
             let most = calls.filter_map(|(_, call)| call.totals).map(|(sent, _)| sent).max().unwrap_or(1);
             (!is_unbalanced).then_some(most.div_ceil(size as u64).max(1))
         })
@@ -107,9 +146,13 @@ impl<'a> Lines<'a> {
     fn calls(&mut self, id: u32, entry: &Entry, is_passed: bool) -> Vec<String> {
         let (job, comms) = (self.source.job, self.comms);
         let Some((comm, seats)) = comms.of(id, entry) else { return Vec::new() };
-        let usual = self.source.series[entry.group as usize].slot(entry.seq).map(|slot| &job.calls[slot.call as usize]);
+        let usual = self.source.series[entry.group as usize]
+            .slot(entry.seq)
+            .map(|slot| &job.calls[slot.call as usize]);
         let own = job.call(entry);
-        let call: &Call = usual.filter(|usual| own.parts.is_empty() && !own.op.is_message() && usual.agrees(own)).unwrap_or(own);
+        let call: &Call = usual
+            .filter(|usual| own.parts.is_empty() && !own.op.is_message() && usual.agrees(own))
+            .unwrap_or(own);
         let stream = match () {
             () if job.log.is_some() && entry.stream > 0 => format!(" stream=s{}", entry.stream),
             () if job.log.is_none() && is_passed && call.op.is_message() => {
@@ -119,19 +162,25 @@ impl<'a> Lines<'a> {
             () if job.log.is_none() && self.is_concurrent => format!(" stream={comm}"),
             () => String::new(),
         };
-        let at = job.site(entry).map_or(String::new(), |site| format!(" at={}", quoted(&format!("{}:{}", site.own().file, site.own().line))));
+        let at = job.site(entry).map_or(String::new(), |site| {
+            format!(" at={}", quoted(&format!("{}:{}", site.own().file, site.own().line)))
+        });
         match call.op {
             Op::Init => return vec![format!("init {comm}")],
-            Op::Barrier if self.is_concurrent || entry.joined => return vec![format!("all_reduce {comm} count=1{stream}{at}")],
+            Op::Barrier if self.is_concurrent || entry.joined => {
+                return vec![format!("all_reduce {comm} count=1{stream}{at}")];
+            }
             Op::Barrier => return vec![format!("all_reduce {comm} count=1{at}; sync{at}")],
             _ => {}
         }
-        let is_sayable = |part: &Part| !matches!(part.op, Op::Other | Op::Lost | Op::Coalesced | Op::Barrier | Op::Init);
+        let is_sayable =
+            |part: &Part| !matches!(part.op, Op::Other | Op::Lost | Op::Coalesced | Op::Barrier | Op::Init);
         if call.parts.is_empty() && call.op.is_message() {
             return Vec::new();
         }
         if call.parts.is_empty() || !call.parts.iter().all(is_sayable) {
-            self.assumed.insert("a collective whose kind or size is not recorded is an all_reduce of one element");
+            self.assumed
+                .insert("a collective whose kind or size is not recorded is an all_reduce of one element");
             return vec![format!("all_reduce {comm} count=1{stream}{at}")];
         }
         let mut lines = Vec::new();
@@ -156,12 +205,16 @@ impl<'a> Lines<'a> {
                     // An uneven all_gather or reduce_scatter has one part for each member.
                     _ => (call.parts.len() == seats.len()).then_some(k as u32),
                 };
-                self.assumed.extend(root.is_none().then_some("where a root is not recorded, it is the group's first member"));
+                self.assumed.extend(
+                    root.is_none().then_some("where a root is not recorded, it is the group's first member"),
+                );
                 line += &format!(" root={}", root.unwrap_or(0));
             }
             match call.reduction {
                 Some(op) if op != ReduceOp::Sum => line += &format!(" op={op}"),
-                None if matches!(part.op, Op::AllReduce | Op::Reduce | Op::ReduceScatter) => _ = self.assumed.insert("every reduction is a sum"),
+                None if matches!(part.op, Op::AllReduce | Op::Reduce | Op::ReduceScatter) => {
+                    _ = self.assumed.insert("every reduction is a sum")
+                }
                 _ => {}
             }
             let dtype = DType::from_name(&part.dtype);

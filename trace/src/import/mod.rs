@@ -35,7 +35,8 @@ impl Import {
         text.extend(assumptions.iter().map(|assumption| format!("# Assumed: {assumption}.\n")));
         text += body;
         collcheck_sim::check_file_size(text.len())?;
-        let ast = syntax::parse(&text).map_err(|mut problems| Problem::new(problems.swap_remove(0).message))?;
+        let ast =
+            syntax::parse(&text).map_err(|mut problems| Problem::new(problems.swap_remove(0).message))?;
         let program = expand::expand(&ast).map_err(|problem| Problem::new(problem.message))?;
         Ok(Self { text, assumptions, ranks: program.world_size(), calls: program.call_count() })
     }
@@ -90,20 +91,38 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
 
     let mut assumed: IndexSet<_> = diagnosis.assumptions.iter().cloned().collect();
     if window.dropped > 0 {
-        let why = if halvings > 0 { "a schedule has no room for them" } else { "their counterparts are not in the input" };
+        let why = if halvings > 0 {
+            "a schedule has no room for them"
+        } else {
+            "their counterparts are not in the input"
+        };
         assumed.insert(format!("{} that are left out, as {why}, did no harm", count(window.dropped, "call")));
     }
     if window.is_guessed {
-        assumed.insert("where a ring has wrapped, both ends of a link have finished the same messages".to_owned());
+        assumed.insert(
+            "where a ring has wrapped, both ends of a link have finished the same messages".to_owned(),
+        );
     }
     let suspected = sorted(diagnosis.culprits.iter().chain(&diagnosis.suspects).copied());
-    let (gone, lost): (Vec<u32>, Vec<u32>) = diagnosis.missing.iter().partition(|id| suspected.binary_search(id).is_ok());
-    for (who, which) in [(gone, "the collectives that the others finished"), (lost, "the same collectives as the others")] {
-        assumed.extend((!who.is_empty()).then(|| format!("{}, without a {}, made {which}, and no other call", ranks(&who), job.medium())));
+    let (gone, lost): (Vec<u32>, Vec<u32>) =
+        diagnosis.missing.iter().partition(|id| suspected.binary_search(id).is_ok());
+    for (who, which) in
+        [(gone, "the collectives that the others finished"), (lost, "the same collectives as the others")]
+    {
+        assumed.extend((!who.is_empty()).then(|| {
+            format!("{}, without a {}, made {which}, and no other call", ranks(&who), job.medium())
+        }));
     }
-    assumed.extend(comms.has_pairs().then(|| "unbatched messages have a communicator for each pair, as PyTorch gives them without `device_id`".to_owned()));
+    assumed.extend(comms.has_pairs().then(|| {
+        "unbatched messages have a communicator for each pair, as PyTorch gives them without `device_id`"
+            .to_owned()
+    }));
     assumed.extend(lines.assumed.into_iter().map(str::to_owned));
-    Import::new(&format!("the {} of {}", diagnosis.source, count(job.ranks.len() as u64, "rank")), assumed.into_iter().collect(), &body)
+    Import::new(
+        &format!("the {} of {}", diagnosis.source, count(job.ranks.len() as u64, "rank")),
+        assumed.into_iter().collect(),
+        &body,
+    )
 }
 
 /// Gives the diagnosis too, whose warnings on the input hold for the schedule.
@@ -116,7 +135,11 @@ pub fn import(job: &mut Job) -> Result<(Import, Diagnosis)> {
     let import = loop {
         match attempt(&source, halvings) {
             Err(_) if longest >> halvings > 16 => halvings += 1,
-            outcome => break outcome.map_err(|problem| Problem::new(format!("the job does not fit a schedule: {}", problem.message)))?,
+            outcome => {
+                break outcome.map_err(|problem| {
+                    Problem::new(format!("the job does not fit a schedule: {}", problem.message))
+                })?;
+            }
         }
     };
     if import.calls == 0 {

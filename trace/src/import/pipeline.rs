@@ -49,7 +49,8 @@ fn action(text: &str) -> Option<Action> {
         "RECV_B" => Kind::RecvBackward,
         _ => return None,
     };
-    let microbatch = if kind == Kind::Local && microbatch.is_empty() { 0 } else { microbatch.parse().ok()? };
+    let microbatch =
+        if kind == Kind::Local && microbatch.is_empty() { 0 } else { microbatch.parse().ok()? };
     Some(Action { stage: stage.parse().ok()?, kind, microbatch })
 }
 
@@ -72,9 +73,24 @@ impl Pipeline {
         let mut pipeline = Self { name: clean(name), rows: Vec::new(), rank_of_stage: BTreeMap::new() };
         for (rank, row) in text.trim_start_matches('\u{feff}').trim_end().lines().enumerate() {
             let mut actions = Vec::new();
-            for (column, piece) in row.split(',').enumerate().flat_map(|(column, cell)| pieces(cell).map(move |piece| (column, piece))) {
-                let fault = |cause: String| Problem::new(format!("{}, row {}, column {}: `{}` {cause}", pipeline.name, rank + 1, column + 1, clean(piece)));
-                let action = action(piece).ok_or_else(|| fault("is no action".to_owned()).help("write a stage, a kind and a microbatch, as in 2F0 or 2SEND_F0"))?;
+            for (column, piece) in row
+                .split(',')
+                .enumerate()
+                .flat_map(|(column, cell)| pieces(cell).map(move |piece| (column, piece)))
+            {
+                let fault = |cause: String| {
+                    Problem::new(format!(
+                        "{}, row {}, column {}: `{}` {cause}",
+                        pipeline.name,
+                        rank + 1,
+                        column + 1,
+                        clean(piece)
+                    ))
+                };
+                let action = action(piece).ok_or_else(|| {
+                    fault("is no action".to_owned())
+                        .help("write a stage, a kind and a microbatch, as in 2F0 or 2SEND_F0")
+                })?;
                 let owner = *pipeline.rank_of_stage.entry(action.stage).or_insert(rank);
                 if owner != rank {
                     return Err(fault(format!("is of a stage that rank {owner} has")));
@@ -83,7 +99,9 @@ impl Pipeline {
             }
             pipeline.rows.push(actions);
         }
-        if pipeline.rows.len() > 1 && pipeline.rows.iter().flatten().all(|(action, _)| action.kind <= Kind::Local) {
+        if pipeline.rows.len() > 1
+            && pipeline.rows.iter().flatten().all(|(action, _)| action.kind <= Kind::Local)
+        {
             return Err(Problem::new(format!("{} has no sends and recvs", pipeline.name))
                 .help("save the schedule with `_dump_csv(path, format=\"compute_comms\")`"));
         }
@@ -109,37 +127,57 @@ impl Pipeline {
                 };
                 let peer = other.and_then(|other| self.rank_of_stage.get(&other)).copied();
                 let is_send = matches!(kind, Kind::SendForward | Kind::SendBackward);
-                let item = format!("{payload}[{}][{microbatch}]", if is_send { *stage } else { other.unwrap_or(0) });
+                let item =
+                    format!("{payload}[{}][{microbatch}]", if is_send { *stage } else { other.unwrap_or(0) });
                 if *kind < Kind::Local {
-                    let wait = peer.filter(|&peer| peer != rank).map_or(String::new(), |_| format!("wait got_{item} {at}; "));
+                    let wait = peer
+                        .filter(|&peer| peer != rank)
+                        .map_or(String::new(), |_| format!("wait got_{item} {at}; "));
                     _ = writeln!(body, "  {wait}compute {at}");
                     continue;
                 }
-                let peer = peer.ok_or_else(|| Problem::new(format!("{}, row {}: `{text}` has no stage at its other end", self.name, rank + 1)))?;
+                let peer = peer.ok_or_else(|| {
+                    Problem::new(format!(
+                        "{}, row {}: `{text}` has no stage at its other end",
+                        self.name,
+                        rank + 1
+                    ))
+                })?;
                 let (low, high) = (rank.min(peer), rank.max(peer));
-                let (comm, peer) = if lazy_init && low < high { (format!("pair_{low}_{high}"), usize::from(peer == high)) } else { ("pp".to_owned(), peer) };
+                let (comm, peer) = if lazy_init && low < high {
+                    (format!("pair_{low}_{high}"), usize::from(peer == high))
+                } else {
+                    ("pp".to_owned(), peer)
+                };
                 if comm != "pp" && created.insert((low, high)) {
                     pairs.insert((low, high));
                     _ = writeln!(body, "  init {comm} {at}");
                 }
                 let (verb, event) = if is_send { ("send", "sent") } else { ("recv", "got") };
-                _ = writeln!(body, "  async {event}_{item} stream={comm} {{ {verb} {comm} peer={peer} count=n dtype=bf16 tag={item} {at} }}");
+                _ = writeln!(
+                    body,
+                    "  async {event}_{item} stream={comm} {{ {verb} {comm} peer={peer} count=n dtype=bf16 tag={item} {at} }}"
+                );
                 sends.extend(is_send.then_some(item));
             }
             sends.iter().rev().for_each(|item| _ = writeln!(body, "  wait sent_{item}"));
             body += "}\n";
         }
-        let mut head = format!("ranks {}\nlet n = 1024 * 1024\ncomm pp = split 0 desc=\"pipeline\"\n", self.rows.len());
+        let mut head =
+            format!("ranks {}\nlet n = 1024 * 1024\ncomm pp = split 0 desc=\"pipeline\"\n", self.rows.len());
         pairs.iter().for_each(|(low, high)| _ = writeln!(head, "comm pair_{low}_{high} = [{low}, {high}]"));
         let assumptions = [
             match lazy_init {
                 true => "each pair of ranks has its own communicator and stream, as without `device_id`",
-                false => "all messages share one communicator and stream, as with `device_id`; `--lazy-init` is for a job without",
+                false => {
+                    "all messages share one communicator and stream, as with `device_id`; `--lazy-init` is for a job without"
+                }
             },
             "each send or recv is one tensor of `n` bf16 elements, which `--set n=...` changes",
             "FSDP's collectives, and the exchange of shapes before the first step, do no harm",
         ];
-        let from = format!("{}, a pipeline of {}", self.name, count(self.rank_of_stage.len() as u64, "stage"));
+        let from =
+            format!("{}, a pipeline of {}", self.name, count(self.rank_of_stage.len() as u64, "stage"));
         Import::new(&from, assumptions.map(str::to_owned).into(), &(head + &body))
     }
 }

@@ -24,8 +24,14 @@ impl Window {
             let finished = present().map(|(_, _, seat)| seat.finished).max().unwrap_or(0);
             let lost = present().map(|(id, rank, seat)| {
                 let seen = seat.collectives.iter().rev().take_while(|&&at| at as usize >= start(id));
-                let unbroken = seen.zip((1..=seat.least).rev()).take_while(|&(&at, seq)| rank.entries[at as usize].seq == seq);
-                (seat.least - unbroken.count() as u64).max(if seat.most > seat.least { finished.min(seat.most) } else { 0 })
+                let unbroken = seen
+                    .zip((1..=seat.least).rev())
+                    .take_while(|&(&at, seq)| rank.entries[at as usize].seq == seq);
+                (seat.least - unbroken.count() as u64).max(if seat.most > seat.least {
+                    finished.min(seat.most)
+                } else {
+                    0
+                })
             });
             if job.group(group).unaligned { u64::MAX } else { lost.max().unwrap_or(0) }
         };
@@ -35,7 +41,9 @@ impl Window {
         for (id, rank) in job.all_ranks() {
             let mut own = vec![false; rank.entries.len()];
             for seat in &rank.seats {
-                seat.collectives.iter().for_each(|&at| own[at as usize] = rank.entries[at as usize].seq > lost[seat.group as usize]);
+                seat.collectives.iter().for_each(|&at| {
+                    own[at as usize] = rank.entries[at as usize].seq > lost[seat.group as usize]
+                });
             }
             for (at, entry) in rank.entries.iter().enumerate() {
                 if let Some(key) = Links::key(job, id, entry) {
@@ -45,15 +53,25 @@ impl Window {
             kept.push(own);
         }
         let mut is_guessed = false;
-        for ((group, from, to), lists) in links.into_iter().filter(|(key, _)| job.log.is_none() || !job.group(key.0).unaligned) {
+        for ((group, from, to), lists) in
+            links.into_iter().filter(|(key, _)| job.log.is_none() || !job.group(key.0).unaligned)
+        {
             let ends = [from, to];
             let early = [0, 1].map(|end| lists[end].partition_point(|&at| at < start(ends[end])));
-            let finished = [0, 1].map(|end| lists[end].iter().rposition(|&at| job.rank(ends[end]).entries[at].is_finished()).map_or(0, |last| last + 1));
+            let finished = [0, 1].map(|end| {
+                lists[end]
+                    .iter()
+                    .rposition(|&at| job.rank(ends[end]).entries[at].is_finished())
+                    .map_or(0, |last| last + 1)
+            });
             let skipped = match ends.iter().all(|&id| job.rank(id).whole) {
                 true => [early[0].max(early[1]); 2],
                 false => {
-                    let shared = finished[0].saturating_sub(early[0]).min(finished[1].saturating_sub(early[1]));
-                    is_guessed |= ends.iter().all(|&id| job.rank(id).is_present() && job.rank(id).seat(group).is_some());
+                    let shared =
+                        finished[0].saturating_sub(early[0]).min(finished[1].saturating_sub(early[1]));
+                    is_guessed |= ends
+                        .iter()
+                        .all(|&id| job.rank(id).is_present() && job.rank(id).seat(group).is_some());
                     finished.map(|finished| finished - shared)
                 }
             };

@@ -54,7 +54,11 @@ impl Inflation {
     }
 
     fn refusal() -> String {
-        format!("it unpacks to more than {} MiB and {} times its size", limits::INFLATED_BYTES >> 20, limits::INFLATION)
+        format!(
+            "it unpacks to more than {} MiB and {} times its size",
+            limits::INFLATED_BYTES >> 20,
+            limits::INFLATION
+        )
     }
 }
 
@@ -123,7 +127,8 @@ impl Members<'_> {
         for member in tar::Archive::new(reader).entries()? {
             let mut member = member?;
             if member.header().entry_type().is_file() && !self.are_too_many() {
-                let name = String::from_utf8_lossy(&member.path_bytes()).chars().take(4096).collect::<String>();
+                let name =
+                    String::from_utf8_lossy(&member.path_bytes()).chars().take(4096).collect::<String>();
                 self.add(&name, &mut member)?;
             }
         }
@@ -135,10 +140,11 @@ impl Members<'_> {
         let mut archive = zip::ZipArchive::new(reader)?;
         let mut outcome = Ok(());
         for at in 0..archive.len() {
-            let read = archive.by_index(at).map_err(io::Error::from).and_then(|member| match member.is_file() {
-                true => self.add(&member.name().to_owned(), &mut inflation.output(member)),
-                false => Ok(()),
-            });
+            let read =
+                archive.by_index(at).map_err(io::Error::from).and_then(|member| match member.is_file() {
+                    true => self.add(&member.name().to_owned(), &mut inflation.output(member)),
+                    false => Ok(()),
+                });
             outcome = outcome.and(read);
             if inflation.is_exceeded() || self.are_too_many() {
                 break;
@@ -149,15 +155,23 @@ impl Members<'_> {
 }
 
 /// Adds the archive's members to `files`. Gives a warning if it is damaged.
-pub(super) fn read(path: &Path, tables: &Tables, progress: &dyn Progress, files: &mut Vec<File>) -> Result<Option<String>> {
+pub(super) fn read(
+    path: &Path,
+    tables: &Tables,
+    progress: &dyn Progress,
+    files: &mut Vec<File>,
+) -> Result<Option<String>> {
     let archive = path.to_string_lossy().into_owned();
     let mut members = Members { archive, tables, progress, files, waiting: Vec::new(), waiting_bytes: 0 };
     let inflation = Inflation::default();
-    let outcome = std::fs::File::open(path).map(BufReader::new).and_then(|mut reader| match reader.fill_buf()? {
-        head if is_zip(head) => members.of_zip(reader, &inflation),
-        head if is_gzip(head) => members.of_tar(inflation.output(MultiGzDecoder::new(inflation.input(reader)))),
-        _ => members.of_tar(reader),
-    });
+    let outcome =
+        std::fs::File::open(path).map(BufReader::new).and_then(|mut reader| match reader.fill_buf()? {
+            head if is_zip(head) => members.of_zip(reader, &inflation),
+            head if is_gzip(head) => {
+                members.of_tar(inflation.output(MultiGzDecoder::new(inflation.input(reader))))
+            }
+            _ => members.of_tar(reader),
+        });
     if inflation.is_exceeded() {
         return Err(unreadable(path, &Inflation::refusal()));
     }
@@ -165,5 +179,7 @@ pub(super) fn read(path: &Path, tables: &Tables, progress: &dyn Progress, files:
         return Err(too_many_files());
     }
     members.flush();
-    Ok(outcome.err().map(|cause| format!("{} is damaged: {}", clean(&members.archive), clean(&cause.to_string()))))
+    Ok(outcome
+        .err()
+        .map(|cause| format!("{} is damaged: {}", clean(&members.archive), clean(&cause.to_string()))))
 }

@@ -11,7 +11,8 @@ use crate::words::{clean, some_of, sorted};
 
 /// Two dumps are of one process if it made some call at the same nanosecond in both.
 fn same_process(a: &Dump, b: &Dump) -> bool {
-    let counters = |dump: &Dump| dump.counters.values().map(|each| (each.enqueued, each.completed)).collect::<Vec<_>>();
+    let counters =
+        |dump: &Dump| dump.counters.values().map(|each| (each.enqueued, each.completed)).collect::<Vec<_>>();
     match a.entries.is_empty() && b.entries.is_empty() {
         true => counters(a) == counters(b),
         false => a.times_ns.0 == b.times_ns.0 || a.times_ns.1 == b.times_ns.1,
@@ -19,39 +20,56 @@ fn same_process(a: &Dump, b: &Dump) -> bool {
 }
 
 /// `others` are the files that are no sound dumps, each with the cause and whether it starts like one.
-pub(super) fn job(dumps: Vec<(String, Dump)>, others: &[(String, String, bool)], tables: Tables, size: Option<u32>) -> Result<Job> {
+pub(super) fn job(
+    dumps: Vec<(String, Dump)>,
+    others: &[(String, String, bool)],
+    tables: Tables,
+    size: Option<u32>,
+) -> Result<Job> {
     let lists: Vec<_> = tables.lists.into_vec().iter().map(|text| dump::member_list(text)).collect();
     let sets: Vec<_> = lists.iter().map(|list| sorted(list.iter().copied())).collect();
     let least = sets.iter().filter_map(|set| set.last()).max().map_or(0, |&last| last as usize + 1);
     // A rank is in the groups that it uses.
     let fits = |k: usize, rank: u32| {
         let dump: &Dump = &dumps[k].1;
-        let is_used = |name: &String| name.is_empty() || dump.groups.iter().take(16).any(|usage| usage.name == *name);
-        let sets = dump.configured.iter().filter(|(name, ..)| is_used(name)).map(|(.., list)| &sets[*list as usize]);
+        let is_used =
+            |name: &String| name.is_empty() || dump.groups.iter().take(16).any(|usage| usage.name == *name);
+        let sets =
+            dump.configured.iter().filter(|(name, ..)| is_used(name)).map(|(.., list)| &sets[*list as usize]);
         sets.filter(|set| !set.is_empty()).all(|set| set.binary_search(&rank).is_ok())
     };
     let paths: Vec<_> = dumps.iter().map(|(path, _)| path.as_str()).collect();
-    let rule = Rule::choose(&paths, least, fits).or(Rule::choose(&paths, least, |_, _| true)).ok_or_else(|| {
-        Problem::new(format!("the name of {} does not show its rank", clean(paths[0])))
-            .help("a dump does not say whose it is; end each file's name with the rank, as PyTorch does")
-    })?;
+    let rule =
+        Rule::choose(&paths, least, fits).or(Rule::choose(&paths, least, |_, _| true)).ok_or_else(|| {
+            Problem::new(format!("the name of {} does not show its rank", clean(paths[0])))
+                .help("a dump does not say whose it is; end each file's name with the rank, as PyTorch does")
+        })?;
 
     let skeletons: HashSet<_> = paths.iter().map(|path| skeleton(path)).collect();
     let patterns: IndexSet<_> = paths.iter().map(|path| clean(&rule.pattern(path))).collect();
     let (mut by_rank, mut nameless) = (BTreeMap::<u32, Dump>::new(), Vec::new());
-    let fitting: Vec<_> = (0..paths.len()).map(|k| rule.rank(paths[k]).filter(|&rank| fits(k, rank))).collect();
+    let fitting: Vec<_> =
+        (0..paths.len()).map(|k| rule.rank(paths[k]).filter(|&rank| fits(k, rank))).collect();
     let none_fits = fitting.iter().all(Option::is_none);
     for ((path, dump), rank) in dumps.into_iter().zip(fitting) {
         let Some(rank) = rank.or(rule.rank(&path).filter(|_| none_fits)) else {
             nameless.push(clean(&path));
             continue;
         };
-        let worth = |dump: &Dump| (dump.times_ns.1, dump.entries.iter().filter(|entry| entry.is_finished()).count(), dump.has_frames);
+        let worth = |dump: &Dump| {
+            (
+                dump.times_ns.1,
+                dump.entries.iter().filter(|entry| entry.is_finished()).count(),
+                dump.has_frames,
+            )
+        };
         match by_rank.get(&rank) {
             Some(kept) if !same_process(kept, &dump) => {
                 let patterns = some_of(&patterns.into_iter().collect::<Vec<_>>(), 4);
-                return Err(Problem::new(format!("there are dumps of several jobs or attempts, for rank {rank} has two: {patterns}"))
-                    .help("name the folder or the files of one of them"));
+                return Err(Problem::new(format!(
+                    "there are dumps of several jobs or attempts, for rank {rank} has two: {patterns}"
+                ))
+                .help("name the folder or the files of one of them"));
             }
             Some(kept) if worth(kept) >= worth(&dump) => {}
             _ => _ = by_rank.insert(rank, dump),
@@ -59,7 +77,10 @@ pub(super) fn job(dumps: Vec<(String, Dump)>, others: &[(String, String, bool)],
     }
 
     // A stray file such as `trace_2026` is no reason to believe in 2,027 ranks.
-    let most = size.map_or(least.max(2 * by_rank.last_key_value().map_or(0, |(&last, _)| last as usize) + 8), |size| size as usize);
+    let most = size
+        .map_or(least.max(2 * by_rank.last_key_value().map_or(0, |(&last, _)| last as usize) + 8), |size| {
+            size as usize
+        });
     let mut broken = BTreeMap::new();
     for (path, cause, is_likely) in others {
         let rank = rule.rank(path).filter(|&rank| (rank as usize) < most && !by_rank.contains_key(&rank));

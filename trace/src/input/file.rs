@@ -22,7 +22,10 @@ pub(super) enum Content {
     Pipeline(String),
     Archive,
     /// None of those. It `is_likely` a damaged dump if it starts like one.
-    Broken { cause: String, is_likely: bool },
+    Broken {
+        cause: String,
+        is_likely: bool,
+    },
 }
 
 /// Memory that one thread uses for file after file.
@@ -47,7 +50,12 @@ impl File {
     }
 }
 
-fn content(reader: &mut dyn Read, scratch: &mut Scratch, tables: &Tables, may_inflate: bool) -> io::Result<Content> {
+fn content(
+    reader: &mut dyn Read,
+    scratch: &mut Scratch,
+    tables: &Tables,
+    may_inflate: bool,
+) -> io::Result<Content> {
     let bytes = &mut scratch.bytes;
     bytes.clear();
     reader.take(HEAD_BYTES).read_to_end(bytes)?;
@@ -61,10 +69,15 @@ fn content(reader: &mut dyn Read, scratch: &mut Scratch, tables: &Tables, may_in
     }
     if dump::may_be_one(bytes) {
         let mentions = |key: &[u8]| bytes.windows(key.len()).any(|window| window == key);
-        let is_likely = [&b"pg_config"[..], b"pg_status", b"collective_seq_id", b"comm_lib_version"].into_iter().any(mentions);
+        let is_likely = [&b"pg_config"[..], b"pg_status", b"collective_seq_id", b"comm_lib_version"]
+            .into_iter()
+            .any(mentions);
         reader.take(limits::DUMP_BYTES).read_to_end(bytes)?;
         let outcome = match bytes.len() as u64 > limits::DUMP_BYTES {
-            true => Err(Failure::Broken(format!("it is larger than the limit of {} MiB", limits::DUMP_BYTES >> 20))),
+            true => Err(Failure::Broken(format!(
+                "it is larger than the limit of {} MiB",
+                limits::DUMP_BYTES >> 20
+            ))),
             false => dump::read(bytes, &mut scratch.tree, tables),
         };
         let cause = match outcome {
@@ -73,7 +86,9 @@ fn content(reader: &mut dyn Read, scratch: &mut Scratch, tables: &Tables, may_in
             Err(Failure::Broken(cause)) => cause,
         };
         // A log may start with a brace too.
-        let log = (bytes[0] != 0x80).then(|| log::read(&mut BufReader::new(bytes.chain(reader)), tables)).transpose()?;
+        let log = (bytes[0] != 0x80)
+            .then(|| log::read(&mut BufReader::new(bytes.chain(reader)), tables))
+            .transpose()?;
         return Ok(match log.filter(Log::has_processes) {
             Some(log) => Content::Log(Box::new(log)),
             None => Content::Broken { cause, is_likely },

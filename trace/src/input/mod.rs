@@ -66,12 +66,19 @@ pub fn read(paths: &[PathBuf], ranks: Option<u32>, progress: &dyn Progress) -> R
 /// The same for files that are in memory, each with its name.
 pub fn read_memory(files: &[(String, Vec<u8>)], ranks: Option<u32>) -> Result<Input> {
     let (tables, mut scratch) = (Tables::default(), Scratch::default());
-    let files = files.iter().map(|(name, bytes)| File::read(name.clone(), &mut &bytes[..], &mut scratch, &tables));
+    let files =
+        files.iter().map(|(name, bytes)| File::read(name.clone(), &mut &bytes[..], &mut scratch, &tables));
     let files = files.collect();
     gather(files, tables, ranks, "the input", Vec::new())
 }
 
-fn gather(files: Vec<File>, tables: Tables, ranks: Option<u32>, what: &str, warnings: Vec<String>) -> Result<Input> {
+fn gather(
+    files: Vec<File>,
+    tables: Tables,
+    ranks: Option<u32>,
+    what: &str,
+    warnings: Vec<String>,
+) -> Result<Input> {
     let (mut dumps, mut logs, mut pipelines, mut others) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for File { name, content } in files {
         match content {
@@ -86,7 +93,10 @@ fn gather(files: Vec<File>, tables: Tables, ranks: Option<u32>, what: &str, warn
     let mut job = if !dumps.is_empty() {
         let mut job = dumps::job(dumps, &others, tables, ranks)?;
         if has_calls {
-            job.warnings.push(format!("{} beside the dumps went unread, as dumps say more", count(logs.len() as u64, "log")));
+            job.warnings.push(format!(
+                "{} beside the dumps went unread, as dumps say more",
+                count(logs.len() as u64, "log")
+            ));
         }
         job
     } else if has_calls {
@@ -95,13 +105,15 @@ fn gather(files: Vec<File>, tables: Tables, ranks: Option<u32>, what: &str, warn
         return Pipeline::parse(name, text).map(Input::Pipeline);
     } else if pipelines.len() > 1 {
         let names: Vec<_> = pipelines.iter().map(|(name, _)| clean(name)).collect();
-        return Err(Problem::new(format!("there are several pipeline schedules: {}", some_of(&names, 4))).help("name one of them"));
+        return Err(Problem::new(format!("there are several pipeline schedules: {}", some_of(&names, 4)))
+            .help("name one of them"));
     } else {
         others.sort_by_key(|&(_, _, is_likely)| !is_likely);
         let causes = others.iter().map(|(name, cause, _)| format!("{}: {cause}", clean(name))).take(3);
         let causes = warnings.iter().cloned().chain(causes).map(|cause| format!("\n{cause}"));
         let help = "dumps come from PyTorch's Flight Recorder; logs need NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL";
-        let message = format!("there is no readable dump or NCCL log in {what}{}", causes.collect::<String>());
+        let message =
+            format!("there is no readable dump or NCCL log in {what}{}", causes.collect::<String>());
         return Err(Problem::new(message).help(help));
     };
     job.warnings.extend(warnings);

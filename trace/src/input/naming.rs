@@ -34,9 +34,10 @@ impl Rule {
     fn digits(self, path: &str) -> Option<Range<usize>> {
         match self {
             Self::AfterWord => numbers(path).find(|number| follows_word(path, number)),
-            Self::FromEnd { skip, prefix_digits } => {
-                numbers(path).nth(skip).map(|number| number.start + prefix_digits..number.end).filter(|rest| !rest.is_empty())
-            }
+            Self::FromEnd { skip, prefix_digits } => numbers(path)
+                .nth(skip)
+                .map(|number| number.start + prefix_digits..number.end)
+                .filter(|rest| !rest.is_empty()),
         }
     }
 
@@ -46,7 +47,8 @@ impl Rule {
 
     /// The path with `*` for its rank.
     pub fn pattern(self, path: &str) -> String {
-        self.digits(path).map_or(path.to_owned(), |digits| format!("{}*{}", &path[..digits.start], &path[digits.end..]))
+        self.digits(path)
+            .map_or(path.to_owned(), |digits| format!("{}*{}", &path[..digits.start], &path[digits.end..]))
     }
 
     /// The rule under which the most paths have a rank that `fits` them, and no two have the same.
@@ -57,29 +59,48 @@ impl Rule {
             rules.push(Self::FromEnd { skip, prefix_digits: 0 });
             // PyTorch puts nothing between the prefix and the rank, so `job42` gives `job420`.
             let runs = || paths.iter().filter_map(|path| Some((*path, numbers(path).nth(skip)?)));
-            let Some((path, first)) = runs().next().filter(|(path, first)| !follows_word(path, first)) else { continue };
+            let Some((path, first)) = runs().next().filter(|(path, first)| !follows_word(path, first)) else {
+                continue;
+            };
             let shared = (1..first.len()).take_while(|&n| {
                 runs().all(|(other, run)| run.len() > n && other[run].starts_with(&path[first.clone()][..n]))
             });
             rules.extend(shared.map(|prefix_digits| Self::FromEnd { skip, prefix_digits }));
         }
         let score = |rule: Self| {
-            let ranks = paths.iter().enumerate().filter_map(|(k, path)| rule.rank(path).filter(|&rank| fits(k, rank)));
+            let ranks = paths
+                .iter()
+                .enumerate()
+                .filter_map(|(k, path)| rule.rank(path).filter(|&rank| fits(k, rank)));
             let ranks: Vec<_> = ranks.collect();
             let (fitting, distinct) = (ranks.len(), sorted(ranks));
             let span = *distinct.last()? as usize + 1;
             let is_plausible = span <= size.max(16 * distinct.len() + 64) || rule == Self::AfterWord;
             // Ranks 10 to 13 alone are rare, but digits are not taken from a number that stands apart.
-            let is_glued = |path: &str| rule.digits(path).is_some_and(|digits| {
-                let before = path[..digits.start].trim_end_matches(|c: char| c.is_ascii_digit());
-                before.ends_with(|c: char| c.is_ascii_alphabetic())
-            });
+            let is_glued = |path: &str| {
+                rule.digits(path).is_some_and(|digits| {
+                    let before = path[..digits.start].trim_end_matches(|c: char| c.is_ascii_digit());
+                    before.ends_with(|c: char| c.is_ascii_alphabetic())
+                })
+            };
             let is_stripped = matches!(rule, Self::FromEnd { prefix_digits: 1.., .. });
             let is_natural = !is_stripped || is_glued(paths[0]);
-            Some((is_plausible, fitting, rule == Self::AfterWord, distinct.len(), is_natural, std::cmp::Reverse(span.max(size))))
+            Some((
+                is_plausible,
+                fitting,
+                rule == Self::AfterWord,
+                distinct.len(),
+                is_natural,
+                std::cmp::Reverse(span.max(size)),
+            ))
         };
         // Of equals, `max_by_key` takes the last.
-        rules.into_iter().rev().filter_map(|rule| Some((score(rule)?, rule))).max_by_key(|&(score, _)| score).map(|(_, rule)| rule)
+        rules
+            .into_iter()
+            .rev()
+            .filter_map(|rule| Some((score(rule)?, rule)))
+            .max_by_key(|&(score, _)| score)
+            .map(|(_, rule)| rule)
     }
 }
 

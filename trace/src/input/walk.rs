@@ -30,7 +30,9 @@ impl Found {
         if self.is_named && self.path == Path::new("-") {
             let file = File::read("<stdin>".to_owned(), &mut io::stdin().lock(), scratch, tables);
             return match file.content {
-                Content::Archive => Err(Problem::new("an archive cannot come on standard input").help("name its file")),
+                Content::Archive => {
+                    Err(Problem::new("an archive cannot come on standard input").help("name its file"))
+                }
                 _ => Ok(file),
             };
         }
@@ -45,7 +47,8 @@ impl Found {
 
 pub(super) fn files(paths: &[PathBuf]) -> Result<Vec<Found>> {
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
-    let mut to_do: Vec<_> = paths.iter().rev().map(|path| Found { path: path.clone(), is_named: true }).collect();
+    let mut to_do: Vec<_> =
+        paths.iter().rev().map(|path| Found { path: path.clone(), is_named: true }).collect();
     while let Some(next) = to_do.pop() {
         let metadata = match next.path.metadata() {
             _ if next.is_named && next.path == Path::new("-") => None,
@@ -58,7 +61,8 @@ pub(super) fn files(paths: &[PathBuf]) -> Result<Vec<Found>> {
             if !seen.insert(next.path.canonicalize().unwrap_or_else(|_| next.path.clone())) {
                 continue;
             }
-            let children = next.path.read_dir().and_then(|list| list.map(|child| Ok(child?.path())).collect());
+            let children =
+                next.path.read_dir().and_then(|list| list.map(|child| Ok(child?.path())).collect());
             let mut children: Vec<PathBuf> = match children {
                 Err(cause) if next.is_named => return Err(unreadable(&next.path, &cause)),
                 children => children.unwrap_or_default(),
@@ -66,7 +70,9 @@ pub(super) fn files(paths: &[PathBuf]) -> Result<Vec<Found>> {
             children.sort_unstable_by(|a, b| b.cmp(a));
             to_do.extend(children.into_iter().map(|path| Found { path, is_named: false }));
         // PyTorch keeps the pipes that ask for a dump beside the dumps, and reading one would block.
-        } else if (next.is_named || metadata.is_some_and(|metadata| metadata.is_file())) && seen.insert(next.path.clone()) {
+        } else if (next.is_named || metadata.is_some_and(|metadata| metadata.is_file()))
+            && seen.insert(next.path.clone())
+        {
             found.push(next);
         }
         if found.len() + to_do.len() > limits::FILES {

@@ -115,7 +115,9 @@ impl Call {
 
     pub fn size_bytes(&self) -> u64 {
         let size = |part: &Part| DType::from_name(&part.dtype).map_or(1, |dtype| dtype.size_bytes() as u64);
-        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.count.unwrap_or(0).saturating_mul(size(part))))
+        self.parts
+            .iter()
+            .fold(0, |sum, part| sum.saturating_add(part.count.unwrap_or(0).saturating_mul(size(part))))
     }
 
     /// Such as "128 f32, op max". Empty if nothing is known.

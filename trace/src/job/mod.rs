@@ -139,7 +139,19 @@ impl Entry {
     pub fn new(group: u32, call: u32, seq: u64, state: State) -> Self {
         let (joined, after_gap, after_timeout) = Default::default();
         let (site, peer) = (NONE, NONE);
-        Self { seq, group, call, site, peer, stream: 0, unrecorded: 0, state, joined, after_gap, after_timeout }
+        Self {
+            seq,
+            group,
+            call,
+            site,
+            peer,
+            stream: 0,
+            unrecorded: 0,
+            state,
+            joined,
+            after_gap,
+            after_timeout,
+        }
     }
 
     pub fn is_finished(&self) -> bool {

@@ -27,8 +27,18 @@ impl Frame {
     /// PyTorch, Python, and what they generate.
     fn is_machinery(&self) -> bool {
         const PARTS_OF_TORCH: [&str; 12] = [
-            "distributed", "nn", "autograd", "utils", "csrc", "cuda", "amp", "optim", "fx", "multiprocessing",
-            "lib", "library.py",
+            "distributed",
+            "nn",
+            "autograd",
+            "utils",
+            "csrc",
+            "cuda",
+            "amp",
+            "optim",
+            "fx",
+            "multiprocessing",
+            "lib",
+            "library.py",
         ];
         let path: Vec<_> = self.folders().collect();
         let last = path[path.len() - 1];
@@ -38,8 +48,10 @@ impl Frame {
             [folder, _] => folder.starts_with("torchinductor_"),
             _ => false,
         });
-        let in_python = path.windows(2).any(|pair| pair[0].starts_with("lib") && pair[1].starts_with("python3"));
-        let native = [".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".so", ".S"].iter().any(|end| last.ends_with(end));
+        let in_python =
+            path.windows(2).any(|pair| pair[0].starts_with("lib") && pair[1].starts_with("python3"));
+        let native =
+            [".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".so", ".S"].iter().any(|end| last.ends_with(end));
         in_torch
             || (in_python && !self.is_installed())
             || native
@@ -59,7 +71,8 @@ impl Site {
 
     /// The innermost frame outside installed packages; in a program that is one, the innermost.
     pub fn own(&self) -> &Frame {
-        let is_launcher = |frame: &Frame| frame.function == "<module>" && frame.folders().any(|name| name == "bin");
+        let is_launcher =
+            |frame: &Frame| frame.function == "<module>" && frame.folders().any(|name| name == "bin");
         let own = |frame: &&Frame| !frame.is_installed() && !is_launcher(frame) && frame.file != "<string>";
         self.frames.iter().find(own).unwrap_or(&self.frames[0])
     }

@@ -12,7 +12,11 @@ use crate::words::{count, ranks, sorted};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Origin {
     Id(u64),
-    Split { parent: u32, number: Option<u64>, colour: Option<i64> },
+    Split {
+        parent: u32,
+        number: Option<u64>,
+        colour: Option<i64>,
+    },
     /// Only the order of first use is left to go by.
     Unknown,
 }
@@ -30,11 +34,14 @@ fn identify(process: &Process, identities: &mut IndexSet<Identity>) -> Vec<(Opti
         let creation = comm.creation.unwrap_or_default();
         let device = creation.device.or(parent.and_then(|parent| parent.0)).or(only_device);
         let origin = match (parent, creation.id) {
-            (Some((_, parent)), _) => Origin::Split { parent, number: creation.split, colour: creation.colour },
+            (Some((_, parent)), _) => {
+                Origin::Split { parent, number: creation.split, colour: creation.colour }
+            }
             (None, Some(id)) => Origin::Id(id),
             (None, None) => Origin::Unknown,
         };
-        let before = earlier.entry((device, origin, comm.size)).and_modify(|before| *before += 1).or_insert(0);
+        let before =
+            earlier.entry((device, origin, comm.size)).and_modify(|before| *before += 1).or_insert(0);
         known.push((device, identities.insert_full((origin, comm.size, *before)).0 as u32));
     }
     known
@@ -43,7 +50,9 @@ fn identify(process: &Process, identities: &mut IndexSet<Identity>) -> Vec<(Opti
 fn name(identities: &IndexSet<Identity>, id: u32) -> String {
     match identities[id as usize] {
         (Origin::Id(id), ..) => format!("{id:#x}"),
-        (Origin::Split { number: Some(number), colour: Some(colour), .. }, ..) => format!("split {number}, colour {colour}"),
+        (Origin::Split { number: Some(number), colour: Some(colour), .. }, ..) => {
+            format!("split {number}, colour {colour}")
+        }
         (Origin::Split { colour: Some(colour), .. }, ..) => format!("split of colour {colour}"),
         _ => format!("communicator {id}"),
     }
@@ -61,18 +70,32 @@ fn guess_groups(entries: &mut [Entry], calls: &[Call]) -> bool {
     guessed
 }
 
-pub(crate) fn assemble(logs: Vec<(String, Log)>, mut calls: Vec<Call>, given_size: Option<u32>) -> Result<Job> {
+pub(crate) fn assemble(
+    logs: Vec<(String, Log)>,
+    mut calls: Vec<Call>,
+    given_size: Option<u32>,
+) -> Result<Job> {
     let (mut identities, mut units, mut sources) = (IndexSet::default(), Vec::new(), Vec::new());
     for (file_id, (file, log)) in logs.iter().enumerate() {
         for (process_id, process) in log.processes.iter().enumerate() {
             let known = identify(process, &mut identities);
             for device in known.iter().map(|&(device, _)| device).collect::<IndexSet<_>>() {
                 let comms = || process.comms.iter().zip(&known).filter(|(_, known)| known.0 == device);
-                let identified = comms().filter(|(_, known)| identities[known.1 as usize].0 != Origin::Unknown);
-                let seats = identified.filter_map(|(comm, known)| comm.creation.map(|made| (known.1, made.size, made.rank)));
+                let identified =
+                    comms().filter(|(_, known)| identities[known.1 as usize].0 != Origin::Unknown);
+                let seats = identified
+                    .filter_map(|(comm, known)| comm.creation.map(|made| (known.1, made.size, made.rank)));
                 let largest = comms().filter_map(|(comm, _)| comm.size).max().unwrap_or(0);
                 let Process { host, pid, label, .. } = process;
-                units.push(Unit { file, host, pid: *pid, device, label: *label, seats: seats.collect(), largest });
+                units.push(Unit {
+                    file,
+                    host,
+                    pid: *pid,
+                    device,
+                    label: *label,
+                    seats: seats.collect(),
+                    largest,
+                });
                 let own: Vec<_> = known.iter().map(|&(of, id)| (of == device).then_some(id)).collect();
                 sources.push(((file_id, process_id), process, own));
             }
@@ -92,7 +115,8 @@ pub(crate) fn assemble(logs: Vec<(String, Log)>, mut calls: Vec<Call>, given_siz
     let mut is_made = vec![false; identities.len()];
     for (&k, &rank) in kept.iter().zip(&placed) {
         let (_, process, own) = &sources[k];
-        for (comm, id) in process.comms.iter().zip(own).filter_map(|(comm, id)| Some((comm, (*id)? as usize))) {
+        for (comm, id) in process.comms.iter().zip(own).filter_map(|(comm, id)| Some((comm, (*id)? as usize)))
+        {
             seats[id].push((comm.creation.map_or(rank, |made| made.rank), rank));
             is_made[id] |= comm.is_used || comm.creation.is_some_and(|made| made.is_complete);
         }
@@ -102,9 +126,12 @@ pub(crate) fn assemble(logs: Vec<(String, Log)>, mut calls: Vec<Call>, given_siz
         seats.sort_unstable();
         let (origin, comm_size, _) = identities[id as usize];
         let comm_size = comm_size.map_or(size, |size| size as usize);
-        let is_world = comm_size == size && !seats.is_empty() && seats.iter().all(|(seat, rank)| seat == rank);
-        let clashes = seats.windows(2).any(|pair| pair[0].0 == pair[1].0) || seats.last().is_some_and(|last| last.0 as usize >= comm_size);
-        let unaligned = clashes || (origin == Origin::Unknown && !is_world && comm_size > 1 && !seats.is_empty());
+        let is_world =
+            comm_size == size && !seats.is_empty() && seats.iter().all(|(seat, rank)| seat == rank);
+        let clashes = seats.windows(2).any(|pair| pair[0].0 == pair[1].0)
+            || seats.last().is_some_and(|last| last.0 as usize >= comm_size);
+        let unaligned =
+            clashes || (origin == Origin::Unknown && !is_world && comm_size > 1 && !seats.is_empty());
         if is_world {
             job::check_seats(size * (id as usize + 1))?;
             *seats = (0..size as u32).map(|rank| (rank, rank)).collect();
@@ -121,7 +148,11 @@ pub(crate) fn assemble(logs: Vec<(String, Log)>, mut calls: Vec<Call>, given_siz
         });
         has_world |= is_world;
     }
-    if identities.iter().zip(&job.groups).any(|(identity, group)| identity.0 == Origin::Unknown && group.members.len() > 1 && !group.unaligned) {
+    if identities
+        .iter()
+        .zip(&job.groups)
+        .any(|(identity, group)| identity.0 == Origin::Unknown && group.members.len() > 1 && !group.unaligned)
+    {
         job.assumed.push("no line gives the communicators' ids, so those of all ranks were matched by their order of first use".to_owned());
     }
 
@@ -141,7 +172,11 @@ pub(crate) fn assemble(logs: Vec<(String, Log)>, mut calls: Vec<Call>, given_siz
             let seats = &seats[group as usize];
             let peer = seats.binary_search_by_key(&entry.peer, |seat| seat.0).map_or(NONE, |at| seats[at].1);
             // Destroying a communicator waits for its kernels.
-            let state = if process.comms[entry.group as usize].is_destroyed { State::Finished } else { State::Issued };
+            let state = if process.comms[entry.group as usize].is_destroyed {
+                State::Finished
+            } else {
+                State::Issued
+            };
             job.groups[group as usize].has_messages |= entry.peer != NONE;
             entries.push(Entry { group, peer, state, joined, ..*entry });
             joined = true;
@@ -167,7 +202,10 @@ pub(crate) fn assemble(logs: Vec<(String, Log)>, mut calls: Vec<Call>, given_siz
         }
     }
     if !cut.is_empty() {
-        job.warnings.push(format!("the log of {} is cut short or has a damaged line, so its calls cannot be counted", ranks(&cut)));
+        job.warnings.push(format!(
+            "the log of {} is cut short or has a damaged line, so its calls cannot be counted",
+            ranks(&cut)
+        ));
     }
     if facts.damaged {
         job.warnings.push("some lines are damaged, and belong to no known process".to_owned());

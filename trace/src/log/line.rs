@@ -38,9 +38,17 @@ pub(super) struct Creation {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Event {
-    Call { arguments: Arguments, comm: u64, size: Option<u32>, stream: u64 },
+    Call {
+        arguments: Arguments,
+        comm: u64,
+        size: Option<u32>,
+        stream: u64,
+    },
     Create(Creation),
-    Destroy { comm: u64, is_abort: bool },
+    Destroy {
+        comm: u64,
+        is_abort: bool,
+    },
     GroupStart,
     GroupEnd,
     /// A call's line that cannot be read.
@@ -53,7 +61,8 @@ pub(super) fn header(text: &str) -> Option<Header<'_>> {
     text.rmatch_indices(':').take(8).find_map(|(at, _)| {
         let thread = text[at + 1..].split(' ').next()?.parse().ok()?;
         let (before, pid) = text[..at].rsplit_once(':')?;
-        let prefix = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
+        let prefix =
+            before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
         Some(Header { prefix, host: &before[prefix.len()..], pid: pid.parse().ok()?, thread })
     })
 }
@@ -65,7 +74,8 @@ pub(super) fn label(prefix: &str) -> Option<(u32, bool)> {
         let (inside, after) = rest.split_once(']')?;
         let word = inside.trim_end_matches(|c: char| c.is_ascii_digit());
         let is_rank = word.trim().eq_ignore_ascii_case("rank");
-        let is_label = is_rank || after.starts_with("<std") || (after.starts_with(':') && !word.contains(':'));
+        let is_label =
+            is_rank || after.starts_with("<std") || (after.starts_with(':') && !word.contains(':'));
         Some((inside[word.len()..].parse().ok().filter(|_| is_label)?, is_rank))
     });
     let plain = || Some((prefix.split_once(": ")?.0.trim().parse().ok()?, false));
@@ -133,7 +143,9 @@ pub(super) fn info(body: &str) -> Event {
         Some(end) if end.starts_with("Init START") => info_creation(&words(), false),
         Some(end) if end.starts_with("Init COMPLETE") => info_creation(&words(), true),
         Some(end) if end.starts_with("Destroy COMPLETE") || end.starts_with("Abort COMPLETE") => {
-            after(&words(), "comm").and_then(hex).map(|comm| Event::Destroy { comm, is_abort: end.starts_with('A') })
+            after(&words(), "comm")
+                .and_then(hex)
+                .map(|comm| Event::Destroy { comm, is_abort: end.starts_with('A') })
         }
         _ => None,
     };
@@ -142,8 +154,11 @@ pub(super) fn info(body: &str) -> Event {
 
 /// What follows `NCCL CALL `.
 pub(super) fn call(body: &str) -> Event {
-    let Some((name, rest)) = body.strip_prefix("nccl").and_then(|body| body.split_once('(')) else { return Event::Other };
-    let list: Vec<_> = rest.rsplit_once(')').map_or(Vec::new(), |(list, _)| list.split(',').map(str::trim).collect());
+    let Some((name, rest)) = body.strip_prefix("nccl").and_then(|body| body.split_once('(')) else {
+        return Event::Other;
+    };
+    let list: Vec<_> =
+        rest.rsplit_once(')').map_or(Vec::new(), |(list, _)| list.split(',').map(str::trim).collect());
     let event = || match (name, &list[..]) {
         ("GroupStart", _) => Some(Event::GroupStart),
         ("GroupEnd", _) => Some(Event::GroupEnd),
@@ -166,8 +181,10 @@ pub(super) fn call(body: &str) -> Event {
             ..Creation::default()
         })),
         (_, &[_, _, count, dtype, reduction, root, comm, stream]) => {
-            let (count, dtype, reduction) = (count.parse().ok()?, dtype.parse().ok()?, reduction.parse().ok()?);
-            let arguments = Arguments { op: operation(name)?, count, dtype, reduction, root: root.parse().ok()? };
+            let (count, dtype, reduction) =
+                (count.parse().ok()?, dtype.parse().ok()?, reduction.parse().ok()?);
+            let arguments =
+                Arguments { op: operation(name)?, count, dtype, reduction, root: root.parse().ok()? };
             Some(Event::Call { arguments, comm: hex(comm)?, size: None, stream: hex(stream)? })
         }
         _ => None,
@@ -199,7 +216,9 @@ mod tests {
     #[test]
     fn splits_are_read_in_each_versions_spelling() {
         for middle in ["splitCount 2 color 7 key 1- ", "childCount 2 color 7 key 1 - "] {
-            let line = format!("ncclCommSplit comm 0xb rank 1 nranks 2 cudaDev 3 nvmlDev 3 busId 1a parent 0xa {middle}Init START");
+            let line = format!(
+                "ncclCommSplit comm 0xb rank 1 nranks 2 cudaDev 3 nvmlDev 3 busId 1a parent 0xa {middle}Init START"
+            );
             let Event::Create(creation) = info(&line) else { panic!("{line}") };
             assert_eq!((creation.parent, creation.split, creation.colour), (Some(10), Some(2), Some(7)));
         }

@@ -63,7 +63,8 @@ const DTYPES: [DType; 12] = {
     [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3, F8E5M2]
 };
 /// In the order of `ncclRedOp_t`. Later numbers are sums with a factor, and differ between processes.
-const REDUCTIONS: [ReduceOp; 5] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min, ReduceOp::Avg];
+const REDUCTIONS: [ReduceOp; 5] =
+    [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min, ReduceOp::Avg];
 /// What PyTorch prints when it gives up on a job.
 const ALARMS: [&str; 2] = ["Watchdog caught collective operation timeout", "watchdog got stuck"];
 const MOST_TROUBLE: usize = 64;
@@ -98,10 +99,17 @@ fn describe(arguments: Arguments) -> Call {
 impl Process {
     fn create(&mut self, new: Creation) {
         let parent = new.parent.and_then(|parent| self.live.get(&parent)).copied();
-        let known = self.live.get(&new.comm).and_then(|&id| self.comms[id as usize].creation.as_mut().map(|old| (id, old)));
+        let known = self
+            .live
+            .get(&new.comm)
+            .and_then(|&id| self.comms[id as usize].creation.as_mut().map(|old| (id, old)));
         match known {
             // One creation has up to three lines, which each say part of it.
-            Some((_, old)) if new.is_complete && (old.rank, old.size) == (new.rank, new.size) && old.id.zip(new.id).is_none_or(|(a, b)| a == b) => {
+            Some((_, old))
+                if new.is_complete
+                    && (old.rank, old.size) == (new.rank, new.size)
+                    && old.id.zip(new.id).is_none_or(|(a, b)| a == b) =>
+            {
                 (old.device, old.id) = (old.device.or(new.device), old.id.or(new.id));
                 (old.split, old.colour) = (old.split.or(new.split), old.colour.or(new.colour));
                 old.is_complete = true;
@@ -110,12 +118,24 @@ impl Process {
             }
             _ => {
                 self.live.insert(new.comm, self.comms.len() as u32);
-                self.comms.push(Comm { creation: Some(new), parent, size: Some(new.size), ..Comm::default() });
+                self.comms.push(Comm {
+                    creation: Some(new),
+                    parent,
+                    size: Some(new.size),
+                    ..Comm::default()
+                });
             }
         }
     }
 
-    fn call(&mut self, thread: u64, arguments: Arguments, call: u32, (comm, size): (u64, Option<u32>), stream: u64) {
+    fn call(
+        &mut self,
+        thread: u64,
+        arguments: Arguments,
+        call: u32,
+        (comm, size): (u64, Option<u32>),
+        stream: u64,
+    ) {
         let id = *self.live.entry(comm).or_insert_with(|| {
             self.comms.push(Comm { size, ..Comm::default() });
             self.comms.len() as u32 - 1
@@ -149,16 +169,22 @@ impl Reader<'_> {
     fn process(&mut self, header: &Header<'_>) -> usize {
         let (label, processes) = (line::label(header.prefix), &mut self.log.processes);
         let known = self.by_pid.entry(header.pid).or_default();
-        let may_be = |at: &&usize| processes[**at].label.zip(label).is_none_or(|(a, b)| a.1 != b.1 || a.0 == b.0);
+        let may_be =
+            |at: &&usize| processes[**at].label.zip(label).is_none_or(|(a, b)| a.1 != b.1 || a.0 == b.0);
         let same = known.iter().filter(may_be).rfind(|&&at| processes[at].host == header.host);
         // Output without a line end may be stuck to the front of the host's name.
-        let is_stuck = |at: &&usize| !header.prefix.is_empty() && !header.prefix.ends_with(':') && header.host.ends_with(&processes[**at].host);
+        let is_stuck = |at: &&usize| {
+            !header.prefix.is_empty()
+                && !header.prefix.ends_with(':')
+                && header.host.ends_with(&processes[**at].host)
+        };
         let at = same.or(known.iter().filter(may_be).rfind(is_stuck)).copied().unwrap_or_else(|| {
             processes.push(Process { host: header.host.to_owned(), pid: header.pid, ..Process::default() });
             known.push(processes.len() - 1);
             processes.len() - 1
         });
-        processes[at].label = processes[at].label.into_iter().chain(label).rev().max_by_key(|&(_, is_rank)| is_rank);
+        processes[at].label =
+            processes[at].label.into_iter().chain(label).rev().max_by_key(|&(_, is_rank)| is_rank);
         at
     }
 
@@ -168,14 +194,18 @@ impl Reader<'_> {
             let rank = line::label(&text[..at]).filter(|&(_, is_rank)| is_rank).map(|(rank, _)| rank);
             self.log.complain(None, rank, &text[at..]);
         }
-        let level = |at: usize| text.get(at + 6..at + 11).filter(|level| matches!(*level, "INFO " | "CALL " | "WARN "));
+        let level = |at: usize| {
+            text.get(at + 6..at + 11).filter(|level| matches!(*level, "INFO " | "CALL " | "WARN "))
+        };
         let mut marks = text.match_indices(" NCCL ").filter_map(|(at, _)| Some((at, level(at)?))).peekable();
-        self.log.damaged |= marks.peek().is_none() && text.contains(" datatype ") && text.contains("[nranks=");
+        self.log.damaged |=
+            marks.peek().is_none() && text.contains(" datatype ") && text.contains("[nranks=");
         let mut start = 0;
         // Lines of several processes may have run together.
         while let Some((at, level)) = marks.next() {
             let end = marks.peek().map_or(text.len(), |&(next, _)| next);
-            let (header, body) = (text.get(start..at).and_then(line::header), text.get(at + 11..end).unwrap_or(""));
+            let (header, body) =
+                (text.get(start..at).and_then(line::header), text.get(at + 11..end).unwrap_or(""));
             start = at + 11;
             let event = match level {
                 "INFO " => line::info(body.trim_end()),
@@ -206,7 +236,10 @@ impl Reader<'_> {
                     return;
                 }
                 arguments.reduction = arguments.reduction.min(REDUCTIONS.len() as u64);
-                let call = *self.calls.entry(arguments).or_insert_with(|| self.tables.calls.add(describe(arguments)));
+                let call = *self
+                    .calls
+                    .entry(arguments)
+                    .or_insert_with(|| self.tables.calls.add(describe(arguments)));
                 process.call(thread, arguments, call, (comm, size), stream);
             }
             Event::Create(creation) => process.create(creation),
@@ -228,15 +261,18 @@ impl Reader<'_> {
 }
 
 pub(crate) fn read(input: &mut dyn BufRead, tables: &Tables) -> io::Result<Log> {
-    let mut reader = Reader { log: Log::default(), tables, by_pid: FxHashMap::default(), calls: FxHashMap::default() };
+    let mut reader =
+        Reader { log: Log::default(), tables, by_pid: FxHashMap::default(), calls: FxHashMap::default() };
     let mut bytes = Vec::new();
     while input.take(limits::LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
         let text = String::from_utf8_lossy(&bytes);
         let is_whole = text.ends_with('\n');
         // A file of one process that ends within a line's header has been cut too.
         if let (false, false, [only]) = (is_whole, text.contains(" NCCL "), &mut reader.log.processes[..]) {
-            let end = text.rsplit([' ', ']']).find(|word| !word.is_empty() && !word.starts_with('[')).unwrap_or("");
-            only.damaged |= text.contains(&format!("{}:", only.host)) || only.host.starts_with(end.trim_start_matches(':'));
+            let end =
+                text.rsplit([' ', ']']).find(|word| !word.is_empty() && !word.starts_with('[')).unwrap_or("");
+            only.damaged |= text.contains(&format!("{}:", only.host))
+                || only.host.starts_with(end.trim_start_matches(':'));
         }
         reader.line(&text, is_whole);
         bytes.clear();

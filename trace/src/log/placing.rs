@@ -46,8 +46,11 @@ pub(super) fn one_job(units: &[Unit<'_>], warnings: &mut Vec<String>) -> Result<
     let in_last = |k: &usize| last.iter().any(|&other| units[other].file == units[*k].file);
     if let Some(apart) = jobs.iter().find(|job| !job.iter().any(in_last)) {
         let files = [apart[0], last[0]].map(|k| clean(units[k].file));
-        return Err(Problem::new(format!("there are logs of several jobs, which share no communicator: {}", some_of(&files, 2)))
-            .help("name the folder or the files of one of them"));
+        return Err(Problem::new(format!(
+            "there are logs of several jobs, which share no communicator: {}",
+            some_of(&files, 2)
+        ))
+        .help("name the folder or the files of one of them"));
     }
     warnings.push(format!("the logs hold {} attempts, and only the last was read", jobs.len() + 1));
     Ok(last)
@@ -57,7 +60,8 @@ pub(super) fn one_job(units: &[Unit<'_>], warnings: &mut Vec<String>) -> Result<
 pub(super) fn ranks(units: &[&Unit<'_>]) -> (Vec<u32>, Option<&'static str>) {
     let size = units.iter().map(|unit| unit.largest as usize).max().unwrap_or(0).max(units.len());
     let labels = |only_ranks: bool| {
-        let labels = units.iter().map(|unit| unit.label.filter(|label| label.1 || !only_ranks).map(|label| label.0));
+        let labels =
+            units.iter().map(|unit| unit.label.filter(|label| label.1 || !only_ranks).map(|label| label.0));
         labels.collect::<Option<Vec<_>>>().filter(|ranks| are_distinct(ranks))
     };
     let in_world = || {

@@ -64,7 +64,10 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
                 let (key, needed) = match op.is_message() {
                     _ if group.unaligned => ((NONE, id, 0, of_rank.len() as u64), 1),
                     true => {
-                        let number = *numbers.entry((entry.group, entry.peer, op)).and_modify(|n| *n += 1).or_insert(1);
+                        let number = *numbers
+                            .entry((entry.group, entry.peer, op))
+                            .and_modify(|n| *n += 1)
+                            .or_insert(1);
                         let is_seen = entry.peer != NONE && job.rank(entry.peer).is_present();
                         ((entry.group, from, to, number), 1 + u32::from(is_seen))
                     }
@@ -80,7 +83,13 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
                 meeting.is_hopeless = meeting.expected < needed;
                 of_rank.push(at);
             }
-            launches.push(Launch { rank: id, entries: start..of_rank.len(), before, unfinished: 1, next: Vec::new() });
+            launches.push(Launch {
+                rank: id,
+                entries: start..of_rank.len(),
+                before,
+                unfinished: 1,
+                next: Vec::new(),
+            });
         }
         meeting_of.push(of_rank);
     }
@@ -94,9 +103,11 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
             Op::Reduce | Op::Gather => root.is_some_and(|&root| root != rank),
             _ => false,
         };
-        entry.is_finished() || (only_gives && favours == Favours::Granted && call.size_bytes() <= BUFFER_LIMIT_BYTES)
+        entry.is_finished()
+            || (only_gives && favours == Favours::Granted && call.size_bytes() <= BUFFER_LIMIT_BYTES)
     };
-    let mut ready: Vec<_> = (0..launches.len() as u32).filter(|&at| launches[at as usize].before == 0).collect();
+    let mut ready: Vec<_> =
+        (0..launches.len() as u32).filter(|&at| launches[at as usize].before == 0).collect();
     let mut released = Vec::new();
     while let Some(at) = ready.pop() {
         let launch = &mut launches[at as usize];

@@ -1,0 +1,5 @@
+//! Any bytes as NCCL's logs or a pipeline's CSV, through their readers, the diagnosis and the import.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| collcheck_fuzz::exercise_files(bytes, "nccl.log."));

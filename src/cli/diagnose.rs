@@ -1,0 +1,72 @@
+//! `collcheck diagnose`
+
+use std::path::PathBuf;
+
+use collcheck_trace::input;
+
+use super::progress::Progress;
+use super::{Format, Output, Status};
+use crate::render::{self, Style};
+use crate::{Diagnosis, Error};
+
+/// The arguments that say which job a command is about.
+#[derive(clap::Args)]
+#[group(id = "evidence")]
+pub(super) struct Evidence {
+    /// Flight Recorder dumps or NCCL logs: folders, files, .tar.gz or .zip; `-` is standard input
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// The job's number of ranks, if its highest ranks may have left no file
+    #[arg(long, value_name = "N")]
+    pub ranks: Option<u32>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Exit status: 0 healthy; 1 faulty; 2 bad input or usage; 3 cannot tell.
+
+Examples:
+  collcheck diagnose dumps/
+  collcheck diagnose dumps.tar.gz --format json
+  collcheck diagnose slurm-1234.out --all")]
+pub(super) struct Args {
+    #[command(flatten)]
+    evidence: Evidence,
+    /// Show every finding in full and where every rank stands, past one screen
+    #[arg(long)]
+    all: bool,
+}
+
+/// Counts the files that have been read.
+pub(super) struct Reading(Progress);
+
+impl Reading {
+    pub fn new() -> Self {
+        let progress = Progress::bar(0);
+        progress.bar.set_message("files read");
+        Self(progress)
+    }
+}
+
+impl input::Progress for Reading {
+    fn found(&self, files: u64) {
+        self.0.bar.inc_length(files);
+    }
+
+    fn read(&self) {
+        self.0.bar.inc(1);
+    }
+}
+
+pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let Diagnosis(diagnosis) = Diagnosis::read(&args.evidence.paths, args.evidence.ranks, &Reading::new())?;
+    match output.format {
+        Format::Text => output.text(&render::diagnosis::text(&diagnosis, args.all, Style::Coloured)),
+        Format::Json => output.json(&render::diagnosis::json(&diagnosis)),
+    }
+    Ok(match diagnosis.healthy {
+        Some(true) => Status::AllWell,
+        Some(false) => Status::Found,
+        None => Status::NoAnswer,
+    })
+}

@@ -1,0 +1,49 @@
+//! Dumps and schedules that the installed PyTorch writes now, on Gloo.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::collcheck;
+use crate::{command, torch};
+
+#[test]
+fn what_pytorch_writes_is_read() {
+    let Some(python) = torch::python() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let ran = Command::new(python).arg("tests/diagnose/live.py").arg(folder.path()).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    let forms = ["pickle", "json", "protocol2", "protocol3", "protocol4", "protocol5"];
+    for (case, culprits) in [
+        ("wrapped", json!([])),
+        ("two_stalls", json!([1, 4])),
+        ("first_step", json!([3])),
+        ("timed_out", json!([2])),
+        ("killed", json!([5])),
+    ] {
+        for form in forms {
+            let (_, found) = command(&[&folder.path().join(case).join(form)]);
+            assert_eq!(
+                (&found["culprits"], &found["healthy"]),
+                (&culprits, &json!(case == "wrapped")),
+                "{case}/{form}: {}",
+                found["findings"]
+            );
+        }
+    }
+    for (name, verdict) in [
+        ("Interleaved1F1B", "safe"),
+        ("Interleaved1F1B-deferred", "may-hang"),
+        ("ZBVZeroBubble", "safe"),
+        ("ZBVZeroBubble-deferred", "invalid"),
+    ] {
+        let imported =
+            collcheck(&["import", folder.path().join(format!("{name}.csv")).to_str().unwrap()], "");
+        assert_eq!(
+            collcheck(&["check", "-", "--format", "json"], &imported.stdout).json()["verdict"],
+            verdict,
+            "{name}: {}",
+            imported.stderr
+        );
+    }
+}

@@ -1,0 +1,189 @@
+//! NCCL's logs, written from the format strings in its source.
+
+use collcheck::Verdict;
+
+use crate::{Files, answer, diagnosis, verdict};
+
+/// One rank's log. Communicator 0 is the world, 1 a split into pairs, and 2 a second one of all ranks.
+struct Log {
+    rank: u32,
+    is_trace: bool,
+    lines: Vec<String>,
+}
+
+impl Log {
+    fn comm(&self, comm: u32) -> String {
+        format!("{:#x}", 0x5500 + 16 * comm + 256 * self.rank)
+    }
+
+    fn put(&mut self, info: Option<String>, call: Option<String>) -> &mut Self {
+        let (who, device) = (format!("node{}:{}:77", self.rank / 2, 900 - self.rank), self.rank % 2);
+        match self.is_trace {
+            true => self.lines.extend(call.map(|call| format!("{who} NCCL CALL nccl{call}"))),
+            false => self.lines.extend(info.map(|info| format!("{who} [{device}] NCCL INFO {info}"))),
+        }
+        self
+    }
+
+    fn new(rank: u32, is_trace: bool) -> Self {
+        let mut log = Self { rank, is_trace, lines: Vec::new() };
+        let (device, colour, world, pair) = (rank % 2, rank / 2, log.comm(0), log.comm(1));
+        for (comm, id) in [(log.comm(0), 0xabc), (log.comm(2), 0xdef)] {
+            let info = format!(
+                "ncclCommInitRank comm {comm} rank {rank} nranks 4 cudaDev {device} nvmlDev 0 busId 1 commId {id:#x} - Init"
+            );
+            log.put(Some(format!("{info} START")), None);
+            log.put(
+                Some(format!("{info} COMPLETE")),
+                Some(format!("CommInitRank({comm}, 4, {id:#x}, {rank}, {device})")),
+            );
+        }
+        let split = format!(
+            "ncclCommSplit comm {pair} rank {device} nranks 2 cudaDev {device} nvmlDev 0 busId 1 parent {world} splitCount 1 color {colour} key 0 - Init COMPLETE"
+        );
+        log.put(Some(split), Some(format!("CommSplit({world}, {colour}, 0, {pair}, {device}, 2)")));
+        log
+    }
+
+    fn call(&mut self, name: &str, comm: u32, (count, op, root): (u32, u32, u32), stream: u32) -> &mut Self {
+        let (size, comm) = (if comm == 1 { 2 } else { 4 }, self.comm(comm));
+        let info = format!(
+            "{name}: opCount 0 sendbuff (nil) recvbuff 0x7f count {count} datatype 7 op {op} root {root} comm {comm} [nranks={size}] stream {stream:#x}"
+        );
+        self.put(Some(info), Some(format!("{name}(0,7f,{count},7,{op},{root},{comm},{stream:#x})")))
+    }
+
+    fn sum(&mut self, comm: u32) -> &mut Self {
+        self.call("AllReduce", comm, (8, 0, 0), 1)
+    }
+
+    fn mark(&mut self, name: &str) -> &mut Self {
+        self.put(None, Some(format!("Group{name}()")))
+    }
+}
+
+/// The same job as one file a process, and as one file behind a launcher's prefixes.
+fn forms(is_trace: bool, program: impl Fn(u32, &mut Log)) -> [Files; 2] {
+    let logs = (0..4).map(|rank| {
+        let mut log = Log::new(rank, is_trace);
+        program(rank, &mut log);
+        log.lines
+    });
+    let logs: Vec<_> = logs.collect();
+    let apart = logs
+        .iter()
+        .zip(0..)
+        .map(|(lines, k)| (format!("nccl.{}.log", 900 - k), (lines.join("\n") + "\n").into_bytes()));
+    let mut together = "\u{feff}Epoch 1: 10%|#\r\n".to_owned();
+    for k in 0..logs.iter().map(Vec::len).max().unwrap() {
+        together.extend(logs.iter().enumerate().filter_map(|(rank, lines)| {
+            Some(format!("[rank{rank}]:[2026-03-04 10:11:12] {}\r\n", lines.get(k)?))
+        }));
+    }
+    [apart.collect(), vec![("slurm-81.out".to_owned(), together.into_bytes())]]
+}
+
+fn gives(expected: (Option<bool>, &str, &[u32]), checked: Verdict, program: impl Fn(u32, &mut Log)) {
+    for files in [false, true].into_iter().flat_map(|is_trace| forms(is_trace, &program)) {
+        let (healthy, kind, culprits) = answer(&files);
+        assert_eq!((healthy, kind, &culprits[..]), expected, "{:#?}", diagnosis(&files).findings);
+        assert_eq!(verdict(&files), checked);
+    }
+}
+
+#[test]
+fn a_healthy_job_with_an_exchange_and_an_empty_collective() {
+    gives((Some(true), "", &[]), Verdict::Safe, |rank, log| {
+        log.sum(1)
+            .mark("Start")
+            .call("Recv", 0, (4, 0, (rank + 3) % 4), 1)
+            .call("Send", 0, (4, 0, (rank + 1) % 4), 1)
+            .mark("End");
+        if rank == 0 {
+            log.call("AllReduce", 0, (0, 0, 0), 1);
+        }
+        log.sum(0);
+    });
+}
+
+#[test]
+fn a_log_that_ends_early_is_the_root_and_its_partner_is_not() {
+    gives((Some(false), "stalled-rank", &[3]), Verdict::Hangs, |rank, log| {
+        log.sum(1).sum(0);
+        if rank != 3 {
+            log.sum(1);
+        }
+        if rank < 2 {
+            log.sum(0);
+        }
+    });
+}
+
+#[test]
+fn logs_show_roots_and_operators() {
+    gives((Some(false), "mismatch", &[2]), Verdict::Invalid, |rank, log| {
+        _ = log.call("Broadcast", 0, (8, 0, u32::from(rank == 2)), 1)
+    });
+    gives((Some(false), "mismatch", &[1]), Verdict::Invalid, |rank, log| {
+        _ = log.call("AllReduce", 0, (8, 2 * u32::from(rank == 1), 0), 1)
+    });
+}
+
+#[test]
+fn an_inversion_hangs_on_one_stream_and_may_pass_on_two() {
+    let order = |rank| if rank == 1 { [2, 0] } else { [0, 2] };
+    gives((Some(false), "order-cycle", &[1]), Verdict::Hangs, |rank, log| {
+        order(rank).into_iter().for_each(|comm| _ = log.sum(comm))
+    });
+    let apart = |rank, log: &mut Log| {
+        order(rank).into_iter().for_each(|comm| _ = log.call("AllReduce", comm, (8, 0, 0), comm))
+    };
+    gives((None, "order-cycle", &[]), Verdict::MayHang, apart);
+    let [finished, _] = forms(false, |rank, log| {
+        apart(rank, log);
+        [0, 2].into_iter().for_each(|comm| {
+            _ = log.put(
+                Some(format!(
+                    "comm {} rank {rank} nranks 4 cudaDev 0 busId 1 - Destroy COMPLETE",
+                    log.comm(comm)
+                )),
+                None,
+            )
+        });
+    });
+    assert_eq!(answer(&finished), (Some(true), "order-inversion", vec![]));
+}
+
+#[test]
+fn only_call_lines_show_that_two_recvs_came_first() {
+    let program = |rank, log: &mut Log| {
+        _ = log.call("Recv", 1, (4, 0, 1 - rank % 2), 1).call("Send", 1, (4, 0, 1 - rank % 2), 1)
+    };
+    assert_eq!(answer(&forms(true, program)[0]), (Some(false), "order-cycle", vec![0, 1, 2, 3]));
+    assert!(diagnosis(&forms(false, program)[0]).not_recorded.contains("where groups end"));
+}
+
+#[test]
+fn a_cut_or_missing_log_or_a_warning_is_never_healthy_and_accuses_nobody() {
+    let [whole, _] = forms(false, |_, log| _ = log.sum(0).sum(0));
+    let (mut cut, mut missing, mut warned) = (whole.clone(), whole.clone(), whole);
+    let length = cut[1].1.len();
+    cut[1].1.truncate(length - 40);
+    missing.remove(2);
+    warned[0].1.extend(b"\n[2026-03-04 10:11:12] node0:900:77 [0] net_ib.cc:1 NCCL WARN NET/IB : Got completion with error 12\n");
+    for files in [cut, missing, warned] {
+        assert_eq!((answer(&files), diagnosis(&files).warnings.len()), ((None, "", vec![]), 1));
+    }
+}
+
+#[test]
+fn a_rank_that_never_comes_to_a_creation_is_named() {
+    let [files, _] = forms(false, |rank, log| {
+        let start = format!(
+            "ncclCommInitRank comm 0x9 rank {rank} nranks 4 cudaDev {} nvmlDev 0 busId 1 commId 0x99 - Init START",
+            rank % 2
+        );
+        log.sum(0).put((rank != 2).then_some(start), None);
+    });
+    assert_eq!(answer(&files), (Some(false), "stalled-rank", vec![2]));
+}

@@ -1,0 +1,183 @@
+//! What only NCCL's dumps have: hosts that run ahead, messages, batches, and only active entries.
+//! They are written from PyTorch's source, not by a GPU.
+
+use crate::writer::Backend::{Nccl, NcclTimed};
+use crate::writer::State::{Completed, Scheduled, Started};
+use crate::writer::{Group, Recorder, State, dumps, pickle, world};
+use crate::{answer, diagnosis, support};
+
+/// Pairs, in groups 1 and up.
+fn pairs(size: u32) -> Vec<Group> {
+    [world(size)]
+        .into_iter()
+        .chain((0..size / 2).map(|k| Group { desc: "tp", members: vec![2 * k, 2 * k + 1] }))
+        .collect()
+}
+
+fn tp(rank: u32) -> usize {
+    1 + rank as usize / 2
+}
+
+fn steps(recorder: &mut Recorder<'_>, group: usize, issued: u32, finished: u32) {
+    for step in 0..issued {
+        recorder.collective(group, "all_reduce", 8, 1, if step < finished { Completed } else { Scheduled });
+    }
+}
+
+#[test]
+fn independent_roots_of_different_kinds_are_all_named() {
+    let mut files = dumps(Nccl, &pairs(10), false, |rank, it| {
+        steps(it, tp(rank), 3, 3);
+        if rank != 1 {
+            it.collective(
+                tp(rank),
+                "all_reduce",
+                if rank == 4 { 9 } else { 8 },
+                1,
+                if rank >= 8 || rank / 2 == 1 { Completed } else { Scheduled },
+            );
+            it.collective(0, "all_reduce", 1, 2, Scheduled);
+        }
+    });
+    files.remove(7);
+    let found = diagnosis(&files);
+    let kinds: Vec<_> =
+        found.findings.iter().map(|finding| (finding.kind.name(), finding.ranks.clone())).collect();
+    assert_eq!(kinds, [("mismatch", vec![4]), ("dead-rank", vec![7]), ("stalled-rank", vec![1])]);
+}
+
+#[test]
+fn a_gpu_that_stopped_is_named_and_a_running_job_is_not_accused() {
+    for only_active in [false, true] {
+        let stopped = dumps(Nccl, &[world(4)], only_active, |rank, it| {
+            if rank == 2 { steps(it, 0, 9, 5) } else { steps(it, 0, 14, 9) }
+        });
+        assert_eq!(answer(&stopped), (Some(false), "gpu-stopped", vec![2]));
+        for ahead in [2, 40] {
+            let running = dumps(Nccl, &[world(4)], only_active, |rank, it| {
+                steps(it, 0, 5 + 3 * rank + ahead, 5 + 3 * rank)
+            });
+            assert!(
+                matches!(answer(&running), (None, _, culprits) if culprits.is_empty()),
+                "{:?}",
+                answer(&running)
+            );
+        }
+    }
+}
+
+#[test]
+fn only_timing_shows_a_gpu_that_is_stuck_before_a_call() {
+    let program = |rank, it: &mut Recorder<'_>| {
+        _ = it.collective(0, "all_reduce", 8, 1, if rank == 1 { Scheduled } else { Started })
+    };
+    assert_eq!(answer(&dumps(NcclTimed, &[world(3)], false, program)), (Some(false), "gpu-stopped", vec![1]));
+    assert_eq!(answer(&dumps(Nccl, &[world(3)], false, program)), (None, "unexplained", vec![]));
+}
+
+#[test]
+fn sibling_groups_break_a_tie_in_a_cycle_and_without_them_all_members_are_named() {
+    let program = |odd| {
+        move |rank, it: &mut Recorder<'_>| {
+            let own = (tp(rank), if rank / 2 == odd / 2 { Scheduled } else { Completed });
+            for (group, state) in if rank == odd { [(0, Scheduled), own] } else { [own, (0, Scheduled)] } {
+                it.collective(group, "all_reduce", 8, u32::from(group == 0), state);
+            }
+        }
+    };
+    assert_eq!(answer(&dumps(Nccl, &pairs(8), false, program(5))), (Some(false), "order-cycle", vec![5]));
+    assert_eq!(answer(&dumps(Nccl, &pairs(2), false, program(1))), (Some(false), "order-cycle", vec![0, 1]));
+}
+
+#[test]
+fn a_mismatch_of_two_ranks_needs_their_habit_to_name_one() {
+    let job = |before| {
+        dumps(Nccl, &[world(2)], false, |rank, it| {
+            steps(it, 0, before, before);
+            it.collective(0, "all_reduce", 8 + u64::from(rank), 1, Scheduled);
+        })
+    };
+    assert_eq!(answer(&job(4)), (Some(false), "mismatch", vec![1]));
+    assert_eq!(
+        (answer(&job(0)), diagnosis(&job(0)).suspects),
+        ((Some(false), "mismatch", vec![]), vec![0, 1])
+    );
+}
+
+#[test]
+fn a_lone_caller_is_the_minority() {
+    let files = dumps(Nccl, &[world(4)], false, |rank, it| steps(it, 0, 3 + u32::from(rank == 0), 3));
+    assert_eq!(answer(&files), (Some(false), "extra-call", vec![0]));
+}
+
+#[test]
+fn ranks_that_both_receive_first_are_a_cycle() {
+    let files = dumps(Nccl, &[world(4)], false, |rank, it| {
+        for is_send in [false, true].into_iter().filter(|_| matches!(rank, 1 | 2)) {
+            it.messages(0, &[(is_send, 3 - rank, 8)], false, 1, Scheduled);
+        }
+        steps(it, 0, 1, 0);
+    });
+    assert_eq!(answer(&files), (Some(false), "order-cycle", vec![1, 2]));
+}
+
+#[test]
+fn a_stalled_rank_is_named_although_it_has_posted_a_recv() {
+    let files = dumps(Nccl, &pairs(4), false, |rank, it| {
+        match rank {
+            0 => it.messages(0, &[(false, 2, 8)], false, 1, Scheduled).collective(
+                1,
+                "all_reduce",
+                8,
+                2,
+                Completed,
+            ),
+            1 => it.collective(1, "all_reduce", 8, 2, Completed).collective(1, "all_reduce", 8, 2, Scheduled),
+            2 => it.messages(0, &[(false, 1, 8)], false, 3, Scheduled),
+            _ => it,
+        };
+    });
+    assert_eq!(answer(&files), (Some(false), "stalled-rank", vec![0]));
+}
+
+#[test]
+fn members_of_finished_batches_and_uneven_calls_are_finished() {
+    let job = |only_active, counts: [u64; 3], state: State| {
+        dumps(Nccl, &[world(3)], only_active, |rank, it| {
+            it.uneven(0, &[1, 2, 3], Completed);
+            it.messages(0, &[(true, (rank + 1) % 3, 8), (false, (rank + 2) % 3, 8)], true, 1, Completed);
+            it.uneven(0, &if rank == 1 { counts } else { [4, 5, 6] }, state);
+        })
+    };
+    assert_eq!(answer(&job(false, [4, 5, 6], Completed)), (Some(true), "", vec![]));
+    assert_eq!(answer(&job(true, [4, 5, 6], Completed)), (Some(true), "", vec![]));
+    assert_eq!(answer(&job(false, [4, 6, 5], Scheduled)), (Some(false), "mismatch", vec![1]));
+    assert_eq!(crate::verdict(&job(false, [4, 5, 6], Completed)), collcheck::Verdict::Safe);
+}
+
+#[test]
+fn a_file_from_an_earlier_run_counts_as_missing() {
+    let groups = [world(4)];
+    let mut files = dumps(Nccl, &groups, false, |_, it| steps(it, 0, 6, 5));
+    let mut old = Recorder::new(3, Nccl, &groups);
+    steps(&mut old, 0, 50, 50);
+    old.entries.iter_mut().for_each(|entry| entry["time_created_ns"] = 1_600_000_000_000_000_000_i64.into());
+    files[3].1 = pickle(&old.dump(usize::MAX, false));
+    assert_eq!(answer(&files), (Some(false), "dead-rank", vec![3]));
+}
+
+#[test]
+fn many_faults_fit_one_screen_and_their_text_stays_text() {
+    let mut groups = pairs(400);
+    groups[1].desc = "\u{1b}[2J\nforged";
+    let files = dumps(Nccl, &groups, false, |rank, it| {
+        steps(it, tp(rank), 2, 2);
+        if rank % 2 == 0 {
+            it.collective(tp(rank), "all_reduce", 8, rank, Scheduled);
+        }
+    });
+    let folder = crate::files::folder(&files);
+    let text = support::collcheck(&["diagnose", folder.path().to_str().unwrap()], "").stdout;
+    assert!(text.lines().count() <= 36 && text.contains("(200 in all)"), "{text}");
+    assert!(text.contains(r"`\u{1b}[2J\nforged`"), "{text}");
+}
