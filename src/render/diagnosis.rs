@@ -51,6 +51,12 @@ fn finding(finding: &Finding, all: bool, style: Style) -> String {
     let held = count(finding.victims.len() as u64, "rank");
     let chain = match &steps[..] {
         [] => None,
+        // The title has said it.
+        [_] if finding.chain[0].waits_for.is_empty()
+            && finding.victims.iter().all(|rank| finding.chain[0].ranks.contains(rank)) =>
+        {
+            None
+        }
         [only] if finding.victims.iter().all(|rank| finding.chain[0].ranks.contains(rank)) => {
             Some(only.clone())
         }

@@ -53,6 +53,10 @@ pub struct Case {
     pub is_whole: bool,
     pub is_stuck: bool,
     pub has_messages: bool,
+    /// Some entry that is left shows that messages came before it.
+    pub shows_messages: bool,
+    /// The ranks that share a group of two with the culprit.
+    pub partners: Vec<u32>,
     pub smallest_group: usize,
 }
 
@@ -197,7 +201,7 @@ pub fn simulate(seed: u64) -> (Case, Files) {
     let lost: Vec<_> = (0..if may_lose { 1 + dice.below(2) } else { 0 })
         .map(|_| dice.below(programs.len()) as u32)
         .collect();
-    let mut files = Vec::new();
+    let (mut files, mut shows_messages) = (Vec::new(), false);
     for (rank, program) in programs.iter().enumerate() {
         let ahead = if backend == Backend::Gloo { 1 } else { 1 + dice.pick(&[0, 1, 3, 12]) };
         let (issued, finished) = match fault {
@@ -226,12 +230,25 @@ pub fn simulate(seed: u64) -> (Case, Files) {
         let bytes = if seed % 4 == 0 { serde_json::to_vec(&dump).unwrap() } else { pickle(&dump) };
         if !(lost.contains(&(rank as u32)) || (fault == Fault::Death && rank == culprit)) {
             files.push((format!("trace_{rank}"), bytes));
+            shows_messages |= dump["entries"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|entry| entry["op_id"] != entry["collective_seq_id"]);
         }
     }
     let case = Case {
         backend,
         fault,
         culprit: culprit as u32,
+        shows_messages,
+        partners: groups
+            .iter()
+            .map(|group| &group.members)
+            .filter(|members| members.len() == 2 && members.contains(&(culprit as u32)))
+            .flatten()
+            .copied()
+            .collect(),
         lost,
         is_whole: !(may_lose || may_wrap || only_active),
         is_stuck: cursors.iter().zip(&programs).any(|(&cursor, program)| cursor < program.len()),

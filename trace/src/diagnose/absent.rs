@@ -3,10 +3,11 @@
 
 use rustc_hash::FxHashSet;
 
+use super::divergence::is_out_of_turn;
 use super::graph::{Graph, Meeting};
 use super::report::{Finding, Kind, Severity};
 use super::{View, tell};
-use crate::job::{Job, Rank};
+use crate::job::{Entry, Job, Rank, State};
 use crate::words::{agree, ranks, sorted};
 
 /// How many collectives of a group a rank issued before one of its entries, at most and at least.
@@ -93,10 +94,10 @@ fn may_wait_in(
     });
     let finished = job.seats(group).map(|(_, _, seat)| seat.finished).max().unwrap_or(0);
     let like = view.siblings.held_by(group, peer).filter(|&like| like != entry.group || is_message);
-    let is_level = like
-        .and_then(|like| issued_before(job.rank(peer), like, at))
-        .is_some_and(|(most, _)| most <= finished);
-    !(are_all_held || lacks_only_it || is_level)
+    let before = like.and_then(|like| issued_before(job.rank(peer), like, at));
+    let (is_level, is_behind) =
+        before.map_or((false, false), |(most, least)| (most <= finished, least > finished));
+    !((are_all_held && !is_behind) || lacks_only_it || is_level)
 }
 
 /// Why the one rank that a meeting lacks cannot be accused.
@@ -105,6 +106,14 @@ fn excuse(view: &View<'_>, graph: &Graph<'_>, k: usize) -> Option<String> {
     let (absent, entry, peer) = (meeting.unknown[0], meeting.entry(job), meeting.sample.0);
     if meeting.waiters.iter().any(|&id| job.rank(id).busy_unseen) {
         return Some("the calls before this one have left the ring unfinished".to_owned());
+    }
+    let is_started = |entry: &Entry| entry.state == State::Started;
+    let is_running = |&id: &u32| job.rank(id).entries.iter().any(is_started);
+    if !meeting.waiters.iter().any(is_running) && view.is_timed {
+        return Some(format!("the GPU of rank {peer} has not started the call, and may be at fault itself"));
+    }
+    if meeting.waiters.len() == 1 && is_out_of_turn(job.rank(peer), meeting.sample.1) {
+        return Some(format!("rank {peer} departs from its earlier steps here, and may be at fault itself"));
     }
     let siblings = view.siblings.of(entry.group);
     let mut usual =
@@ -131,10 +140,9 @@ fn excuse(view: &View<'_>, graph: &Graph<'_>, k: usize) -> Option<String> {
     }
     // A group of absent ranks alone is in no file. In a mesh there is none if each of its peer's
     // groups has a counterpart that holds it.
-    let is_mirrored = |group: u32| {
-        may_be_in(view, absent, group)
-            || view.siblings.of(group).iter().any(|&other| may_be_in(view, absent, other))
-    };
+    let holds_it = |group: u32| job.rank(absent).seat(group).is_some();
+    let is_mirrored =
+        |group: u32| holds_it(group) || view.siblings.of(group).iter().any(|&other| holds_it(other));
     let is_covered = !siblings.is_empty()
         && job
             .rank(peer)

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::divergence::is_out_of_turn;
 use super::graph::Graph;
 use super::order::{Votes, sentence, votes};
 use super::report::{Finding, Kind, Reason, Severity};
@@ -143,6 +144,18 @@ impl Knot<'_> {
         (owing.len() == 1 && self.ranks.len() > 1 && only_posted(owing[0])).then_some((owing, is_exact))
     }
 
+    /// Where messages and collectives wait for each other, no two ranks make the same pair of calls,
+    /// and only their earlier steps can show which is the odd one.
+    fn strays(&self) -> Vec<u32> {
+        let has_collective = self.meetings.iter().any(|&k| !self.is_message(k));
+        let is_stray = |&id: &u32| {
+            let (rank, first) = (self.graph.job.rank(id), self.graph.fronts[id as usize].entries.first());
+            first.is_some_and(|&at| is_out_of_turn(rank, rank.launch(at).start))
+        };
+        let is_mixed = has_collective && self.meetings.iter().any(|&k| self.is_message(k));
+        self.ranks.iter().copied().filter(|_| is_mixed).filter(is_stray).collect()
+    }
+
     fn finding(&self, view: &View<'_>) -> Finding {
         let (graph, job) = (self.graph, self.graph.job);
         let entry = |k: usize| graph.meetings[k].entry(job);
@@ -178,6 +191,7 @@ impl Knot<'_> {
             };
             return graph.with_victims(finding.on(job, entry(meetings[0]).group), &meetings);
         }
+        let strays = if example.is_none() { self.strays() } else { Vec::new() };
         let cycle = self.cycle(example.map_or(self.ranks[0], |(id, _)| id));
         let help = "issue the calls in one order on all ranks";
         let mut finding = match example {
@@ -193,6 +207,19 @@ impl Knot<'_> {
                 let help =
                     format!("on {}, issue {} first{or_skipped}", ranks(&few), tell::text(job, entry(owed)));
                 Finding::new(Kind::OrderCycle, &culprits, message, help)
+            }
+            None if strays.len() == 1 => {
+                let message = format!(
+                    "rank {} left the order of its earlier steps, and now {} wait for one another",
+                    strays[0],
+                    ranks(&self.ranks)
+                );
+                Finding::new(
+                    Kind::OrderCycle,
+                    &strays,
+                    message,
+                    "look for a call that it skipped, or made out of turn",
+                )
             }
             None if cycle.iter().any(|&k| self.is_message(k)) => {
                 let help = "a send and its recv must come at the same point on both ranks; put those that must run together in one batch or group";

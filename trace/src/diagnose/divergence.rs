@@ -4,7 +4,7 @@
 use super::report::{Finding, Kind, Place};
 use super::series::Series;
 use super::tell;
-use crate::job::{Entry, Job, NONE};
+use crate::job::{Entry, Job, NONE, Rank};
 use crate::words::{agree, count, ranks};
 
 /// The most calls that are taken to be skipped at once.
@@ -38,6 +38,21 @@ pub(super) fn shift(job: &Job, group: u32, rank: u32, other: u32) -> Option<Shif
         let may_be_earlier = mine.seq > 1 && before.is_none();
         before.is_none_or(|(a, b)| alike(job, a, b)).then_some(Shift { mine, theirs, by, may_be_earlier })
     })
+}
+
+/// Whether a rank's call is not the one that always came after the call before it.
+pub(super) fn is_out_of_turn(rank: &Rank, at: usize) -> bool {
+    let key = |at: usize| {
+        let Entry { group, site, call, peer, .. } = rank.entries[at];
+        (group, site, call, peer)
+    };
+    let Some(last) = at.checked_sub(1) else { return false };
+    let usual: Vec<_> = (0..last).filter(|&k| key(k) == key(last)).map(|k| key(k + 1)).collect();
+    // A line that it has never come to may rightly follow a loop.
+    let is_known = (0..at)
+        .any(|k| (key(k).0, key(k).1) == (key(at).0, key(at).1) && key(k).1 != NONE || key(k) == key(at));
+    is_known
+        && usual.first().is_some_and(|&first| first != key(at) && usual.iter().all(|&next| next == first))
 }
 
 impl Finding {

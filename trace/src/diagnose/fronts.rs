@@ -53,7 +53,11 @@ fn not_starting(view: &View<'_>, id: u32) -> Option<Stop> {
     let (job, rank) = (view.job, view.job.rank(id));
     let at = rank.entries.iter().position(|entry| !entry.is_finished())?;
     let entry = &rank.entries[at];
-    if rank.busy_unseen || rank.entries[at..].iter().any(|entry| entry.state == State::Started) {
+    // The counters of a group with messages do not show whether the ring has lost an unfinished call.
+    let may_be_cut =
+        at == 0 && !rank.whole && rank.seats.iter().any(|seat| job.group(seat.group).has_messages);
+    if may_be_cut || rank.busy_unseen || rank.entries[at..].iter().any(|entry| entry.state == State::Started)
+    {
         return None;
     }
     let witness = match view.links.counterpart(job, id, at) {
@@ -134,8 +138,6 @@ pub(super) fn of_all(view: &View<'_>) -> Vec<Front> {
             (!job.group(group).unaligned).then_some((leader, first, all_but_one))
         })
         .collect();
-    let is_timed = job.log.is_none()
-        && job.ranks.iter().flat_map(|rank| &rank.entries).any(|entry| entry.state == State::Started);
     let front = |(id, rank): (u32, &Rank)| {
         if rank.on_host {
             return Front {
@@ -145,7 +147,7 @@ pub(super) fn of_all(view: &View<'_>) -> Vec<Front> {
             };
         }
         let stop = job.log.is_none().then(|| lagging(view, id, &leaders)).flatten();
-        match stop.or_else(|| is_timed.then(|| not_starting(view, id)).flatten()) {
+        match stop.or_else(|| view.is_timed.then(|| not_starting(view, id)).flatten()) {
             None => running(rank),
             stop => Front { stop, ..Front::default() },
         }

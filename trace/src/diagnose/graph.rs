@@ -269,19 +269,26 @@ impl<'a> Graph<'a> {
             None => (sorted(meeting.unknown.iter().copied()), Reason::Unknown),
         };
         let who = if meeting.waiters.is_empty() { vec![meeting.sample.0] } else { meeting.waiters.clone() };
-        let verb = match () {
-            () if meeting.waiters.is_empty() => "has issued",
-            () if who
-                .iter()
-                .all(|&id| job.rank(id).entries.iter().rev().take(4096).all(Entry::is_finished)) =>
-            {
-                agree(&who, "has left", "have left")
-            }
-            () => agree(&who, "waits in", "wait in"),
+        let has_left = |&id: &u32| match job.call(entry).op.is_message() {
+            true => entry.is_finished(),
+            false => job.rank(id).entry(entry.group, entry.seq).is_some_and(Entry::is_finished),
         };
-        let link = if verb.starts_with("wait") { " for" } else { " without" };
-        let end = if waits_for.is_empty() { String::new() } else { format!("{link} {}", ranks(&waits_for)) };
-        let text = format!("{} {verb} {}{end}", ranks(&who), tell::text(job, entry));
+        let (left, inside): (Vec<_>, Vec<_>) = who.iter().copied().partition(has_left);
+        let (call, have_left) =
+            (tell::text(job, entry), format!("{} {} left", ranks(&left), agree(&left, "has", "have")));
+        let lacking = |link| {
+            if waits_for.is_empty() { String::new() } else { format!(" {link} {}", ranks(&waits_for)) }
+        };
+        let waiting =
+            format!("{} {} in {call}{}", ranks(&inside), agree(&inside, "waits", "wait"), lacking("for"));
+        let text = match () {
+            () if meeting.waiters.is_empty() => {
+                format!("{} has issued {call}{}", ranks(&who), lacking("without"))
+            }
+            () if inside.is_empty() => format!("{have_left} {call}{}", lacking("without")),
+            () if left.is_empty() => waiting,
+            () => format!("{waiting}; {have_left} it"),
+        };
         Wait { ranks: who, call: tell::call(job, entry), waits_for, reason, text }
     }
 

@@ -40,6 +40,8 @@ struct View<'a> {
     links: Links,
     siblings: Siblings<'a>,
     absent: Vec<u32>,
+    /// The dumps tell a started call from a queued one.
+    is_timed: bool,
     /// For each group, the first collective that a mismatch has spoilt, and that mismatch.
     poisoned: Vec<Option<(u64, usize)>>,
 }
@@ -73,7 +75,10 @@ fn examine(job: &mut Job, moving: Option<(String, Vec<u32>)>) -> Diagnosis {
     }
     let (job, series) = (&*job, &series[..]);
     let (siblings, poisoned) = (Siblings::new(job, series), vec![None; job.groups.len()]);
-    let mut view = View { job, series, links: Links::new(job), siblings, absent: job.absent(), poisoned };
+    let is_timed = job.log.is_none()
+        && job.ranks.iter().flat_map(|rank| &rank.entries).any(|entry| entry.state == State::Started);
+    let mut view =
+        View { job, series, is_timed, links: Links::new(job), siblings, absent: job.absent(), poisoned };
     let mismatches = mismatch::find(&view);
     for (k, mismatch) in mismatches.iter().enumerate().rev() {
         if let Where::From(seq) = mismatch.place {

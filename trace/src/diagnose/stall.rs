@@ -119,16 +119,14 @@ fn extra_call(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Option<Fin
 }
 
 /// Gloo records no message, so a rank that waits in one looks idle.
-fn hidden_messages(graph: &Graph<'_>, all_idle: &[u32], id: u32, meeting: usize) -> Option<String> {
-    let (job, rank) = (graph.job, graph.job.rank(id));
-    let group = rank.seats.iter().map(|seat| seat.group).find(|&group| {
-        let on_host = job.seats(group).any(|(_, member, _)| member.on_host);
-        let has_other = || {
-            job.seats(group)
-                .any(|(other, member, _)| other != id && (!member.is_present() || all_idle.contains(&other)))
-        };
-        on_host && job.group(group).has_messages && has_other()
-    });
+fn hidden_messages(graph: &Graph<'_>, id: u32, meeting: usize) -> Option<String> {
+    let job = graph.job;
+    // Messages show only as gaps before a group's collectives, so any group may have them too.
+    let is_on_host = |group| job.seats(group).any(|(_, member, _)| member.on_host);
+    let group =
+        (0..job.groups.len() as u32).find(|&group| job.group(group).has_messages && is_on_host(group))?;
+    let has_other =
+        job.all_ranks().any(|(other, rank)| other != id && (!rank.is_present() || graph.is_idle(other)));
     // A waiter that passed fewer or more messages than in earlier steps may have left it waiting.
     let entry = graph.meetings[meeting].entry(job);
     let is_unusual = |&waiter: &u32| {
@@ -143,11 +141,8 @@ fn hidden_messages(graph: &Graph<'_>, all_idle: &[u32], id: u32, meeting: usize)
     };
     let is_uneven =
         job.group(entry.group).has_messages && graph.meetings[meeting].waiters.iter().any(is_unusual);
-    let group = group.or(is_uneven.then_some(entry.group))?;
-    Some(format!(
-        "the job sends messages on {}, which Gloo does not record, and a rank that waits in one looks idle",
-        tell::group(job, group)
-    ))
+    let on = tell::group(job, group);
+    (has_other || is_uneven).then(|| format!("the job sends messages on {on}, which Gloo does not record, and a rank that waits in one looks idle"))
 }
 
 /// The finding for ranks that never issued the first of `meetings`.
@@ -222,7 +217,7 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, accused: &[u32]) -> Vec<F
             () if !is_sure(id) && !is_alone => {
                 Some("a batch does not show which of its messages are through".to_owned())
             }
-            () => hidden_messages(graph, &roots, id, first_owed(graph, id)),
+            () => hidden_messages(graph, id, first_owed(graph, id)),
         };
         by_doubt.entry(doubt).or_default().push(id);
     }

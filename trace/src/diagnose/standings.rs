@@ -22,7 +22,13 @@ pub(super) fn of_all(graph: &Graph<'_>) -> Vec<Standing> {
         };
         let call = at.map(|at| &rank.entries[at]).map(|entry| {
             let op = job.call(entry).op;
-            (job.group(entry.group).label(), op, (!op.is_message()).then_some(entry.seq), entry.site)
+            (
+                job.group(entry.group).label(),
+                op,
+                entry.is_finished(),
+                (!op.is_message()).then_some(entry.seq),
+                entry.site,
+            )
         });
         sets.entry((state, call)).or_insert((at, Vec::new())).1.push(id);
     }
@@ -44,6 +50,9 @@ pub(super) fn of_all(graph: &Graph<'_>) -> Vec<Standing> {
             ("stopped", Some(call)) => format!("{is} behind the others, at {call}"),
             ("idle", Some(call)) => format!("{is} in no call; the last was {call}"),
             ("idle", None) => format!("{is} in no call"),
+            (_, Some(call)) if entries.last().is_some_and(|last| last.is_finished()) => {
+                format!("{is} out of {call}, which may have failed")
+            }
             (_, Some(call)) => format!("{is} in {call}"),
             (_, None) => format!("{is} in a call that has no entry"),
         };
