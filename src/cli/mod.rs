@@ -18,6 +18,7 @@ mod pictures;
 mod print;
 mod progress;
 mod recipe;
+mod record;
 mod repeat;
 mod run;
 mod shrink;
@@ -65,6 +66,8 @@ enum Command {
     Run(run::Args),
     /// Decide whether a rewrite leaves the same contents, for all inputs
     Equiv(equiv::Args),
+    /// Run a PyTorch GPU script on CPUs, and check what it would ask of NCCL
+    Record(record::Args),
     /// Print a random schedule, or report what many cover
     Gen(generate::Args),
     /// Cut a schedule down to the few calls that show its fault
@@ -206,6 +209,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
         Command::Equiv(args) => equiv::run(args, &mut output),
+        Command::Record(args) => record::run(args, &mut output),
         Command::Gen(args) => generate::run(args, &mut output),
         Command::Shrink(args) => shrink::run(args, &mut output),
         Command::Diff(args) => diff::run(args, &mut output),

@@ -1,0 +1,31 @@
+"""What the command asks for, as `src/cli/record/recorder.rs` writes it."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Job:
+    ranks: int
+    is_module: bool
+    timeout_seconds: float
+    max_calls: int
+    max_schedule_bytes: int
+    fork: bool
+    any_torch: bool
+    # Holds this package, the job and the answer.
+    folder: Path
+    # The script or module, and its arguments.
+    command: list[str]
+
+    @staticmethod
+    def read() -> "Job":
+        folder = Path(__file__).parent.parent
+        return Job(**json.loads((folder / "job.json").read_text()), folder=folder, command=sys.argv[1:])
+
+    def answer(self, **fields: object) -> None:
+        partial = self.folder / "answer.partial"
+        partial.write_text(json.dumps(fields))
+        partial.rename(self.folder / "answer.json")

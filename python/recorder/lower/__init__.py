@@ -1,0 +1,58 @@
+"""From the ranks' events to a schedule, as PyTorch's NCCL process group would make the calls."""
+
+from typing import NamedTuple
+
+from ..events import Created, Ending, Event, Note, place
+from .comms import Comms
+from .memory import Buffers, with_earlier_accesses
+from .prefix import Step, consistent_prefix
+from .steps import Stepper
+from .traffic import Traffic
+
+
+class Lowered(NamedTuple):
+    schedule: str
+    # If ranks were cut short: all that they did. `schedule` then has only calls that got their
+    # counterparts, but a mismatch or a race in this one is real too.
+    whole: str | None
+    endings: list[Ending]
+    notes: list[str]
+
+
+def lower(logs: list[list[Event]], endings: list[Ending], max_bytes: int) -> Lowered:
+    logs = [with_earlier_accesses(log) for log in logs]
+    while True:
+        lowered = _lower(logs, endings)
+        size = len((lowered.whole or lowered.schedule).encode())
+        if size <= max_bytes:
+            return lowered
+        logs = [log[: int(0.9 * len(log) * max_bytes / size)] for log in logs]
+        too_long = Ending("limit", detail="its calls fill the largest schedule that can be read")
+        endings = [ending if ending.state in ("failed", "unsupported") else too_long for ending in endings]
+
+
+def _lower(logs: list[list[Event]], endings: list[Ending]) -> Lowered:
+    cut = {rank for rank, ending in enumerate(endings) if ending.is_cut_short}
+    finished = {rank for rank, ending in enumerate(endings) if ending.state == "finished"}
+    comms, buffers, traffic = Comms(logs, finished), Buffers(logs), Traffic(logs)
+    programs = [Stepper(rank, comms, buffers, traffic).steps(log) for rank, log in enumerate(logs)]
+    header = [f"ranks {len(logs)}", *comms.declarations(), *buffers.declarations()]
+    whole = _text(header, programs)
+    schedule = _text(header, consistent_prefix(programs, cut)) if cut else whole
+
+    first_places: dict[str, str] = {}
+    for event in (event for log in logs for event in log if isinstance(event, Note)):
+        first_places.setdefault(event.text, place(event.at))
+    notes = [f"{at}: {text}" if at else text for text, at in first_places.items()]
+    notes += comms.notes + traffic.notes
+    if not cut and not any(isinstance(event, Created) for log in logs for event in log):
+        notes.append("the script never called `init_process_group`, so there was nothing to check")
+    return Lowered(schedule, whole if cut else None, endings, notes)
+
+
+def _text(header: list[str], programs: list[list[Step]]) -> str:
+    ranks_by_body: dict[str, list[int]] = {}
+    for rank, steps in enumerate(programs):
+        ranks_by_body.setdefault("".join(f"  {step.text}\n" for step in steps), []).append(rank)
+    blocks = [f"\non {', '.join(map(str, ranks))} {{\n{body}}}\n" for body, ranks in ranks_by_body.items()]
+    return "".join(line + "\n" for line in header) + "".join(blocks)

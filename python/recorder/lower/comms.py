@@ -1,0 +1,181 @@
+"""The communicators behind process groups.
+
+Without `device_id`, members find each other by the group's name, which is a count of `new_group` calls.
+With it, a group is an `ncclCommSplit` of its parent, and splits match by position
+(`_new_process_group_helper` and `ProcessGroupNCCL::initNCCLComm`).
+"""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from ..events import Created, Event, Group, Launch, place
+from . import words
+
+
+class Comm(NamedTuple):
+    name: str
+    # Those who take part in its `init`.
+    founders: tuple[int, ...]
+
+
+class Comms:
+    def __init__(self, logs: list[list[Event]], finished: set[int]) -> None:
+        self.notes: list[str] = []
+        self.world = tuple(range(len(logs)))
+        self._names = words.Names("world")
+        self._declarations: list[str] = []
+        self._comms: dict[object, Comm] = {}
+        self._created = [[event for event in log if isinstance(event, Created)] for log in logs]
+        self._first = {event.group: event for events in reversed(self._created) for event in events}
+        self._makers: dict[Group, set[int]] = defaultdict(set)
+        for rank, events in enumerate(self._created):
+            for event in events:
+                self._makers[event.group].add(rank)
+        self._used = {event.group for log in logs for event in log if isinstance(event, Launch)}
+        self._skipped: Created | None = None
+        self._skip = self._find_skip(finished)
+        self._splits: dict[tuple[int, Group, int], Comm] = {}
+        for parent in dict.fromkeys(event.parent for events in self._created for event in events):
+            if parent is not None:
+                self._split(parent)
+
+    def declarations(self) -> list[str]:
+        return self._declarations
+
+    def of(self, group: Group) -> Comm:
+        if group not in self._comms:
+            created = self._first[group]
+            if created.is_default and group[:2] == ("nccl", 0) and group.members == self.world:
+                self._comms[group] = Comm("world", self.world)
+            else:
+                self._comms[group] = self._listed(self._wish(created), group.members, self._describe(created))
+        return self._comms[group]
+
+    def pair(self, group: Group, ends: tuple[int, ...]) -> Comm:
+        """`ends` are in the group's order."""
+        if (group, ends) not in self._comms:
+            created = self._first[group]
+            wish = "_".join([self._wish(created), *map(str, ends)])
+            desc = f"PyTorch's communicator for their unbatched sends and recvs in {self._describe(created)}"
+            self._comms[group, ends] = self._listed(wish, ends, desc)
+        return self._comms[group, ends]
+
+    def split(self, rank: int, parent: Group, position: int) -> Comm:
+        return self._splits[rank, parent, position]
+
+    def rendezvous(self, created: Created) -> Comm | None:
+        """Where a rank waits in `init_process_group`, if another never gets there."""
+        epoch = created.group.epoch
+        if all(any(e.is_default and e.group.epoch == epoch for e in events) for events in self._created):
+            return None
+        if epoch not in self._comms:
+            self._comms[epoch] = self._listed("rendezvous", self.world, "the store of `init_process_group`")
+        return self._comms[epoch]
+
+    def roll_call(self, created: Created) -> Comm | None:
+        """Stands at a `new_group` that some ranks skip, if a later group can therefore never form.
+
+        PyTorch does not wait here but at that group's first use. The fault is here, though.
+        """
+        if self._skipped is None or created[1:] != self._skipped[1:]:
+            return None
+        if all(self._is_whole(group) for group in self._used if self._first[group].is_counted):
+            return None
+        if "roll call" not in self._comms:
+            desc = "every rank must call `new_group`, member or not, since groups are found by their number"
+            self._comms["roll call"] = self._listed("new_group", self.world, desc)
+        return self._comms["roll call"]
+
+    def usurper(self, group: Group) -> Comm | None:
+        """Another group of the same name. Both publish their NCCL id under one key of the store."""
+        if group.backend != "nccl" or self._first[group].parent or not self._is_whole(group):
+            return None
+        first = min(other for other in self._used | {group} if other[:3] == group[:3] and self._is_whole(other))
+        return None if first == group or set(first.members) >= set(group.members) else self.of(first)
+
+    def _is_whole(self, group: Group) -> bool:
+        return self._makers[group] >= set(group.members)
+
+    def _listed(self, wish: str, members: tuple[int, ...], desc: str) -> Comm:
+        return Comm(self._declare(wish, words.listed(members), desc), members)
+
+    def _declare(self, wish: str, definition: str, desc: str) -> str:
+        name = self._names.fresh(wish)
+        self._declarations.append(f"comm {name} = {definition} desc={words.quoted(desc)}")
+        return name
+
+    def _wish(self, created: Created) -> str:
+        name = created.group.name
+        unnamed = f"group{name}" if name.isdigit() else "group"
+        wish = "world" if created.is_default else created.desc or unnamed
+        return wish if created.group.backend == "nccl" else f"gloo_{wish}"
+
+    def _describe(self, created: Created) -> str:
+        kind = "group" if created.group.backend == "nccl" else "Gloo group"
+        if created.is_default:
+            return f"the default {kind}"
+        label = f" `{created.desc}`" if created.desc else ""
+        text = f"the {kind}{label} made at {place(created.at)}"
+        if created.is_counted and self._skip:
+            text += f", which PyTorch finds by its number, {created.group.name}; but {self._skip}"
+        return text
+
+    def _find_skip(self, finished: set[int]) -> str | None:
+        """The first `new_group` that ranks do not make alike."""
+        counted = [[event for event in events if event.is_counted] for events in self._created]
+        for position in range(max(map(len, counted))):
+            here = {rank: events[position] for rank, events in enumerate(counted) if position < len(events)}
+            # A rank that was held up may have been about to make it.
+            known = finished | set(here)
+            if len(here) == len(known) and len({event.group.members for event in here.values()}) == 1:
+                continue
+
+            def lackers(event: Created, known: set[int] = known) -> list[int]:
+                made = [sum(e.group.members == event.group.members for e in each) for each in counted]
+                return [rank for rank, times in enumerate(made) if times < max(made) and rank in known]
+
+            odd = max(here.values(), key=lambda event: len(lackers(event)))
+            self._skipped = odd if lackers(odd) else None
+            call = f"the `new_group` of {words.listed(odd.group.members)} at {place(odd.at)}"
+            if lackers(odd):
+                skip = f"{call} is not made by {words.ranks(lackers(odd))}"
+            else:
+                skip = f"{call} is not made at the same point by every rank"
+            self.notes.append(f"{skip}; PyTorch asks all ranks to make each one in the same order, members or not")
+            return skip
+        return None
+
+    def _split(self, parent: Group) -> None:
+        sequences = {rank: [e for e in self._created[rank] if e.parent == parent] for rank in parent.members}
+        rounds: dict[object, dict[int, tuple[int, Created]]] = defaultdict(dict)
+        seen: Counter[object] = Counter()
+        is_in_step = True
+        for position in range(max(map(len, sequences.values()))):
+            here = {rank: events[position] for rank, events in sequences.items() if position < len(events)}
+            is_in_step = is_in_step and all(
+                here[member].group == event.group
+                for rank, event in here.items()
+                for member in event.group.members
+                if rank in event.group.members and member in here
+            )
+            # Splits that are out of step make wrong groups. Matching them by what they ask for
+            # instead shows which one was left out.
+            for rank, event in here.items():
+                seen[rank, event.request] += not is_in_step
+                key = position if is_in_step else (event.request, seen[rank, event.request])
+                rounds[key][rank] = position, event
+        for visits in rounds.values():
+            self._declare_split(parent, visits)
+
+    def _declare_split(self, parent: Group, visits: dict[int, tuple[int, Created]]) -> None:
+        groups = list(dict.fromkeys(e.group for rank, (_, e) in visits.items() if rank in e.group.members))
+        colours = [next((k for k, g in enumerate(groups) if rank in g.members), -1) for rank in self.world]
+        created = next(iter(visits.values()))[1]
+        definition = f"split {self.of(parent).name} by {words.listed(colours)}[rank]"
+        name = self._declare(self._wish(created), definition, self._describe(created))
+        for rank, (position, _) in visits.items():
+            self._splits[rank, parent, position] = Comm(name, parent.members)
+        for group in groups:
+            # A split keeps its parent's order. A group in another order gets a communicator of its own.
+            if group.members == tuple(rank for rank in parent.members if rank in group.members):
+                self._comms.setdefault(group, Comm(name, group.members))

@@ -1,0 +1,108 @@
+"""One backend of one process group: it reports calls, and gives each its place in the hub."""
+
+from collections import Counter
+
+import torch
+
+from ..events import Call, Destroyed, Ending, Group, Launch, Region
+from . import link, memory, site, streams, tasks, work
+from .transfer import Route, Transfer
+
+max_calls = 0
+_calls = 0
+
+
+class Channel:
+    def __init__(self, group: Group, *, has_pairs: bool) -> None:
+        self.group = group
+        self.size = len(group.members)
+        self.rank = group.members.index(link.rank)
+        self.is_nccl = group.backend == "nccl"
+        # Whether unbatched messages have a communicator for each pair of ranks.
+        self._has_pairs = has_pairs
+        self._positions: Counter[object] = Counter()
+        self._batch: list[Transfer] | None = None
+        self._is_destroyed = False
+
+    def start_batch(self) -> None:
+        self._batch = []
+
+    def end_batch(self) -> work.Work:
+        transfers, self._batch = self._batch or [], None
+        return self._launch(transfers, is_async=True, pair=None)
+
+    def launch(self, transfers: list[Transfer], is_async: bool, *, is_barrier: bool = False) -> work.Work:
+        if self._is_destroyed:
+            raise RuntimeError("this process group has been destroyed")
+        if self._batch is not None:
+            self._batch += transfers
+            return work.Work(None, [], [])
+        has_pair = self._has_pairs and transfers and transfers[0].call.is_message
+        return self._launch(transfers, is_async, transfers[0].call.target if has_pair else None, is_barrier)
+
+    def destroy(self) -> None:
+        if self.is_nccl and not self._is_destroyed:
+            link.log(Destroyed(site.here(), self.group))
+        self._is_destroyed = True
+
+    def _launch(
+        self, transfers: list[Transfer], is_async: bool, pair: int | None, is_barrier: bool = False
+    ) -> work.Work:
+        global _calls
+        if not transfers:
+            return work.Work(None, [], [])
+        _calls += 1
+        if _calls > max_calls:
+            link.end(Ending("limit", site.here(), f"it has made {max_calls} calls, which is `--max-calls`"))
+        event = streams.new_event("work") if is_async else None
+        with link.lock:
+            calls = tuple(self._with_memory(transfer, is_barrier) for transfer in transfers)
+            link.log(Launch(site.here(), self.group, calls, streams.current.stream, event, pair))
+            link.send()
+            # NCCL drops a collective of nothing.
+            live = [each for each in transfers if each.is_messages or any(each.call.counts)]
+            pending = [self._post(each, pair) for each in live]
+        outputs = [tensor for transfer in transfers for tensor in transfer.targets or transfer.sources]
+        on_host = not self.is_nccl
+        return work.Work(None if on_host else event, pending, outputs, on_host=on_host, is_barrier=is_barrier)
+
+    def _post(self, transfer: Transfer, pair: int | None) -> tasks.Task:
+        call, sides = transfer.call, []
+        collective = self.group, self._positions[None]
+        for side, routes, counts in (
+            ("send", [put.route for put in transfer.puts], transfer.sent_counts),
+            ("recv", [route for _, each in transfer.gets for route in each], transfer.recv_counts),
+        ):
+            keys: dict[Route, object] = {route: (collective, call.signature, route.piece) for route in routes}
+            for route, count in counts.items():
+                queue = route.ends, pair is None, 0 if self.is_nccl else call.user_tag
+                keys[route] = (self.group, queue, self._positions[queue, side]), (call.dtype, count), 0
+                self._positions[queue, side] += 1
+            sides.append(keys)
+        self._positions[None] += not transfer.is_messages
+        return transfer.post(sides[0], sides[1], self.size)
+
+    def _with_memory(self, transfer: Transfer, is_barrier: bool) -> Call:
+        """The call, with the memory that it uses."""
+        sources, targets = transfer.sources, transfer.targets
+        if is_barrier or not self.is_nccl:
+            for tensor in sources + targets:
+                memory.settle_on(memory.storage_of(tensor), None)
+            return transfer.call
+        for tensor in sources + targets:
+            if memory.device_of(tensor) is None:
+                link.note("this tensor seems to be on the CPU, which NCCL refuses; it was taken to be on the GPU")
+                memory.settle_on(memory.storage_of(tensor), streams.current.device)
+            memory.share(tensor)
+        work.await_unseen(memory.spans_of(sources + targets))
+        own_input, reads = _regions(sources, transfer.has_input_list)
+        own_output, writes = _regions(targets, transfer.has_output_list)
+        return transfer.call._replace(input=own_input, output=own_output, reads=reads, writes=writes)
+
+
+def _regions(tensors: list[torch.Tensor], is_list: bool) -> tuple[Region | None, tuple[Region, ...]]:
+    """The one range that NCCL is given, or else all that PyTorch copies for it."""
+    regions = tuple(span.region for span in memory.spans_of(tensors))
+    if not is_list and len(regions) == 1 and regions[0].end - regions[0].start == tensors[0].nbytes:
+        return regions[0], ()
+    return None, regions

@@ -1,0 +1,157 @@
+"""`torch.cuda` and `torch.accelerator`, on a machine with one GPU for each rank."""
+
+import collections
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from . import link, placement, rng, streams
+from .patch import Function, constant, native, replace, wrap
+
+_GPU = SimpleNamespace(
+    name="collcheck's stand-in GPU",
+    major=9,
+    minor=0,
+    total_memory=80 << 30,
+    multi_processor_count=132,
+    max_threads_per_multi_processor=2048,
+    warp_size=32,
+    uuid="00000000-0000-0000-0000-000000000000",
+    gcnArchName="",
+)
+
+_DO_NOTHING = """init _lazy_init empty_cache ipc_collect reset_peak_memory_stats reset_max_memory_allocated
+    reset_max_memory_cached reset_accumulated_memory_stats set_per_process_memory_fraction set_sync_debug_mode
+    seed seed_all _sleep _record_memory_history _dump_snapshot _set_allocator_settings"""
+_ZERO = """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
+    max_memory_cached utilization memory_usage device_memory_used get_sync_debug_mode"""
+
+_is_set = False
+
+
+def _set_device(device: Any) -> int:
+    """Returns the one before."""
+    global _is_set
+    before = streams.current.device
+    if device is not None and not (isinstance(device, int) and device < 0):
+        index = placement.index_of(placement.as_device(getattr(device, "idx", device)))
+        streams.current.device, _is_set = before if index is None else index, True
+    return before
+
+
+def _set_stream(stream: streams.Stream | None) -> None:
+    if stream is not None:
+        streams.current.stream = stream.name
+
+
+def _current_stream(device: object = None) -> streams.Stream:
+    return streams.Stream.named(streams.current.stream)
+
+
+def _set_rng_state(state: torch.Tensor, device: object = None) -> None:
+    rng.generator.set_state(state)
+
+
+def _generator_class() -> type:
+    real = torch.Generator
+
+    class Kind(type):
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, real)
+
+        def __call__(cls, device: object = "cpu") -> torch.Generator:
+            return real()
+
+    return Kind("Generator", (), {"__module__": "torch"})
+
+
+def _functions() -> dict[str, object]:
+    return {
+        **dict.fromkeys(_DO_NOTHING.split(), constant()),
+        **dict.fromkeys(_ZERO.split(), constant(0)),
+        **dict.fromkeys(["is_available", "is_bf16_supported", "is_tf32_supported", "_is_compiled"], constant(True)),
+        **dict.fromkeys(["can_device_access_peer"], constant(True)),
+        **dict.fromkeys(["is_current_stream_capturing", "_is_in_bad_fork"], constant(False)),
+        **dict.fromkeys(["set_device", "_exchange_device", "_maybe_exchange_device"], _set_device),
+        **dict.fromkeys(["manual_seed", "manual_seed_all"], rng.generator.manual_seed),
+        **dict.fromkeys(["memory_stats", "memory_stats_as_nested_dict"], lambda *_, **__: collections.defaultdict(int)),
+        # DeviceMesh chooses a device unless the script has.
+        "is_initialized": lambda: _is_set,
+        "device_count": constant(link.ranks),
+        "current_device": lambda: streams.current.device,
+        "get_device_name": constant(_GPU.name),
+        "get_device_capability": constant((_GPU.major, _GPU.minor)),
+        "get_device_properties": constant(_GPU),
+        "get_arch_list": constant(["sm_90"]),
+        "mem_get_info": constant((_GPU.total_memory, _GPU.total_memory)),
+        "memory_summary": constant(""),
+        "synchronize": streams.sync_device,
+        "current_stream": _current_stream,
+        "default_stream": lambda device=None: streams.Stream.named(streams.MAIN_STREAM),
+        "set_stream": _set_stream,
+        "stream": streams.StreamContext,
+        "StreamContext": streams.StreamContext,
+        "Stream": streams.Stream,
+        "Event": streams.Event,
+        "initial_seed": rng.generator.initial_seed,
+        "get_rng_state": lambda device=None: rng.generator.get_state(),
+        "get_rng_state_all": lambda: [rng.generator.get_state()] * link.ranks,
+        "set_rng_state": _set_rng_state,
+        "set_rng_state_all": lambda states: _set_rng_state(list(states)[streams.current.device]),
+        "default_generators": (rng.generator,) * link.ranks,
+    }
+
+
+def install() -> None:
+    functions = _functions()
+    modules: list[Any] = [torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams]
+    for name, function in functions.items():
+        for module in modules:
+            if hasattr(module, name):
+                replace(module, name, function)
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        replace(torch.cuda.nvtx, name, constant(0))
+    for name in ("start", "stop"):
+        setattr(torch.cuda.profiler, name, constant())
+    torch.cuda.nccl.version = constant((2, 28, 9))
+    torch.cuda.cudart = constant(SimpleNamespace(cudaProfilerStart=constant(0), cudaProfilerStop=constant(0)))
+    torch.backends.cudnn.version = constant()
+    for name in ("CUDAGraph", "make_graphed_callables"):
+        setattr(torch.cuda, name, lambda *_, **__: link.unsupported("CUDA graphs"))
+    for name, stand_in in (("Stream", streams.Stream), ("Event", streams.Event), ("Generator", _generator_class())):
+        setattr(torch, name, stand_in)
+
+    accelerator = {
+        "getAccelerator": constant(torch.device("cuda")),
+        "getDeviceIndex": functions["current_device"],
+        **dict.fromkeys(["setDeviceIndex", "exchangeDevice", "maybeExchangeDevice"], _set_device),
+        "getStream": _current_stream,
+        "setStream": _set_stream,
+        "synchronizeDevice": streams.sync_device,
+        "isAllocatorInitialized": constant(False),
+        "getMemoryInfo": functions["mem_get_info"],
+        "getDefaultGenerator": constant(rng.generator),
+        **dict.fromkeys(["emptyCache", "emptyHostCache", "resetPeakStats", "resetAccumulatedStats"], constant()),
+    }
+    for name, function in accelerator.items():
+        setattr(native, f"_accelerator_{name}", function)
+    native._get_accelerator = accelerator["getAccelerator"]
+    _install_autocast()
+
+
+def _install_autocast() -> None:
+    """The CPU's autocast stands in, since it decides the dtypes that are sent."""
+    torch.set_autocast_dtype("cpu", torch.float16)
+
+    @wrap(torch.autocast, "__init__")
+    def _(old: Function, self: object, device_type: str, *args: Any, **kwargs: Any) -> None:
+        old(self, "cpu" if device_type.startswith("cuda") else device_type, *args, **kwargs)
+
+    for name in ("is_autocast_enabled", "get_autocast_dtype"):
+
+        @wrap(torch, name)
+        def _(old: Function, device_type: str = "cuda") -> Any:
+            return old("cpu" if device_type == "cuda" else device_type)
+
+    replace(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("cpu"))

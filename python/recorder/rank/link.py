@@ -1,0 +1,159 @@
+"""The rank's end of its socket to the hub: events out, data both ways, and waiting."""
+
+import os
+import select
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .. import wire
+from ..events import Ending, Event, Note
+from . import site
+
+# Guards all of the rank's state. It is not held while a thread waits.
+lock = threading.RLock()
+rank = ranks = 0
+# False in a process that the rank has forked, such as a DataLoader's worker.
+is_rank = False
+# How many events there have been.
+position = 0
+
+_socket: socket.socket
+_reader: wire.Reader
+_unsent: list[Event] = []
+_expected: dict[object, Callable[[Any], None]] = {}
+_read = _releases = 0
+# For each waiting thread, whether its wait is soft.
+_waiters: dict[int, bool] = {}
+_notes: set[str] = set()
+_exit = os._exit
+
+# Another thread may yet communicate, which nothing can show. It is given this long while it sleeps
+# on a lock or a queue, and if it is a daemon, this long in any case.
+_PARKED_SECONDS, _DAEMON_SECONDS = 1.0, 5.0
+_HELPERS = ("tqdm", "multiprocessing", "torch.utils.data", "concurrent.futures.process")
+
+
+def connect(link: socket.socket, my_rank: int, world_size: int) -> None:
+    global _socket, _reader, rank, ranks, is_rank
+    link.set_inheritable(False)
+    _socket, _reader, rank, ranks, is_rank = link, wire.Reader(link), my_rank, world_size, True
+    os.register_at_fork(after_in_child=_disown)
+
+
+def _disown() -> None:
+    global is_rank, lock
+    is_rank, lock = False, threading.RLock()
+    _socket.close()
+
+
+def log(event: Event) -> None:
+    global position
+    if is_rank:
+        with lock:
+            _unsent.append(event)
+            position += 1
+            if len(_unsent) > 1000:
+                send()
+
+
+def note(text: str) -> None:
+    if text not in _notes:
+        _notes.add(text)
+        log(Note(site.here(), text))
+
+
+def send(*messages: wire.Message) -> None:
+    """Sends the events so far, and then the messages."""
+    if not is_rank:
+        raise RuntimeError("`collcheck record` cannot follow torch.distributed into a process that a rank starts")
+    with lock:
+        events = [("events", _unsent[:])] if _unsent else []
+        _unsent.clear()
+        for message in (*events, *messages):
+            _socket.sendall(wire.encode(message))
+
+
+def expect(key: object, on_arrival: Callable[[Any], None]) -> None:
+    _expected[key] = on_arrival
+
+
+def pump() -> None:
+    """Takes in what has arrived."""
+    global _read, _releases
+    with lock:
+        for kind, *fields in _reader.messages():
+            _read += 1
+            if kind == "release":
+                _releases += 1
+            else:
+                _expected.pop(fields[0])(fields[1])
+        if _reader.is_closed:
+            _exit(1)
+
+
+def wait(is_done: Callable[[], bool], what: str, *, soft: bool) -> bool:
+    """Waits until `is_done`. A soft wait also ends, with False, when no rank could otherwise go on."""
+    if is_done():
+        return True
+    thread, releases = threading.get_ident(), _releases
+    read, since, told = -1, 0.0, False
+    poller = select.poll()
+    poller.register(_socket, select.POLLIN)
+    try:
+        while True:
+            with lock:
+                _waiters[thread] = soft
+                pump()
+                if is_done() or (soft and _releases != releases):
+                    return is_done()
+                if read != _read:
+                    read, since, told = _read, time.monotonic(), False
+                patience = _patience()
+                is_still = time.monotonic() - since >= patience
+                if is_still != told:
+                    send(("wait", _read, any(_waiters.values()), site.here(), what) if is_still else ("busy",))
+                    told = is_still
+            poller.poll(20 if patience else None)
+    except BaseException:
+        # A signal handler has raised, so the hub's idea of us is stale.
+        send(("busy",))
+        raise
+    finally:
+        _waiters.pop(thread, None)
+
+
+def _patience() -> float:
+    """How long nothing must happen before the whole process counts as waiting."""
+    patience, frames = 0.0, sys._current_frames()
+    for thread in threading.enumerate():
+        if thread is threading.current_thread() or (frame := frames.get(thread.ident or 0)) is None:
+            continue
+        origin = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None) or ""
+        if origin.startswith(_HELPERS):
+            continue
+        is_parked = frame.f_globals.get("__name__") in ("threading", "concurrent.futures.thread")
+        if is_parked or thread.ident in _waiters:
+            patience = max(patience, _PARKED_SECONDS)
+        else:
+            patience = max(patience, _DAEMON_SECONDS if thread.daemon else float("inf"))
+    return patience
+
+
+def end(ending: Ending) -> NoReturn:
+    try:
+        send(("end", ending))
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        _exit(0)
+
+
+def unsupported(what: str) -> NoReturn:
+    """Ends the rank. An exception would let the script take a path that it never takes on a GPU."""
+    if not is_rank:
+        raise RuntimeError(f"`collcheck record` does not support {what}")
+    end(Ending("unsupported", site.here(), what))

@@ -1,0 +1,86 @@
+"""Tools for changing PyTorch from outside."""
+
+import contextlib
+import functools
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import torch
+
+native: Any = torch._C
+Function = Callable[..., Any]
+
+
+def wrap(owner: object, name: str) -> Callable[[Function], None]:
+    """Puts the decorated function in place of `owner.name`, which it gets as its first argument."""
+
+    def install(new: Function) -> None:
+        if (old := getattr(owner, name, None)) is None:
+            return
+
+        @functools.wraps(old)
+        def both(*args: Any, **kwargs: Any) -> Any:
+            return new(old, *args, **kwargs)
+
+        replace(owner, name, both)
+
+    return install
+
+
+def replace(owner: object, name: str, new: object) -> None:
+    """Sets `owner.name`. PyTorch's modules that have imported a module's function or class get it too."""
+    old = getattr(owner, name, None)
+    setattr(owner, name, new)
+    if isinstance(owner, ModuleType) and callable(old):
+        for module in _torch_modules():
+            if module.get(name) is old:
+                module[name] = new
+
+
+@functools.cache
+def _torch_modules() -> list[dict[str, object]]:
+    modules = list(sys.modules.items())
+    return [vars(module) for name, module in modules if name.partition(".")[0] == "torch" and module]
+
+
+def constant(value: object = None) -> Function:
+    return lambda *_, **__: value
+
+
+def after_import(name: str, action: Callable[[Any], None]) -> None:
+    class Finder(importlib.abc.MetaPathFinder):
+        def find_spec(self, wanted: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+            if wanted != name:
+                return None
+            sys.meta_path.remove(self)
+            spec = importlib.util.find_spec(name)
+            if spec is not None:
+
+                @wrap(spec.loader, "exec_module")
+                def _(load: Function, module: ModuleType) -> None:
+                    load(module)
+                    action(module)
+
+            return spec
+
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, Finder())
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Operators in here are ours: no mode, autograd, version counter or autocast sees them."""
+    with (
+        native.DisableTorchFunction(),
+        native._DisableTorchDispatch(),
+        native._AutoDispatchBelowADInplaceOrView(),
+        native._DisableAutocast(),
+    ):
+        yield

@@ -1,0 +1,226 @@
+"""Makes CPU tensors look as if they were where the script put them.
+
+PyTorch's Python then takes the same paths as on a GPU, with FSDP's streams and DDP's device checks, and
+a read by the host can be told from work on the device.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from . import memory, streams
+from .patch import Function, constant, native, replace, wrap
+
+_CPU = torch.device("cpu")
+_FROM_DATA = (torch.tensor, native.TensorBase.new_tensor)
+_MAYBE_ALIASING = (torch.as_tensor, torch.asarray)
+_parse_to = native._nn._parse_to
+
+# The GPU that the script named last. Memory that C++ allocates for itself is taken to be there.
+_last_named = 0
+
+
+class _Intent(threading.local):
+    # The device that the running Python call names, in a tuple since None is the host.
+    named: tuple[int | None] | None = None
+    # That call's arguments, or None if C++ was entered some other way.
+    args: object = None
+
+
+intent = _Intent()
+
+
+@contextlib.contextmanager
+def intending(named: tuple[int | None] | None, args: object) -> Iterator[None]:
+    before = intent.named, intent.args
+    intent.named, intent.args = named, args
+    try:
+        yield
+    finally:
+        intent.named, intent.args = before
+
+
+def implied_device() -> int | None:
+    """Where the result of an operator without tensor arguments belongs."""
+    if intent.args is None:
+        return _last_named
+    devices = (memory.device_of(tensor) for tensor in memory.tensors_in(intent.args))
+    return next((device for device in devices if device is not None), None)
+
+
+def as_device(value: Any) -> torch.device:
+    with native.DisableTorchFunction():
+        return torch.device("cuda", value) if isinstance(value, int) else torch.device(value)
+
+
+def index_of(device: torch.device) -> int | None:
+    """Which GPU it is, if any."""
+    global _last_named
+    if device.type != "cuda":
+        return None
+    _last_named = streams.current.device if device.index is None else device.index
+    return _last_named
+
+
+def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls a function of PyTorch's with the CPU for its device."""
+    named = None
+    if kwargs:
+        kwargs = {name: value for name, value in kwargs.items() if name != "pin_memory"}
+        # Our own `_CPU` comes from a call of this function further out.
+        is_named = kwargs.get("device") is not None and kwargs["device"] is not _CPU
+        if is_named and (device := as_device(kwargs["device"])).type in ("cuda", "cpu"):
+            if func in _MAYBE_ALIASING and args:
+                source = args[0] if isinstance(args[0], torch.Tensor) else None
+                if source is not None or hasattr(args[0], "__array_interface__"):
+                    return _to(call(func, args, {**kwargs, "device": None}), device)
+            named, kwargs["device"] = (index_of(device),), _CPU
+    before = intent.named, intent.args
+    intent.named, intent.args = named or intent.named, args
+    try:
+        result = func(*args, **kwargs)
+    finally:
+        intent.named, intent.args = before
+    is_upload = func in _FROM_DATA or (func in _MAYBE_ALIASING and named)
+    if is_upload and memory.device_of(result) is not None:
+        streams.sync()
+    return result
+
+
+class Placement(TorchFunctionMode):
+    def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.device or func is _parse_to:
+            if args and type(args[0]) is int:
+                args = (as_device(args[0]), *args[1:])
+            if kwargs and type(kwargs.get("device")) is int:
+                kwargs = {**kwargs, "device": as_device(kwargs["device"])}
+            return func(*args, **kwargs or {})
+        return call(func, args, kwargs or {})
+
+
+def _device(tensor: torch.Tensor) -> torch.device:
+    with native.DisableTorchFunction():
+        block = memory.block_of(tensor)
+        if block is None or block.device is None:
+            return memory.real_device(tensor)  # type: ignore[no-any-return]
+        return torch.device("cuda", block.device)
+
+
+def _to(tensor: torch.Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
+    if args and args[0] is _CPU:
+        # A mode or a subclass was handed our own call, and has looked the method up by its name.
+        return native.TensorBase.to(tensor, *args, copy=copy, **kwargs)
+    if args and isinstance(args[0], torch.Tensor):
+        args = (args[0].device, args[0].dtype, *args[1:])
+    if "other" in kwargs or "tensor" in kwargs:
+        return _to(tensor, kwargs.pop("other", kwargs.pop("tensor", None)), copy=copy, **kwargs)
+    target = kwargs.pop("device", None)
+    if args and not isinstance(args[0], torch.dtype):
+        target, args = args[0], args[1:]
+    if args and args[0] is None:
+        args = (tensor.dtype, *args[1:])
+    device = None if target is None else as_device(target)
+    if device is None or device.type not in ("cuda", "cpu"):
+        return native.TensorBase.to(tensor, device, *args, copy=copy, **kwargs)
+    index = index_of(device)
+    with intending((index,), intent.args):
+        return native.TensorBase.to(tensor, _CPU, *args, copy=copy or index != memory.device_of(tensor), **kwargs)
+
+
+def _cuda(tensor: torch.Tensor, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+    return _to(tensor, "cuda" if device is None else device, non_blocking=non_blocking, **kwargs)
+
+
+def _type(tensor: torch.Tensor, dtype: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+    if dtype is None:
+        with native.DisableTorchFunction():
+            name = native.TensorBase.type(tensor)
+        return name.replace("torch.", "torch.cuda.") if tensor.is_cuda else name
+    if isinstance(dtype, torch.dtype):
+        return _to(tensor, dtype, non_blocking, **kwargs)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    dtype = getattr(getattr(torch, name.rpartition(".")[2]), "dtype", torch.get_default_dtype())
+    dtype = dtype if isinstance(dtype, torch.dtype) else torch.get_default_dtype()
+    return _to(tensor, "cuda" if ".cuda." in name else "cpu", dtype, non_blocking, **kwargs)
+
+
+def _legacy_type(name: str) -> type:
+    """Such as `torch.cuda.FloatTensor`."""
+    on_host = getattr(torch, name)
+
+    class Kind(type):
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, on_host) and value.is_cuda
+
+        def __call__(cls, *args: Any, device: Any = None) -> Any:
+            with intending(None, ()):
+                return _cuda(on_host(*args), device)
+
+    return Kind(name, (), {"dtype": on_host.dtype, "is_cuda": True, "__module__": "torch.cuda"})
+
+
+def install() -> None:
+    members = {
+        "device": property(_device),
+        "is_cuda": property(lambda tensor: memory.device_of(tensor) is not None),
+        "is_cpu": property(lambda tensor: tensor.device.type == "cpu"),
+        "get_device": lambda tensor: tensor.device.index if tensor.is_cuda else -1,
+        "to": _to,
+        "cuda": _cuda,
+        "cpu": lambda tensor, **kwargs: _to(tensor, "cpu", **kwargs),
+        "type": _type,
+        "type_as": lambda tensor, other: _to(tensor, other),
+        "pin_memory": lambda tensor, device=None: tensor,
+        "is_pinned": lambda tensor, device=None: not tensor.is_cuda,
+        "record_stream": constant(),
+    }
+    for name, member in members.items():
+        setattr(torch.Tensor, name, member)
+    for kind in ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"):
+        setattr(torch.cuda, f"{kind}Tensor", _legacy_type(f"{kind}Tensor"))
+    make_wrapper = native.TensorBase._make_wrapper_subclass
+
+    def make_on_cpu(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("device") is not None and as_device(kwargs["device"]).type == "cuda":
+            kwargs["device"] = _CPU
+        return make_wrapper(*args, **kwargs)
+
+    replace(torch.Tensor, "_make_wrapper_subclass", staticmethod(make_on_cpu))
+
+    @wrap(torch.utils._device.DeviceContext, "__torch_function__")
+    def _(old: Function, self: Any, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # The default device's mode may lie below ours, and so name its device after we have looked.
+        kwargs = dict(kwargs or {})
+        if func in torch.utils._device._device_constructors() and kwargs.get("device") is None:  # type: ignore[no-untyped-call]
+            kwargs["device"] = self.device
+            return call(func, args, kwargs)
+        return func(*args, **kwargs)
+
+    @wrap(native, "_group_tensors_by_device_and_dtype")
+    def _(old: Function, *args: Any, **kwargs: Any) -> Any:
+        groups = old(*args, **kwargs).items()
+        return {(group[0][0][0].device, dtype): group for (_, dtype), group in groups}
+
+    @wrap(torch.UntypedStorage, "clone")
+    def _(old: Function, storage: Any) -> Any:
+        if (block := getattr(storage, "_collcheck", None)) is None:
+            return old(storage)
+        clone = torch.UntypedStorage(storage.nbytes())
+        memory.settle_on(clone, block.device)
+        return clone.copy_(storage)
+
+    @wrap(torch.serialization, "default_restore_location")
+    def _(old: Function, storage: Any, location: str) -> Any:
+        if not location.startswith("cuda"):
+            return old(storage, location)
+        memory.settle_on(getattr(storage, "_untyped_storage", storage), index_of(as_device(location)))
+        return storage
+
+    @wrap(torch.serialization, "location_tag")
+    def _(old: Function, storage: Any) -> Any:
+        device = getattr(getattr(storage, "_collcheck", None), "device", None)
+        return old(storage) if device is None else f"cuda:{device}"

@@ -1,0 +1,129 @@
+"""Runs the user's script as one rank, much as `python` would."""
+
+import atexit
+import contextlib
+import gc
+import importlib
+import os
+import runpy
+import socket
+import sys
+import threading
+import traceback
+import warnings
+from typing import Any, NoReturn
+
+import torch
+
+from ..events import Ending
+from ..job import Job
+from . import (
+    batch_norm,
+    channel,
+    collectives,
+    cuda,
+    groups,
+    launchers,
+    link,
+    operators,
+    pipelines,
+    placement,
+    rng,
+    site,
+    work,
+)
+from .patch import Function, wrap
+
+
+def preload() -> None:
+    """Imports, once for all ranks, what nearly every script ends up importing."""
+    for name in ("torch._dynamo", "torch.utils._device"):
+        importlib.import_module(name)
+    gc.freeze()
+
+
+def run(job: Job, hub: socket.socket) -> NoReturn:
+    try:
+        link.connect(hub, int(os.environ["RANK"]), job.ranks)
+        _install(job)
+    except BaseException:
+        link.end(Ending("unsupported", None, f"this build of PyTorch:\n{traceback.format_exc()}"))
+    with operators.observed():
+        ending = _run(job)
+    if not link.is_rank:
+        # The script has forked, and this is its child.
+        os._exit(ending.state != "finished")
+    if ending.state == "finished":
+        if launchers.is_out_of_sight():
+            link.unsupported("ranks that the script starts in this way; use torchrun's variables or `mp.spawn`")
+        link.send(("end", ending))
+        launchers.finish()
+    link.end(ending)
+
+
+def _install(job: Job) -> None:
+    preload()
+    channel.max_calls = job.max_calls
+    with warnings.catch_warnings():
+        # PyTorch warns of each kernel that is replaced.
+        warnings.simplefilter("ignore")
+        for module in (cuda, placement, operators, work, groups, collectives, pipelines, batch_norm, launchers):
+            module.install()
+    # Ranks that the script does not seed must differ, as separate processes do, and yet runs should repeat.
+    torch.default_generator.manual_seed(0x5EED + link.rank)
+    rng.generator.manual_seed(0x5EED + link.rank)
+    for name in ("random", "numpy.random"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name).seed(0x5EED + link.rank)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(job.ranks)))
+
+    @wrap(torch, "compile")
+    def _(old: Function, *args: Any, **kwargs: Any) -> Any:
+        link.note("`torch.compile` was turned off, so any reordering by the compiler is not checked")
+        return old(*args, **kwargs)
+
+    exit_at_once = os._exit
+
+    def exit_after_sending(status: int) -> NoReturn:
+        if link.is_rank:
+            link.send()
+        exit_at_once(status)
+
+    os._exit = exit_after_sending
+
+
+def _run(job: Job) -> Ending:
+    name, sys.argv = job.command[0], list(job.command)
+    sys.path.insert(0, os.getcwd() if job.is_module else os.path.dirname(os.path.realpath(name)))
+    failures: list[BaseException] = []
+    try:
+        try:
+            if job.is_module:
+                runpy.run_module(name, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(os.path.abspath(name), run_name="__main__")
+        except SystemExit as exit:
+            if exit.code not in (None, 0):
+                reason = f"status {exit.code}" if isinstance(exit.code, int) else f"the message: {exit.code}"
+                return Ending("failed", None, f"it exited with {reason}")
+        if link.is_rank:
+            threading._shutdown()  # type: ignore[attr-defined]
+            atexit._run_exitfuncs()
+    except BaseException as error:
+        failures.append(error)
+    return Ending("failed", None, _traceback(failures[0])) if failures else Ending("finished")
+
+
+def _traceback(error: BaseException) -> str:
+    """Without our own frames, unless the fault may be ours."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if "runpy" not in os.path.basename(frame.filename)]
+    is_ours = [frame.filename.startswith(site.OURS) for frame in frames]
+    is_deliberate = not frames or (frames[-1].line or "").startswith("raise ")
+    kept = [
+        frame
+        for k, frame in enumerate(frames)
+        if not is_ours[k] or (k == len(frames) - 1 and not is_deliberate and "func(" not in (frame.line or ""))
+    ]
+    report.stack = traceback.StackSummary.from_list(kept)
+    return "".join(report.format()).rstrip()

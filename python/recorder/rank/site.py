@@ -1,0 +1,57 @@
+"""Which line of the user's own code is running."""
+
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from types import FrameType
+
+import torch
+
+OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_START = os.getcwd()
+_MOST_CODE_CHARACTERS = 160
+
+_USER, _LIBRARY, _PLUMBING = range(3)
+_kinds: dict[str, int] = {}
+
+
+def _kind(file: str) -> int:
+    is_installed = "site-packages" in file or "dist-packages" in file
+    if file.startswith((os.path.dirname(OURS[:-1]), _TORCH, "<")):
+        return _PLUMBING
+    return _LIBRARY if is_installed else _PLUMBING if file.startswith(_STANDARD) else _USER
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame that is not installed code, or else the innermost that is not PyTorch's."""
+    frame: FrameType | None = sys._getframe(1)
+    library = None
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if (kind := _kinds.get(file)) is None:
+            kind = _kinds[file] = _kind(file)
+        if kind == _USER:
+            return frame
+        if kind == _LIBRARY and library is None:
+            library = frame
+        frame = frame.f_back
+    return library
+
+
+def here() -> str:
+    """As the schedule's `at` has it: `train.py:42: loss.backward()`."""
+    frame = user_frame()
+    return _describe(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+
+
+@functools.cache
+def _describe(file: str, line: int) -> str:
+    path = os.path.join(_START, file)
+    code = linecache.getline(path, line).strip()[:_MOST_CODE_CHARACTERS]
+    relative = os.path.relpath(path, _START)
+    shown = os.path.normpath(path) if relative.startswith(os.pardir + os.sep) else relative
+    return f"{shown}:{line}: {code}" if code else f"{shown}:{line}"

@@ -1,0 +1,69 @@
+"""Makes sure that no process outlives the command.
+
+The command holds the other end of the warden's standard input, so that closes however the command
+ends. The warden imports little and runs none of the script, so it is always ready to act.
+"""
+
+import contextlib
+import ctypes
+import os
+import select
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def stand_guard(folder: Path) -> None:
+    """Returns in a child. This process waits for it or the command to end, then kills all below it."""
+    if sys.platform == "linux":
+        # Orphans then become our children, even those that left the process group (prctl(2)).
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    wakeup, alarm = os.pipe()
+    os.set_blocking(alarm, False)
+    child = os.fork()
+    if child == 0:
+        os.setpgid(0, 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.close(wakeup)
+        os.close(alarm)
+        # A background process that writes to the terminal may otherwise be stopped.
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        return
+    with contextlib.suppress(OSError):
+        os.setpgid(child, child)
+    signal.set_wakeup_fd(alarm)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    is_abandoned = False
+    while os.waitpid(child, os.WNOHANG)[0] == 0:
+        is_abandoned = 0 in select.select([0, wakeup], [], [])[0]
+        if is_abandoned or set(os.read(wakeup, 256)) != {signal.SIGCHLD}:
+            break
+    _kill_all(child)
+    if is_abandoned:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _kill_all(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            for child in _children():
+                with contextlib.suppress(OSError):
+                    os.kill(child, signal.SIGKILL)
+            os.wait()
+
+
+def _children() -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            # The state and the parent follow the name, which is in parentheses (proc_pid_stat(5)).
+            if int(stat.read_bytes().rpartition(b") ")[2].split()[1]) == os.getpid():
+                found.append(int(stat.parent.name))
+    return found

@@ -1,0 +1,123 @@
+//! `collcheck record`
+
+mod recorder;
+mod report;
+mod sources;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use collcheck_sim::Problem;
+
+use super::{Output, Status, favour_parser, files, parse_bytes};
+use crate::error::plain;
+use crate::{CheckOptions, Error, Favour, Report, Schedule, Verdict};
+use recorder::{Answer, Recording};
+
+/// Each is a process with its own copy of the model.
+const MOST_RANKS: i64 = 256;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  collcheck record --ranks 8 -o job.sched -- train.py --steps 3
+  collcheck record --ranks 2 -- -m package.train")]
+pub(super) struct Args {
+    /// How many ranks to run, as torchrun's `--nproc-per-node`
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
+    ranks: u32,
+    /// Save the schedule here
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The Python that has PyTorch
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    python: PathBuf,
+    /// Stop the script after this long, and check what it has done
+    #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = seconds)]
+    timeout: f64,
+    /// Stop each rank after this many communication calls, and check those
+    #[arg(long, value_name = "N", default_value = "20000", value_parser = clap::value_parser!(u64).range(1..))]
+    max_calls: u64,
+    /// Start a new Python for each rank, which is slower, but gives each its own order of sets
+    #[arg(long)]
+    no_fork: bool,
+    /// Try a version of PyTorch that is not supported
+    #[arg(long)]
+    any_torch: bool,
+    /// Take these favours as granted
+    #[arg(long, value_name = "FAVOUR,...", value_delimiter = ',', value_parser = favour_parser())]
+    assume: Vec<Favour>,
+    /// The largest message that can be buffered [default: 256MiB]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    buffer_limit: Option<u64>,
+    /// The script, or `-m` and a module, with its arguments
+    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|&seconds: &f64| seconds > 0.0 && seconds.is_finite()).ok_or("write a positive number")
+}
+
+impl Args {
+    fn is_module(&self) -> bool {
+        self.command[0] == "-m"
+    }
+
+    /// Without any `-m`.
+    fn script_and_arguments(&self) -> &[OsString] {
+        &self.command[usize::from(self.is_module())..]
+    }
+
+    /// Refuses now what would otherwise fail after a long run.
+    fn validate(&self) -> Result<(), Error> {
+        let Some(script) = self.script_and_arguments().first().map(Path::new) else {
+            return Err(plain(Problem::new("`-m` needs the name of a module")));
+        };
+        if let Some(cause) = script.metadata().err().filter(|_| !self.is_module()) {
+            let problem = Problem::new(format!("cannot read {}: {cause}", script.display()));
+            return Err(plain(problem.help("after `--`, write the script itself, without `python` or `torchrun`")));
+        }
+        let Some(output) = &self.output else { return Ok(()) };
+        let refuse = |reason| Err(plain(Problem::new(format!("cannot write {}: {reason}", output.display()))));
+        if output.is_dir() {
+            return refuse("it is a folder");
+        }
+        if output.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
+            return refuse("its folder does not exist");
+        }
+        if output.canonicalize().is_ok_and(|output| script.canonicalize().is_ok_and(|script| script == output)) {
+            return refuse("it is the script");
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    args.validate()?;
+    let recording = match recorder::run(args)? {
+        Answer::Recorded(recording) => recording,
+        Answer::Unavailable(unavailable) => return Ok(report::unavailable(&unavailable, output)),
+    };
+    // Ranks that were cut short leave calls without counterparts. Those prove no hang, but they can
+    // still mismatch or race.
+    let whole = recording.whole.as_deref().map(|calls| check(args, &recording, calls)).transpose()?;
+    let (text, report) = match whole.filter(|(_, report)| report.verdict() == Verdict::Invalid) {
+        Some(invalid) => invalid,
+        None => check(args, &recording, &recording.schedule)?,
+    };
+    let saved = args.output.as_deref().map_or(Ok(()), |path| files::write(path, &text));
+    saved.map(|()| report::print(args, &recording, report, output))
+}
+
+fn check(args: &Args, recording: &Recording, calls: &str) -> Result<(String, Report), Error> {
+    let text = report::heading(args, recording) + calls;
+    let name = args.output.as_ref().map_or("<recording>".into(), |path| path.display().to_string());
+    let options = CheckOptions {
+        assumed: args.assume.iter().copied().collect(),
+        buffer_limit_bytes: args.buffer_limit,
+        ..CheckOptions::new()
+    };
+    let report = Schedule::read(&name, &text)?.check_with(&options)?;
+    Ok((text, report))
+}

@@ -1,0 +1,114 @@
+//! Runs the recorder, whose source is in `python/recorder/`, and reads its answer.
+//!
+//! The two talk through files in a private folder. The recorder ends all its processes when its
+//! standard input closes, so none outlives this command even if that is killed.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::{fs, io};
+
+use collcheck_sim::limits;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Args, sources};
+use crate::Error;
+use crate::cli::files;
+use crate::supervisor::Unavailable;
+
+/// Room for the comments that head a schedule.
+const HEADING_BYTES: usize = 1 << 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Answer {
+    Recorded(Recording),
+    Unavailable(Unavailable),
+}
+
+#[derive(Deserialize)]
+pub(super) struct Recording {
+    pub schedule: String,
+    /// If ranks were cut short: all their calls, where `schedule` has those with counterparts.
+    pub whole: Option<String>,
+    pub endings: Vec<Ending>,
+    pub notes: Vec<String>,
+    pub torch: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Ending {
+    pub rank: u32,
+    pub state: State,
+    pub at: Option<String>,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum State {
+    Finished,
+    /// It waits for what no rank will send.
+    Stuck,
+    /// It raised, exited with an error, or was killed.
+    Failed,
+    Unsupported,
+    Limit,
+    Timeout,
+    /// The outcome was certain without the rest of it.
+    Stopped,
+}
+
+pub(super) fn run(args: &Args) -> Result<Answer, Error> {
+    let folder = prepare(args).map_err(|cause| files::failure("write", "a temporary folder", &cause))?;
+    let python = args.python.display();
+    let unavailable = |reason, remedy: &str| Answer::Unavailable(Unavailable { reason, remedy: remedy.to_owned() });
+    let remedy = "name a Python that has PyTorch with `--python`";
+    let status = match start_and_wait(args, folder.path()) {
+        Ok(status) => status,
+        Err(cause) => return Ok(unavailable(format!("cannot run {python}: {cause}"), remedy)),
+    };
+    let answer = fs::read(folder.path().join("answer.json")).ok();
+    Ok(answer.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_else(|| match status.success() {
+        true => unavailable(
+            format!("the recorder in {python} ended without an answer"),
+            "any cause that it gave is above; if memory ran out, try fewer ranks or a smaller model",
+        ),
+        false => unavailable(format!("{python} could not run the recorder ({status})"), remedy),
+    }))
+}
+
+fn prepare(args: &Args) -> io::Result<tempfile::TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::Builder::new().prefix("collcheck-").permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+    sources::unpack(folder.path())?;
+    let job = json!({
+        "ranks": args.ranks,
+        "is_module": args.is_module(),
+        "timeout_seconds": args.timeout,
+        "max_calls": args.max_calls,
+        "max_schedule_bytes": limits::FILE_BYTES - HEADING_BYTES,
+        // On macOS, system libraries that PyTorch loads do not survive a fork.
+        "fork": !args.no_fork && cfg!(target_os = "linux"),
+        "any_torch": args.any_torch,
+    });
+    fs::write(folder.path().join("job.json"), job.to_string())?;
+    Ok(folder)
+}
+
+fn start_and_wait(args: &Args, folder: &Path) -> io::Result<ExitStatus> {
+    let mut child = Command::new(&args.python)
+        .arg("-u")
+        .arg(folder.join(sources::START))
+        .args(args.script_and_arguments())
+        .env_remove("COLLCHECK_SOCKET")
+        .stdin(Stdio::piped())
+        // Standard output is the report's alone.
+        .stdout(io::stderr())
+        // Ctrl-C reaches this process alone, and the recorder is left to clean up.
+        .process_group(0)
+        .spawn()?;
+    let _lifeline = child.stdin.take();
+    child.wait()
+}

@@ -1,0 +1,148 @@
+//! What `record` says beside the verdict: how each rank ended, and what a run on CPUs cannot show.
+
+use anstream::adapter::strip_str;
+use collcheck_sim::{IndexMap, Problem, WorldRank};
+use serde_json::{Value, json};
+
+use super::Args;
+use super::recorder::{Ending, Recording, State};
+use crate::cli::{Format, Output, Status, complain};
+use crate::error::plain;
+use crate::render::{self, Style};
+use crate::supervisor::Unavailable;
+use crate::{Report, Verdict};
+
+const COVERS: &str = "the one path that the script took with these inputs and this many ranks";
+
+const UNSEEN: [&str; 4] = [
+    "custom CUDA kernels, and NCCL calls made without torch.distributed",
+    "what torch.compile and CUDA graphs reorder",
+    "the CUDA allocator's reuse of memory, and races on tensors that are never sent or received",
+    "branches on the GPU's own arithmetic or random numbers, or on timing",
+];
+
+const MOST_NOTES: usize = 20;
+
+pub(super) fn unavailable(unavailable: &Unavailable, output: &mut Output) -> Status {
+    let error = plain(Problem::new(&unavailable.reason).help(&unavailable.remedy));
+    complain(&error);
+    if output.format == Format::Json {
+        let mut object = json!(render::json::error(&error));
+        object["verdict"] = json!(Verdict::Inconclusive);
+        object["hangs_without"] = json!([]);
+        object["findings"] = json!([]);
+        output.json(&object);
+    }
+    Status::NoAnswer
+}
+
+/// The comments at the top of the saved schedule.
+pub(super) fn heading(args: &Args, recording: &Recording) -> String {
+    let script = args.script_and_arguments()[0].to_string_lossy();
+    let mut lines = vec![format!("Recorded from {script} on CPUs, with PyTorch {}.", recording.torch)];
+    lines.push(format!("It covers {COVERS}."));
+    lines.extend(remarks(recording).into_iter().map(|remark| format!("Note: {remark}.")));
+    lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
+}
+
+pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, output: &mut Output) -> Status {
+    let failures = alike(recording, |ending| ending.state == State::Failed);
+    let is_complete = recording.endings.iter().all(|ending| ending.state == State::Finished);
+    let status = match report.verdict() {
+        Verdict::Safe if is_complete => Status::AllWell,
+        Verdict::Safe | Verdict::Inconclusive if failures.is_empty() => Status::NoAnswer,
+        Verdict::Safe | Verdict::Inconclusive => Status::BadInput,
+        _ => Status::Found,
+    };
+    if report.verdict() == Verdict::Safe && !is_complete {
+        let judgement = &mut report.judgement;
+        judgement.verdict = Verdict::Inconclusive;
+        judgement.undecided = Some("the recorded calls are safe, but the script did not run to its end".to_owned());
+        judgement.assumptions.clear();
+    }
+    let mut errors = Vec::new();
+    for (ranks, ending) in failures {
+        let message = format!("the script failed on {}", names(&ranks));
+        let detail = ending.detail.as_deref().unwrap_or_default();
+        complain(&plain(Problem::new(&message)));
+        let lines: String = detail.lines().map(|line| format!("  {}\n", one_line(line))).collect();
+        _ = std::io::Write::write_all(&mut std::io::stderr(), (lines + "\n").as_bytes());
+        errors.push(json!({ "message": format!("{message}: {detail}"), "ranks": ranks }));
+    }
+    match output.format {
+        Format::Text => output.text(&(render::text::report(&report, Style::Coloured) + &text(args, recording))),
+        Format::Json => {
+            let mut object = json!(render::json::report(&report));
+            object["file"] = json!(args.output.as_ref().map(|path| path.to_string_lossy()));
+            object["recording"] = json!({
+                "complete": is_complete,
+                "torch": recording.torch,
+                "endings": recording.endings.iter().map(ending_json).collect::<Vec<_>>(),
+                "notes": recording.notes,
+                "covers": COVERS,
+                "unseen": UNSEEN,
+            });
+            if !errors.is_empty() {
+                object["errors"] = errors.into();
+            }
+            output.json(&object);
+        }
+    }
+    status
+}
+
+fn ending_json(ending: &Ending) -> Value {
+    json!({ "rank": ending.rank, "state": ending.state, "at": place(ending), "detail": ending.detail })
+}
+
+fn text(args: &Args, recording: &Recording) -> String {
+    let mut text = format!("\nrecorded on CPUs with PyTorch {}", one_line(&recording.torch));
+    text.extend(args.output.iter().map(|path| format!(", and saved as {}", one_line(&path.to_string_lossy()))));
+    text.extend(remarks(recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
+    text += &format!("\n  it covers {COVERS}\n  a run on CPUs cannot see\n");
+    text.extend(UNSEEN.iter().map(|unseen| format!("    - {unseen}\n")));
+    text
+}
+
+/// How ranks ended that did not finish, and the recorder's notes.
+fn remarks(recording: &Recording) -> Vec<String> {
+    let remark = |(ranks, ending): (Vec<u32>, &Ending)| {
+        let at = place(ending).map_or(String::new(), |place| format!(" at {place}"));
+        let detail = ending.detail.as_deref().unwrap_or_default();
+        let reason = match ending.state {
+            State::Stuck => format!("the host waits for {detail}, and no rank can go on"),
+            State::Unsupported => format!("`record` does not support {detail}"),
+            State::Limit => detail.to_owned(),
+            State::Timeout => "`--timeout` ran out".to_owned(),
+            State::Failed => "the script failed".to_owned(),
+            State::Stopped | State::Finished => "a fault was already certain".to_owned(),
+        };
+        format!("the recording of {} stops{at}: {reason}", names(&ranks))
+    };
+    let endings = alike(recording, |ending| ending.state != State::Finished).into_iter().map(remark);
+    endings.take(MOST_NOTES).chain(recording.notes.iter().take(MOST_NOTES).cloned()).collect()
+}
+
+/// The wanted endings, with the ranks that share each.
+fn alike(recording: &Recording, is_wanted: impl Fn(&Ending) -> bool) -> Vec<(Vec<u32>, &Ending)> {
+    let mut groups: IndexMap<_, (Vec<u32>, &Ending)> = IndexMap::default();
+    for ending in recording.endings.iter().filter(|ending| is_wanted(ending)) {
+        let key = (ending.state, &ending.at, &ending.detail);
+        groups.entry(key).or_insert((Vec::new(), ending)).0.push(ending.rank);
+    }
+    groups.into_values().collect()
+}
+
+fn names(ranks: &[u32]) -> String {
+    collcheck_verify::ranks(&ranks.iter().copied().map(WorldRank).collect::<Vec<_>>())
+}
+
+/// Without the line's code.
+fn place(ending: &Ending) -> Option<&str> {
+    ending.at.as_deref().and_then(|at| at.split(": ").next()).filter(|place| !place.is_empty())
+}
+
+/// The script's text, with nothing that a terminal would obey or that would end a comment.
+fn one_line(text: &str) -> String {
+    strip_str(text).to_string().replace(char::is_control, " ")
+}
