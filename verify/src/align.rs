@@ -10,7 +10,7 @@ use std::hash::BuildHasher;
 use collcheck_sim::expand::Frame;
 use collcheck_sim::plan::{Job, Port};
 use collcheck_sim::program::Transfer;
-use collcheck_sim::{DType, NameId, ReduceOp, Span, Verb, WorldRank};
+use collcheck_sim::{DType, NameId, ReduceOp, Verb, WorldRank};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::phrase::{At, Teller};
@@ -51,7 +51,8 @@ struct Item {
     at: At,
     /// `None` for a barrier, an init or a destroy.
     signature: Option<Signature>,
-    site: Span,
+    /// A hash of its `at`, or else of its place in the text.
+    site: u64,
     /// Hashes of the loop variables, of those with the procedures, and of the buffers.
     loops: u64,
     frames: u64,
@@ -96,7 +97,10 @@ impl Track {
             Item {
                 at,
                 signature: transfer.as_ref().map(Signature::of),
-                site: teller.span(at),
+                site: match teller.origin(at) {
+                    Some(origin) => FxBuildHasher.hash_one(origin),
+                    None => FxBuildHasher.hash_one(teller.span(at).range()),
+                },
                 loops: 0,
                 frames: 0,
                 buffers,
