@@ -1,0 +1,95 @@
+"""The installed package, used from outside the checkout."""
+
+import importlib.resources
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import collcheck
+from collcheck import testing
+
+ROOT = Path(__file__).parents[2]
+SEND_FIRST = "ranks 2\nlet n = 4\nsend world peer=(1 - rank) count=n\nrecv world peer=(1 - rank) count=n\n"
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_check_reads_a_file():
+    report = collcheck.check(ROOT / "examples/crossed-communicators.sched")
+    assert (report.verdict, report.hangs_without, bool(report)) == ("hangs", [[]], False)
+    assert (report.findings[0].kind, report.findings[0].ranks) == ("deadlock", [5])
+    assert report.findings[0].places[0].line == 7
+    assert "error[deadlock]" in str(report)
+    assert report["ranks"] == report.json["ranks"] == 8
+
+
+def test_check_reads_text_and_takes_options():
+    assert collcheck.check(SEND_FIRST).verdict == "may-hang"
+    favours = ["buffering", "async-host"]
+    assert collcheck.check(SEND_FIRST, assume=favours)
+    assert collcheck.check(SEND_FIRST, assume=favours, set={"n": 1024}, buffer_limit=100).verdict == "hangs"
+    assert collcheck.check("ranks 2; all_reduce world count=1", ranks=5)["ranks"] == 5
+
+
+def test_a_file_is_never_taken_for_a_flag():
+    Path("--help").write_text("ranks 3")
+    assert collcheck.check("--help")["ranks"] == 3
+
+
+@pytest.mark.parametrize(
+    ("schedule", "cause"),
+    [("absent.sched", "cannot read absent.sched"), ("ranks 2\nall_redux world", "all_redux")],
+)
+def test_bad_input_raises(schedule, cause):
+    with pytest.raises(collcheck.Error, match=cause):
+        collcheck.check(schedule)
+
+
+def test_the_package_is_typed_and_runs_as_a_module():
+    assert importlib.resources.files("collcheck").joinpath("py.typed").is_file()
+    command = [sys.executable, "-m", "collcheck", "check", "-"]
+    assert subprocess.run(command, input=SEND_FIRST, text=True, capture_output=True).returncode == 1
+
+
+def add_up(rank, count):
+    import torch
+
+    x = torch.full((count,), rank, device="cuda")
+    torch.distributed.all_reduce(x)
+    assert x.tolist() == [3] * count
+
+
+def test_the_helper_passes_a_sound_function(torch_is_there):
+    report = testing.assert_safe(add_up, ranks=3, args=[5], eager=True)
+    assert report["ranks"] == 3
+
+
+def test_the_helper_fails_with_the_explanation(torch_is_there):
+    lonely = 1
+
+    def faulty(rank):
+        import torch
+
+        assert rank < 2
+        if rank == lonely:
+            torch.distributed.all_reduce(torch.ones(4, device="cuda"))
+
+    with pytest.raises(AssertionError) as failure:
+        testing.assert_safe(faulty)
+    assert "verdict is `hangs`" in str(failure.value)
+    assert f"test_package.py:{faulty.__code__.co_firstlineno + 5}" in str(failure.value)
+
+
+def test_the_helper_shows_a_traceback(torch_is_there):
+    with pytest.raises(AssertionError, match=r"(?s)failed on rank 1.*ZeroDivisionError"):
+        testing.assert_safe(lambda rank: 1 / (1 - rank))
+
+
+def test_the_helper_refuses_what_cannot_travel():
+    with pytest.raises(collcheck.Error, match="picklable"):
+        testing.run(add_up, args=[sys.stdout])
