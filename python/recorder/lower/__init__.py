@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..events import Created, Ending, Event, Note, place
 from .comms import Comms
 from .memory import Buffers, with_earlier_accesses
-from .prefix import Step, consistent_prefix
+from .prefix import Step, judged_part
 from .steps import Stepper
 from .traffic import Traffic
 
@@ -33,12 +33,13 @@ def lower(logs: list[list[Event]], endings: list[Ending], max_bytes: int) -> Low
 
 def _lower(logs: list[list[Event]], endings: list[Ending]) -> Lowered:
     cut = {rank for rank, ending in enumerate(endings) if ending.is_cut_short}
+    stuck = {rank for rank, ending in enumerate(endings) if ending.state == "stuck"}
     finished = {rank for rank, ending in enumerate(endings) if ending.state == "finished"}
     comms, buffers, traffic = Comms(logs, finished), Buffers(logs), Traffic(logs)
     programs = [Stepper(rank, comms, buffers, traffic).steps(log) for rank, log in enumerate(logs)]
     header = [f"ranks {len(logs)}", *comms.declarations(), *buffers.declarations()]
     whole = _text(header, programs)
-    schedule = _text(header, consistent_prefix(programs, cut)) if cut else whole
+    schedule = _text(header, judged_part(programs, cut, stuck))
 
     first_places: dict[str, str] = {}
     for event in (event for log in logs for event in log if isinstance(event, Note)):
@@ -47,7 +48,7 @@ def _lower(logs: list[list[Event]], endings: list[Ending]) -> Lowered:
     notes += comms.notes + traffic.notes
     if not cut and not any(isinstance(event, Created) for log in logs for event in log):
         notes.append("the script never called `init_process_group`, so there was nothing to check")
-    return Lowered(schedule, whole if cut else None, endings, notes)
+    return Lowered(schedule, None if whole == schedule else whole, endings, notes)
 
 
 def _text(header: list[str], programs: list[list[Step]]) -> str:

@@ -90,7 +90,9 @@ class Comms:
         """Another group of the same name. Both publish their NCCL id under one key of the store."""
         if group.backend != "nccl" or self._first[group].parent or not self._is_whole(group):
             return None
-        first = min(other for other in self._used | {group} if other[:3] == group[:3] and self._is_whole(other))
+        first = min(
+            other for other in self._used | {group} if other[:3] == group[:3] and self._is_whole(other)
+        )
         return None if first == group or set(first.members) >= set(group.members) else self.of(first)
 
     def _is_whole(self, group: Group) -> bool:
@@ -141,7 +143,9 @@ class Comms:
                 skip = f"{call} is not made by {words.ranks(lackers(odd))}"
             else:
                 skip = f"{call} is not made at the same point by every rank"
-            self.notes.append(f"{skip}; PyTorch asks all ranks to make each one in the same order, members or not")
+            self.notes.append(
+                f"{skip}; PyTorch asks all ranks to make each one in the same order, members or not"
+            )
             return skip
         return None
 

@@ -50,7 +50,9 @@ class Buffers:
 
     def fits(self, rank: int, region: Region, dtype: str) -> bool:
         """Whether a call of this dtype can name the region as its `in` or `out`."""
-        return self._dtypes[self._of_block[rank, region.block]] == dtype and not region.start % _size_bytes(dtype)
+        return self._dtypes[self._of_block[rank, region.block]] == dtype and not region.start % _size_bytes(
+            dtype
+        )
 
     def ranges(self, rank: int, regions: Iterable[Region]) -> list[str]:
         merged: list[Region] = []

@@ -1,6 +1,7 @@
 """The part of a recording that can be judged when ranks were cut short.
 
-A rank that was stopped would have made more calls, so none may be blamed for waiting on it.
+A rank that was stopped would have made more calls, so it must not be blamed for lacking them. The same
+goes for a stuck rank, and the calls that mere bystanders wait for.
 """
 
 from collections import Counter, defaultdict
@@ -19,25 +20,64 @@ class Step(NamedTuple):
     meetings: tuple[Meeting, ...] = ()
 
 
-def consistent_prefix(programs: list[list[Step]], cut: set[int]) -> list[list[Step]]:
-    """Ends each rank before its first call whose counterpart a cut rank lacks. It is then cut too."""
-    # For each meeting of each channel, the step at which each rank comes to it.
-    visits: dict[tuple[Meeting, int], dict[int, int]] = defaultdict(dict)
+# For the k-th of each meeting, the step at which each rank comes to it.
+_Visits = dict[tuple[Meeting, int], dict[int, int]]
+
+
+def _visits(programs: list[list[Step]]) -> _Visits:
+    visits: _Visits = defaultdict(dict)
     for rank, steps in enumerate(programs):
         seen: Counter[Meeting] = Counter()
         for index, step in enumerate(steps):
             for meeting in step.meetings:
                 visits[meeting, seen[meeting]][rank] = index
                 seen[meeting] += 1
-    lengths, cut = [len(steps) for steps in programs], set(cut)
-    has_changed = True
+    return visits
+
+
+def _shorten(visits: _Visits, lengths: list[int], cut: set[int], spared: set[int]) -> list[int]:
+    """Ends each rank before its first call whose counterpart a cut rank lacks. It is then cut too."""
+    lengths, cut, has_changed = list(lengths), set(cut), True
     while has_changed:
         has_changed = False
         # Backwards, since a cut mostly takes earlier calls with it.
         for (meeting, _), indices in reversed(visits.items()):
-            if any(rank in cut and indices.get(rank, lengths[rank]) >= lengths[rank] for rank in meeting.ranks):
-                for rank, index in indices.items():
-                    if index < lengths[rank]:
-                        lengths[rank], has_changed = index, True
-                        cut.add(rank)
+            lackers = [rank for rank in meeting.ranks if indices.get(rank, lengths[rank]) >= lengths[rank]]
+            if cut.isdisjoint(lackers):
+                continue
+            was_whole = any(rank in indices for rank in lackers)
+            for rank, index in indices.items():
+                if index < lengths[rank] and (was_whole or rank not in spared):
+                    lengths[rank], has_changed = index, True
+                    cut.add(rank)
+    return lengths
+
+
+def _roots(visits: _Visits, ranks: int) -> set[int]:
+    """The ranks that wait for nobody who does not also wait for them."""
+    first_gaps: dict[int, tuple[int, set[int]]] = {}
+    for (meeting, _), indices in visits.items():
+        if lackers := set(meeting.ranks) - set(indices):
+            for rank, index in indices.items():
+                if rank not in first_gaps or index < first_gaps[rank][0]:
+                    first_gaps[rank] = index, lackers
+    reach = [first_gaps.get(rank, (0, set[int]()))[1] | {rank} for rank in range(ranks)]
+    for middle in range(ranks):
+        reach = [each | reach[middle] if middle in each else each for each in reach]
+    return {rank for rank in range(ranks) if all(rank in reach[other] for other in reach[rank])}
+
+
+def judged_part(programs: list[list[Step]], cut: set[int], stuck: set[int]) -> list[list[Step]]:
+    if not cut and not stuck:
+        return programs
+    visits = _visits(programs)
+    lengths = [len(steps) for steps in programs]
+    if cut:
+        lengths = _shorten(visits, lengths, cut, set())
+    else:
+        roots = _roots(visits, len(programs))
+        shorter = _shorten(visits, lengths, stuck, roots)
+        # The ranks at the root of a hang must keep all that shows it.
+        if all(shorter[rank] == lengths[rank] for rank in roots) and roots & stuck:
+            lengths = shorter
     return [steps[:length] for steps, length in zip(programs, lengths, strict=True)]

@@ -12,7 +12,9 @@ from .words import listed, quoted
 
 
 def _where(stream: str | None, at: str) -> str:
-    return ("" if stream in (None, MAIN_STREAM) else f" stream={stream}") + (f" at={quoted(at)}" if at else "")
+    return ("" if stream in (None, MAIN_STREAM) else f" stream={stream}") + (
+        f" at={quoted(at)}" if at else ""
+    )
 
 
 class Stepper:
@@ -48,7 +50,9 @@ class Stepper:
             self._steps.append(Step(text))
 
     def _meet(self, verb: str, comm: Comm, at: str) -> None:
-        self._steps.append(Step(f"{verb} {comm.name}{_where(None, at)}", (Meeting((verb, comm), comm.founders),)))
+        self._steps.append(
+            Step(f"{verb} {comm.name}{_where(None, at)}", (Meeting((verb, comm), comm.founders),))
+        )
 
     def _init(self, comm: Comm, at: str) -> None:
         if comm.name not in self._inited:

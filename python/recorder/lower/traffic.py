@@ -17,7 +17,9 @@ def channel_of(rank: int, launch: Launch, call: Call) -> tuple[tuple[object, ...
 
 class Traffic:
     def __init__(self, logs: list[list[Event]]) -> None:
-        self._calls: dict[object, dict[int, list[tuple[Launch, Call]]]] = defaultdict(lambda: defaultdict(list))
+        self._calls: dict[object, dict[int, list[tuple[Launch, Call]]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         # An even exchange on one rank may meet one with explicit splits on another.
         self.uneven: set[Group] = set()
         backends = set()

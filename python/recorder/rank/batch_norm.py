@@ -76,5 +76,7 @@ def install() -> None:
     global _library
     _library = torch.library.Library("aten", "IMPL")
     for name, kernel in list(globals().items()):
-        if name.startswith("batch_norm_") and not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CPU"):
+        if name.startswith("batch_norm_") and not torch._C._dispatch_has_kernel_for_dispatch_key(
+            f"aten::{name}", "CPU"
+        ):
             _library.impl(name, kernel, "CPU")

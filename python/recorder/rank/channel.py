@@ -91,7 +91,9 @@ class Channel:
             return transfer.call
         for tensor in sources + targets:
             if memory.device_of(tensor) is None:
-                link.note("this tensor seems to be on the CPU, which NCCL refuses; it was taken to be on the GPU")
+                link.note(
+                    "this tensor seems to be on the CPU, which NCCL refuses; it was taken to be on the GPU"
+                )
                 memory.settle_on(memory.storage_of(tensor), streams.current.device)
             memory.share(tensor)
         work.await_unseen(memory.spans_of(sources + targets))

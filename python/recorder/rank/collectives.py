@@ -11,7 +11,7 @@ import torch.distributed as dist
 from ..events import Call
 from . import groups, link, memory, pipelines
 from .channel import Channel
-from .patch import unobserved
+from .patch import replace, unobserved
 from .transfer import Put, Route, Transfer
 
 Tensor = torch.Tensor
@@ -97,7 +97,9 @@ def _reduce(channel: Channel, tensor: Tensor, op: str, root: int) -> Transfer:
     return Transfer(_call("reduce", tensor, op=op, target=root), [Put(Route(None), tensor, 1)], gets)
 
 
-def _collect(channel: Channel, outputs: Tensor | list[Tensor], tensor: Tensor) -> list[tuple[Tensor, list[Route]]]:
+def _collect(
+    channel: Channel, outputs: Tensor | list[Tensor], tensor: Tensor
+) -> list[tuple[Tensor, list[Route]]]:
     """Where each member's tensor goes."""
     if isinstance(outputs, Tensor):
         _require_alike([outputs, tensor])
@@ -108,7 +110,9 @@ def _collect(channel: Channel, outputs: Tensor | list[Tensor], tensor: Tensor) -
         return [(outputs, _pieces(channel))]
     _require_alike([*outputs, tensor])
     _require(len(outputs) == channel.size, f"expected {channel.size} output tensors, but got {len(outputs)}")
-    _require(outputs[channel.rank].numel() == tensor.numel(), "the rank's own output must have its input's size")
+    _require(
+        outputs[channel.rank].numel() == tensor.numel(), "the rank's own output must have its input's size"
+    )
     return [(output, [piece]) for output, piece in zip(outputs, _pieces(channel), strict=True)]
 
 
@@ -123,7 +127,9 @@ def _all_gather(channel: Channel, outputs: Tensor | list[Tensor], tensor: Tensor
 def _gather(channel: Channel, outputs: Tensor | list[Tensor], tensor: Tensor, root: int) -> Transfer:
     _require_member(channel, root)
     gets = _collect(channel, outputs, tensor) if channel.rank == root else []
-    _require(len({output.numel() for output, _ in gets}) <= 1, "all outputs of gather must have the same size")
+    _require(
+        len({output.numel() for output, _ in gets}) <= 1, "all outputs of gather must have the same size"
+    )
     puts = [Put(Route(None, channel.rank), tensor, 1)]
     return Transfer(_call("gather", tensor, target=root), puts, gets, has_output_list=True)
 
@@ -140,7 +146,9 @@ def _spread(channel: Channel, output: Tensor, inputs: Tensor | list[Tensor]) -> 
         return [Put(piece, inputs, 1, part) for piece, part in zip(_pieces(channel), parts, strict=True)]
     _require_alike([*inputs, output])
     _require(len(inputs) == channel.size, f"expected {channel.size} input tensors, but got {len(inputs)}")
-    _require(inputs[channel.rank].numel() == output.numel(), "the rank's own input must have its output's size")
+    _require(
+        inputs[channel.rank].numel() == output.numel(), "the rank's own input must have its output's size"
+    )
     return [Put(piece, tensor, 1) for piece, tensor in zip(_pieces(channel), inputs, strict=True)]
 
 
@@ -148,7 +156,11 @@ def _reduce_scatter(channel: Channel, output: Tensor, inputs: Tensor | list[Tens
     puts = _spread(channel, output, inputs)
     counts = [put.tensor.numel() for put in puts]
     is_even = len(set(counts)) == 1
-    call = _call("reduce_scatter", output, op=op) if is_even else _call("reduce_scatter_v", output, counts, op=op)
+    call = (
+        _call("reduce_scatter", output, op=op)
+        if is_even
+        else _call("reduce_scatter_v", output, counts, op=op)
+    )
     gets = [(output, [Route(None, channel.rank)])]
     return Transfer(call, puts, gets, has_input_list=isinstance(inputs, list))
 
@@ -171,9 +183,13 @@ def _split(channel: Channel, tensor: Tensor, splits: list[int]) -> list[int]:
     return [split * math.prod(tensor.shape[1:]) for split in splits]
 
 
-def _exchange(channel: Channel, tensor: Tensor, sent: list[int], received: list[int], is_even: bool) -> Transfer:
+def _exchange(
+    channel: Channel, tensor: Tensor, sent: list[int], received: list[int], is_even: bool
+) -> Transfer:
     """An all_to_all, still without its tensors. NCCL makes it of sends and recvs."""
-    _require(sent[channel.rank] == received[channel.rank] or not is_even, "input and output must have one size")
+    _require(
+        sent[channel.rank] == received[channel.rank] or not is_even, "input and output must have one size"
+    )
     call = _call("all_to_all_v", tensor, sent, recv_counts=received)
     counts = {Route((peer, channel.rank)): count for peer, count in enumerate(call.recv_counts)}
     transfer = Transfer(_call("all_to_all", tensor, sent[:1]) if is_even else call, recv_counts=counts)
@@ -187,7 +203,9 @@ def _all_to_all_single(channel: Channel, given: dict[str, Any]) -> Transfer:
     splits = given["input_split_sizes"], given["output_split_sizes"]
     sent = _split(channel, tensor, splits[0])
     transfer = _exchange(channel, tensor, sent, _split(channel, output, splits[1]), not any(splits))
-    transfer.puts = [Put(r, tensor, 1, part) for r, part in zip(transfer.sent_counts, _parts(sent), strict=True)]
+    transfer.puts = [
+        Put(r, tensor, 1, part) for r, part in zip(transfer.sent_counts, _parts(sent), strict=True)
+    ]
     transfer.gets = [(output, list(transfer.recv_counts))]
     return transfer
 
@@ -197,7 +215,9 @@ def _all_to_all(channel: Channel, outputs: list[Tensor], inputs: list[Tensor]) -
     _require(len(outputs) == len(inputs) == channel.size, f"expected {channel.size} inputs and outputs")
     sent, received = ([tensor.numel() for tensor in tensors] for tensors in (inputs, outputs))
     transfer = _exchange(channel, inputs[0], sent, received, False)
-    transfer.puts = [Put(route, tensor, 1) for route, tensor in zip(transfer.sent_counts, inputs, strict=True)]
+    transfer.puts = [
+        Put(route, tensor, 1) for route, tensor in zip(transfer.sent_counts, inputs, strict=True)
+    ]
     transfer.gets = [(tensor, [route]) for route, tensor in zip(transfer.recv_counts, outputs, strict=True)]
     transfer.has_input_list = transfer.has_output_list = True
     return transfer
@@ -304,5 +324,5 @@ def install() -> None:
     def monitored_barrier(group: Any, *_: object, **__: object) -> None:
         barrier(groups.channel(group, False), False).wait()
 
-    dist.ProcessGroup.barrier = group_barrier  # type: ignore[method-assign, assignment]
-    dist.ProcessGroup.monitored_barrier = monitored_barrier  # type: ignore[method-assign, assignment]
+    replace(dist.ProcessGroup, "barrier", group_barrier)
+    replace(dist.ProcessGroup, "monitored_barrier", monitored_barrier)

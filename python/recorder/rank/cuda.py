@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..events import MAIN_STREAM
 from . import link, placement, rng, streams
 from .patch import Function, constant, native, replace, wrap
 
@@ -70,12 +71,16 @@ def _functions() -> dict[str, object]:
     return {
         **dict.fromkeys(_DO_NOTHING.split(), constant()),
         **dict.fromkeys(_ZERO.split(), constant(0)),
-        **dict.fromkeys(["is_available", "is_bf16_supported", "is_tf32_supported", "_is_compiled"], constant(True)),
+        **dict.fromkeys(
+            ["is_available", "is_bf16_supported", "is_tf32_supported", "_is_compiled"], constant(True)
+        ),
         **dict.fromkeys(["can_device_access_peer"], constant(True)),
         **dict.fromkeys(["is_current_stream_capturing", "_is_in_bad_fork"], constant(False)),
         **dict.fromkeys(["set_device", "_exchange_device", "_maybe_exchange_device"], _set_device),
         **dict.fromkeys(["manual_seed", "manual_seed_all"], rng.generator.manual_seed),
-        **dict.fromkeys(["memory_stats", "memory_stats_as_nested_dict"], lambda *_, **__: collections.defaultdict(int)),
+        **dict.fromkeys(
+            ["memory_stats", "memory_stats_as_nested_dict"], lambda *_, **__: collections.defaultdict(int)
+        ),
         # DeviceMesh chooses a device unless the script has.
         "is_initialized": lambda: _is_set,
         "device_count": constant(link.ranks),
@@ -88,7 +93,7 @@ def _functions() -> dict[str, object]:
         "memory_summary": constant(""),
         "synchronize": streams.sync_device,
         "current_stream": _current_stream,
-        "default_stream": lambda device=None: streams.Stream.named(streams.MAIN_STREAM),
+        "default_stream": lambda device=None: streams.Stream.named(MAIN_STREAM),
         "set_stream": _set_stream,
         "stream": streams.StreamContext,
         "StreamContext": streams.StreamContext,
@@ -119,7 +124,11 @@ def install() -> None:
     torch.backends.cudnn.version = constant()
     for name in ("CUDAGraph", "make_graphed_callables"):
         setattr(torch.cuda, name, lambda *_, **__: link.unsupported("CUDA graphs"))
-    for name, stand_in in (("Stream", streams.Stream), ("Event", streams.Event), ("Generator", _generator_class())):
+    for name, stand_in in (
+        ("Stream", streams.Stream),
+        ("Event", streams.Event),
+        ("Generator", _generator_class()),
+    ):
         setattr(torch, name, stand_in)
 
     accelerator = {
@@ -132,7 +141,9 @@ def install() -> None:
         "isAllocatorInitialized": constant(False),
         "getMemoryInfo": functions["mem_get_info"],
         "getDefaultGenerator": constant(rng.generator),
-        **dict.fromkeys(["emptyCache", "emptyHostCache", "resetPeakStats", "resetAccumulatedStats"], constant()),
+        **dict.fromkeys(
+            ["emptyCache", "emptyHostCache", "resetPeakStats", "resetAccumulatedStats"], constant()
+        ),
     }
     for name, function in accelerator.items():
         setattr(native, f"_accelerator_{name}", function)

@@ -55,7 +55,9 @@ class Backend:
 
 def channel(group: Any, is_on_gpu: bool) -> Channel:
     if group not in _channels:
-        link.unsupported("a process group that was not made by `init_process_group`, `new_group` or `split_group`")
+        link.unsupported(
+            "a process group that was not made by `init_process_group`, `new_group` or `split_group`"
+        )
     channels = _channels[group]
     return channels.get("cuda" if is_on_gpu else "cpu") or next(iter(channels.values()))
 
@@ -114,7 +116,11 @@ def _make(
         is_counted = name.isdigit() and not is_default and source is None
         link.log(Created(site.here(), group, label, eager, source, request, is_default, is_counted))
         if link.rank in members:
-            shares = kind == "gloo" or flavour == "nccl2" or (flavour != "nccl-lazy" and eager and _EAGER_GROUPS_SHARE)
+            shares = (
+                kind == "gloo"
+                or flavour == "nccl2"
+                or (flavour != "nccl-lazy" and eager and _EAGER_GROUPS_SHARE)
+            )
             own = Channel(group, has_pairs=not shares)
             made.update({device: own for device, other in backends.items() if other == kind})
     link.send()
@@ -122,7 +128,7 @@ def _make(
         return None
 
     types, rank = dist.ProcessGroup.BackendType, members.index(link.rank)
-    store = dist.PrefixStore(f"{name}/", store)
+    store = c10d.PrefixStore(f"{name}/", store)
     pg: Any = dist.ProcessGroup(store, rank, len(members))
     pg._set_default_backend(types.NCCL if any(each.is_nccl for each in made.values()) else types.GLOO)
     for device, own in made.items():
@@ -205,7 +211,9 @@ def _split_group(
     parent_members = dist.get_process_group_ranks(parent)
     # Later versions keep the given order, and answer a rank outside as `new_group` does.
     is_late = hasattr(c10d, "_create_nccl2_process_group")
-    request = tuple(tuple(parent_members[k] for k in (each if is_late else sorted(each))) for each in split_ranks)
+    request = tuple(
+        tuple(parent_members[k] for k in (each if is_late else sorted(each))) for each in split_ranks
+    )
     members = next((each for each in request if link.rank in each), request[0])
     _splits[parent, "names"] += 1
     pg = _make(
@@ -221,7 +229,9 @@ def _split_group(
     return c10d.GroupMember.NON_GROUP_MEMBER if pg is None and is_late else pg
 
 
-def _rendezvous(url: str, rank: int = -1, world_size: int = -1, **_: object) -> Iterator[tuple[Store, int, int]]:
+def _rendezvous(
+    url: str, rank: int = -1, world_size: int = -1, **_: object
+) -> Iterator[tuple[Store, int, int]]:
     """Whatever address the script names, nothing connects to it."""
     _stores.append(Store(f"{len(_stores)}/"))
     yield _stores[-1], link.rank if rank < 0 else rank, link.ranks if world_size < 0 else world_size

@@ -32,7 +32,9 @@ def is_out_of_sight() -> bool:
 
 def _run_own(function: Function, *args: object, **kwargs: object) -> None:
     global _rounds
-    link.note("each rank ran the script from its start, and took the place of one of the processes started here")
+    link.note(
+        "each rank ran the script from its start, and took the place of one of the processes started here"
+    )
     try:
         function(*args, **kwargs)
     except SystemExit as exit:
@@ -47,9 +49,13 @@ def _run_own(function: Function, *args: object, **kwargs: object) -> None:
     done.wait([str(rank) for rank in range(link.ranks)])
 
 
-def _spawn(fn: Function, args: tuple[object, ...] = (), nprocs: int = 1, join: bool = True, *_: Any, **__: Any) -> Any:
+def _spawn(
+    fn: Function, args: tuple[object, ...] = (), nprocs: int = 1, join: bool = True, *_: Any, **__: Any
+) -> Any:
     if nprocs != link.ranks:
-        raise ValueError(f"the script starts {nprocs} processes, so it needs `collcheck record --ranks {nprocs}`")
+        raise ValueError(
+            f"the script starts {nprocs} processes, so it needs `collcheck record --ranks {nprocs}`"
+        )
     if _rounds:
         link.unsupported("starting the ranks a second time")
     _run_own(fn, link.rank, *args)
@@ -79,7 +85,9 @@ def install() -> None:
             old(process)
             return
         if rank >= link.ranks:
-            raise ValueError(f"the script starts a rank {rank}, so it needs a larger `collcheck record --ranks`")
+            raise ValueError(
+                f"the script starts a rank {rank}, so it needs a larger `collcheck record --ranks`"
+            )
         done = constant(0)
         process._popen = SimpleNamespace(poll=done, wait=done, terminate=done, kill=done, close=done, pid=0)
         if rank == link.rank:

@@ -69,7 +69,9 @@ def note(text: str) -> None:
 def send(*messages: wire.Message) -> None:
     """Sends the events so far, and then the messages."""
     if not is_rank:
-        raise RuntimeError("`collcheck record` cannot follow torch.distributed into a process that a rank starts")
+        raise RuntimeError(
+            "`collcheck record` cannot follow torch.distributed into a process that a rank starts"
+        )
     with lock:
         events = [("events", _unsent[:])] if _unsent else []
         _unsent.clear()
@@ -115,7 +117,9 @@ def wait(is_done: Callable[[], bool], what: str, *, soft: bool) -> bool:
                 patience = _patience()
                 is_still = time.monotonic() - since >= patience
                 if is_still != told:
-                    send(("wait", _read, any(_waiters.values()), site.here(), what) if is_still else ("busy",))
+                    send(
+                        ("wait", _read, any(_waiters.values()), site.here(), what) if is_still else ("busy",)
+                    )
                     told = is_still
             poller.poll(20 if patience else None)
     except BaseException:

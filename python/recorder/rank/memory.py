@@ -38,7 +38,7 @@ class Block:
     def renew(self) -> None:
         self.number = next(_numbers)
         self.is_shared = False
-        self.earlier: list[tuple[int, str, str, list[Span], bool]] = []
+        self.earlier: list[tuple[int, str, str, list[tuple[int, int]], bool]] = []
 
 
 class Span(NamedTuple):
@@ -82,7 +82,7 @@ def block_of(tensor: torch.Tensor) -> Block | None:
 def device_of(tensor: torch.Tensor) -> int | None:
     with native.DisableTorchFunction():
         block = block_of(tensor)
-    return block and block.device
+    return block.device if block else None
 
 
 def settle_on(storage: Any, device: int | None) -> None:
@@ -126,7 +126,7 @@ def log_access(stream: str, reads: list[Span], writes: list[Span]) -> None:
                 shared[is_write].extend(span.region for span in group)
             elif block.device is not None:
                 # Without the block, so that it needs no cycle collector.
-                bare: list[Any] = [span[1:] for span in group]
+                bare = [(span.start, span.end) for span in group]
                 block.earlier.append((link.position, at, stream, bare, is_write))
                 del block.earlier[:-_MOST_EARLIER_ACCESSES]
     if any(shared):
@@ -141,7 +141,9 @@ def share(tensor: torch.Tensor) -> None:
     earlier = []
     for position, at, stream, spans, is_write in block.earlier:
         regions = tuple(Region(block.number, *span) for span in spans)
-        earlier.append((position, Access(at, stream, () if is_write else regions, regions if is_write else ())))
+        earlier.append(
+            (position, Access(at, stream, () if is_write else regions, regions if is_write else ()))
+        )
     block.is_shared, block.earlier = True, []
     link.log(Shared(block.number, _variable_of(block), tuple(earlier)))
 

@@ -23,7 +23,15 @@ _SHAPE_ONLY = {
     *(f"{kind}_like" for kind in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")),
     *(f"new_{kind}" for kind in ("empty", "empty_strided", "zeros", "ones", "full")),
 }
-_NO_WORK = {"_unsafe_view", "set_", "resize_", "is_same_size", "is_set_to", "_has_same_storage_numel", "is_pinned"}
+_NO_WORK = {
+    "_unsafe_view",
+    "set_",
+    "resize_",
+    "is_same_size",
+    "is_set_to",
+    "_has_same_storage_numel",
+    "is_pinned",
+}
 
 
 class _Kind(NamedTuple):
@@ -116,7 +124,11 @@ def _run(func: Any, kind: _Kind, named: tuple[int | None] | None, args: Any, kwa
     is_download = device is None and any(span.block.device is not None for span in reads)
     is_upload = kind.name in ("copy_", "_to_copy") and device is not None and _first_device(sources) is None
     informs_host = kind.informs_host and _has_data_dependent_result(kind, given)
-    run = functools.partial(_seeded, rng.generator.draw(), func) if kind.is_random and device is not None else func
+    run = (
+        functools.partial(_seeded, rng.generator.draw(), func)
+        if kind.is_random and device is not None
+        else func
+    )
     work.await_unseen(reads + writes)
     if informs_host or is_download:
         # The wait may never end, so it is reported first.
@@ -195,7 +207,9 @@ def _put_off(
         if kind.name == "native_batch_norm":
             # It updates its running statistics, which its schema does not say.
             return _NOT_RUN
-    elif not all(kind.returns_aliases) or len(kind.returns_aliases) > 1 or not all(t.numel() for t in targets):
+    elif (
+        not all(kind.returns_aliases) or len(kind.returns_aliases) > 1 or not all(t.numel() for t in targets)
+    ):
         return _NOT_RUN
     elif kind.returns_aliases:
         result = targets[0]
@@ -239,7 +253,7 @@ def observed() -> Iterator[None]:
     """Modes are a thread's own, so each thread needs this."""
     # Otherwise `torch.tensor` moves its data to the device out of any mode's sight.
     native._set_only_lift_cpu_tensors(True)
-    with placement.Placement(), Operators():  # type: ignore[no-untyped-call]
+    with placement.Placement(), Operators():
         yield
 
 
@@ -272,10 +286,13 @@ def install() -> None:
         # A mode is off while it handles a call, and `backward` is one, but its hooks need the mode.
         has_mode = any(
             isinstance(mode, placement.Placement)
-            for mode in torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+            for mode in torch.overrides._get_current_function_mode_stack()
         )
         implied = list(tensors_in(roots)) or None
-        with contextlib.nullcontext() if has_mode else placement.Placement(), placement.intending(None, implied):
+        with (
+            contextlib.nullcontext() if has_mode else placement.Placement(),
+            placement.intending(None, implied),
+        ):
             try:
                 return old(roots, *args, **kwargs)
             finally:

@@ -54,7 +54,9 @@ def constant(value: object = None) -> Function:
 
 def after_import(name: str, action: Callable[[Any], None]) -> None:
     class Finder(importlib.abc.MetaPathFinder):
-        def find_spec(self, wanted: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        def find_spec(
+            self, wanted: str, path: Sequence[str] | None, target: object = None
+        ) -> ModuleSpec | None:
             if wanted != name:
                 return None
             sys.meta_path.remove(self)

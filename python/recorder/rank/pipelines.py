@@ -40,14 +40,19 @@ def _tag(stage_class: type, method: str, verb: str, payload: str, infos: str) ->
             sender = stage.stage_index
             if verb == "recv":
                 known = getattr(stage, infos)[microbatch]
-                sender = next((i.source for i in known if getattr(i, "buffer", None) is operation.tensor), None)
+                sender = next(
+                    (i.source for i in known if getattr(i, "buffer", None) is operation.tensor), None
+                )
             if sender is not None and operation.tensor.numel():
                 _tags[_key(verb, operation.tensor)].append(f"{payload}_of_stage[{sender}][{microbatch}]")
         return operations
 
 
 def _install_in(module: Any) -> None:
-    for way, payload, infos in (("fwd", "activation", "args_recv_info"), ("bwd", "gradient", "grad_recv_info")):
+    for way, payload, infos in (
+        ("fwd", "activation", "args_recv_info"),
+        ("bwd", "gradient", "grad_recv_info"),
+    ):
         for verb in ("send", "recv"):
             _tag(module._PipelineStageBase, f"get_{way}_{verb}_ops", verb, payload, infos)
 

@@ -128,7 +128,9 @@ def _to(tensor: torch.Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> 
         return native.TensorBase.to(tensor, device, *args, copy=copy, **kwargs)
     index = index_of(device)
     with intending((index,), intent.args):
-        return native.TensorBase.to(tensor, _CPU, *args, copy=copy or index != memory.device_of(tensor), **kwargs)
+        return native.TensorBase.to(
+            tensor, _CPU, *args, copy=copy or index != memory.device_of(tensor), **kwargs
+        )
 
 
 def _cuda(tensor: torch.Tensor, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
@@ -195,7 +197,7 @@ def install() -> None:
     def _(old: Function, self: Any, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # The default device's mode may lie below ours, and so name its device after we have looked.
         kwargs = dict(kwargs or {})
-        if func in torch.utils._device._device_constructors() and kwargs.get("device") is None:  # type: ignore[no-untyped-call]
+        if func in torch.utils._device._device_constructors() and kwargs.get("device") is None:
             kwargs["device"] = self.device
             return call(func, args, kwargs)
         return func(*args, **kwargs)

@@ -55,7 +55,9 @@ def run(job: Job, hub: socket.socket) -> NoReturn:
         os._exit(ending.state != "finished")
     if ending.state == "finished":
         if launchers.is_out_of_sight():
-            link.unsupported("ranks that the script starts in this way; use torchrun's variables or `mp.spawn`")
+            link.unsupported(
+                "ranks that the script starts in this way; use torchrun's variables or `mp.spawn`"
+            )
         link.send(("end", ending))
         launchers.finish()
     link.end(ending)
@@ -67,7 +69,17 @@ def _install(job: Job) -> None:
     with warnings.catch_warnings():
         # PyTorch warns of each kernel that is replaced.
         warnings.simplefilter("ignore")
-        for module in (cuda, placement, operators, work, groups, collectives, pipelines, batch_norm, launchers):
+        for module in (
+            cuda,
+            placement,
+            operators,
+            work,
+            groups,
+            collectives,
+            pipelines,
+            batch_norm,
+            launchers,
+        ):
             module.install()
     # Ranks that the script does not seed must differ, as separate processes do, and yet runs should repeat.
     torch.default_generator.manual_seed(0x5EED + link.rank)
@@ -123,7 +135,8 @@ def _traceback(error: BaseException) -> str:
     kept = [
         frame
         for k, frame in enumerate(frames)
-        if not is_ours[k] or (k == len(frames) - 1 and not is_deliberate and "func(" not in (frame.line or ""))
+        if not is_ours[k]
+        or (k == len(frames) - 1 and not is_deliberate and "func(" not in (frame.line or ""))
     ]
     report.stack = traceback.StackSummary.from_list(kept)
     return "".join(report.format()).rstrip()

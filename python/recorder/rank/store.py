@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store as BaseStore
 
 from . import link
 
@@ -25,7 +26,7 @@ def _bytes(value: str | bytes) -> bytes:
     return value.encode() if isinstance(value, str) else bytes(value)
 
 
-class Store(dist.Store):
+class Store(BaseStore):
     def __init__(self, prefix: str) -> None:
         super().__init__()
         self._prefix = prefix

@@ -91,7 +91,9 @@ class Stream:
 
     def __init__(self, device: object = None, priority: int = 0, **_: object) -> None:
         self.priority = priority
-        self.name = f"{'priority_' * (priority < 0)}stream{next(_stream_numbers[priority < 0]) % _POOL_SIZE + 1}"
+        self.name = (
+            f"{'priority_' * (priority < 0)}stream{next(_stream_numbers[priority < 0]) % _POOL_SIZE + 1}"
+        )
         self._outer: list[str] = []
 
     @classmethod
@@ -172,11 +174,15 @@ class Event:
         return torch.device("cuda", current.device)
 
     def record(self, stream: Stream | None = None) -> None:
-        self._name, self._time, self._poll = record(stream=stream and stream.name), time.monotonic(), Poll()
+        self._name, self._time, self._poll = (
+            record(stream=stream.name if stream else None),
+            time.monotonic(),
+            Poll(),
+        )
 
     def wait(self, stream: Stream | None = None) -> None:
         if self._name:
-            wait(self._name, stream and stream.name)
+            wait(self._name, stream.name if stream else None)
 
     def synchronize(self) -> None:
         if self._name:

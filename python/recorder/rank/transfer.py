@@ -77,7 +77,9 @@ class Transfer:
             for route in wanted:
                 messages.append(("get", get_keys[route]))
                 # A recv of nothing waits for nobody.
-                link.expect(get_keys[route], (lambda _: None) if route in empty else partial(deliver, task, route))
+                link.expect(
+                    get_keys[route], (lambda _: None) if route in empty else partial(deliver, task, route)
+                )
             link.send(*messages)
             for route in empty:
                 deliver(task, route, b"")

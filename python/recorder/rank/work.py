@@ -144,7 +144,7 @@ class Future(torch.futures.Future[Any]):
         self.then(callback)
 
     def hand_to_native_code(self) -> None:
-        """DDP's reducer waits for it where we cannot see: before it reads the result, and by the end of backward."""
+        """DDP's reducer waits for it unseen: before it reads the result, and by the end of backward."""
         if self._event:
             with native.DisableTorchFunction():
                 spans = _unseen[self._event] = memory.spans_of(memory.tensors_in(self._value))
@@ -180,7 +180,10 @@ def host_reads() -> Iterator[None]:
 
 
 def install() -> None:
-    for owner, name in ((dist, "_verify_params_across_processes"), (dist.Reducer, "_rebuild_buckets")):
+    for owner, name in (
+        (dist, "_verify_params_across_processes"),
+        (native._distributed_c10d.Reducer, "_rebuild_buckets"),
+    ):
 
         @wrap(owner, name)
         def _(old: Function, *args: Any, **kwargs: Any) -> Any:

@@ -56,7 +56,10 @@ pub(super) struct Args {
 }
 
 fn seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|&seconds: &f64| seconds > 0.0 && seconds.is_finite()).ok_or("write a positive number")
+    text.parse()
+        .ok()
+        .filter(|&seconds: &f64| seconds > 0.0 && seconds.is_finite())
+        .ok_or("write a positive number")
 }
 
 impl Args {
@@ -76,17 +79,23 @@ impl Args {
         };
         if let Some(cause) = script.metadata().err().filter(|_| !self.is_module()) {
             let problem = Problem::new(format!("cannot read {}: {cause}", script.display()));
-            return Err(plain(problem.help("after `--`, write the script itself, without `python` or `torchrun`")));
+            return Err(plain(
+                problem.help("after `--`, write the script itself, without `python` or `torchrun`"),
+            ));
         }
         let Some(output) = &self.output else { return Ok(()) };
-        let refuse = |reason| Err(plain(Problem::new(format!("cannot write {}: {reason}", output.display()))));
+        let refuse =
+            |reason| Err(plain(Problem::new(format!("cannot write {}: {reason}", output.display()))));
         if output.is_dir() {
             return refuse("it is a folder");
         }
         if output.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
             return refuse("its folder does not exist");
         }
-        if output.canonicalize().is_ok_and(|output| script.canonicalize().is_ok_and(|script| script == output)) {
+        if output
+            .canonicalize()
+            .is_ok_and(|output| script.canonicalize().is_ok_and(|script| script == output))
+        {
             return refuse("it is the script");
         }
         Ok(())

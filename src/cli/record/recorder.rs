@@ -63,25 +63,31 @@ pub(super) enum State {
 pub(super) fn run(args: &Args) -> Result<Answer, Error> {
     let folder = prepare(args).map_err(|cause| files::failure("write", "a temporary folder", &cause))?;
     let python = args.python.display();
-    let unavailable = |reason, remedy: &str| Answer::Unavailable(Unavailable { reason, remedy: remedy.to_owned() });
+    let unavailable =
+        |reason, remedy: &str| Answer::Unavailable(Unavailable { reason, remedy: remedy.to_owned() });
     let remedy = "name a Python that has PyTorch with `--python`";
     let status = match start_and_wait(args, folder.path()) {
         Ok(status) => status,
         Err(cause) => return Ok(unavailable(format!("cannot run {python}: {cause}"), remedy)),
     };
     let answer = fs::read(folder.path().join("answer.json")).ok();
-    Ok(answer.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_else(|| match status.success() {
-        true => unavailable(
-            format!("the recorder in {python} ended without an answer"),
-            "any cause that it gave is above; if memory ran out, try fewer ranks or a smaller model",
-        ),
-        false => unavailable(format!("{python} could not run the recorder ({status})"), remedy),
+    Ok(answer.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_else(|| {
+        match status.success() {
+            true => unavailable(
+                format!("the recorder in {python} ended without an answer"),
+                "any cause that it gave is above; if memory ran out, try fewer ranks or a smaller model",
+            ),
+            false => unavailable(format!("{python} could not run the recorder ({status})"), remedy),
+        }
     }))
 }
 
 fn prepare(args: &Args) -> io::Result<tempfile::TempDir> {
     use std::os::unix::fs::PermissionsExt;
-    let folder = tempfile::Builder::new().prefix("collcheck-").permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+    let folder = tempfile::Builder::new()
+        .prefix("collcheck-")
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir()?;
     sources::unpack(folder.path())?;
     let job = json!({
         "ranks": args.ranks,

@@ -57,7 +57,8 @@ pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, outp
     if report.verdict() == Verdict::Safe && !is_complete {
         let judgement = &mut report.judgement;
         judgement.verdict = Verdict::Inconclusive;
-        judgement.undecided = Some("the recorded calls are safe, but the script did not run to its end".to_owned());
+        judgement.undecided =
+            Some("the recorded calls are safe, but the script did not run to its end".to_owned());
         judgement.assumptions.clear();
     }
     let mut errors = Vec::new();
@@ -70,7 +71,9 @@ pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, outp
         errors.push(json!({ "message": format!("{message}: {detail}"), "ranks": ranks }));
     }
     match output.format {
-        Format::Text => output.text(&(render::text::report(&report, Style::Coloured) + &text(args, recording))),
+        Format::Text => {
+            output.text(&(render::text::report(&report, Style::Coloured) + &text(args, recording)))
+        }
         Format::Json => {
             let mut object = json!(render::json::report(&report));
             object["file"] = json!(args.output.as_ref().map(|path| path.to_string_lossy()));
@@ -81,6 +84,7 @@ pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, outp
                 "notes": recording.notes,
                 "covers": COVERS,
                 "unseen": UNSEEN,
+                "text": report.to_string() + &text(args, recording),
             });
             if !errors.is_empty() {
                 object["errors"] = errors.into();
@@ -97,7 +101,9 @@ fn ending_json(ending: &Ending) -> Value {
 
 fn text(args: &Args, recording: &Recording) -> String {
     let mut text = format!("\nrecorded on CPUs with PyTorch {}", one_line(&recording.torch));
-    text.extend(args.output.iter().map(|path| format!(", and saved as {}", one_line(&path.to_string_lossy()))));
+    text.extend(
+        args.output.iter().map(|path| format!(", and saved as {}", one_line(&path.to_string_lossy()))),
+    );
     text.extend(remarks(recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
     text += &format!("\n  it covers {COVERS}\n  a run on CPUs cannot see\n");
     text.extend(UNSEEN.iter().map(|unseen| format!("    - {unseen}\n")));

@@ -57,7 +57,9 @@ dist.all_to_all(parts, [full(10 * rank + peer) for peer in everyone])
 assert [part[0].item() for part in parts] == [10 * peer + rank for peer in everyone]
 
 x = full(-1)
-for work in dist.batch_isend_irecv([dist.P2POp(dist.isend, full(rank), after), dist.P2POp(dist.irecv, x, before)]):
+for work in dist.batch_isend_irecv(
+    [dist.P2POp(dist.isend, full(rank), after), dist.P2POp(dist.irecv, x, before)]
+):
     work.wait()
 assert x[0] == before
 if rank == 0:
@@ -102,7 +104,10 @@ work = dist.all_reduce(x, async_op=True)
 while not work.is_completed():
     pass
 assert x[0] == size
-assert dist.all_reduce(x, async_op=True).get_future().then(lambda done: done.value()[0] + 1).wait()[0] == size**2 + 1
+assert (
+    dist.all_reduce(x, async_op=True).get_future().then(lambda done: done.value()[0] + 1).wait()[0]
+    == size**2 + 1
+)
 dist.barrier(async_op=True).wait()
 dist.barrier(device_ids=[device.index])
 dist.destroy_process_group()

@@ -57,9 +57,15 @@ for _ in range(8):
 with torch.cuda.device(local_rank), torch.cuda.nvtx.range("step"), torch.autocast("cuda", torch.bfloat16):
     assert mlp().cuda()(full(1, 8)).dtype == torch.bfloat16
 torch.cuda.empty_cache()
-print(torch.cuda.get_device_name(), torch.cuda.max_memory_allocated(), torch.cuda.get_device_properties(0).major)
+print(
+    torch.cuda.get_device_name(), torch.cuda.max_memory_allocated(), torch.cuda.get_device_properties(0).major
+)
 
-side, start, end = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+side, start, end = (
+    torch.cuda.Stream(),
+    torch.cuda.Event(enable_timing=True),
+    torch.cuda.Event(enable_timing=True),
+)
 x = full(1)
 start.record()
 side.wait_stream(torch.cuda.current_stream())

@@ -72,7 +72,9 @@ for (x,) in loader:
         print(f"loss {loss:.3f}")
 
 model = DDP(mlp().to(device))
-model.register_comm_hook(powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), powerSGD_hook.powerSGD_hook)
+model.register_comm_hook(
+    powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), powerSGD_hook.powerSGD_hook
+)
 for step in range(4):
     model(batch(step).to(device)).sum().backward()
 

@@ -24,10 +24,14 @@ match sys.argv[1]:
         dist.all_reduce(x, dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM)  # here: operator
     case "split":
         x = full(0, 2 * size)
-        dist.all_to_all_single(x, full(1, 2 * size), [2, 2, 2], [1, 2, 3] if odd else [2, 2, 2])  # here: split
+        dist.all_to_all_single(
+            x, full(1, 2 * size), [2, 2, 2], [1, 2, 3] if odd else [2, 2, 2]
+        )  # here: split
     case "model":
         x = full(0)
-        torch.nn.parallel.DistributedDataParallel(mlp().to(device).to(torch.half if odd else torch.float))  # here: model
+        torch.nn.parallel.DistributedDataParallel(
+            mlp().to(device).to(torch.half if odd else torch.float)
+        )  # here: model
     case "tags":
         x = full(0)
         for tag in (2, 1) if odd else (1, 2):

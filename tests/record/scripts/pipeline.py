@@ -28,5 +28,7 @@ reference = torch.nn.Sequential(*(mlp() for _ in range(count)))
 loss(reference(x), target).backward()
 if "defer" not in sys.argv:
     for stage in stages:
-        torch.testing.assert_close(stage.submod[0].weight.grad.cpu(), reference[stage.stage_index][0].weight.grad)
+        torch.testing.assert_close(
+            stage.submod[0].weight.grad.cpu(), reference[stage.stage_index][0].weight.grad
+        )
 dist.destroy_process_group()

@@ -30,7 +30,9 @@ def compare(model, replica, replicas, tolerance=1e-5):
         reference(torch.cat([batch(step + k) for k in range(replicas)])).square().mean().backward()
         for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
             assert isinstance(ours, DTensor) and ours.is_cuda
-            torch.testing.assert_close(ours.grad.full_tensor().cpu(), theirs.grad, atol=tolerance, rtol=tolerance)
+            torch.testing.assert_close(
+                ours.grad.full_tensor().cpu(), theirs.grad, atol=tolerance, rtol=tolerance
+            )
         for each, optimizer in zip((model, reference), optimizers, strict=True):
             torch.nn.utils.clip_grad_norm_(each.parameters(), 100.0)
             optimizer.step()
@@ -39,7 +41,9 @@ def compare(model, replica, replicas, tolerance=1e-5):
 
 grid = init_device_mesh("cuda", (2, 2), mesh_dim_names=("dp", "tp"))
 compare(shard(mlp()), rank, size)
-compare(shard(mlp(), mesh=grid, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32)), rank, size, 0.05)
+compare(
+    shard(mlp(), mesh=grid, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32)), rank, size, 0.05
+)
 compare(split(mlp(), grid["tp"]), 0, 1)
 compare(shard(split(mlp(), grid["tp"]), mesh=grid["dp"]), rank // 2, 2)
 

@@ -1,0 +1,108 @@
+//! How a recording ends, and that nothing outlives it.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::{Ran, record, scripts, torch};
+
+fn command(python: &str, folder: &Path, flags: &[&str], way: &str) -> Command {
+    fs::create_dir_all(folder.join("tmp")).unwrap();
+    let mut command = record(python, folder, &["--format=json", "--ranks=2"]);
+    command.args(flags).arg("--").arg(scripts().join("life.py")).args(["--way", way]);
+    command.env("TMPDIR", folder.join("tmp"));
+    command
+}
+
+/// The processes that left their ids and are still there, and the recorder's temporary folder.
+fn leftovers(folder: &Path) -> Vec<String> {
+    let names = |folder: &Path| {
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
+    };
+    let ids: Vec<_> = names(folder).filter_map(|name| Some(name.strip_suffix(".pid")?.to_owned())).collect();
+    assert_eq!(ids.len(), 5, "the hub, two ranks and their two children");
+    let processes = ids.into_iter().filter(|id| Path::new("/proc").join(id).exists());
+    processes.chain(names(&folder.join("tmp")).filter(|name| name.starts_with("collcheck-"))).collect()
+}
+
+fn run(flags: &[&str], way: &str) -> Option<Ran> {
+    let folder = tempfile::tempdir().unwrap();
+    let ran = Ran::new(&mut command(torch::python()?, folder.path(), flags, way));
+    assert_eq!(leftovers(folder.path()), [""; 0], "{ran}");
+    Some(ran)
+}
+
+fn wait_until(is_so: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(300);
+    while !is_so() {
+        assert!(Instant::now() < deadline);
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
+fn a_slow_rank_is_not_accused_and_the_scripts_output_stays_out_of_the_json() {
+    let Some(ran) = run(&["--no-fork"], "slow") else { return };
+    assert!(ran.expect(0, "safe").stderr.contains("of the script"));
+}
+
+#[test]
+fn a_rank_that_raises_shows_its_traceback_and_nobody_is_accused() {
+    let Some(ran) = run(&[], "raise") else { return };
+    let ran = ran.expect(2, "inconclusive");
+    for part in ["failed on rank 1", "life.py\", line", "RuntimeError: out of patience"] {
+        assert!(
+            ran.stderr.contains(part) && ran.json["errors"][0]["message"].as_str().unwrap().contains(part),
+            "{ran}"
+        );
+    }
+    assert!(!ran.stderr.contains("_collcheck_recorder"), "{ran}");
+}
+
+#[test]
+fn a_rank_that_is_killed_is_named() {
+    let Some(ran) = run(&[], "kill") else { return };
+    assert!(ran.expect(2, "inconclusive").stderr.contains("rank 1\n  it was killed by signal 9"));
+}
+
+#[test]
+fn a_rank_that_leaves_quietly_hangs_the_rest() {
+    let Some(ran) = run(&[], "leave") else { return };
+    assert_eq!(ran.expect(1, "hangs").states(), ["stuck", "finished"]);
+}
+
+#[test]
+fn an_endless_script_is_checked_up_to_the_limit() {
+    let Some(ran) = run(&["--max-calls=50"], "loop") else { return };
+    let ran = ran.expect(3, "inconclusive");
+    assert_eq!(ran.states(), ["limit", "limit"]);
+    assert!(ran.json["calls"].as_u64() > Some(100), "{ran}");
+}
+
+#[test]
+fn a_timeout_accuses_nobody() {
+    let Some(ran) = run(&["--timeout=8"], "sleep") else { return };
+    assert_eq!(ran.expect(3, "inconclusive").states(), ["timeout", "timeout"]);
+}
+
+#[test]
+fn what_cannot_be_recorded_is_never_called_safe() {
+    for (way, reason) in [("graph", "does not support CUDA graphs"), ("store", "never set")] {
+        let Some(ran) = run(&[], way) else { return };
+        assert!(ran.json["recording"]["text"].as_str().unwrap().contains(reason), "{ran}");
+        ran.expect(3, "inconclusive");
+    }
+}
+
+#[test]
+fn killing_the_command_ends_every_process() {
+    let Some(python) = torch::python() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let mut child = command(python, folder.path(), &[], "sleep").stderr(Stdio::null()).spawn().unwrap();
+    wait_until(|| folder.path().join("asleep").exists());
+    assert_eq!(leftovers(folder.path()).len(), 6);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    wait_until(|| leftovers(folder.path()).is_empty());
+}

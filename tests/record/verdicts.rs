@@ -1,0 +1,99 @@
+//! The scripts in `scripts/`, each run as its header says:
+//!
+//! ```text
+//! # run: RANKS ARGUMENT... => VERDICT [KIND][; finishes][; torch VERSION...]
+//! ```
+//!
+//! The first finding must point at each line that ends in `# here`, or in `# here: ARGUMENT`. The
+//! expectations are model-labelled: they follow from PyTorch's source, not from runs on GPUs.
+
+use std::fs;
+use std::io::Write;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use crate::{Ran, collcheck, record, scripts, torch};
+
+/// Such as `2.13`.
+fn version(python: &str) -> &'static str {
+    static VERSION: OnceLock<String> = OnceLock::new();
+    VERSION.get_or_init(|| {
+        let probe = "import torch; print(*torch.__version__.split('.')[:2], sep='.', end='')";
+        String::from_utf8(Command::new(python).args(["-c", probe]).output().unwrap().stdout).unwrap()
+    })
+}
+
+fn run_all(name: &str) {
+    let Some(python) = torch::python() else { return };
+    let file = format!("{name}.py");
+    let source = fs::read_to_string(scripts().join(&file)).unwrap();
+    let runs: Vec<_> =
+        source.lines().filter_map(|line| line.strip_prefix("# run: ")?.split_once(" => ")).collect();
+    assert!(!runs.is_empty());
+    for (arguments, expected) in runs {
+        let versions = expected.split_once("; torch ").map(|(_, versions)| versions);
+        if versions.is_some_and(|versions| !versions.split(' ').any(|each| each == version(python))) {
+            _ = writeln!(
+                std::io::stderr(),
+                "SKIPPED {file} {arguments}: not for PyTorch {}",
+                version(python)
+            );
+            continue;
+        }
+        println!("{file} {arguments}");
+        run(python, &file, &source, &arguments.split(' ').collect::<Vec<_>>(), expected);
+    }
+}
+
+fn run(python: &str, file: &str, source: &str, arguments: &[&str], expected: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let saved = folder.path().join("job.sched");
+    let flags = ["--format=json", "--ranks", arguments[0], "-o", saved.to_str().unwrap(), "--", file];
+    let words: Vec<_> = expected.split(';').next().unwrap().split(' ').collect();
+    let status = i32::from(words[0] != "safe");
+    let ran = Ran::new(record(python, &scripts(), &flags).args(&arguments[1..])).expect(status, words[0]);
+    assert!(ran.json.get("errors").is_none() && ran.json["warnings"] == serde_json::json!([]), "{ran}");
+    if status == 0 || expected.contains("; finishes") {
+        assert!(ran.json["recording"]["complete"] == true && ran.json["calls"].as_u64() > Some(0), "{ran}");
+    }
+    if status == 1 {
+        let first = &ran.json["findings"][0];
+        assert!(words.get(1).is_none_or(|kind| first["kind"] == *kind), "{ran}");
+        let is_marked = |line: &str| {
+            line.ends_with("# here")
+                || arguments.iter().any(|word| line.ends_with(&format!("# here: {word}")))
+        };
+        let marked: Vec<_> = (1..).zip(source.lines()).filter(|(_, line)| is_marked(line)).collect();
+        assert!(!marked.is_empty());
+        for (number, _) in marked {
+            let (at, places) = (format!("{file}:{number}"), first["places"].as_array().unwrap());
+            assert!(places.iter().any(|place| place["at"] == at), "nothing points at {at}\n{ran}");
+            assert!(ran.json["recording"]["text"].as_str().unwrap().contains(&at), "{ran}");
+        }
+    }
+    // The saved schedule says the same, away from the script.
+    let later = Ran::new(collcheck(folder.path()).args(["check", "--format=json", "job.sched"]));
+    assert_eq!(later.expect(status, words[0]).json["findings"], ran.json["findings"]);
+}
+
+macro_rules! scripts {
+    ($($name:ident)*) => {
+        $(#[test] fn $name() { run_all(stringify!($name)) })*
+
+        #[test]
+        fn every_script_with_a_header_is_run() {
+            for path in fs::read_dir(scripts()).unwrap().map(|entry| entry.unwrap().path()) {
+                if fs::read_to_string(&path).is_ok_and(|source| source.starts_with("# run: ")) {
+                    let name = path.file_stem().unwrap().to_str().unwrap();
+                    assert!([$(stringify!($name)),*].contains(&name), "{name}");
+                }
+            }
+        }
+    };
+}
+
+scripts! {
+    collectives cuda_api ddp groups pipeline sharded spawned transformer
+    bystanders disagreement missing_wait one_name_two_groups opposite_orders rank_zero_alone send_first
+    skipped_group uneven_batches
+}
