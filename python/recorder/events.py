@@ -94,6 +94,10 @@ class Order(NamedTuple):
     stream: str | None = None
 
 
+class Joined(NamedTuple):
+    """The host waits for the Gloo call that is the event before this one."""
+
+
 class Created(NamedTuple):
     """A call of `init_process_group`, `new_group` or `split_group`, by a member or not."""
 
@@ -122,7 +126,7 @@ class Note(NamedTuple):
     text: str
 
 
-Event = Launch | Access | Shared | Order | Created | Destroyed | Note
+Event = Launch | Access | Shared | Order | Joined | Created | Destroyed | Note
 
 
 class Ending(NamedTuple):

@@ -96,7 +96,7 @@ class Hub:
             if all(rank.is_still for rank in self._ranks):
                 soft = [rank for rank in self._ranks if rank.pid and rank.wait and rank.wait.is_soft]
                 if not soft or has_failed:
-                    return Ending("stuck")
+                    return Ending("stopped" if has_failed else "stuck")
                 for rank in soft:
                     self._send(rank, "release")
                     self._write(self._ranks.index(rank))

@@ -1,8 +1,9 @@
 """From the ranks' events to a schedule, as PyTorch's NCCL process group would make the calls."""
 
+import itertools
 from typing import NamedTuple
 
-from ..events import Created, Ending, Event, Note, place
+from ..events import Created, Ending, Event, Joined, Launch, Note, place
 from .comms import Comms
 from .memory import Buffers, with_earlier_accesses
 from .prefix import Step, judged_part
@@ -20,7 +21,7 @@ class Lowered(NamedTuple):
 
 
 def lower(logs: list[list[Event]], endings: list[Ending], max_bytes: int) -> Lowered:
-    logs = [with_earlier_accesses(log) for log in logs]
+    logs = [with_earlier_accesses(_with_blocking_calls(log)) for log in logs]
     while True:
         lowered = _lower(logs, endings)
         size = len((lowered.whole or lowered.schedule).encode())
@@ -29,6 +30,14 @@ def lower(logs: list[list[Event]], endings: list[Ending], max_bytes: int) -> Low
         logs = [log[: int(0.9 * len(log) * max_bytes / size)] for log in logs]
         too_long = Ending("limit", detail="its calls fill the largest schedule that can be read")
         endings = [ending if ending.state in ("failed", "unsupported") else too_long for ending in endings]
+
+
+def _with_blocking_calls(log: list[Event]) -> list[Event]:
+    """A Gloo call that is waited for at once is a blocking one."""
+    return [
+        event._replace(work=None) if isinstance(event, Launch) and isinstance(after, Joined) else event
+        for event, after in itertools.zip_longest(log, log[1:])
+    ]
 
 
 def _lower(logs: list[list[Event]], endings: list[Ending]) -> Lowered:

@@ -52,11 +52,13 @@ class Comms:
         return self._comms[group]
 
     def pair(self, group: Group, ends: tuple[int, ...]) -> Comm:
-        """`ends` are in the group's order."""
+        """`ends` are in the group's order, or on Gloo the sender and the receiver."""
         if (group, ends) not in self._comms:
             created = self._first[group]
             wish = "_".join([self._wish(created), *map(str, ends)])
             desc = f"PyTorch's communicator for their unbatched sends and recvs in {self._describe(created)}"
+            if group.backend == "gloo":
+                desc = f"a blocking send from rank {ends[0]} to rank {ends[1]} in {self._describe(created)}"
             self._comms[group, ends] = self._listed(wish, ends, desc)
         return self._comms[group, ends]
 

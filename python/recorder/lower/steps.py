@@ -130,6 +130,8 @@ class Stepper:
                 text = self._call(comm, call, [], []) + _where("gloo", launch.at)
                 self._steps.append(Step(text, (Meeting(channel, ranks),)))
             elif not is_whole or all(other.work is None for other, _ in others):
+                if call.is_message and ranks[0] != ranks[1]:
+                    comm = self._comms.pair(launch.group, ranks)
                 self._meet("host_barrier", comm, launch.at)
 
     def _call(self, comm: Comm, call: Call, reads: list[Region], writes: list[Region]) -> str:

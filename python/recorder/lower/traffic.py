@@ -36,7 +36,7 @@ class Traffic:
         if "gloo" in backends:
             self.notes.append(
                 "calls on Gloo groups are checked for a counterpart that agrees, "
-                "but of their waits only those of blocking collectives are modelled"
+                "but of their waits only those of blocking calls are modelled"
                 + ("" if "nccl" in backends else "; the script made no NCCL call at all")
             )
 

@@ -96,10 +96,18 @@ class Channel:
                 )
                 memory.settle_on(memory.storage_of(tensor), streams.current.device)
             memory.share(tensor)
+        is_one_range = not (transfer.call.is_message or transfer.has_input_list or transfer.has_output_list)
+        if is_one_range and not all(map(_is_contiguous, sources + targets)):
+            link.note("this tensor is not contiguous, which NCCL refuses; its layout on a GPU may differ")
         work.await_unseen(memory.spans_of(sources + targets))
         own_input, reads = _regions(sources, transfer.has_input_list)
         own_output, writes = _regions(targets, transfer.has_output_list)
         return transfer.call._replace(input=own_input, output=own_output, reads=reads, writes=writes)
+
+
+def _is_contiguous(tensor: torch.Tensor) -> bool:
+    formats = torch.contiguous_format, torch.channels_last, torch.channels_last_3d
+    return any(tensor.is_contiguous(memory_format=each) for each in formats)
 
 
 def _regions(tensors: list[torch.Tensor], is_list: bool) -> tuple[Region | None, tuple[Region, ...]]:

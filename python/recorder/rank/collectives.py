@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from ..events import Call
-from . import groups, link, memory, pipelines
+from . import groups, link, memory, pipelines, reductions
 from .channel import Channel
 from .patch import replace, unobserved
 from .transfer import Put, Route, Transfer
@@ -31,8 +31,6 @@ _DTYPES = {
     torch.float8_e4m3fn: "f8e4m3",
     torch.float8_e5m2: "f8e5m2",
 }
-# In the order of `ReduceOp::RedOpType`.
-_OPS = ("sum", "avg", "prod", "min", "max", "band", "bor", "bxor", "premul_sum")
 
 _library: Any = None
 
@@ -48,13 +46,13 @@ def _call(verb: str, tensor: Tensor, counts: list[int] | None = None, **fields: 
 
 
 def _reduction(channel: Channel, reduce_op: Any) -> str:
-    op = _OPS[reduce_op.op()]
+    op = reductions.name_of(reduce_op)
     if op == "premul_sum":
         link.note("the factor of PREMUL_SUM is left out of the values")
         return "sum"
     if channel.is_nccl and op.startswith("b"):
         raise ValueError(f"Cannot use ReduceOp.{op.upper()} with NCCL")
-    return str(op)
+    return op
 
 
 def _require(condition: bool, message: str) -> None:

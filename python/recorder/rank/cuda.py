@@ -31,6 +31,11 @@ _ZERO = """memory_allocated max_memory_allocated memory_reserved max_memory_rese
 _is_set = False
 
 
+class _Graph:
+    def __init__(self, *_: object, **__: object) -> None:
+        link.unsupported("CUDA graphs")
+
+
 def _set_device(device: Any) -> int:
     """Returns the one before."""
     global _is_set
@@ -123,7 +128,7 @@ def install() -> None:
     torch.cuda.cudart = constant(SimpleNamespace(cudaProfilerStart=constant(0), cudaProfilerStop=constant(0)))
     torch.backends.cudnn.version = constant()
     for name in ("CUDAGraph", "make_graphed_callables"):
-        setattr(torch.cuda, name, lambda *_, **__: link.unsupported("CUDA graphs"))
+        setattr(torch.cuda, name, _Graph)
     for name, stand_in in (
         ("Stream", streams.Stream),
         ("Event", streams.Event),
@@ -148,6 +153,15 @@ def install() -> None:
     for name, function in accelerator.items():
         setattr(native, f"_accelerator_{name}", function)
     native._get_accelerator = accelerator["getAccelerator"]
+    # A script may allow only attention kernels that the CPU lacks.
+    native._set_sdp_use_math = constant()
+
+    @wrap(torch, "set_default_tensor_type")
+    def _(old: Function, kind: Any) -> None:
+        name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+        torch.set_default_device("cuda" if ".cuda." in name else None)
+        old(name.replace(".cuda.", ".") if ".cuda." in name else kind)
+
     _install_autocast()
 
 

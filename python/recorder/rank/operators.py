@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from . import link, memory, placement, rng, streams, tasks, work
+from . import link, memory, placement, reductions, rng, site, streams, tasks, work
 from .memory import Span, tensors_in
 from .patch import Function, native, unobserved, wrap
 
@@ -96,7 +96,8 @@ class Operators(TorchDispatchMode):
             return NotImplemented
         kind = _kind_of(func)
         if kind.composite is not None:
-            with self, placement.intending(named, placement.intent.args):
+            op = dict(zip(kind.arguments, args, strict=False)).get("reduce_op")
+            with self, placement.intending(named, placement.intent.args), reductions.asking(op):
                 return func._op_dk(kind.composite, *args, **kwargs)
         with native.DisableTorchFunction():
             return func(*args, **kwargs) if kind.is_no_work else _run(func, kind, named, args, kwargs)
@@ -111,8 +112,13 @@ def _run(func: Any, kind: _Kind, named: tuple[int | None] | None, args: Any, kwa
         device = _first_device(targets)
     elif named:
         device = named[0]
+    elif sources and not is_lift:
+        device = _first_device(sources)
+    elif placement.intent.args is None and (is_lift or not site.is_caller_pytorch()):
+        # No mode sees the old constructors, such as `torch.LongTensor`.
+        device = None
     else:
-        device = _first_device(sources) if sources and not is_lift else placement.implied_device()
+        device = placement.implied_device()
     if is_lift and device is not None and not memory.storage_of(args[0]).resizable():
         # It is NumPy's memory, which stays the host's.
         device = None

@@ -28,11 +28,15 @@ from . import (
     operators,
     pipelines,
     placement,
+    reductions,
     rng,
     site,
     work,
 )
 from .patch import Function, wrap
+
+# Frames that are in a traceback only because of how we run the script.
+_PLUMBING = ("<frozen runpy>", "/runpy.py", "/torch/overrides.py", "/torch/_ops.py")
 
 
 def preload() -> None:
@@ -76,6 +80,7 @@ def _install(job: Job) -> None:
             work,
             groups,
             collectives,
+            reductions,
             pipelines,
             batch_norm,
             launchers,
@@ -87,6 +92,8 @@ def _install(job: Job) -> None:
     for name in ("random", "numpy.random"):
         with contextlib.suppress(ImportError):
             importlib.import_module(name).seed(0x5EED + link.rank)
+    # C++ counts the real GPUs once, and must do so while they are hidden.
+    getattr(torch._C, "_cuda_getDeviceCount", int)()
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(job.ranks)))
 
     @wrap(torch, "compile")
@@ -121,6 +128,8 @@ def _run(job: Job) -> Ending:
         if link.is_rank:
             threading._shutdown()  # type: ignore[attr-defined]
             atexit._run_exitfuncs()
+            # This flushes the files that the script has left open.
+            gc.collect()
     except BaseException as error:
         failures.append(error)
     return Ending("failed", None, _traceback(failures[0])) if failures else Ending("finished")
@@ -129,7 +138,7 @@ def _run(job: Job) -> Ending:
 def _traceback(error: BaseException) -> str:
     """Without our own frames, unless the fault may be ours."""
     report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if "runpy" not in os.path.basename(frame.filename)]
+    frames = [frame for frame in report.stack if not frame.filename.endswith(_PLUMBING)]
     is_ours = [frame.filename.startswith(site.OURS) for frame in frames]
     is_deliberate = not frames or (frames[-1].line or "").startswith("raise ")
     kept = [

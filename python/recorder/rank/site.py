@@ -42,6 +42,13 @@ def user_frame() -> FrameType | None:
     return library
 
 
+def is_caller_pytorch() -> bool:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(OURS):
+        frame = frame.f_back
+    return frame.f_code.co_filename.startswith(_TORCH)
+
+
 def here() -> str:
     """As the schedule's `at` has it: `train.py:42: loss.backward()`."""
     frame = user_frame()

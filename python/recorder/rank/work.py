@@ -18,7 +18,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from . import memory, streams, tasks
+from ..events import Joined
+from . import link, memory, streams, tasks
 from .memory import Span
 from .patch import Function, native, wrap
 
@@ -60,11 +61,14 @@ class Work(dist.Work):
         self._event, self._pending, self._outputs = event, pending, outputs
         self._on_host, self._is_barrier = on_host, is_barrier
         self._poll, self._polled_since = streams.Poll(), 0.0
+        self._position = link.position
         _all.append(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if self._event:
             streams.wait(self._event)
+        if self._on_host and link.position == self._position:
+            link.log(Joined())
         if not self._on_host:
             if self._is_barrier or context.host_reads:
                 streams.sync()

@@ -41,6 +41,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rank/patch.py"
     "rank/pipelines.py"
     "rank/placement.py"
+    "rank/reductions.py"
     "rank/rng.py"
     "rank/script.py"
     "rank/site.py"

@@ -41,7 +41,12 @@ with torch.inference_mode():
     dist.all_reduce(mlp().to(device)(full(1, 8)))
 for k, tensor in enumerate(on_gpu):
     assert tensor.device == device and tensor.is_cuda and tensor.cpu().numpy().tolist() == [1, 1], k
-for tensor in (torch.ones(2), torch.tensor(1), full(0).cpu(), torch.zeros_like(full(0), device="cpu")):
+for tensor in (
+    torch.LongTensor([1]),
+    torch.Tensor(2),
+    full(0).cpu(),
+    torch.zeros_like(full(0), device="cpu"),
+):
     assert tensor.device == torch.device("cpu")
 x = full(1)
 x.cpu().zero_()

@@ -23,15 +23,11 @@ match sys.argv[1]:
         x = full(1)
         dist.all_reduce(x, dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM)  # here: operator
     case "split":
-        x = full(0, 2 * size)
-        dist.all_to_all_single(
-            x, full(1, 2 * size), [2, 2, 2], [1, 2, 3] if odd else [2, 2, 2]
-        )  # here: split
+        x, splits = full(0, 2 * size), [1, 2, 3] if odd else [2, 2, 2]
+        dist.all_to_all_single(x, full(1, 2 * size), [2, 2, 2], splits)  # here: split
     case "model":
-        x = full(0)
-        torch.nn.parallel.DistributedDataParallel(
-            mlp().to(device).to(torch.half if odd else torch.float)
-        )  # here: model
+        x, model = full(0), mlp().to(device, torch.half if odd else torch.float)
+        torch.nn.parallel.DistributedDataParallel(model)  # here: model
     case "tags":
         x = full(0)
         for tag in (2, 1) if odd else (1, 2):

@@ -27,7 +27,6 @@ if "eager" in sys.argv:
 
 side = dist.new_group(backend="gloo")
 assert (dist.get_backend(), dist.get_backend(side)) == ("nccl", "gloo")
-# Gloo is no kernel, so it does not queue behind this send.
 if rank == 0:
     dist.send(x, 1)
 elif rank == 1:
@@ -39,6 +38,11 @@ assert names[3] == "rank 3"
 flag = torch.tensor([rank])
 dist.all_reduce(flag, dist.ReduceOp.BOR, side, async_op=True).wait()
 assert flag == 3
+works = [dist.isend(flag, (rank + 1) % size, side), dist.irecv(torch.tensor([0]), (rank - 1) % size, side)]
+for work in works:
+    work.wait()
+if rank < 2:
+    dist.send(flag, 1, side) if rank == 0 else dist.recv(flag, 0, side)
 
 store = dist.distributed_c10d._get_default_store()
 if rank == 3:
