@@ -133,8 +133,11 @@ def wait(is_done: Callable[[], bool], what: str, *, soft: bool) -> bool:
 def _patience() -> float:
     """How long nothing must happen before the whole process counts as waiting."""
     patience, frames = 0.0, sys._current_frames()
+    # Our own frame would make a cycle that holds the script's tensors, and PyTorch 2.8 empties a tensor
+    # that it finds in one.
+    del frames[threading.get_ident()]
     for thread in threading.enumerate():
-        if thread is threading.current_thread() or (frame := frames.get(thread.ident or 0)) is None:
+        if (frame := frames.get(thread.ident or 0)) is None:
             continue
         origin = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None) or ""
         if origin.startswith(_HELPERS):
