@@ -23,8 +23,10 @@ mod builder;
 #[doc(hidden)]
 pub mod cli;
 mod diagnosis;
+mod equivalence;
 mod error;
 mod options;
+pub mod patterns;
 mod render;
 mod report;
 mod run;
@@ -38,8 +40,10 @@ pub use builder::{Arg, Builder, Call};
 pub use collcheck_sim::program::Origin;
 pub use collcheck_sim::run::Value;
 pub use collcheck_sim::{DType, Favour, ReduceOp};
-pub use collcheck_verify::{Finding, FindingKind, Place, Standing, Verdict, Wait};
+pub use collcheck_verify::equiv::{Contents, Difference, DifferenceKind};
+pub use collcheck_verify::{CrashPoints, Finding, FindingKind, Place, Standing, Verdict, Wait};
 pub use diagnosis::{Diagnosis, diagnose};
+pub use equivalence::{EquivOptions, Equivalence};
 pub use error::Error;
 pub use options::{CheckOptions, RunOptions};
 pub use report::Report;
@@ -50,3 +54,7 @@ pub use witness::Witness;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct LibraryPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/patterns.md")]
+struct PatternsPage;

@@ -2,10 +2,12 @@
 
 mod batch;
 mod check;
+mod check_flags;
 mod completions;
 mod diagnose;
 mod diff;
 mod doctor;
+mod equiv;
 mod expand;
 mod explain;
 mod files;
@@ -17,6 +19,9 @@ mod nccl_worker;
 mod pictures;
 mod print;
 mod progress;
+mod recipe;
+mod record;
+mod repeat;
 mod run;
 mod shrink;
 mod sweep;
@@ -61,6 +66,10 @@ enum Command {
     Check(check::Args),
     /// Simulate one run, with values
     Run(run::Args),
+    /// Decide whether a rewrite leaves the same contents, for all inputs
+    Equiv(equiv::Args),
+    /// Run a PyTorch GPU script on CPUs, and check what it would ask of NCCL
+    Record(record::Args),
     /// Print a random schedule, or report what many cover
     Gen(generate::Args),
     /// Cut a schedule down to the few calls that show its fault
@@ -205,6 +214,8 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
+        Command::Equiv(args) => equiv::run(args, &mut output),
+        Command::Record(args) => record::run(args, &mut output),
         Command::Gen(args) => generate::run(args, &mut output),
         Command::Shrink(args) => shrink::run(args, &mut output),
         Command::Diff(args) => diff::run(args, &mut output),
