@@ -7,7 +7,7 @@ use super::divergence::is_out_of_turn;
 use super::graph::{Graph, Meeting};
 use super::report::{Finding, Kind, Severity};
 use super::{View, tell};
-use crate::job::{Entry, Job, Rank, State};
+use crate::job::{Job, Rank, State};
 use crate::words::{agree, ranks, sorted};
 
 /// How many collectives of a group a rank issued before one of its entries, at most and at least.
@@ -42,6 +42,12 @@ fn may_be_in(view: &View<'_>, id: u32, group: u32) -> bool {
     let has_room =
         each.open && !each.members.is_empty() && each.size.is_none_or(|size| size > each.members.len());
     view.job.rank(id).seat(group).is_some() || (has_room && !is_in_sibling())
+}
+
+/// False if timing shows that no waiter's GPU has come to the call.
+fn is_running(view: &View<'_>, meeting: &Meeting) -> bool {
+    let has_started = |&id: &u32| view.job.rank(id).entries.iter().any(|entry| entry.state == State::Started);
+    !view.is_timed || meeting.waiters.iter().any(has_started)
 }
 
 /// Whether the one rank that a meeting lacks could itself be waiting in `group`. The ranks in the
@@ -90,7 +96,9 @@ fn may_wait_in(
             && !next.waiters.iter().any(is_usual);
     }
     let lacks_only_it = next.is_some_and(|next| {
-        next.is_end() && next.unknown.iter().chain(&next.outsiders).all(|&id| id == absent)
+        next.is_end()
+            && is_running(view, next)
+            && next.unknown.iter().chain(&next.outsiders).all(|&id| id == absent)
     });
     let finished = job.seats(group).map(|(_, _, seat)| seat.finished).max().unwrap_or(0);
     let like = view.siblings.held_by(group, peer).filter(|&like| like != entry.group || is_message);
@@ -107,9 +115,7 @@ fn excuse(view: &View<'_>, graph: &Graph<'_>, k: usize) -> Option<String> {
     if meeting.waiters.iter().any(|&id| job.rank(id).busy_unseen) {
         return Some("the calls before this one have left the ring unfinished".to_owned());
     }
-    let is_started = |entry: &Entry| entry.state == State::Started;
-    let is_running = |&id: &u32| job.rank(id).entries.iter().any(is_started);
-    if !meeting.waiters.iter().any(is_running) && view.is_timed {
+    if !is_running(view, meeting) {
         return Some(format!("the GPU of rank {peer} has not started the call, and may be at fault itself"));
     }
     if meeting.waiters.len() == 1 && is_out_of_turn(job.rank(peer), meeting.sample.1) {
@@ -138,19 +144,25 @@ fn excuse(view: &View<'_>, graph: &Graph<'_>, k: usize) -> Option<String> {
     if let Some(group) = groups.find(|&group| may_wait_in(view, graph, meeting, &held, group)) {
         return Some(format!("rank {absent} may itself be waiting on {}", tell::group(job, group)));
     }
-    // A group of absent ranks alone is in no file. In a mesh there is none if each of its peer's
-    // groups has a counterpart that holds it.
+    // A group is in no file if its other members are absent too, or have yet to use it. In a mesh
+    // there is no such group if each of its peer's has a counterpart that holds it.
     let holds_it = |group: u32| job.rank(absent).seat(group).is_some();
     let is_mirrored =
         |group: u32| holds_it(group) || view.siblings.of(group).iter().any(|&other| holds_it(other));
-    let is_covered = !siblings.is_empty()
-        && job
-            .rank(peer)
-            .seats
-            .iter()
-            .all(|seat| job.group(seat.group).members.len() == 1 || is_mirrored(seat.group));
-    (view.absent.len() > 1 && !is_covered)
-        .then(|| format!("rank {absent} may be waiting for another rank that left no {}", job.medium()))
+    let is_wrapped = job.ranks.iter().any(|rank| rank.is_present() && !rank.whole);
+    let may_have_unseen_twin = |group: u32| {
+        let each = job.group(group);
+        let is_first_use =
+            issued_before(job.rank(peer), group, meeting.sample.1).is_some_and(|(_, least)| least == 1);
+        let may_be_lost = each.open && (is_wrapped || each.members.len() == 1);
+        (each.open || each.members.len() > 1)
+            && (view.absent.len() > 1 || is_first_use || may_be_lost)
+            && !is_mirrored(group)
+    };
+    let is_unknown = (view.absent.len() > 1 && siblings.is_empty())
+        || job.rank(peer).seats.iter().any(|seat| may_have_unseen_twin(seat.group));
+    is_unknown
+        .then(|| format!("rank {absent} may itself be waiting in a group that no {} shows", job.medium()))
 }
 
 fn left_none(job: &Job, who: &[u32]) -> String {

@@ -125,6 +125,22 @@ pub(super) fn complete(job: &mut Job, series: &[Series]) {
     if job.ranks.len() == 1 && !job.size_known && job.ranks[0].on_host {
         grow(job, 2);
     }
+    let size = job.ranks.len();
+    let mut added = add_members(job, series);
+    // A rank beyond the last file may be what other groups lack too.
+    if job.ranks.len() > size {
+        added = sorted(added.into_iter().chain(add_members(job, series)));
+    }
+    if !added.is_empty() {
+        let who = format!("{} {}", ranks(&added), agree(&added, "is", "are"));
+        job.assumed.push(format!(
+            "{who} in groups where no call shows it, as those lack members that no other rank can be"
+        ));
+    }
+}
+
+/// Gives the ranks that it has added.
+fn add_members(job: &mut Job, series: &[Series]) -> Vec<u32> {
     let siblings = Siblings::new(job, series);
     let is_open = |&id: &u32| {
         let group = job.group(id);
@@ -136,7 +152,7 @@ pub(super) fn complete(job: &mut Job, series: &[Series]) {
     let open = (0..job.groups.len() as u32).filter(is_open);
     let found: Vec<_> = open.filter_map(|id| Some((id, infer(job, series, &siblings, id)?))).collect();
     let added = sorted(found.iter().flat_map(|(_, others)| others).copied());
-    let Some(&last) = added.last() else { return };
+    let Some(&last) = added.last() else { return added };
     grow(job, last + 1);
     for (id, others) in found {
         let top = job.seats(id).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
@@ -149,9 +165,5 @@ pub(super) fn complete(job: &mut Job, series: &[Series]) {
         }
         job.groups[id as usize].members.extend(others);
     }
-    job.assumed.push(format!(
-        "{} {} in groups where no call shows it, as those groups lack members that no other rank can be",
-        ranks(&added),
-        agree(&added, "is", "are")
-    ));
+    added
 }

@@ -39,7 +39,8 @@ fn finished_unseen(
     let is_message = first.named.role == Role::Message;
     let number = if is_message { first.p2p_seq } else { first.collective_seq };
     let passed = counters.is_some_and(|counters| {
-        let is_calm = counters.enqueued == counters.completed;
+        // Messages and collectives are numbered apart, so two equal counters may be one of each.
+        let is_calm = counters.enqueued == counters.completed && counters.completed != first.collective_seq;
         counters.completed >= number
             && (is_run || (is_message && (is_calm || (has_batches && followed_by_gap))))
     });
