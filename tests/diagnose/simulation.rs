@@ -227,7 +227,7 @@ pub fn simulate(seed: u64) -> (Case, Files) {
             };
         }
         let dump = recorder.dump(if may_wrap { 1 + dice.below(24) } else { usize::MAX }, only_active);
-        let bytes = if seed % 4 == 0 { serde_json::to_vec(&dump).unwrap() } else { pickle(&dump) };
+        let bytes = if seed.is_multiple_of(4) { serde_json::to_vec(&dump).unwrap() } else { pickle(&dump) };
         if !(lost.contains(&(rank as u32)) || (fault == Fault::Death && rank == culprit)) {
             files.push((format!("trace_{rank}"), bytes));
             shows_messages |= dump["entries"]

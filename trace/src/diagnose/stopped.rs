@@ -1,6 +1,7 @@
 //! GPUs that stopped. After a CUDA error a rank's entries stay unfinished though its peers have
 //! finished them. A dump that was merely taken a moment early looks the same, so it takes more.
 
+use super::fronts::Stop;
 use super::graph::Graph;
 use super::report::{Finding, Kind, Reason, Severity};
 use super::{View, tell};
@@ -48,7 +49,7 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Finding> {
         };
         sets.entry((doubt, stop.lag > 0)).or_default().push((id, stop));
     }
-    let finding = |((doubt, is_lagging), set): ((Option<&str>, bool), Vec<(u32, super::fronts::Stop)>)| {
+    let finding = |((doubt, is_lagging), set): (_, Vec<(u32, Stop)>)| {
         let (who, (id, stop)) = (sorted(set.iter().map(|&(id, _)| id)), set[0]);
         let entry = &job.rank(id).entries[stop.at];
         let gpus = format!("the {} of {}", agree(&who, "GPU", "GPUs"), ranks(&who));

@@ -142,7 +142,10 @@ impl Members<'_> {
         for at in 0..archive.len() {
             let read =
                 archive.by_index(at).map_err(io::Error::from).and_then(|member| match member.is_file() {
-                    true => self.add(&member.name().to_owned(), &mut inflation.output(member)),
+                    true => {
+                        let name = member.name().to_owned();
+                        self.add(&name, &mut inflation.output(member))
+                    }
                     false => Ok(()),
                 });
             outcome = outcome.and(read);
