@@ -1,9 +1,11 @@
 //! Names the classes that a judged case falls into, and lists those that the
 //! generator must reach.
 
+use std::collections::BTreeSet;
+
 use crate::oracle::Judgement;
-use crate::small::{Call, Rank, Small};
-use crate::terms::{Case, Verdict};
+use crate::small::{Call, Rank, Shape, Small};
+use crate::terms::{Case, Favour, Verdict};
 use crate::transfer::{Kind, Transfer};
 
 pub const COMMON: &[&str] = &[
@@ -20,7 +22,7 @@ pub const COMMON: &[&str] = &[
     "may hang without [AsyncHost, Buffering]",
     "may hang without [Buffering, Concurrency]",
     "stuck only in a shared order",
-    "stuck only by the timing of a background launch",
+    "stuck only by timing",
     "valid with several communicators in a group",
     "valid with several messages to a peer in a group",
     "valid with overlapping unpolled launches",
@@ -57,6 +59,69 @@ pub const RARE: &[&str] = &[
     "race between streams",
 ];
 
+pub const RARE_ORDERINGS: &[&str] = &[
+    "two threads on a communicator",
+    "race between threads",
+    "call after abort",
+    "call after finalize",
+    "call after an aborting shrink",
+    "call after a timed poll",
+    "stream named before poll",
+    "safe with fewer slots than streams",
+];
+
+const CHOICES: [&str; 11] = [
+    "threads",
+    "nested threads",
+    "slots",
+    "a group over communicators",
+    "a shared thread",
+    "a crash",
+    "an abort",
+    "a grouped abort",
+    "a finalize",
+    "a shrink",
+    "a timeout",
+];
+
+pub fn with_each_verdict() -> Vec<String> {
+    let with = |choice| ["Safe", "MayHang", "Hangs"].map(|verdict| format!("{verdict} with {choice}"));
+    CHOICES.into_iter().flat_map(with).collect()
+}
+
+/// Which of `CHOICES` the case has.
+fn choices(case: &Case) -> [bool; CHOICES.len()] {
+    fn any(calls: &[Call], test: &dyn Fn(&Call) -> bool) -> bool {
+        calls.iter().any(|call| test(call) || matches!(call, Call::Spawn(_, body) if any(body, test)))
+    }
+    let small = &case.small;
+    let statement = |test: &dyn Fn(&Call) -> bool| small.programs.iter().any(|calls| any(calls, test));
+    let call = |test: fn(&Call) -> bool| small.calls().any(test);
+    let is_spawn = |call: &Call| matches!(call, Call::Spawn(..));
+    [
+        statement(&is_spawn),
+        statement(&|call| matches!(call, Call::Spawn(_, body) if body.iter().any(is_spawn))),
+        case.slots.is_some() && !case.assumed.contains(&Favour::Concurrency),
+        statement(&|call| !is_spawn(call) && has_pair(call, |a, b| a.comm != b.comm)),
+        small.shared.is_some(),
+        call(|call| *call == Call::Crash),
+        call(|call| matches!(call, Call::Abort(_))),
+        statement(&|call| matches!(call, Call::Group(calls) if matches!(calls[..], [Call::Abort(_), _, ..]))),
+        call(|call| matches!(call, Call::Finalize(_))),
+        small.comms.iter().any(|comm| matches!(comm.shape, Shape::Shrink { .. })),
+        call(|call| matches!(call, Call::Timed(_))),
+    ]
+}
+
+/// Whether a rank has nothing but launches, on more streams than there are slots.
+fn is_short_of_slots(case: &Case) -> bool {
+    case.small.programs.iter().any(|program| {
+        let streams: BTreeSet<_> = program.iter().flat_map(transfers).map(|call| call.stream).collect();
+        program.iter().all(|call| !transfers(call).is_empty())
+            && case.slots.is_some_and(|slots| streams.len() > slots as usize)
+    })
+}
+
 pub fn of(case: &Case, judgement: &Judgement) -> Vec<String> {
     let answer = &judgement.answer;
     let mut classes = vec![format!("{:?}", answer.verdict)];
@@ -66,6 +131,16 @@ pub fn of(case: &Case, judgement: &Judgement) -> Vec<String> {
     }
     if !matches!(answer.verdict, Verdict::Invalid(_)) {
         classes.extend(features(case).map(|feature| format!("valid with {feature}")));
+        let present = choices(case);
+        let names = CHOICES.into_iter().zip(present).filter_map(|(name, is)| is.then_some(name));
+        classes.extend(names.map(|name| format!("{:?} with {name}", answer.verdict)));
+        let [threads, _, slots, groups, ..] = present;
+        if threads || slots || groups {
+            classes.push("valid with threads, slots or a group over communicators".to_owned());
+        }
+        if slots && answer.verdict == Verdict::Safe && is_short_of_slots(case) {
+            classes.push("safe with fewer slots than streams".to_owned());
+        }
     }
     classes.sort();
     classes.dedup();

@@ -7,12 +7,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use proptest::prelude::any;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
 
+use crate::dice::Dice;
 use crate::generate;
-use crate::small::Call;
+use crate::laws::Outcome;
+use crate::small::{Call, Name};
 use crate::terms::Case;
-
-/// The classes that a case fell into, or what went wrong.
-pub type Outcome = Result<Vec<String>, String>;
 
 pub struct Tally {
     pub cases: u32,
@@ -38,14 +37,25 @@ pub fn for_seeds(default_cases: u32, property: impl Fn(u64) -> Outcome) -> Tally
     if let Err(failure) = result {
         panic!("{failure}");
     }
-    Tally { cases, full: cases >= default_cases, counts: counts.into_inner() }
+    let counts = counts.into_inner();
+    // Shown with `--nocapture`.
+    println!("{cases} cases: {counts:#?}");
+    Tally { cases, full: cases >= default_cases, counts }
 }
 
 /// Tries generated cases. The property is also given the seed, for its own choices.
 pub fn for_cases(default_cases: u32, property: impl Fn(&Case, u64) -> Outcome) -> Tally {
+    for_cases_from(generate::case_from, default_cases, property)
+}
+
+pub fn for_cases_from(
+    generator: fn(Dice) -> Case,
+    default_cases: u32,
+    property: impl Fn(&Case, u64) -> Outcome,
+) -> Tally {
     for_seeds(default_cases, |seed| {
         let attempt = |case: &Case| without_panic(|| property(case, seed));
-        let mut case = generate::case(seed);
+        let mut case = generator(Dice::new(seed));
         attempt(&case).map_err(|mut failure| {
             while let Some(found) = smaller(&case).find_map(|case| Some((attempt(&case).err()?, case))) {
                 (failure, case) = found;
@@ -60,17 +70,33 @@ pub fn without_panic(attempt: impl FnOnce() -> Outcome) -> Outcome {
     catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|_| Err("panicked".to_owned()))
 }
 
-/// The case with one call left out, which is never bad input.
+/// The case with one call left out, or all on one communicator, which is never bad input.
 fn smaller(case: &Case) -> impl Iterator<Item = Case> + use<> {
     let mut cases = Vec::new();
     for (rank, program) in case.small.programs.iter().enumerate() {
         for program in shorter(program) {
             let mut case = case.clone();
             case.small.programs[rank] = program;
+            case.small.tidy();
             cases.push(case);
         }
     }
+    // Often a call can only go together with its counterparts.
+    for name in 0..case.small.comms.len() {
+        let mut without = case.clone();
+        without.small.programs.iter_mut().for_each(|program| leave_out(program, name));
+        cases.extend((without.small != case.small).then_some(without));
+    }
     cases.into_iter()
+}
+
+fn leave_out(calls: &mut Vec<Call>, name: Name) {
+    calls.retain(|call| call.comm() != Some(name));
+    for call in calls {
+        if let Call::Group(inner) | Call::Spawn(_, inner) = call {
+            leave_out(inner, name);
+        }
+    }
 }
 
 fn shorter(calls: &[Call]) -> Vec<Vec<Call>> {
@@ -78,11 +104,15 @@ fn shorter(calls: &[Call]) -> Vec<Vec<Call>> {
     for (at, call) in calls.iter().enumerate() {
         let (before, after) = (&calls[..at], &calls[at + 1..]);
         lists.push([before, after].concat());
-        if let Call::Group(inner) = call {
-            for inner in shorter(inner) {
-                lists.push([before, &[Call::Group(inner)], after].concat());
+        let variants = match call {
+            Call::Group(inner) => shorter(inner).into_iter().map(Call::Group).collect(),
+            Call::Spawn(thread, inner) => {
+                lists.push([before, inner, after].concat());
+                shorter(inner).into_iter().map(|inner| Call::Spawn(*thread, inner)).collect()
             }
-        }
+            _ => Vec::new(),
+        };
+        lists.extend(variants.into_iter().map(|call| [before, &[call], after].concat()));
     }
     lists
 }

@@ -8,7 +8,9 @@ mod classes;
 mod dice;
 mod generate;
 mod harness;
+mod laws;
 mod oracle;
+mod orderings;
 mod print;
 mod product;
 mod small;
@@ -23,22 +25,7 @@ use transfer::{Dtype, Kind, Operator};
 
 #[test]
 fn verdicts_equal_the_oracles() {
-    let tally = for_cases(4000, |case, _| {
-        let checked = product::check(case)?;
-        let Some(judgement) = oracle::judge(case) else {
-            return Ok(vec!["skipped".to_owned()]);
-        };
-        if checked.answer != judgement.answer {
-            return Err(format!(
-                "the oracle says {:?} {:?}\nthe product says {:?}\n{}",
-                judgement.answer,
-                judgement.reasons,
-                checked.answer,
-                checked.report()
-            ));
-        }
-        Ok(classes::of(case, &judgement))
-    });
+    let tally = for_cases(4000, laws::verdict_is_the_oracles);
     let skipped = tally.count("skipped");
     assert!(skipped <= 1 + tally.cases / 200, "{skipped} cases were too large for the oracle");
     tally.assert_reached(20, classes::COMMON);
@@ -47,46 +34,13 @@ fn verdicts_equal_the_oracles() {
 
 #[test]
 fn every_witness_replays_to_a_stuck_run() {
-    let tally = for_cases(2000, |case, _| {
-        let checked = product::check(case)?;
-        let verdict = checked.answer.verdict;
-        let replays = checked.replays()?;
-        if replays.is_empty() && matches!(verdict, Verdict::Hangs | Verdict::MayHang) {
-            return Err(format!("no witness for\n{}", checked.report()));
-        }
-        if replays.contains(&true) {
-            return Err(format!("a witness finishes for\n{}", checked.report()));
-        }
-        Ok(vec![format!("{verdict:?}")])
-    });
+    let tally = for_cases(2000, laws::witnesses_get_stuck);
     tally.assert_reached(50, &["Hangs", "MayHang"]);
 }
 
-/// A run finishes unless it withholds a set in `hangs_without`, and never does
-/// if the verdict is `hangs`. All runs that finish leave the same bytes.
 #[test]
 fn runs_bear_out_the_verdict() {
-    let tally = for_cases(1000, |case, seed| {
-        let answer = product::check(case)?.answer;
-        if matches!(answer.verdict, Verdict::Invalid(_)) {
-            return Ok(Vec::new());
-        }
-        let mut dice = Dice::new(!seed);
-        let mut first = None;
-        for withheld in case.withholdings().iter().flat_map(|set| [set, set]) {
-            let seed = dice.bits();
-            let problem = match product::run(case, seed, withheld)? {
-                None if answer.may_hang_without(withheld) => continue,
-                None => "gets stuck",
-                Some(_) if answer.verdict == Verdict::Hangs => "finishes",
-                Some(memory) if *first.get_or_insert(memory.clone()) == memory => continue,
-                Some(_) => "leaves other bytes than the first",
-            };
-            return Err(format!("the run with seed {seed}, without {withheld:?}, {problem}: {answer:?}"));
-        }
-        let memory = if case.small.buffers.is_empty() { "" } else { " with buffers" };
-        Ok(vec![format!("{:?}{memory}", answer.verdict)])
-    });
+    let tally = for_cases(1000, laws::runs_bear_out_the_verdict);
     tally.assert_reached(25, &["Safe", "Safe with buffers", "MayHang", "Hangs"]);
 }
 

@@ -3,7 +3,9 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use crate::small::{BUFFER_ELEMENTS, Call, Contents, Name, Place, Shape, Small, Stream, buffer_name};
+use crate::small::{
+    BUFFER_ELEMENTS, Call, Contents, Name, Place, Rank, Shape, SharedThreads, Small, Stream, buffer_name,
+};
 use crate::transfer::{Dtype, Kind, Operator, Transfer};
 
 impl Display for Small {
@@ -15,18 +17,50 @@ impl Display for Small {
         for buffer in 0..self.buffers.len() {
             self.declare_buffer(f, buffer)?;
         }
-        for (rank, program) in self.programs.iter().enumerate() {
-            if !program.is_empty() {
-                writeln!(f, "on {rank} {{")?;
-                self.block(f, program, 1)?;
-                writeln!(f, "}}")?;
-            }
+        if let Some(shared) = &self.shared {
+            return self.side_by_side(f, shared);
         }
-        Ok(())
+        (0..self.ranks()).try_for_each(|rank| self.on(f, &[rank], &self.programs[rank], 0))
     }
 }
 
 impl Small {
+    fn on(&self, f: &mut Formatter, ranks: &[Rank], calls: &[Call], depth: usize) -> Result {
+        if calls.is_empty() {
+            return Ok(());
+        }
+        let indent = "  ".repeat(depth);
+        let ranks: Vec<String> = ranks.iter().map(Rank::to_string).collect();
+        writeln!(f, "{indent}on {} {{", ranks.join(", "))?;
+        self.block(f, calls, depth + 1)?;
+        writeln!(f, "{indent}}}")
+    }
+
+    fn side_by_side(&self, f: &mut Formatter, shared: &SharedThreads) -> Result {
+        writeln!(f, "let threads = {:?}\nshared_thread threads[rank]", shared.colours)?;
+        let is_looped = |(at, _): &(usize, Vec<Rank>)| shared.each_device.contains(at);
+        for run in self.statements().chunk_by(|a, b| is_looped(a) == is_looped(b)) {
+            let depth = usize::from(is_looped(&run[0]));
+            f.write_str(&"each_device {\n".repeat(depth))?;
+            for (at, ranks) in run {
+                let first = &self.programs[ranks[0]][*at..=*at];
+                if !matches!(first, [Call::Group(_)]) {
+                    self.on(f, ranks, first, depth)?;
+                    continue;
+                }
+                writeln!(f, "{}group {{", "  ".repeat(depth))?;
+                for &rank in ranks {
+                    if let Call::Group(calls) = &self.programs[rank][*at] {
+                        self.on(f, &[rank], calls, depth + 1)?;
+                    }
+                }
+                writeln!(f, "{}}}", "  ".repeat(depth))?;
+            }
+            f.write_str(&"}\n".repeat(depth))?;
+        }
+        Ok(())
+    }
+
     fn comm_name(&self, name: Name) -> String {
         match self.comms[name].shape {
             Shape::World => "world".to_owned(),
@@ -54,6 +88,10 @@ impl Small {
                     _ => format!("split c{parent} by colours{name}[rank]"),
                 }
             }
+            Shape::Shrink { parent, without, aborting } => {
+                let mode = if *aborting { " aborting" } else { "" };
+                format!("shrink {} without {without:?}{mode}", self.comm_name(*parent))
+            }
         };
         let mode = if comm.nonblocking { " nonblocking" } else { "" };
         writeln!(f, "comm c{name} = {value}{mode}")
@@ -76,35 +114,48 @@ impl Small {
     }
 
     fn block(&self, f: &mut Formatter, calls: &[Call], depth: usize) -> Result {
-        let indent = "  ".repeat(depth);
         for call in calls {
-            write!(f, "{indent}")?;
-            match call {
-                Call::Group(calls) => {
-                    writeln!(f, "group {{")?;
-                    self.block(f, calls, depth + 1)?;
-                    write!(f, "{indent}}}")?;
-                }
-                Call::Transfer(transfer) => self.transfer(f, transfer)?,
-                Call::Compute { read, write, .. } => {
-                    write!(f, "compute")?;
-                    places(f, "read", read)?;
-                    places(f, "write", write)?;
-                }
-                Call::Copy { from, to, .. } => write!(f, "copy from={from} to={to}")?,
-                Call::Record(event, _) => write!(f, "record done[{event}]")?,
-                Call::Wait(event, _) => write!(f, "wait done[{event}]")?,
-                Call::Sync(_) => write!(f, "sync")?,
-                Call::SyncEvent(event) => write!(f, "sync_event done[{event}]")?,
-                Call::SyncDevice => write!(f, "sync_device")?,
-                Call::HostBarrier(name) => write!(f, "host_barrier {}", self.comm_name(*name))?,
-                Call::Init(name) => write!(f, "init {}", self.comm_name(*name))?,
-                Call::Destroy(name) => write!(f, "destroy {}", self.comm_name(*name))?,
-                Call::Poll(name) => write!(f, "poll {}", self.comm_name(*name))?,
-            }
+            write!(f, "{}", "  ".repeat(depth))?;
+            self.call(f, call, depth)?;
             end_line(f, call.stream())?;
         }
         Ok(())
+    }
+
+    fn call(&self, f: &mut Formatter, call: &Call, depth: usize) -> Result {
+        let nest = |f: &mut Formatter, head: &str, calls| {
+            writeln!(f, "{head} {{")?;
+            self.block(f, calls, depth + 1)?;
+            write!(f, "{}}}", "  ".repeat(depth))
+        };
+        match call {
+            Call::Group(calls) => nest(f, "group", calls),
+            Call::Spawn(thread, calls) => nest(f, &format!("spawn t{thread}"), calls),
+            Call::Join(thread) => write!(f, "join t{thread}"),
+            Call::Transfer(transfer) => self.transfer(f, transfer),
+            Call::Compute { read, write, .. } => {
+                write!(f, "compute")?;
+                places(f, "read", read)?;
+                places(f, "write", write)
+            }
+            Call::Copy { from, to, .. } => write!(f, "copy from={from} to={to}"),
+            Call::Record(event, _) => write!(f, "record done[{event}]"),
+            Call::Wait(event, _) => write!(f, "wait done[{event}]"),
+            Call::Sync(_) => write!(f, "sync"),
+            Call::SyncEvent(event) => write!(f, "sync_event done[{event}]"),
+            Call::SyncDevice => write!(f, "sync_device"),
+            Call::HostBarrier(name) => write!(f, "host_barrier {}", self.comm_name(*name)),
+            Call::Init(name) => write!(f, "init {}", self.comm_name(*name)),
+            Call::Destroy(name) => write!(f, "destroy {}", self.comm_name(*name)),
+            Call::Poll(name) => write!(f, "poll {}", self.comm_name(*name)),
+            Call::Abort(name) => write!(f, "abort {}", self.comm_name(*name)),
+            Call::Finalize(name) => write!(f, "finalize {}", self.comm_name(*name)),
+            Call::Crash => write!(f, "crash"),
+            Call::Timed(call) => {
+                self.call(f, call, depth)?;
+                write!(f, " timeout=100")
+            }
+        }
     }
 
     fn transfer(&self, f: &mut Formatter, call: &Transfer) -> Result {

@@ -23,6 +23,9 @@ pub fn check(case: &Case) -> Result<Checked, String> {
     if let Some(limit) = case.buffer_limit_bytes {
         options = options.buffer_limit(limit);
     }
+    if let Some(slots) = case.slots {
+        options = options.slots(slots);
+    }
     let schedule = parse(&case.small.to_string())?;
     let report = schedule.check_with(&options).map_err(refused("check"))?;
     let answer = Answer {
@@ -83,6 +86,9 @@ pub fn run(case: &Case, seed: u64, withheld: &[Favour]) -> Result<Option<Memory>
     }
     if let Some(limit) = case.buffer_limit_bytes {
         options = options.buffer_limit(limit);
+    }
+    if let Some(slots) = case.slots.filter(|_| withheld.contains(&Favour::Concurrency)) {
+        options = options.slots(slots);
     }
     let schedule = parse(&case.small.to_string())?;
     let run = schedule.run_with(&options).map_err(refused("run"))?;

@@ -1,7 +1,6 @@
 //! A small schedule as plain data: one list of calls for each rank.
 //!
-//! It shares no type with the product, which only ever sees its text. Threads
-//! are left out.
+//! It shares no type with the product, which only ever sees its text.
 
 use std::ops::Range;
 
@@ -14,6 +13,8 @@ pub type Name = usize;
 /// Stream 0 is `main`.
 pub type Stream = usize;
 pub type Event = usize;
+/// The name of a spawned thread. A rank uses each for one `spawn` only.
+pub type Thread = usize;
 
 pub const WORLD: Name = 0;
 pub const MAX_RANKS: usize = 4;
@@ -26,6 +27,16 @@ pub struct Small {
     pub comms: Vec<Comm>,
     pub buffers: Vec<Buffer>,
     pub programs: Vec<Vec<Call>>,
+    /// With this there is no `spawn` and no `crash`.
+    pub shared: Option<SharedThreads>,
+}
+
+/// Here the order of the text matters across ranks. It is that of [`Small::statements`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct SharedThreads {
+    pub colours: Vec<i64>,
+    /// The positions in the programs that stand in one `each_device`.
+    pub each_device: Range<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +54,12 @@ pub enum Shape {
     Split {
         parent: Name,
         colours: Vec<i64>,
+    },
+    /// `without` holds ranks of the parent.
+    Shrink {
+        parent: Name,
+        without: Vec<usize>,
+        aborting: bool,
     },
 }
 
@@ -72,8 +89,16 @@ pub enum Contents {
 pub enum Call {
     Transfer(Transfer),
     Group(Vec<Call>),
-    Compute { read: Vec<Place>, write: Vec<Place>, stream: Stream },
-    Copy { from: Place, to: Place, stream: Stream },
+    Compute {
+        read: Vec<Place>,
+        write: Vec<Place>,
+        stream: Stream,
+    },
+    Copy {
+        from: Place,
+        to: Place,
+        stream: Stream,
+    },
     Record(Event, Stream),
     Wait(Event, Stream),
     Sync(Stream),
@@ -83,6 +108,13 @@ pub enum Call {
     Init(Name),
     Destroy(Name),
     Poll(Name),
+    Spawn(Thread, Vec<Call>),
+    Join(Thread),
+    Crash,
+    Abort(Name),
+    Finalize(Name),
+    /// A `sync`, `sync_event` or `poll` with a timeout.
+    Timed(Box<Call>),
 }
 
 /// A range of a buffer, as written.
@@ -100,6 +132,7 @@ impl Small {
             comms: vec![Comm { shape: Shape::World, nonblocking: false }],
             buffers: Vec::new(),
             programs: vec![Vec::new(); ranks],
+            shared: None,
         }
     }
 
@@ -119,6 +152,12 @@ impl Small {
                 members.retain(|&member| colours[member] == colours[rank]);
                 (colours[rank] >= 0).then_some(members)
             }
+            Shape::Shrink { parent, without, .. } => {
+                let all = self.members(*parent, rank)?.into_iter().enumerate();
+                let members: Vec<Rank> =
+                    all.filter(|(at, _)| !without.contains(at)).map(|(_, r)| r).collect();
+                members.contains(&rank).then_some(members)
+            }
         }
     }
 
@@ -131,9 +170,58 @@ impl Small {
 
     pub fn parent(&self, name: Name) -> Option<Name> {
         match self.comms[name].shape {
-            Shape::Split { parent, .. } => Some(parent),
+            Shape::Split { parent, .. } | Shape::Shrink { parent, .. } => Some(parent),
             _ => None,
         }
+    }
+
+    /// The communicator whose work an `init` of `name` stops on `rank`.
+    pub fn stopped_by_init(&self, name: Name, rank: Rank) -> Option<Name> {
+        match self.comms[name].shape {
+            Shape::Shrink { parent, aborting: true, .. } => self.members(name, rank).map(|_| parent),
+            _ => None,
+        }
+    }
+
+    /// Every call of every rank, bar the groups and spawns around them.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.programs.iter().flatten().flat_map(Call::leaves)
+    }
+
+    /// The statements of a text with shared threads, each as a position in the programs and the
+    /// ranks that make it. At one position, equal calls are one statement, and so are all groups.
+    pub fn statements(&self) -> Vec<(usize, Vec<Rank>)> {
+        let mut statements: Vec<(usize, Vec<Rank>)> = Vec::new();
+        for at in 0..self.programs.iter().map(Vec::len).max().unwrap_or(0) {
+            for rank in (0..self.ranks()).filter(|&rank| at < self.programs[rank].len()) {
+                let is_same = |other: Rank| match (&self.programs[rank][at], &self.programs[other][at]) {
+                    (Call::Group(_), Call::Group(_)) => true,
+                    (mine, theirs) => mine == theirs,
+                };
+                match statements.iter_mut().find(|(position, ranks)| *position == at && is_same(ranks[0])) {
+                    Some((_, ranks)) => ranks.push(rank),
+                    None => statements.push((at, vec![rank])),
+                }
+            }
+        }
+        statements
+    }
+
+    /// Leaves out each `join` and `crash` that an edit has turned into bad input.
+    pub fn tidy(&mut self) {
+        fn tidy(calls: &mut Vec<Call>, written: &mut Vec<Thread>) {
+            calls.retain_mut(|call| match call {
+                Call::Spawn(thread, body) => {
+                    body.retain(|call| *call != Call::Crash);
+                    tidy(body, written);
+                    written.push(*thread);
+                    true
+                }
+                Call::Join(thread) => written.extract_if(.., |other| other == thread).count() > 0,
+                _ => true,
+            });
+        }
+        self.programs.iter_mut().for_each(|program| tidy(program, &mut Vec::new()));
     }
 
     /// The same schedule with rank `r` called `new[r]`. Communicator ranks stay
@@ -156,6 +244,7 @@ impl Small {
                         colours[new[rank]] = colour;
                     }
                 }
+                Shape::Shrink { .. } => {}
             }
         }
         renamed
@@ -163,17 +252,19 @@ impl Small {
 }
 
 impl Call {
-    /// The call itself, or all that a group holds at any depth.
+    /// The call itself, or all that a group or a thread holds at any depth.
     pub fn leaves(&self) -> Vec<&Call> {
         match self {
-            Call::Group(calls) => calls.iter().flat_map(Call::leaves).collect(),
+            Call::Group(calls) | Call::Spawn(_, calls) => calls.iter().flat_map(Call::leaves).collect(),
             call => vec![call],
         }
     }
 
     pub fn leaves_mut(&mut self) -> Vec<&mut Call> {
         match self {
-            Call::Group(calls) => calls.iter_mut().flat_map(Call::leaves_mut).collect(),
+            Call::Group(calls) | Call::Spawn(_, calls) => {
+                calls.iter_mut().flat_map(Call::leaves_mut).collect()
+            }
             call => vec![call],
         }
     }
@@ -186,6 +277,7 @@ impl Call {
             | Call::Record(_, stream)
             | Call::Wait(_, stream)
             | Call::Sync(stream) => Some(*stream),
+            Call::Timed(call) => call.stream(),
             _ => None,
         }
     }
@@ -196,7 +288,10 @@ impl Call {
             | Call::HostBarrier(comm)
             | Call::Init(comm)
             | Call::Destroy(comm)
-            | Call::Poll(comm) => Some(*comm),
+            | Call::Poll(comm)
+            | Call::Abort(comm)
+            | Call::Finalize(comm) => Some(*comm),
+            Call::Timed(call) => call.comm(),
             _ => None,
         }
     }

@@ -9,6 +9,7 @@ pub struct Case {
     pub small: Small,
     pub assumed: Vec<Favour>,
     pub buffer_limit_bytes: Option<u64>,
+    pub slots: Option<u32>,
 }
 
 /// In the order of their names, which is how `hangs_without` is sorted.
@@ -43,7 +44,7 @@ pub enum Fault {
 
 impl Case {
     pub fn plain(small: Small) -> Self {
-        Self { small, assumed: Vec::new(), buffer_limit_bytes: None }
+        Self { small, assumed: Vec::new(), buffer_limit_bytes: None, slots: None }
     }
 
     /// Every set of favours that may be withheld, each after its subsets.
@@ -70,6 +71,9 @@ impl fmt::Display for Case {
         }
         if let Some(limit) = self.buffer_limit_bytes {
             write!(f, " --buffer-limit {limit}")?;
+        }
+        if let Some(slots) = self.slots {
+            write!(f, " --slots {slots}")?;
         }
         write!(f, "\n{}", self.small)
     }

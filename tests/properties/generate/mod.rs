@@ -3,13 +3,16 @@
 
 pub mod comms;
 mod cycle;
+mod failure;
+pub mod orderings;
 mod perturb;
 pub mod polls;
 pub mod round;
 pub mod streams;
+mod threads;
 
 use crate::dice::Dice;
-use crate::small::{Buffer, Call, Contents, EVENTS, Name, Rank, STREAMS, Shape, Small};
+use crate::small::{Buffer, Call, Contents, EVENTS, Name, Rank, STREAMS, Small};
 use crate::terms::{Case, Favour};
 use crate::transfer::{Dtype, Kind, Transfer};
 use round::{Menu, Round};
@@ -44,10 +47,6 @@ const THEMES: [Theme; 12] = [
     Theme::Cycle,
 ];
 
-pub fn case(seed: u64) -> Case {
-    case_from(Dice::new(seed))
-}
-
 pub fn case_from(mut dice: Dice) -> Case {
     let theme = dice.pick(&THEMES);
     let (mut small, edits) = match theme {
@@ -69,7 +68,7 @@ pub fn case_from(mut dice: Dice) -> Case {
     let mut assumed = vec![Favour::AsyncHost, Favour::Buffering, Favour::Concurrency];
     assumed.retain(|_| dice.chance(12));
     let buffer_limit_bytes = dice.chance(30).then(|| dice.pick(&[0, 2, 4, 8, 12, 16]));
-    Case { small, assumed, buffer_limit_bytes }
+    Case { small, assumed, buffer_limit_bytes, slots: None }
 }
 
 struct Builder {
@@ -247,7 +246,7 @@ impl Builder {
             return;
         }
         self.unborn.retain(|&other| other != name);
-        if let Shape::Split { parent, .. } = self.small.comms[name].shape {
+        if let Some(parent) = self.small.parent(name) {
             self.init(parent);
             for program in &mut self.small.programs {
                 program.push(Call::Init(name));

@@ -3,8 +3,13 @@
 
 use crate::dice::Dice;
 use crate::harness::{for_cases, for_seeds};
-use crate::small::Call::{Destroy, HostBarrier, Init, Poll, Record, Sync, SyncDevice, Wait};
-use crate::small::{Buffer, Call, Comm, Contents, Name, Place, Rank, Shape, Small, Stream, WORLD};
+use crate::small::Call::{
+    Abort, Crash, Destroy, Finalize, HostBarrier, Init, Join, Poll, Record, Spawn, Sync, SyncDevice, Timed,
+    Wait,
+};
+use crate::small::{
+    Buffer, Call, Comm, Contents, Name, Place, Rank, Shape, SharedThreads, Small, Stream, WORLD,
+};
 use crate::terms::Favour::{AsyncHost, Buffering, Concurrency};
 use crate::terms::{Answer, Case, Fault, Favour, Verdict};
 use crate::transfer::{Dtype, Kind, Transfer};
@@ -252,6 +257,75 @@ fn races_and_overlaps() {
     let gather = |input| [call(Kind::AllGather, A, 0).between(input, 0)];
     safe(two(&gather(0), &gather(4)));
     invalid(two(&gather(0), &gather(0)), Fault::Misuse);
+}
+
+#[test]
+fn slots() {
+    let with = |slots, names: &[Name]| {
+        let calls: Vec<Call> = names.iter().map(|&name| all_reduce(name).on(name)).collect();
+        Case { slots: Some(slots), ..schedule(&[PAIR; 3], &[&calls, &calls]) }
+    };
+    may_hang(with(1, &[A, B]), &[&[Concurrency]]);
+    safe(with(2, &[A, B]));
+    // Any two of three communicators have one in common with any other two.
+    safe(with(2, &[A, B, C]));
+    may_hang(with(2, &[WORLD, A, B, C]), &[&[Concurrency]]);
+    safe(with(3, &[WORLD, A, B, C]));
+}
+
+#[test]
+fn threads() {
+    let both = |calls: &[Call]| two(calls, calls);
+    let (a, b) = (|| all_reduce(A).on(1), || all_reduce(B).on(2));
+    may_hang(both(&[Spawn(1, vec![a()]), b()]), &[&[Concurrency]]);
+    may_hang(both(&[Spawn(1, vec![a().on(2)]), b()]), &[&[]]);
+    safe(both(&[Spawn(1, vec![a()]), Join(1), b()]));
+    invalid(both(&[Spawn(1, vec![a()]), a()]), Fault::Misuse);
+    // The sync may or may not find the kernel, whose peer waits for the barrier.
+    let late = [HostBarrier(B), a()];
+    may_hang(two(&[Spawn(1, vec![a()]), SyncDevice, HostBarrier(B)], &late), &[&[]]);
+
+    let alone = |calls: &[Call]| two(calls, &[]);
+    invalid(alone(&[Spawn(1, vec![overwrite(0)]), overwrite(0)]), Fault::Race);
+    safe(alone(&[Spawn(1, vec![overwrite(0)]), Join(1), overwrite(0)]));
+    let recording = |stream| {
+        let write = a().between(0, 0);
+        two(&[Spawn(1, vec![Record(0, stream)]), write, Record(0, 1), Wait(0, 0), overwrite(0)], &[a()])
+    };
+    safe(recording(1));
+    invalid(recording(2), Fault::Race);
+}
+
+#[test]
+fn one_thread_for_two_ranks() {
+    let shared = |calls: &[Call]| {
+        let mut case = two(calls, calls);
+        case.small.shared = Some(SharedThreads { colours: vec![0, 0], each_device: 2..4 });
+        case
+    };
+    may_hang(shared(&[all_reduce(A)]), &[&[AsyncHost]]);
+    let grouped = || group(&[all_reduce(A)]);
+    safe(shared(&[grouped(), Destroy(A)]));
+    hangs(shared(&[grouped(), Sync(0), grouped(), Sync(0)]));
+}
+
+#[test]
+fn failure_and_recovery() {
+    let survivor = |calls: &[Call]| Case { assumed: vec![AsyncHost], ..two(calls, &[Crash]) };
+    hangs(survivor(&[all_reduce(A)]));
+    hangs(survivor(&[all_reduce(A), Sync(0), Abort(A)]));
+    safe(survivor(&[all_reduce(A), Timed(Box::new(Sync(0))), Abort(A)]));
+    hangs(survivor(&[all_reduce(A), all_reduce(B), Abort(B), Abort(A)]));
+    safe(survivor(&[all_reduce(A), all_reduce(B), group(&[Abort(B), Abort(A)])]));
+    may_hang(two(&[all_reduce(A), Abort(A)], &[Crash]), &[&[AsyncHost]]);
+    // The dying rank's kernel may or may not have started.
+    may_hang(two(&[all_reduce(A)], &[all_reduce(A), Crash]), &[&[]]);
+
+    let (a, b) = (|| all_reduce(A).on(1), || all_reduce(B).on(2));
+    let one_by_one = [a(), b(), Sync(0), Abort(A), Abort(B)];
+    may_hang(two(&one_by_one, &[a(), b(), Crash]), &[&[AsyncHost]]);
+    safe(two(&[a(), Finalize(A), Destroy(A)], &[a(), Destroy(A)]));
+    invalid(two(&[Finalize(A), a()], &[]), Fault::Misuse);
 }
 
 #[test]

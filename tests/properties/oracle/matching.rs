@@ -1,10 +1,10 @@
 //! Numbers all launches, kernels and operations, and finds counterparts by
-//! position (docs/model.md, section 2). The schedule must be free of misuse.
+//! position (docs/model.md, "Matching"). The schedule must be free of misuse.
 
 use crate::small::{Name, Rank, Small};
 use crate::transfer::{Kind, Transfer};
 
-use super::steps::Step;
+use super::steps::{Act, Step};
 
 /// All three lists go rank by rank, in program order.
 #[derive(Default)]
@@ -55,7 +55,7 @@ impl Matching {
         let mut matching = Self::default();
         for (rank, steps) in steps.iter().enumerate() {
             for (index, step) in steps.iter().enumerate() {
-                if let Step::Launch(kernels) = step {
+                if let Act::Launch(kernels) = &step.act {
                     let kernels =
                         kernels.iter().map(|calls| matching.add_kernel(small, rank, calls)).collect();
                     matching.launches.push(Launch { rank, step: index, kernels });

@@ -1,4 +1,4 @@
-//! The mismatches of docs/model.md, section 2, over all matched pairs.
+//! The mismatches of docs/model.md, "Matching", over all matched pairs.
 
 use crate::transfer::Kind;
 

@@ -1,69 +1,102 @@
-//! The misuses of docs/model.md, section 5.
+//! The misuses of docs/model.md, "Misuse and races".
 
-use crate::small::{Call, Name, Rank, Small, Stream};
+use crate::small::{Call, Name, Rank, Shape, Small};
 use crate::transfer::{Kind, Transfer};
 
-use super::steps::Step;
+use super::steps::{Act, Step};
 
 /// The error names the broken rule.
 type Checked = Result<(), &'static str>;
 
 pub fn find(small: &Small, steps: &[Vec<Step>]) -> Option<&'static str> {
     steps.iter().enumerate().find_map(|(rank, steps)| {
-        let mut host = Host { small, rank, created: Vec::new(), destroyed: Vec::new(), unpolled: Vec::new() };
-        steps
-            .iter()
-            .try_for_each(|step| host.take(step))
-            .and_then(|()| forbid(!host.unpolled.is_empty(), "end before poll"))
-            .err()
+        let host = Host { small, rank, steps };
+        let mut names = 0..small.comms.len();
+        let checked = names.try_for_each(|name| host.life(name));
+        checked.and_then(|()| steps.iter().try_for_each(|step| host.arguments(&step.act))).err()
     })
 }
 
 struct Host<'a> {
     small: &'a Small,
     rank: Rank,
-    created: Vec<Name>,
-    destroyed: Vec<Name>,
-    /// Each with all the streams of its launch.
-    unpolled: Vec<(Name, Vec<Stream>)>,
+    steps: &'a [Step],
 }
 
 impl Host<'_> {
-    fn take(&mut self, step: &Step) -> Checked {
-        match step {
-            Step::Dropped(call) | Step::Alone(call) => self.transfer(call),
-            Step::Launch(kernels) => self.launch(kernels),
-            Step::Plain(Call::Init(name)) => self.init(*name),
-            Step::Plain(Call::Poll(name)) => {
-                self.unpolled.retain(|(comm, _)| comm != name);
-                self.call_on(*name)
+    /// Checks all the rank's calls on one communicator.
+    fn life(&self, name: Name) -> Checked {
+        let is_on_it = |&at: &usize| self.steps[at].act.comms(self.small, self.rank).contains(&name);
+        let calls: Vec<usize> = (0..self.steps.len()).filter(is_on_it).collect();
+        let needs_init = self.small.calls().any(|call| *call == Call::Init(name));
+        for (index, &at) in calls.iter().enumerate() {
+            let (step, earlier) = (&self.steps[at], &calls[..index]);
+            forbid(self.small.members(name, self.rank).is_none(), "call by a non-member")?;
+            forbid(earlier.iter().any(|at| !step.before.contains(at)), "two threads on a communicator")?;
+            forbid(needs_init && !self.steps[calls[0]].act.is(&Call::Init(name)), "call before init")?;
+            earlier.iter().try_for_each(|&at| self.may_follow(&self.steps[at].act, &step.act, name))?;
+            if self.is_left_pending(&step.act, name) {
+                self.until_polled(at, &calls[index + 1..], name)?;
             }
-            Step::Plain(Call::HostBarrier(name)) => self.call_on(*name),
-            Step::Plain(Call::Destroy(name)) => {
-                self.call_on(*name)?;
-                self.destroyed.push(*name);
-                Ok(())
-            }
-            Step::Plain(Call::SyncDevice) => forbid(!self.unpolled.is_empty(), "sync_device before poll"),
-            Step::Plain(call) => call.stream().map_or(Ok(()), |stream| self.name_stream(stream)),
-        }
-    }
-
-    fn init(&mut self, name: Name) -> Checked {
-        let is_member = self.small.members(name, self.rank).is_some();
-        match self.small.parent(name) {
-            Some(parent) if self.small.members(parent, self.rank).is_none() => return Ok(()),
-            Some(parent) => self.call_on(parent)?,
-            None => forbid(!is_member, "call by a non-member")?,
-        }
-        self.created.push(name);
-        if is_member && self.small.comms[name].nonblocking {
-            self.unpolled.push((name, Vec::new()));
         }
         Ok(())
     }
 
-    fn launch(&mut self, kernels: &[Vec<Transfer>]) -> Checked {
+    fn may_follow(&self, earlier: &Act, later: &Act, name: Name) -> Checked {
+        forbid(earlier.is(&Call::Destroy(name)), "call after destroy")?;
+        forbid(matches!(earlier, Act::Abort(_)), "call after abort")?;
+        let ends_it = later.is(&Call::Destroy(name)) || matches!(later, Act::Abort(_));
+        let polls = later.is(&Call::Poll(name)) || later.is(&timed_poll(name));
+        forbid(earlier.is(&Call::Finalize(name)) && !ends_it && !polls, "call after finalize")?;
+        let has_stopped = matches!(earlier, Act::Plain(Call::Init(child))
+            if self.small.stopped_by_init(*child, self.rank) == Some(name));
+        let shrinks = matches!(later, Act::Plain(Call::Init(child))
+            if matches!(self.small.comms[*child].shape, Shape::Shrink { .. }));
+        forbid(has_stopped && !ends_it && !shrinks, "call after an aborting shrink")
+    }
+
+    fn is_left_pending(&self, act: &Act, name: Name) -> bool {
+        let starts = act.is(&Call::Init(name)) || act.is(&Call::Finalize(name));
+        self.small.comms[name].nonblocking && (starts || matches!(act, Act::Launch(_)))
+    }
+
+    /// `later` are the calls on the communicator that follow the step at `start`.
+    fn until_polled(&self, start: usize, later: &[usize], name: Name) -> Checked {
+        let act = |at: usize| &self.steps[at].act;
+        let settles = |at: usize| act(at).is(&Call::Poll(name)) || matches!(act(at), Act::Abort(_));
+        let first = later.first().copied();
+        forbid(first.is_some_and(|at| !settles(at) && !act(at).is(&timed_poll(name))), "call before poll")?;
+        for &at in later.iter().take_while(|&&at| !settles(at)) {
+            let is_other = matches!(act(at), Act::Plain(call) if *call != timed_poll(name));
+            forbid(is_other, "call after a timed poll")?;
+        }
+        let ends = self.steps.iter().all(|step| !step.act.is(&Call::Crash));
+        forbid(ends && !later.iter().any(|&at| settles(at)), "end before poll")?;
+
+        let streams = act(start).streams();
+        for (at, step) in self.steps.iter().enumerate() {
+            let is_earlier = at == start || self.steps[start].before.contains(&at);
+            if !is_earlier && !first.is_some_and(|poll| step.before.contains(&poll)) {
+                forbid(step.act.is(&Call::SyncDevice), "sync_device before poll")?;
+                forbid(step.act.streams().iter().any(|s| streams.contains(s)), "stream named before poll")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn arguments(&self, act: &Act) -> Checked {
+        match act {
+            Act::Dropped(call) | Act::Alone(call) => self.transfer(call),
+            Act::Launch(kernels) => self.launch(kernels),
+            Act::Abort(names) => {
+                forbid((0..names.len()).any(|at| names[..at].contains(&names[at])), "call after abort")
+            }
+            Act::Plain(_) => Ok(()),
+        }
+    }
+
+    fn launch(&self, kernels: &[Vec<Transfer>]) -> Checked {
+        let is_nonblocking = |kernel: &[Transfer]| self.small.comms[kernel[0].comm].nonblocking;
         for kernel in kernels {
             kernel.iter().try_for_each(|call| self.transfer(call))?;
             let me = self.small.seat(kernel[0].comm, self.rank).map(|(me, _)| me);
@@ -72,22 +105,12 @@ impl Host<'_> {
                 calls.filter(|call| call.kind == kind && Some(call.target) == me).count()
             };
             forbid(with_self(Kind::Send) != with_self(Kind::Recv), "unpaired message to self")?;
-        }
-        let streams: Vec<Stream> = kernels.iter().flatten().map(|call| call.stream).collect();
-        let nonblocking = self.small.comms[kernels[0][0].comm].nonblocking;
-        for kernel in kernels {
-            let name = kernel[0].comm;
-            forbid(self.small.comms[name].nonblocking != nonblocking, "blocking mixed with nonblocking")?;
-            if nonblocking {
-                self.unpolled.push((name, streams.clone()));
-            }
+            forbid(is_nonblocking(kernel) != is_nonblocking(&kernels[0]), "blocking mixed with nonblocking")?;
         }
         Ok(())
     }
 
     fn transfer(&self, call: &Transfer) -> Checked {
-        self.call_on(call.comm)?;
-        self.name_stream(call.stream)?;
         let (me, size) = self.small.seat(call.comm, self.rank).expect("a member");
         let has_target = call.kind.has_root() || call.kind.is_message();
         forbid(has_target && call.target >= size, "root or peer out of range")?;
@@ -100,19 +123,10 @@ impl Host<'_> {
             call.in_place_offsets(me).is_some_and(|(from, to)| input.start + to == output.start + from);
         forbid(input.first(read).overlaps(output.first(written)) && !in_place, "in overlaps out")
     }
+}
 
-    fn call_on(&self, name: Name) -> Checked {
-        forbid(self.small.members(name, self.rank).is_none(), "call by a non-member")?;
-        let needs_init = self.small.programs.iter().flatten().any(|call| *call == Call::Init(name));
-        forbid(needs_init && !self.created.contains(&name), "call before init")?;
-        forbid(self.destroyed.contains(&name), "call after destroy")?;
-        forbid(self.unpolled.iter().any(|(comm, _)| *comm == name), "call before poll")
-    }
-
-    fn name_stream(&self, stream: Stream) -> Checked {
-        let barred = self.unpolled.iter().any(|(_, streams)| streams.contains(&stream));
-        forbid(barred, "stream named before poll")
-    }
+fn timed_poll(name: Name) -> Call {
+    Call::Timed(Box::new(Call::Poll(name)))
 }
 
 fn forbid(broken: bool, rule: &'static str) -> Checked {

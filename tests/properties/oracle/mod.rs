@@ -6,18 +6,23 @@
 #[cfg(test)]
 mod examples;
 mod explore;
+mod kernels;
 mod matching;
 mod mismatch;
 mod misuse;
 mod orders;
 mod race;
+mod reader;
 mod rules;
+mod state;
 mod steps;
+mod turns;
 
 use crate::small::Small;
 use crate::terms::{Answer, Case, Fault, Verdict};
 use explore::Ends;
 use matching::Matching;
+use reader::Reader;
 use rules::Rules;
 
 const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
@@ -54,7 +59,9 @@ pub fn judge(case: &Case) -> Option<Judgement> {
         }
         let mut ends = Vec::new();
         for order in &orders {
-            let rules = Rules::new(&case.small, &steps, &matching, order, &withheld, limit_bytes)?;
+            let (small, steps, matching, slots) = (&case.small, &steps[..], &matching, case.slots);
+            let rules =
+                Reader { small, steps, matching, order, withheld: &withheld, limit_bytes, slots }.rules()?;
             match explored.iter().find(|(same, _)| *same == rules) {
                 Some(&(_, known)) => ends.push(known),
                 None => {
@@ -62,6 +69,10 @@ pub fn judge(case: &Case) -> Option<Judgement> {
                     ends.push(found);
                     explored.push((rules, found));
                 }
+            }
+            let may_finish = !withheld.is_empty() || ends.iter().any(|end| end.finished);
+            if may_finish && ends[1..].iter().any(|end| end.stuck) {
+                break;
             }
         }
         if !ends.iter().any(|end| end.stuck) {
@@ -99,7 +110,7 @@ fn deciding_choices(ends: &[Ends]) -> Vec<&'static str> {
         choices.push("stuck only in the order of first use");
     }
     if ends.iter().all(|end| end.finished) && ends.iter().any(|end| end.stuck && end.finished) {
-        choices.push("stuck only by the timing of a background launch");
+        choices.push("stuck only by timing");
     }
     choices
 }

@@ -1,4 +1,4 @@
-//! The communicator orders of docs/model.md, section 6.
+//! The communicator orders of docs/model.md, "Choices".
 
 use std::collections::BTreeSet;
 

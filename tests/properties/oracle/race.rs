@@ -1,116 +1,173 @@
-//! The races of docs/model.md, section 5: every pair of touches on a rank,
-//! against the transitive closure of what that rank orders.
+//! The races of docs/model.md, "Misuse and races": every pair of touches on a
+//! rank, against the transitive closure of what that rank orders.
+//!
+//! A step learns only from the steps that `before` lists, so nothing is ordered
+//! through the way in which threads happen to interleave.
 
 use std::collections::BTreeSet;
 
-use crate::small::{Call, EVENTS, Name, Place, Rank, STREAMS, Small, Stream};
+use crate::small::{Call, Event, Name, Place, Rank, Small, Stream};
 use crate::transfer::Transfer;
 
-use super::steps::Step;
+use super::steps::{Act, Step};
 
 pub fn find(small: &Small, steps: &[Vec<Step>]) -> Option<&'static str> {
     steps.iter().enumerate().find_map(|(rank, steps)| {
-        let mut history = History::default();
-        for step in steps {
-            history.take(small, rank, step);
+        let (effects, before, calls) = Default::default();
+        let mut history = History { small, rank, steps, effects, before, calls };
+        for _ in steps {
+            let effect = history.take();
+            history.effects.push(effect);
         }
         history.race()
     })
 }
 
-/// A piece of work is a kernel, a `compute` or a copy, numbered in host order.
+/// A piece of work is a kernel, a `compute` or a copy, numbered as written.
 type Works = BTreeSet<usize>;
 
-#[derive(Default)]
-struct History {
+struct History<'a> {
+    small: &'a Small,
+    rank: Rank,
+    steps: &'a [Step],
+    /// One for each step taken so far. The next step is the current one.
+    effects: Vec<Effect>,
     /// For each piece of work, all that is over before it starts.
     before: Vec<Works>,
-    /// What the host has waited for.
-    host: Works,
-    /// What the next work on each stream follows.
-    streams: [Works; STREAMS],
-    events: [Works; EVENTS],
-    kernels: Vec<(Name, usize)>,
     calls: Vec<Footprint>,
 }
 
+#[derive(Default)]
+struct Effect {
+    /// What the host has waited for.
+    host: Works,
+    /// What later work on a stream follows.
+    streams: Vec<(Stream, usize)>,
+    kernels: Vec<(Name, usize)>,
+    recorded: Works,
+}
+
 struct Footprint {
+    step: usize,
     work: usize,
     read: Vec<Place>,
     write: Vec<Place>,
 }
 
-impl History {
-    fn take(&mut self, small: &Small, rank: Rank, step: &Step) {
-        match step {
-            Step::Dropped(_) => {}
-            Step::Alone(call) => {
-                let work = self.stream_work(call.stream);
-                self.calls.push(footprint(small, rank, call, work));
+impl History<'_> {
+    fn take(&mut self) -> Effect {
+        let (step, mut effect) = (self.effects.len(), Effect::default());
+        match &self.steps[step].act {
+            Act::Dropped(_) => {}
+            Act::Alone(call) => {
+                let work = self.stream_work(call.stream, &mut effect);
+                self.calls.push(footprint(self.small, self.rank, call, step, work));
             }
-            Step::Launch(kernels) => {
-                // Streams learn of the kernels only once all are placed, so
-                // nothing is ordered through their order in the launch.
-                let mut queued = Vec::new();
+            Act::Launch(kernels) => {
                 for kernel in kernels {
                     let mut follows = self.kernels_on(kernel[0].comm);
-                    for call in kernel {
-                        follows.extend(&self.streams[call.stream]);
-                    }
+                    follows.extend(kernel.iter().flat_map(|call| self.on_stream(call.stream)));
                     let work = self.work(follows);
-                    self.kernels.push((kernel[0].comm, work));
+                    effect.kernels.push((kernel[0].comm, work));
                     for call in kernel {
-                        self.calls.push(footprint(small, rank, call, work));
-                        queued.push((call.stream, work));
+                        self.calls.push(footprint(self.small, self.rank, call, step, work));
+                        effect.streams.push((call.stream, work));
                     }
-                }
-                for (stream, work) in queued {
-                    self.streams[stream].insert(work);
                 }
             }
-            Step::Plain(call) => self.plain(call),
+            Act::Abort(names) => effect.host = names.iter().flat_map(|&name| self.kernels_on(name)).collect(),
+            Act::Plain(call) => self.plain(call, &mut effect),
         }
+        effect
     }
 
-    fn plain(&mut self, call: &Call) {
+    fn plain(&mut self, call: &Call, effect: &mut Effect) {
+        let step = self.effects.len();
         match call {
             Call::Compute { read, write, stream } => {
-                let work = self.stream_work(*stream);
-                self.calls.push(Footprint { work, read: read.clone(), write: write.clone() });
+                let work = self.stream_work(*stream, effect);
+                self.calls.push(Footprint { step, work, read: read.clone(), write: write.clone() });
             }
             Call::Copy { from, to, stream } => {
-                let work = self.stream_work(*stream);
-                self.calls.push(Footprint {
-                    work,
-                    read: vec![*from],
-                    write: vec![to.first(from.range().len())],
-                });
+                let work = self.stream_work(*stream, effect);
+                let write = vec![to.first(from.range().len())];
+                self.calls.push(Footprint { step, work, read: vec![*from], write });
             }
-            Call::Record(event, stream) => self.events[*event] = self.streams[*stream].clone(),
-            Call::Wait(event, stream) => self.streams[*stream].extend(&self.events[*event]),
-            Call::Sync(stream) => self.host.extend(&self.streams[*stream]),
-            Call::SyncEvent(event) => self.host.extend(&self.events[*event]),
-            Call::SyncDevice => self.host.extend(0..self.before.len()),
-            // Its wait for all streams happens only without a favour, so a
-            // schedule cannot count on it.
-            Call::Destroy(name) => self.host.extend(self.kernels_on(*name)),
+            Call::Record(_, stream) => effect.recorded = self.on_stream(*stream),
+            Call::Wait(event, stream) => {
+                effect.streams = self.on_event(*event).into_iter().map(|work| (*stream, work)).collect();
+            }
+            Call::Sync(stream) => effect.host = self.on_stream(*stream),
+            Call::SyncEvent(event) => effect.host = self.on_event(*event),
+            Call::SyncDevice => {
+                effect.host =
+                    self.known().flat_map(|effect| &effect.streams).map(|&(_, work)| work).collect();
+            }
+            // A wait for all streams happens only without a favour, so a schedule cannot count on it.
+            Call::Destroy(name) => effect.host = self.kernels_on(*name),
+            Call::Poll(name) => {
+                let started = self.steps[step].before.iter().map(|&at| &self.steps[at].act);
+                let own = started.filter_map(|act| match act {
+                    Act::Plain(call) if call.comm() == Some(*name) => Some(call),
+                    _ => None,
+                });
+                effect.host = own.flat_map(|call| self.drained_by(call)).collect();
+            }
+            _ if call.comm().is_some_and(|name| !self.small.comms[name].nonblocking) => {
+                effect.host = self.drained_by(call);
+            }
             _ => {}
         }
     }
 
-    fn kernels_on(&self, name: Name) -> Works {
-        let own = self.kernels.iter().filter(|(comm, _)| *comm == name);
-        own.map(|&(_, work)| work).collect()
+    /// The kernels that a `finalize` or an aborting shrink waits for.
+    fn drained_by(&self, call: &Call) -> Works {
+        let name = match *call {
+            Call::Finalize(name) => Some(name),
+            Call::Init(name) => self.small.stopped_by_init(name, self.rank),
+            _ => None,
+        };
+        name.map(|name| self.kernels_on(name)).unwrap_or_default()
     }
 
-    fn stream_work(&mut self, stream: Stream) -> usize {
-        let work = self.work(self.streams[stream].clone());
-        self.streams[stream].insert(work);
+    fn known(&self) -> impl Iterator<Item = &Effect> {
+        self.steps[self.effects.len()].before.iter().map(|&at| &self.effects[at])
+    }
+
+    fn on_stream(&self, stream: Stream) -> Works {
+        let all = self.known().flat_map(|effect| &effect.streams);
+        all.filter(|(other, _)| *other == stream).map(|&(_, work)| work).collect()
+    }
+
+    fn kernels_on(&self, name: Name) -> Works {
+        let all = self.known().flat_map(|effect| &effect.kernels);
+        all.filter(|(comm, _)| *comm == name).map(|&(_, work)| work).collect()
+    }
+
+    /// What the event stands for, whichever record is the latest.
+    fn on_event(&self, event: Event) -> Works {
+        let now = self.effects.len();
+        let precedes = |a: usize, b: usize| self.steps[b].before.contains(&a);
+        let is_record =
+            |at: usize| matches!(self.steps[at].act, Act::Plain(Call::Record(e, _)) if e == event);
+        let records = || (0..self.steps.len()).filter(|&at| is_record(at));
+        let is_replaced = |at| records().any(|other| precedes(at, other) && precedes(other, now));
+        let latest: Vec<usize> = records().filter(|&at| !precedes(now, at) && !is_replaced(at)).collect();
+        if latest.iter().any(|&at| self.steps[at].act.streams() != self.steps[latest[0]].act.streams()) {
+            return Works::new();
+        }
+        let certain = latest.into_iter().filter(|&at| precedes(at, now));
+        certain.flat_map(|at| self.effects[at].recorded.clone()).collect()
+    }
+
+    fn stream_work(&mut self, stream: Stream, effect: &mut Effect) -> usize {
+        let work = self.work(self.on_stream(stream));
+        effect.streams.push((stream, work));
         work
     }
 
     fn work(&mut self, mut follows: Works) -> usize {
-        follows.extend(&self.host);
+        follows.extend(self.known().flat_map(|effect| &effect.host));
         for earlier in follows.clone() {
             follows.extend(&self.before[earlier]);
         }
@@ -123,8 +180,13 @@ impl History {
             for earlier in &self.calls[..index] {
                 let conflict = earlier.disturbs(later) || later.disturbs(earlier);
                 if conflict && !self.before[later.work].contains(&earlier.work) {
-                    let together = earlier.work == later.work;
-                    return Some(if together { "race within a kernel" } else { "race between streams" });
+                    return Some(if earlier.work == later.work {
+                        "race within a kernel"
+                    } else if self.steps[earlier.step].thread != self.steps[later.step].thread {
+                        "race between threads"
+                    } else {
+                        "race between streams"
+                    });
                 }
             }
         }
@@ -139,10 +201,11 @@ impl Footprint {
     }
 }
 
-fn footprint(small: &Small, rank: Rank, call: &Transfer, work: usize) -> Footprint {
+fn footprint(small: &Small, rank: Rank, call: &Transfer, step: usize, work: usize) -> Footprint {
     let (me, size) = small.seat(call.comm, rank).expect("a member");
     let (read, written) = call.lengths(me, size);
     Footprint {
+        step,
         work,
         read: call.input.iter().map(|place| place.first(read)).collect(),
         write: call.output.iter().map(|place| place.first(written)).collect(),

@@ -1,13 +1,28 @@
-//! What each host does, in the order in which it takes effect: groups are
-//! resolved into launches and the uneven forms into the calls they stand for
-//! (docs/model.md, section 1).
+//! What each rank's threads do: groups are resolved into launches, the uneven
+//! forms into the calls they stand for, and `spawn` and `join` into an order
+//! (docs/model.md, "Launches and kernels" and "Threads").
 
-use crate::small::{Call, Name, Rank, Small};
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::small::{Call, Name, Rank, Shape, Small, Stream, Thread};
 use crate::transfer::{Kind, Transfer, offset};
 
-pub enum Step {
-    /// Any call but a transfer or a group.
+/// A rank's steps are listed as they are written, which is one of the orders that they can take.
+pub struct Step {
+    pub act: Act,
+    /// 0 for the rank's first thread; the others count up from 1.
+    pub thread: usize,
+    /// Of its statement, in its thread.
+    pub position: usize,
+    /// All steps of the rank that have returned whenever this one is made.
+    pub before: BTreeSet<usize>,
+}
+
+pub enum Act {
+    /// Any call that is not named below.
     Plain(Call),
+    /// An `abort`, or all those of one group.
+    Abort(Vec<Name>),
     /// A collective of count 0.
     Dropped(Transfer),
     /// A collective on one member, which is a copy.
@@ -17,35 +32,107 @@ pub enum Step {
 }
 
 pub fn of(small: &Small) -> Vec<Vec<Step>> {
-    (0..small.ranks()).map(|rank| of_rank(small, rank)).collect()
+    let of_rank = |rank| {
+        let mut walk = Walk { small, rank, steps: Vec::new(), spawned: 0, ends: BTreeMap::new() };
+        walk.thread(&small.programs[rank], 0, BTreeSet::new());
+        walk.steps
+    };
+    (0..small.ranks()).map(of_rank).collect()
 }
 
-fn of_rank(small: &Small, rank: Rank) -> Vec<Step> {
-    let mut steps = Vec::new();
-    for statement in &small.programs[rank] {
-        let mut kernels: Vec<Vec<Transfer>> = Vec::new();
-        for call in statement.leaves() {
-            let Call::Transfer(written) = call else {
-                steps.push(Step::Plain(call.clone()));
-                continue;
-            };
-            for call in expand(written) {
-                if call.kind.is_collective() && call.count == 0 {
-                    steps.push(Step::Dropped(call));
-                } else if call.kind.is_collective() && is_alone(small, call.comm, rank) {
-                    steps.push(Step::Alone(call));
-                } else if let Some(kernel) = kernels.iter_mut().find(|k| k[0].comm == call.comm) {
-                    kernel.push(call);
-                } else {
-                    kernels.push(vec![call]);
+struct Walk<'a> {
+    small: &'a Small,
+    rank: Rank,
+    steps: Vec<Step>,
+    spawned: usize,
+    /// What has returned once each thread has ended.
+    ends: BTreeMap<Thread, BTreeSet<usize>>,
+}
+
+impl Walk<'_> {
+    fn thread(&mut self, calls: &[Call], thread: usize, mut before: BTreeSet<usize>) -> BTreeSet<usize> {
+        for (position, statement) in calls.iter().enumerate() {
+            match statement {
+                Call::Spawn(name, body) => {
+                    self.spawned += 1;
+                    let end = self.thread(body, self.spawned, before.clone());
+                    self.ends.insert(*name, end);
+                }
+                Call::Join(name) => before.extend(&self.ends[name]),
+                _ => {
+                    for act in acts(self.small, self.rank, statement) {
+                        self.steps.push(Step { act, thread, position, before: before.clone() });
+                        before.insert(self.steps.len() - 1);
+                    }
                 }
             }
         }
-        if !kernels.is_empty() {
-            steps.push(Step::Launch(kernels));
+        before
+    }
+}
+
+fn acts(small: &Small, rank: Rank, statement: &Call) -> Vec<Act> {
+    let mut acts = Vec::new();
+    let mut kernels: Vec<Vec<Transfer>> = Vec::new();
+    let mut aborted = Vec::new();
+    for call in statement.leaves() {
+        let Call::Transfer(written) = call else {
+            match call {
+                Call::Abort(name) => aborted.push(*name),
+                _ => acts.push(Act::Plain(call.clone())),
+            }
+            continue;
+        };
+        for call in expand(written) {
+            if call.kind.is_collective() && call.count == 0 {
+                acts.push(Act::Dropped(call));
+            } else if call.kind.is_collective() && is_alone(small, call.comm, rank) {
+                acts.push(Act::Alone(call));
+            } else if let Some(kernel) = kernels.iter_mut().find(|k| k[0].comm == call.comm) {
+                kernel.push(call);
+            } else {
+                kernels.push(vec![call]);
+            }
         }
     }
-    steps
+    acts.extend((!aborted.is_empty()).then_some(Act::Abort(aborted)));
+    acts.extend((!kernels.is_empty()).then_some(Act::Launch(kernels)));
+    acts
+}
+
+impl Act {
+    /// The communicators that it is a call on.
+    pub fn comms(&self, small: &Small, rank: Rank) -> Vec<Name> {
+        match self {
+            Act::Dropped(call) | Act::Alone(call) => vec![call.comm],
+            Act::Launch(kernels) => kernels.iter().map(|calls| calls[0].comm).collect(),
+            Act::Abort(names) => names.clone(),
+            Act::Plain(Call::Init(name)) => {
+                let names = small.parent(*name).into_iter().chain([*name]);
+                let is_shrink = matches!(small.comms[*name].shape, Shape::Shrink { .. });
+                let is_in = |name: &Name| small.members(*name, rank).is_some();
+                match small.parent(*name) {
+                    None => vec![*name],
+                    Some(_) if is_shrink && !is_in(name) => Vec::new(),
+                    Some(_) => names.filter(is_in).collect(),
+                }
+            }
+            Act::Plain(call) => call.comm().into_iter().collect(),
+        }
+    }
+
+    pub fn streams(&self) -> Vec<Stream> {
+        match self {
+            Act::Dropped(call) | Act::Alone(call) => vec![call.stream],
+            Act::Launch(kernels) => kernels.iter().flatten().map(|call| call.stream).collect(),
+            Act::Abort(_) => Vec::new(),
+            Act::Plain(call) => call.stream().into_iter().collect(),
+        }
+    }
+
+    pub fn is(&self, call: &Call) -> bool {
+        matches!(self, Act::Plain(own) if own == call)
+    }
 }
 
 fn is_alone(small: &Small, name: Name, rank: Rank) -> bool {

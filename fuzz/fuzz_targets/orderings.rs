@@ -1,0 +1,9 @@
+//! As `oracle`, on schedules with threads, slots, failures and shared threads.
+
+#![no_main]
+
+mod shared;
+
+use shared::properties::*;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| shared::compare(bytes, generate::orderings::case_from));

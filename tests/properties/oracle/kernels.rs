@@ -1,0 +1,114 @@
+//! What each kernel posts and needs, and how each launch connects
+//! (docs/model.md, "Progress").
+
+use crate::terms::Favour;
+use crate::transfer::Kind;
+
+use super::reader::Reader;
+use super::rules::{Arrival, Gate, KernelRule, Ops, Stage};
+
+/// Stands for a counterpart that nobody calls, and so is never posted.
+const MISSING: Ops = 1 << 127;
+
+impl Reader<'_> {
+    pub fn kernel(&self, index: usize) -> KernelRule {
+        let kernel = &self.matching.kernels[index];
+        let mut stages = vec![Stage::default(); kernel.ops.len() + 1];
+        let mut streams = Vec::new();
+        for &op in &kernel.ops {
+            let staged = self.without(Favour::Concurrency) && self.matching.ops[op].call.kind.is_message();
+            let ahead = self.matching.ahead_in_queue(op).filter(|other| kernel.ops.contains(other));
+            let stage = &mut stages[if staged { 1 + ahead.count() } else { 0 }];
+            stage.posts |= 1 << op;
+            stage.needs |= 1 << op | self.needs(op);
+            streams.push(self.matching.ops[op].call.stream);
+        }
+        stages.retain(|stage| stage.posts != 0);
+        let launch = &self.matching.launches[kernel.launch];
+        let same_comm = self.kernels_on(launch.rank, kernel.comm.name, launch.step);
+        KernelRule { rank: launch.rank, streams, same_comm, stages }
+    }
+
+    fn needs(&self, index: usize) -> Ops {
+        let op = &self.matching.ops[index];
+        let posted = |counterpart: &Option<usize>| counterpart.map_or(MISSING, |op| 1 << op);
+        let everyone = op.counterparts.iter().fold(0, |all, one| all | posted(one));
+        if self.without(Favour::Buffering) {
+            return everyone;
+        }
+        let large = (op.call.count * op.call.dtype.size_bytes()) as u64 > self.limit_bytes;
+        let is_root = || self.matching.target(index) == op.rank;
+        let root = || posted(&op.counterparts[op.call.target]);
+        match op.call.kind {
+            Kind::Broadcast | Kind::Scatter if !is_root() => root(),
+            Kind::Reduce | Kind::Gather if is_root() => everyone,
+            Kind::Reduce | Kind::Gather if large => root(),
+            Kind::Broadcast | Kind::Scatter | Kind::Send if large => everyone,
+            Kind::Broadcast | Kind::Scatter | Kind::Reduce | Kind::Gather | Kind::Send => 0,
+            Kind::Recv if op.call.count == 0 => 0,
+            _ => everyone,
+        }
+    }
+
+    /// What a launch waits for before it queues its kernels.
+    pub fn connections(&self, launch: usize) -> Vec<Gate> {
+        if !self.without(Favour::AsyncHost) {
+            return Vec::new();
+        }
+        let collectives = self.first_collectives(launch).map(|op| {
+            let counterparts = self.matching.ops[op].counterparts.iter();
+            counterparts.map(|other| other.map(|op| self.gate_of(op))).collect()
+        });
+        let phases = self.links(launch).into_iter().chain(collectives);
+        phases.map(|arrivals| Gate { arrivals, finished: 0 }).collect()
+    }
+
+    /// One for each kernel that has a collective, in the launch's order.
+    fn first_collectives(&self, launch: usize) -> impl Iterator<Item = usize> {
+        self.order[launch].iter().filter_map(|&kernel| {
+            let mut ops = self.matching.kernels[kernel].ops.iter().copied();
+            ops.find(|&op| self.matching.ops[op].call.kind.is_collective())
+        })
+    }
+
+    fn gate_of(&self, collective: usize) -> Arrival {
+        let kernel = self.matching.ops[collective].kernel;
+        let launch = self.matching.kernels[kernel].launch;
+        let place = self.first_collectives(launch).position(|op| self.matching.ops[op].kernel == kernel);
+        let link_gates = usize::from(self.links(launch).is_some());
+        self.at_gate(launch, link_gates + place.expect("the kernel has a collective"))
+    }
+
+    /// The gate of the first phase, unless the launch has no new link.
+    fn links(&self, launch: usize) -> Option<Vec<Option<Arrival>>> {
+        let mut arrivals = Vec::new();
+        let mut joined = self.order[launch].clone();
+        while let Some(&kernel) = joined.get(arrivals.len()) {
+            let kernel = &self.matching.kernels[kernel];
+            arrivals.push(Some(self.at_gate(kernel.launch, 0)));
+            for &op in kernel.ops.iter().filter(|&&op| self.is_on_new_link(op)) {
+                let Some(other) = self.matching.ops[op].counterparts[0] else {
+                    return Some(vec![None]);
+                };
+                let other = self.matching.ops[other].kernel;
+                if !joined.contains(&other) {
+                    joined.push(other);
+                }
+            }
+        }
+        (joined.len() > self.order[launch].len()).then_some(arrivals)
+    }
+
+    fn at_gate(&self, launch: usize, gate: usize) -> Arrival {
+        let launch = &self.matching.launches[launch];
+        Arrival { step: self.number(launch.rank, launch.step), gate }
+    }
+
+    fn is_on_new_link(&self, op: usize) -> bool {
+        let ops = &self.matching.ops;
+        ops[op].call.kind.is_message()
+            && self.matching.target(op) != ops[op].rank
+            && self.matching.ahead_in_queue(op).next().is_none()
+            && !self.matching.earlier(op).any(|other| ops[other].call.kind == Kind::AllToAll)
+    }
+}

@@ -1,0 +1,218 @@
+//! What every step does and waits for (docs/model.md, from "Streams and the
+//! host" to "Failure and recovery").
+//!
+//! `compute` and copies always finish, so they are steps that do nothing.
+
+use crate::small::{Call, Name, Rank, Shape, Small};
+use crate::terms::Favour;
+
+use super::matching::Matching;
+use super::orders::Order;
+use super::rules::{
+    Arrival, Device, Effect, Gate, Kernels, MAX_KERNELS, MAX_STEPS, MAX_THREADS, Ops, Rules, StepRule, Steps,
+    Task,
+};
+use super::steps::{Act, Step};
+use super::turns;
+
+pub struct Reader<'a> {
+    pub small: &'a Small,
+    pub steps: &'a [Vec<Step>],
+    pub matching: &'a Matching,
+    pub order: &'a Order,
+    pub withheld: &'a [Favour],
+    pub limit_bytes: u64,
+    pub slots: Option<u32>,
+}
+
+impl Reader<'_> {
+    /// `None` if the schedule does not fit the explorer's sets.
+    pub fn rules(&self) -> Option<Rules> {
+        let ranks = 0..self.small.ranks();
+        let threads = |rank: Rank| self.steps[rank].iter().map(|step| step.thread + 1).max().unwrap_or(0);
+        if self.matching.kernels.len() > MAX_KERNELS
+            || self.matching.ops.len() >= Ops::BITS as usize
+            || self.number(ranks.end, 0) > MAX_STEPS
+            || ranks.clone().map(threads).sum::<usize>() > MAX_THREADS
+        {
+            return None;
+        }
+        let mut steps = Vec::new();
+        for rank in ranks.clone() {
+            for (at, step) in self.steps[rank].iter().enumerate() {
+                let mut rule = self.step(rank, at);
+                rule.rank = rank;
+                rule.thread = (0..rank).map(threads).sum::<usize>() + step.thread;
+                rule.after = self.set(rank, step.before.iter().copied());
+                let is_plain = rule.task.is_none() && rule.stops == (0, 0) && rule.places == 0;
+                let is_alone = threads(rank) == 1 && rule.effect != Effect::Crash;
+                rule.is_private = is_plain && (is_alone || rule.effect == Effect::None);
+                steps.push(rule);
+            }
+        }
+        for turns in turns::of(self.small, self.steps) {
+            let mut earlier = 0;
+            for turn in turns {
+                let numbers = turn.iter().map(|&(rank, at)| self.number(rank, at));
+                numbers.clone().for_each(|number| steps[number].after |= earlier);
+                earlier = numbers.fold(earlier, |all: Steps, number| all | 1 << number);
+            }
+        }
+        let own = |rank: Rank| {
+            let kernels = (0..self.small.comms.len()).map(|name| self.kernels_on(rank, name, usize::MAX));
+            (self.set(rank, 0..self.steps[rank].len()), kernels.sum())
+        };
+        Some(Rules {
+            steps,
+            kernels: (0..self.matching.kernels.len()).map(|kernel| self.kernel(kernel)).collect(),
+            ranks: ranks.map(own).collect(),
+            device: self.device(),
+        })
+    }
+
+    pub fn without(&self, favour: Favour) -> bool {
+        self.withheld.contains(&favour)
+    }
+
+    fn device(&self) -> Device {
+        match self.without(Favour::Concurrency) {
+            true => self.slots.map_or(Device::InLaunchOrder, Device::Slots),
+            false => Device::Concurrent,
+        }
+    }
+
+    pub fn number(&self, rank: Rank, at: usize) -> usize {
+        self.steps[..rank].iter().map(Vec::len).sum::<usize>() + at
+    }
+
+    fn set(&self, rank: Rank, steps: impl Iterator<Item = usize>) -> Steps {
+        steps.map(|at| 1 << self.number(rank, at)).sum()
+    }
+
+    /// The rank's kernels on a communicator that are written before the step `at`.
+    pub fn kernels_on(&self, rank: Rank, name: Name, at: usize) -> Kernels {
+        let launches = self.matching.launches.iter().filter(|launch| launch.rank == rank && launch.step < at);
+        let kernels = launches.flat_map(|launch| &launch.kernels);
+        kernels.filter(|&&kernel| self.matching.kernels[kernel].comm.name == name).map(|k| 1 << k).sum()
+    }
+
+    /// The same for the steps whose tasks run in the background.
+    fn tasks_on(&self, rank: Rank, name: Name, at: usize) -> Steps {
+        let has_one = |&other: &usize| match &self.steps[rank][other].act {
+            Act::Launch(kernels) => kernels.iter().any(|calls| calls[0].comm == name),
+            act => act.is(&Call::Init(name)) || act.is(&Call::Finalize(name)),
+        };
+        if self.small.comms[name].nonblocking { self.set(rank, (0..at).filter(has_one)) } else { 0 }
+    }
+
+    fn step(&self, rank: Rank, at: usize) -> StepRule {
+        let mut rule = StepRule::default();
+        let teardown = if self.without(Favour::AsyncHost) { Effect::SyncDevice } else { Effect::None };
+        match &self.steps[rank][at].act {
+            Act::Dropped(_) | Act::Alone(_) => {}
+            Act::Launch(kernels) => rule.task = Some(self.launch(rank, at, kernels[0][0].comm)),
+            Act::Abort(names) => {
+                for &name in names {
+                    rule.stops.0 |= self.tasks_on(rank, name, at);
+                    rule.stops.1 |= self.kernels_on(rank, name, at);
+                }
+                (rule.places, rule.finished) = rule.stops;
+                rule.effect = teardown;
+            }
+            Act::Plain(call) => match *call {
+                Call::Record(event, stream) => rule.effect = Effect::Record(event, stream),
+                Call::Wait(event, stream) => rule.effect = Effect::Wait(event, stream),
+                Call::Sync(stream) => rule.effect = Effect::Sync(stream),
+                Call::SyncEvent(event) => rule.effect = Effect::SyncEvent(event),
+                Call::SyncDevice => rule.effect = Effect::SyncDevice,
+                Call::Crash => rule.effect = Effect::Crash,
+                Call::Poll(name) => rule.tasks = self.tasks_on(rank, name, at),
+                Call::Timed(_) => rule.places = call.comm().map_or(0, |name| self.tasks_on(rank, name, at)),
+                Call::HostBarrier(name) => {
+                    let is_barrier = |member: Rank, at: usize| self.steps[member][at].act.is(call);
+                    let passed = (0..at).filter(|&other| is_barrier(rank, other)).count();
+                    let arrivals = self.meet(name, rank, std::slice::from_ref(call), passed, 0);
+                    rule.task = Some(Task { gates: vec![Gate { arrivals, finished: 0 }], ..Task::default() });
+                }
+                Call::Init(name) => self.init(rank, at, name, &mut rule),
+                Call::Finalize(name) => {
+                    let in_background = self.small.comms[name].nonblocking;
+                    rule.task = Some(Task { in_background, ..self.leave(rank, at, name) });
+                }
+                Call::Destroy(name) => {
+                    let is_finalized = self.steps[rank].iter().any(|s| s.act.is(&Call::Finalize(name)));
+                    rule.task = (!is_finalized).then(|| self.leave(rank, at, name));
+                    rule.effect = teardown;
+                }
+                _ => {}
+            },
+        }
+        if rule.task.as_ref().is_some_and(|task| !task.in_background) {
+            rule.tasks = 1 << self.number(rank, at);
+        }
+        rule
+    }
+
+    fn launch(&self, rank: Rank, at: usize, first: Name) -> Task {
+        let mut launches = self.matching.launches.iter();
+        let index = launches.position(|launch| (launch.rank, launch.step) == (rank, at)).expect("numbered");
+        let names = self.steps[rank][at].act.comms(self.small, rank);
+        let (written, ordered) = (&self.matching.launches[index].kernels, &self.order[index]);
+        let mut streams: Vec<_> = written.iter().map(|&kernel| self.kernel(kernel).streams).collect();
+        let mut order_matters = self.device() == Device::InLaunchOrder;
+        while let Some(last) = streams.pop() {
+            order_matters |= streams.iter().flatten().any(|stream| last.contains(stream));
+        }
+        Task {
+            in_background: self.small.comms[first].nonblocking,
+            behind: names.iter().fold(0, |all, &name| all | self.tasks_on(rank, name, at)),
+            gates: self.connections(index),
+            // Rules that are equal are explored only once.
+            kernels: if order_matters { ordered } else { written }.clone(),
+        }
+    }
+
+    fn init(&self, rank: Rank, at: usize, name: Name, rule: &mut StepRule) {
+        let meeting = match self.small.comms[name].shape {
+            Shape::Split { parent, .. } => parent,
+            _ => name,
+        };
+        let mut gates = Vec::new();
+        if let Some(parent) = self.small.stopped_by_init(name, rank) {
+            rule.stops.1 = self.kernels_on(rank, parent, at);
+            gates.push(Gate { arrivals: Vec::new(), finished: rule.stops.1 });
+        }
+        gates.push(Gate {
+            arrivals: self.meet(meeting, rank, &[Call::Init(name)], 0, gates.len()),
+            finished: 0,
+        });
+        rule.task =
+            Some(Task { in_background: self.small.comms[name].nonblocking, gates, ..Task::default() });
+    }
+
+    /// The first of a rank's `finalize` and `destroy`.
+    fn leave(&self, rank: Rank, at: usize, name: Name) -> Task {
+        let mut gate = Gate { arrivals: Vec::new(), finished: self.kernels_on(rank, name, at) };
+        if self.without(Favour::AsyncHost) {
+            gate.arrivals = self.meet(name, rank, &[Call::Finalize(name), Call::Destroy(name)], 0, 0);
+        }
+        Task { gates: vec![gate], ..Task::default() }
+    }
+
+    /// Each member's arrival at a gate of one of these calls, having passed so many of them.
+    fn meet(
+        &self,
+        name: Name,
+        rank: Rank,
+        calls: &[Call],
+        passed: usize,
+        gate: usize,
+    ) -> Vec<Option<Arrival>> {
+        let arrival = |member: Rank| {
+            let steps = &self.steps[member];
+            let mut alike = (0..steps.len()).filter(|&at| calls.iter().any(|call| steps[at].act.is(call)));
+            alike.nth(passed).map(|at| Arrival { step: self.number(member, at), gate })
+        };
+        self.small.members(name, rank).into_iter().flatten().map(arrival).collect()
+    }
+}
