@@ -1,14 +1,16 @@
 //! The worker's end of the pipes to its supervisor.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
 use collcheck_sim::backend::{Reply, Request, Task};
 
-use crate::Result;
+use crate::{Result, lock};
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -18,8 +20,10 @@ unsafe extern "C" {
 type Message = (Request, Vec<Vec<u8>>);
 
 pub(crate) struct Channel {
-    requests: Receiver<Message>,
-    replies: File,
+    requests: Mutex<Receiver<Message>>,
+    /// The keys of the barriers that are open. These bypass `requests`, as any thread may wait for one.
+    released: Arc<(Mutex<HashSet<String>>, Condvar)>,
+    replies: Mutex<File>,
 }
 
 /// Ends the process at once. The libraries' exit handlers would wait for a hung kernel.
@@ -41,11 +45,17 @@ impl Channel {
         // SAFETY: the C library's `stdout` is always a valid stream, and nothing has used it yet.
         unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
         let (sender, requests) = mpsc::channel();
+        let released = Arc::<(Mutex<HashSet<String>>, Condvar)>::default();
+        let releases = released.clone();
         // A thread of its own sees the end of the input while the main one is stuck inside NCCL.
         thread::Builder::new().name("requests".to_owned()).spawn(move || {
             let mut input = io::stdin().lock();
             loop {
                 match read(&mut input) {
+                    Ok(Some((Request::Release(key), _))) => {
+                        lock(&releases.0).insert(key);
+                        releases.1.notify_all();
+                    }
                     Ok(Some(message)) => _ = sender.send(message),
                     Ok(None) => exit(0),
                     Err(error) => {
@@ -55,7 +65,7 @@ impl Channel {
                 }
             }
         })?;
-        Ok(Self { requests, replies })
+        Ok(Self { requests: Mutex::new(requests), released, replies: Mutex::new(replies) })
     }
 
     pub(crate) fn send(&self, reply: &Reply) {
@@ -63,16 +73,18 @@ impl Channel {
     }
 
     pub(crate) fn send_with(&self, reply: &Reply, buffers: &[Vec<u8>]) {
-        let mut line = serde_json::to_vec(reply).expect("a reply is plain data");
-        line.push(b'\n');
-        if [&line].into_iter().chain(buffers).any(|bytes| (&self.replies).write_all(bytes).is_err()) {
-            // The supervisor is gone.
-            exit(0)
-        }
+        write(&mut lock(&self.replies), reply, buffers);
+    }
+
+    /// Ends the process with all its threads, and tells neither NCCL nor the other ranks.
+    pub(crate) fn crash(&self) -> ! {
+        let mut replies = lock(&self.replies);
+        write(&mut replies, &Reply::Crashed, &[]);
+        exit(0)
     }
 
     fn receive(&self) -> Message {
-        self.requests.recv().unwrap_or_else(|_| exit(2))
+        lock(&self.requests).recv().unwrap_or_else(|_| exit(2))
     }
 
     pub(crate) fn task(&self) -> Result<(Task, Vec<Vec<u8>>)> {
@@ -90,12 +102,10 @@ impl Channel {
         }
     }
 
-    pub(crate) fn barrier(&self, key: String, size: u32) -> Result<()> {
-        self.send(&Reply::Barrier { key, size });
-        match self.receive().0 {
-            Request::Release => Ok(()),
-            _ => Err("the supervisor sent something other than a release".to_owned()),
-        }
+    pub(crate) fn barrier(&self, key: String, size: u32) {
+        self.send(&Reply::Barrier { key: key.clone(), size });
+        let (released, change) = &*self.released;
+        drop(change.wait_while(lock(released), |keys| !keys.remove(&key)));
     }
 
     /// Makes no further call, but stays: an exit would turn into errors on other ranks, and hide
@@ -105,6 +115,15 @@ impl Channel {
         loop {
             self.receive();
         }
+    }
+}
+
+fn write(replies: &mut File, reply: &Reply, buffers: &[Vec<u8>]) {
+    let mut line = serde_json::to_vec(reply).expect("a reply is plain data");
+    line.push(b'\n');
+    if [&line].into_iter().chain(buffers).any(|bytes| replies.write_all(bytes).is_err()) {
+        // The supervisor is gone.
+        exit(0)
     }
 }
 

@@ -1,36 +1,44 @@
 //! A task's communicators: making them, waiting on them and warming them up.
 
-use std::cell::Cell;
-use std::thread;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use collcheck_sim::backend::{Comm, Reply, Seat, Task};
+use collcheck_sim::backend::{Call, Comm, Reply, Seat, Task};
 use collcheck_sim::{DType, ReduceOp, Verb};
 
-use crate::Result;
 use crate::channel::Channel;
 use crate::cuda::{Context, Memory, Stream};
-use crate::nccl::{Communicator, Nccl, UniqueId};
+use crate::nccl::{Communicator, Nccl, State, UniqueId};
 use crate::operation::Operation;
 use crate::resources::numbered;
+use crate::{Result, lock};
 
 pub(crate) struct Comms<'a> {
     nccl: &'a Nccl,
     slots: Vec<Slot<'a>>,
-    /// For the warm-up, if the task asks for one.
-    scratch: Option<(Stream, Memory)>,
+    /// For the warm-up, if the task asks for one. Where threads could warm two communicators up at
+    /// once, each has its own.
+    scratch: Vec<(Stream, Memory)>,
+    expects_loss: bool,
 }
 
 struct Slot<'a> {
     spec: Comm,
     communicator: Communicator<'a>,
-    /// For a member, unless a split makes it.
+    /// For a member, unless a split or a shrink makes it.
     id: Option<UniqueId>,
-    was_started: Cell<bool>,
-    /// Its split has begun, and it is the parent that tells when that is over.
-    is_splitting: Cell<bool>,
+    /// The last thread to call on it, while that lives. NCCL lets no other even ask for its state.
+    user: Mutex<Option<ThreadId>>,
+    was_started: AtomicBool,
+    /// The last `poll` timed out.
+    is_given_up: AtomicBool,
+    has_left_out: AtomicBool,
+    /// Its split or shrink has begun, and it is the parent that tells when that is over.
+    is_splitting: AtomicBool,
     /// A split of it that left this rank out is under way, which the schedule has no way to poll.
-    has_unclaimed_split: Cell<bool>,
+    has_unclaimed_split: AtomicBool,
 }
 
 impl Slot<'_> {
@@ -44,36 +52,53 @@ impl<'a> Comms<'a> {
     /// non-blocking `init` waits for nobody.
     pub(crate) fn new(nccl: &'a Nccl, context: &Context, channel: &Channel, task: &Task) -> Result<Self> {
         let slot = |spec: &Comm| {
+            if spec.needs_init && spec.shrink.is_some() {
+                nccl.can_shrink()?;
+            }
             let seat = spec.seat.as_ref().filter(|_| !spec.needs_init || spec.parent.is_none());
             Ok(Slot {
                 spec: spec.clone(),
                 communicator: Communicator::new(nccl, &spec.name, spec.nonblocking)?,
                 id: seat.map(|seat| share_id(nccl, channel, seat)).transpose()?,
-                was_started: Cell::default(),
-                is_splitting: Cell::default(),
-                has_unclaimed_split: Cell::default(),
+                user: Mutex::default(),
+                was_started: AtomicBool::default(),
+                is_given_up: AtomicBool::default(),
+                has_left_out: AtomicBool::default(),
+                is_splitting: AtomicBool::default(),
+                has_unclaimed_split: AtomicBool::default(),
             })
         };
         let slots: Vec<_> = task.comms.iter().map(slot).collect::<Result<_>>()?;
         let largest =
             slots.iter().filter_map(|slot| Some(slot.seat().ok()?.members.len())).max().unwrap_or(0);
-        let scratch =
-            task.warm.then(|| Ok::<_, String>((context.stream()?, context.upload(&vec![0; 2 * largest])?)));
-        let comms = Self { nccl, slots, scratch: scratch.transpose()? };
+        let at_once = if task.calls.contains(&Call::SpawnStart) { slots.len() } else { 1 };
+        let scratch = (0..if task.warm { at_once } else { 0 })
+            .map(|_| Ok((context.stream()?, context.upload(&vec![0; 2 * largest])?)))
+            .collect::<Result<_>>()?;
+        let comms = Self { nccl, slots, scratch, expects_loss: task.expects_loss };
         // Uploads use the default stream, which orders none of ours.
         context.synchronize()?;
         for (index, slot) in (0..).zip(&comms.slots) {
             if !slot.spec.needs_init && slot.spec.seat.is_some() {
                 comms.start(slot)?;
                 comms.poll(index)?;
-                comms.warm_up(slot)?;
+                comms.warm_up(index)?;
             }
         }
         Ok(comms)
     }
 
     fn slot(&self, index: u32) -> Result<&Slot<'a>> {
-        numbered(&self.slots, index, "communicator")
+        let slot = numbered(&self.slots, index, "communicator")?;
+        *lock(&slot.user) = Some(thread::current().id());
+        Ok(slot)
+    }
+
+    /// For a thread that ends.
+    pub(crate) fn disown(&self) {
+        for slot in &self.slots {
+            lock(&slot.user).take_if(|user| *user == thread::current().id());
+        }
     }
 
     pub(crate) fn seat(&self, index: u32) -> Result<&Seat> {
@@ -83,7 +108,7 @@ impl<'a> Comms<'a> {
     /// The communicator, for a call on it.
     pub(crate) fn get(&self, index: u32) -> Result<&Communicator<'a>> {
         let slot = self.slot(index)?;
-        if slot.has_unclaimed_split.take() {
+        if slot.has_unclaimed_split.swap(false, Relaxed) {
             self.wait(|| slot.communicator.is_ready())?;
         }
         Ok(&slot.communicator)
@@ -97,11 +122,11 @@ impl<'a> Comms<'a> {
             return Ok(());
         }
         self.poll(index)?;
-        if slot.spec.seat.is_some() { self.warm_up(slot) } else { Ok(()) }
+        if slot.spec.seat.is_some() { self.warm_up(index) } else { Ok(()) }
     }
 
     fn start(&self, slot: &Slot) -> Result<()> {
-        if slot.was_started.replace(true) {
+        if slot.was_started.swap(true, Relaxed) {
             return Err(format!("`{}` is initialised twice", slot.spec.name));
         }
         if let Some(id) = slot.id {
@@ -110,17 +135,22 @@ impl<'a> Comms<'a> {
         }
         let Some(parent) = slot.spec.parent else { return slot.seat().map(drop) };
         let place = slot.spec.seat.as_ref().map(|seat| (seat.id, seat.rank));
-        slot.communicator.split(self.get(parent)?, place)?;
+        match &slot.spec.shrink {
+            None => slot.communicator.split(self.get(parent)?, place)?,
+            Some(shrink) if place.is_some() => slot.communicator.shrink(self.get(parent)?, shrink)?,
+            Some(_) => return Ok(()),
+        }
         let parent = self.slot(parent)?;
-        slot.is_splitting.set(parent.spec.nonblocking);
-        parent.has_unclaimed_split.set(parent.spec.nonblocking && place.is_none());
+        slot.is_splitting.store(parent.spec.nonblocking, Relaxed);
+        parent.has_unclaimed_split.store(parent.spec.nonblocking && place.is_none(), Relaxed);
         Ok(())
     }
 
     /// Waits until no call on it is in progress.
     pub(crate) fn poll(&self, index: u32) -> Result<()> {
         let slot = self.slot(index)?;
-        if let (true, Some(parent)) = (slot.is_splitting.take(), slot.spec.parent) {
+        slot.is_given_up.store(false, Relaxed);
+        if let (true, Some(parent)) = (slot.is_splitting.swap(false, Relaxed), slot.spec.parent) {
             let parent = &self.slot(parent)?.communicator;
             self.wait(|| Ok(!parent.exists() || parent.is_ready()?))?;
         }
@@ -130,10 +160,48 @@ impl<'a> Comms<'a> {
         Ok(())
     }
 
+    /// Whether a `poll` would return now. Until one would, the communicator counts as given up.
+    pub(crate) fn try_poll(&self, index: u32) -> Result<bool> {
+        let slot = self.slot(index)?;
+        if let (true, Some(parent)) = (slot.is_splitting.load(Relaxed), slot.spec.parent) {
+            let parent = &self.slot(parent)?.communicator;
+            slot.is_splitting.store(parent.exists() && self.state(parent)? != State::Ready, Relaxed);
+        }
+        let is_ready = !slot.is_splitting.load(Relaxed)
+            && (!slot.spec.nonblocking || self.state(&slot.communicator)? == State::Ready);
+        // Launches that were left out cannot be made up for.
+        if !slot.has_left_out.load(Relaxed) {
+            slot.is_given_up.store(!is_ready, Relaxed);
+        }
+        Ok(is_ready)
+    }
+
+    /// Whether to leave a launch out, as a program does that is on its way to an `abort`.
+    pub(crate) fn leaves_out(&self, index: u32) -> Result<bool> {
+        let slot = self.slot(index)?;
+        let is_lost = self.expects_loss && matches!(slot.communicator.state(), Ok(State::Lost(_)));
+        let leaves_out = is_lost || slot.is_given_up.load(Relaxed);
+        slot.has_left_out.fetch_or(leaves_out, Relaxed);
+        Ok(leaves_out)
+    }
+
+    pub(crate) fn abort(&self, index: u32) -> Result<()> {
+        self.slot(index)?.communicator.abort()
+    }
+
+    /// An asynchronous error is an error, unless it is a loss that the task expects.
+    fn state(&self, communicator: &Communicator) -> Result<State> {
+        match communicator.state()? {
+            State::Lost(error) if !self.expects_loss => Err(error),
+            state => Ok(state),
+        }
+    }
+
     /// Exchanges a byte between all pairs, and reduces one, so that later calls find their
     /// connections made.
-    fn warm_up(&self, slot: &Slot) -> Result<()> {
-        let (Some((stream, memory)), seat) = (&self.scratch, slot.seat()?) else { return Ok(()) };
+    fn warm_up(&self, index: u32) -> Result<()> {
+        let (slot, scratch) = (self.slot(index)?, self.scratch.get(index as usize).or(self.scratch.first()));
+        let (Some((stream, memory)), seat) = (scratch, slot.seat()?) else { return Ok(()) };
         let size = seat.members.len();
         if size == 1 {
             return Ok(());
@@ -169,10 +237,14 @@ impl<'a> Comms<'a> {
         Ok(())
     }
 
-    /// Whether none has a call in progress. An asynchronous error on any is an error.
+    /// Whether none has a call in progress, of those that this thread may ask.
     pub(crate) fn are_ready(&self) -> Result<bool> {
-        let mut alive = self.slots.iter().map(|slot| &slot.communicator).filter(|comm| comm.exists());
-        alive.try_fold(true, |ready, comm| Ok(comm.is_ready()? && ready))
+        self.slots.iter().try_fold(true, |ready, slot| {
+            let user = lock(&slot.user);
+            let may_ask =
+                user.is_none_or(|user| user == thread::current().id()) && slot.communicator.exists();
+            Ok((!may_ask || self.state(&slot.communicator)? != State::InProgress) && ready)
+        })
     }
 
     /// Call this only once all are ready.

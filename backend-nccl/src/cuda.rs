@@ -5,6 +5,7 @@
 //! streams with events of its own, which would repair the schedule under test.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::marker::PhantomData;
 use std::ptr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
@@ -158,12 +159,15 @@ impl Gpu {
             driver!(cuDevicePrimaryCtxRetain(&mut context, self.handle))?;
             driver!(cuCtxSetCurrent(context))?;
         }
-        Ok(Context(std::marker::PhantomData))
+        Ok(Context { gpu: self.clone(), _this_thread: PhantomData })
     }
 }
 
 /// Proof that this thread has a context.
-pub(crate) struct Context(std::marker::PhantomData<sys::CUcontext>);
+pub(crate) struct Context {
+    pub(crate) gpu: Gpu,
+    _this_thread: PhantomData<sys::CUcontext>,
+}
 
 impl Context {
     pub(crate) fn synchronize(&self) -> Result<()> {
@@ -248,6 +252,9 @@ impl Drop for Memory {
 
 pub(crate) struct Stream(sys::CUstream);
 
+// SAFETY: the driver lets any thread use a stream, and several at once.
+unsafe impl Sync for Stream {}
+
 impl Stream {
     pub(crate) fn handle(&self) -> sys::CUstream {
         self.0
@@ -286,6 +293,9 @@ impl Drop for Stream {
 }
 
 pub(crate) struct Event(sys::CUevent);
+
+// SAFETY: as for a stream.
+unsafe impl Sync for Event {}
 
 impl Event {
     pub(crate) fn is_done(&self) -> Result<bool> {

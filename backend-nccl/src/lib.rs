@@ -15,6 +15,7 @@ mod operation;
 mod resources;
 mod setup;
 mod task;
+mod threads;
 mod trial;
 mod worker;
 
@@ -30,6 +31,10 @@ type Result<T, E = String> = std::result::Result<T, E>;
 
 /// Only the test double exports this. Whatever runs on it is labelled as such.
 const DOUBLE_SYMBOL: &str = "collcheck_test_double";
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 fn exports(library: &libloading::Library, symbol: &str) -> bool {
     // SAFETY: the address is neither called nor read.

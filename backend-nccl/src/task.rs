@@ -1,32 +1,38 @@
 //! Making one task's calls, as they were written.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use collcheck_sim::backend::{Call, Communication, Task};
+use collcheck_sim::backend::{Call, Communication, Reply, Task};
 
-use crate::Result;
 use crate::channel::Channel;
 use crate::comms::Comms;
 use crate::cuda::Context;
 use crate::nccl::Nccl;
 use crate::operation::Operation;
 use crate::resources::Resources;
+use crate::{Result, lock};
+
+/// A timed wait may give up at any time, so a longer one would only slow the test down.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a timed wait tells the supervisor that it is no hang.
+const HEARTBEAT: Duration = Duration::from_millis(40);
 
 /// All that a task holds on the device and in NCCL.
 pub(crate) struct Running<'a> {
     nccl: &'a Nccl,
-    context: &'a Context,
     channel: &'a Channel,
     comms: Comms<'a>,
     resources: Resources,
     /// How many host barriers it has passed, by communicator.
-    barriers: HashMap<u32, u32>,
+    barriers: Mutex<HashMap<u32, u32>>,
 }
 
 impl<'a> Running<'a> {
     pub(crate) fn set_up(
         nccl: &'a Nccl,
-        context: &'a Context,
+        context: &Context,
         channel: &'a Channel,
         task: &Task,
         contents: Vec<Vec<u8>>,
@@ -35,13 +41,13 @@ impl<'a> Running<'a> {
         let comms = Comms::new(nccl, context, channel, task)?;
         // Or else one rank's slow set-up would look like another's hang.
         if task.world_size > 1 {
-            channel.barrier("start".to_owned(), task.world_size)?;
+            channel.barrier("start".to_owned(), task.world_size);
         }
-        Ok(Self { nccl, context, channel, comms, resources, barriers: HashMap::new() })
+        Ok(Self { nccl, channel, comms, resources, barriers: Mutex::default() })
     }
 
-    pub(crate) fn call(&mut self, call: &Call) -> Result<()> {
-        let Self { comms, resources, .. } = &*self;
+    pub(crate) fn call(&self, context: &Context, call: &Call, index: u32) -> Result<()> {
+        let Self { comms, resources, .. } = self;
         match *call {
             Call::Communicate(ref call) => self.communicate(call),
             Call::Copy { stream, from, to, size_bytes } => resources.stream(stream)?.copy(
@@ -53,23 +59,56 @@ impl<'a> Running<'a> {
             Call::Wait { event, stream } => resources.stream(stream)?.wait(resources.event(event)?),
             Call::Sync { stream } => comms.wait(|| resources.stream(stream)?.is_done()),
             Call::SyncEvent { event } => comms.wait(|| resources.event(event)?.is_done()),
-            Call::SyncDevice => self.sync_device(),
+            Call::SyncDevice => self.sync_device(context),
             Call::HostBarrier { comm } => {
                 let seat = self.comms.seat(comm)?;
-                let passed = self.barriers.entry(seat.id).or_default();
-                *passed += 1;
-                self.channel.barrier(format!("barrier/{}/{passed}", seat.id), seat.members.len() as u32)
+                let passed = *lock(&self.barriers).entry(seat.id).and_modify(|n| *n += 1).or_insert(1);
+                self.channel.barrier(format!("barrier/{}/{passed}", seat.id), seat.members.len() as u32);
+                Ok(())
             }
             Call::Init { comm } => comms.init(comm),
             Call::Destroy { comm } => comms.get(comm)?.destroy(),
             Call::Poll { comm } => comms.poll(comm),
             Call::GroupStart => self.nccl.group_start(),
             Call::GroupEnd => self.nccl.group_end(),
+            Call::Finalize { comm } => comms.get(comm)?.finalize(),
+            Call::Abort { comm } => comms.abort(comm),
+            Call::Timed { ref wait, timeout_ms } => {
+                self.timed(wait, Duration::from_millis(timeout_ms), index)
+            }
+            Call::Crash | Call::SpawnStart | Call::SpawnEnd | Call::Join { .. } => {
+                Err(format!("{call:?} is out of place"))
+            }
         }
+    }
+
+    fn timed(&self, wait: &Call, timeout: Duration, index: u32) -> Result<()> {
+        let is_over = || match *wait {
+            Call::Sync { stream } => self.resources.stream(stream)?.is_done(),
+            Call::SyncEvent { event } => self.resources.event(event)?.is_done(),
+            Call::Poll { comm } => self.comms.try_poll(comm),
+            _ => Err(format!("{wait:?} has no timeout")),
+        };
+        let end = Instant::now() + timeout.min(LONGEST_TIMEOUT);
+        loop {
+            let beat = end.min(Instant::now() + HEARTBEAT);
+            self.comms.wait(|| Ok(is_over()? || Instant::now() >= beat))?;
+            if beat == end || is_over()? {
+                return Ok(());
+            }
+            self.channel.send(&Reply::At(index));
+        }
+    }
+
+    pub(crate) fn end_thread(&self) {
+        self.comms.disown();
     }
 
     fn communicate(&self, call: &Communication) -> Result<()> {
         let (seat, comm) = (self.comms.seat(call.comm)?, self.comms.get(call.comm)?);
+        if self.comms.leaves_out(call.comm)? {
+            return Ok(());
+        }
         let stream = self.resources.stream(call.stream)?;
         let operation = Operation {
             verb: call.verb,
@@ -92,16 +131,16 @@ impl<'a> Running<'a> {
         }
     }
 
-    fn sync_device(&self) -> Result<()> {
+    fn sync_device(&self, context: &Context) -> Result<()> {
         self.comms.wait(|| self.resources.is_idle())?;
-        self.context.synchronize()
+        context.synchronize()
     }
 
     /// Waits for the device, and returns the buffers' contents.
-    pub(crate) fn finish(&self) -> Result<Vec<Vec<u8>>> {
+    pub(crate) fn finish(&self, context: &Context) -> Result<Vec<Vec<u8>>> {
         // A launch that was never polled may not be on its stream yet.
         self.comms.wait(|| self.comms.are_ready())?;
-        self.sync_device()?;
+        self.sync_device(context)?;
         self.comms.are_ready()?;
         self.resources.download()
     }

@@ -68,10 +68,12 @@ fn task() -> Task {
         rank: 0,
         world_size: 1,
         warm: false,
+        expects_loss: false,
         comms: vec![Comm {
             name: "world".to_owned(),
             seat,
             parent: None,
+            shrink: None,
             nonblocking: false,
             needs_init: false,
         }],

@@ -9,7 +9,7 @@ use crate::channel::{self, Channel};
 use crate::cuda::Context;
 use crate::nccl::Nccl;
 use crate::task::Running;
-use crate::{Driver, Unavailable, locate};
+use crate::{Driver, Unavailable, locate, threads};
 
 /// Speaks [`collcheck_sim::backend`] on standard input and output, using the GPU with this index.
 pub fn serve(library: &Path, device: usize) -> ! {
@@ -31,14 +31,11 @@ pub fn serve(library: &Path, device: usize) -> ! {
             previous.take().map_or(Ok(()), Running::tear_down)?;
             Ok((Running::set_up(&nccl, &context, &channel, &task, contents)?, task.calls))
         });
-        let (mut running, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
-        for (index, call) in (0..).zip(&calls) {
-            channel.send(&Reply::At(index));
-            running.call(call).unwrap_or_else(|message| channel.fail(Some(index), message));
-        }
+        let (running, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
+        threads::run(&running, &context, &channel, &calls);
         let end = calls.len() as u32;
         channel.send(&Reply::At(end));
-        let contents = running.finish().unwrap_or_else(|message| channel.fail(Some(end), message));
+        let contents = running.finish(&context).unwrap_or_else(|message| channel.fail(Some(end), message));
         channel.send_with(&Reply::Done, &contents);
         previous = Some(running);
     }

@@ -17,7 +17,7 @@ STATUS = {PASSED: 0, FAILED: 1, NO_ANSWER: 3}
 
 DESCRIPTION = """\
 Holds the simulator to real NCCL on this machine's GPU, from a prebuilt binary and with no network.
-Exit status: 0 passed; 1 a disagreement, or the known bug was missed; 2 bad usage; 3 no answer."""
+Exit status: 0 passed; 1 a disagreement, a broken rule or a missed known bug; 2 bad usage; 3 no answer."""
 
 
 def _positive(text: str) -> float:
@@ -115,7 +115,8 @@ def _check(args: argparse.Namespace, tool: Tool, results: Results) -> str:
         ("one-rank", stages.one_rank, 0.30, 0.20),
         ("two-ranks", stages.two_ranks, 0.55, 0.30),
         ("examples", stages.example_schedules, 0.68, 0.18),
-        ("random", stages.random_schedules, 0.79, 1.00),
+        ("random", stages.random_schedules, 0.75, 1.00),
+        ("recovery", stages.recovery, 0.83, 1.00),
         ("buffering", stages.buffering, 0.92, 1.00),
         ("known-bug", stages.known_bug, 0.97, 1.00),
     ]

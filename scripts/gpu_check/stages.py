@@ -1,4 +1,4 @@
-"""The six stages. Each is given its seconds, and returns what goes into the summary."""
+"""The seven stages. Each is given its seconds, and returns what goes into the summary."""
 
 import re
 import time
@@ -10,12 +10,15 @@ from pathlib import Path
 from . import schedules
 from .fallbacks import fallbacks
 from .results import DISAGREEMENTS, KNOWN_BUG, LOG, NCCL_LOG, Json, Results
+from .rules import RULES
 from .tool import Diff, Tool
 
 PASSED, FAILED, NO_ANSWER = "passed", "failed", "no-answer"
 
 # The version in which the bug in a one-member `avg` was reported, and the one that mends it.
 BUGGY, MENDED = (2, 28, 9), (2, 29, 7)
+FIRST_SHRINK = (2, 27, 0)
+ENDINGS = ["finished", "hung"]
 NO_AVG = "--ops=sum,prod,min,max"
 SMALLEST_PROBE, LARGEST_PROBE = 1 << 10, 256 << 20
 
@@ -117,6 +120,29 @@ class Stages:
             "buffered_bytes": buffered if buffered in probes else None,
             "blocked_bytes": blocked if blocked in probes else None,
             "probes": probes,
+        }
+
+    def recovery(self, seconds: float) -> Json:
+        """Most of these are `may-hang`, so the outcome is also held to what the rule itself says."""
+        if self.working_ranks < 2:
+            return {"result": NO_ANSWER, "message": "it needs several ranks"}
+        rules = [rule for rule in RULES if "shrink" not in rule.name or self.version >= FIRST_SHRINK]
+        flags = ["--modes=warm", "--shrink-time=0", f"--deadline={self.deadline}"]
+        commands = [[self.tool.schedule(rule.name, rule.schedule), *flags] for rule in rules]
+        diffs = [self._keep(diff) for diff in self.tool.diffs(commands, seconds, self.results.keep_records)]
+        ran = [(rule, diff.runs()[0]) for rule, diff in zip(rules, diffs, strict=True) if diff.runs()]
+        outcomes = {rule.name: run["outcome"] for rule, run in ran}
+        broken = [
+            rule.name
+            for rule, run in ran
+            if run["disagreement"] or run["outcome"] not in ([rule.expected] if rule.expected else ENDINGS)
+        ]
+        words = [f"{rule.name} {outcomes.get(rule.name, 'gave no answer')}" for rule in rules]
+        return {
+            "result": FAILED if broken else PASSED if len(ran) == len(rules) else NO_ANSWER,
+            "message": ", ".join(words) + "".join(f"; {name} is NOT as expected" for name in broken),
+            "outcomes": outcomes,
+            "notes": {rule.name: run["notes"] for rule, run in ran if run["notes"]},
         }
 
     def known_bug(self, seconds: float) -> Json:

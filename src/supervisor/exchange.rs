@@ -70,6 +70,7 @@ impl Exchange<'_> {
                 self.contents[rank] = Some(contents);
                 return None;
             }
+            Message::Closed(_) if self.positions[rank] == Position::Crashed => return None,
             Message::Closed(cause) => {
                 let cause = self.crew.cause_of_death(sites, rank, cause);
                 return Some(self.failure(rank, cause));
@@ -78,6 +79,9 @@ impl Exchange<'_> {
         match reply {
             Reply::At(call) => self.positions[rank] = Position::At(call),
             Reply::Done => self.positions[rank] = Position::Finished,
+            Reply::Crashed => {
+                (self.positions[rank], self.contents[rank]) = (Position::Crashed, Some(Vec::new()))
+            }
             Reply::Put { key, value } => {
                 self.values.insert(key.clone(), value);
                 self.answer_getters(&key);
@@ -91,12 +95,12 @@ impl Exchange<'_> {
                 if self.positions[rank] == Position::At(last) {
                     self.positions[rank] = Position::Finished;
                 }
-                let arrived = self.barriers.entry(key).or_default();
+                let arrived = self.barriers.entry(key.clone()).or_default();
                 arrived.push(rank);
                 if arrived.len() >= size as usize {
-                    arrived
-                        .drain(..)
-                        .for_each(|rank| self.crew.links[rank].send(Request::Release, Arc::default()));
+                    arrived.drain(..).for_each(|rank| {
+                        self.crew.links[rank].send(Request::Release(key.clone()), Arc::default())
+                    });
                 }
             }
             Reply::Failed { call, message } => {
@@ -125,7 +129,7 @@ impl Exchange<'_> {
     /// Only a run in which all ranks have started their calls, and some are still at them, can hang.
     fn overdue(&self, silence: Duration, deadlines: Deadlines) -> Option<Outcome> {
         let setting_up = self.positions.iter().position(|&position| position == Position::SetUp);
-        if setting_up.is_none() && self.positions.iter().any(|&position| position != Position::Finished) {
+        if setting_up.is_none() && self.positions.iter().any(|position| matches!(position, Position::At(_))) {
             return (silence >= deadlines.hang).then(|| Outcome::Hung(self.positions.clone()));
         }
         let late = setting_up.or_else(|| self.contents.iter().position(Option::is_none))?;

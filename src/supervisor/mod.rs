@@ -146,7 +146,7 @@ impl Supervisor {
         loop {
             let (mut crew, is_new) = self.crew_for(trial)?;
             let outcome = exchange::run(&mut crew, &mut self.sites, &trial.assignments, deadlines);
-            if matches!(outcome, Outcome::Finished(_)) {
+            if matches!(outcome, Outcome::Finished(_)) && !trial.has_crash() {
                 self.crews.push(crew);
                 return Ok(outcome);
             }

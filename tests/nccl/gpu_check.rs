@@ -45,6 +45,8 @@ fn it_falls_back_and_finds_what_the_double_was_given() {
         [8 << 17, 9 << 17]
     );
     assert_eq!(stages["known-bug"]["found"], true);
+    let recovery = &stages["recovery"]["outcomes"];
+    assert_eq!([&recovery["grouped-abort"], &recovery["abort-behind-a-stuck-kernel"]], ["finished", "hung"]);
 
     let replay = |name| double.command(EXE).args(["diff", "--replay", name]).output().unwrap().status.code();
     assert_eq!(replay("out/test-double-records.jsonl"), Some(0));

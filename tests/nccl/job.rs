@@ -97,7 +97,7 @@ pub fn run(workers: &mut [Worker], task: impl Fn(u32) -> Task + Sync) -> Vec<Out
                 Reply::Barrier { key, size } => {
                     put(key.clone(), String::new());
                     await_count(&key, size);
-                    worker.request(&Request::Release);
+                    worker.request(&Request::Release(key));
                 }
                 Reply::At(position) => positions.push(position as usize),
                 Reply::Failed { call, message } => return Err((call, message)),
@@ -125,13 +125,23 @@ pub fn workers(double: &Double, count: u32, variables: &[(&str, &str)]) -> Vec<W
 /// With `world`, two streams, an event, and two buffers of eight bytes.
 pub fn task(rank: u32, world_size: u32, calls: Vec<Call>) -> Task {
     let comms = vec![comm("world", 0, &Vec::from_iter(0..world_size), rank)];
-    Task { rank, world_size, warm: false, comms, buffer_bytes: vec![8, 8], streams: 2, events: 1, calls }
+    Task {
+        rank,
+        world_size,
+        warm: false,
+        expects_loss: false,
+        comms,
+        buffer_bytes: vec![8, 8],
+        streams: 2,
+        events: 1,
+        calls,
+    }
 }
 
 pub fn comm(name: &str, id: u32, members: &[u32], rank: u32) -> Comm {
     let place = members.iter().position(|&member| member == rank);
     let seat = place.map(|place| Seat { id, members: members.to_vec(), rank: place as u32 });
-    Comm { name: name.to_owned(), seat, parent: None, nonblocking: false, needs_init: false }
+    Comm { name: name.to_owned(), seat, parent: None, shrink: None, nonblocking: false, needs_init: false }
 }
 
 pub fn at(buffer: u32, offset_bytes: u64) -> Pointer {

@@ -8,4 +8,5 @@ mod double;
 mod gpu_check;
 mod job;
 mod life;
+mod recovery;
 mod wheel;

@@ -1,5 +1,6 @@
 //! The double's stand-ins for the CUDA driver's functions.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicI32, Ordering};
 
@@ -12,6 +13,10 @@ const NOT_READY: c_int = 600;
 
 /// The device whose context is current, or -1.
 pub(crate) static DEVICE: AtomicI32 = AtomicI32::new(-1);
+
+thread_local! {
+    pub(crate) static HAS_CONTEXT: Cell<bool> = const { Cell::new(false) };
+}
 
 fn status<T>(outcome: Option<T>) -> c_int {
     outcome.map_or(INVALID_VALUE, |_| 0)
@@ -76,6 +81,7 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: &mut usize, device: c_int) -> c_
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSetCurrent(context: usize) -> c_int {
     log(format!("cuCtxSetCurrent device={}", context - 1));
+    HAS_CONTEXT.set(true);
     DEVICE.store(context as i32 - 1, Ordering::SeqCst);
     0
 }

@@ -4,11 +4,13 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread;
+use std::time::Duration;
 
 use crate::arithmetic::{AVG, TYPES, is_float, reduce};
 use crate::comm::Comm;
 use crate::device::{Address, Flag, STREAMS};
-use crate::nccl::{CUDA_ERROR, INVALID_USAGE, warn};
+use crate::nccl::{CUDA_ERROR, INVALID_USAGE, REMOTE_ERROR, warn};
+use crate::post;
 
 const BUFFERED_BYTES: usize = 1 << 20;
 
@@ -55,7 +57,7 @@ impl Operation {
         STREAMS.with(self.stream, |stream| stream.push(move || copy().expect("a copy within bounds")));
     }
 
-    /// `turn` is its position among the calls that it matches by. `None` is a bad address.
+    /// `turn` is its position among the calls that it matches by. `None` is a bad address, or a stop.
     fn run(&self, comm: &Comm, turn: u64) -> Option<Result<(), c_int>> {
         let (team, bytes) = (comm.team(), self.size_bytes());
         let (rank, size, is_root) = (team.rank, team.members.len(), team.rank == self.target);
@@ -64,13 +66,13 @@ impl Operation {
             Kind::Send => {
                 team.send(self.target, ("message", turn), &self.input.read(bytes)?);
                 if bytes > BUFFERED_BYTES {
-                    team.receive(self.target, ("receipt", turn));
+                    team.receive(self.target, ("receipt", turn))?;
                 }
                 return Some(Ok(()));
             }
             Kind::Recv if bytes == 0 => return Some(Ok(())),
             Kind::Recv => {
-                let message = team.receive(self.target, ("message", turn));
+                let message = team.receive(self.target, ("message", turn))?;
                 if message.len() > BUFFERED_BYTES {
                     team.send(self.target, ("receipt", turn), &[]);
                 }
@@ -84,7 +86,7 @@ impl Operation {
             Kind::ReduceScatter | Kind::AlltoAll | Kind::Scatter => bytes * size,
             _ => bytes,
         };
-        let mut all = team.exchange(("collective", turn), &self.input.read(read)?);
+        let mut all = team.exchange(("collective", turn), &self.input.read(read)?)?;
         if matches!(self.kind, Kind::Broadcast | Kind::Scatter) {
             all = vec![all.swap_remove(self.target)];
         }
@@ -104,7 +106,7 @@ impl Operation {
     }
 }
 
-/// Queues a kernel on all its streams. One that fails never ends, and leaves an asynchronous error.
+/// Queues a kernel on all its streams. One that fails ends only when it is stopped, and leaves an asynchronous error.
 pub(crate) fn launch(comm: Arc<Comm>, operations: Vec<Operation>) {
     let done = Flag::default();
     let mut before = vec![std::mem::replace(&mut *comm.last_kernel.lock().unwrap(), done.clone())];
@@ -125,14 +127,23 @@ pub(crate) fn launch(comm: Arc<Comm>, operations: Vec<Operation>) {
     let turns: Vec<_> = operations.iter().map(turn).collect();
     thread::spawn(move || {
         before.iter().for_each(|flag| _ = flag.wait());
+        if crate::setting("NCCL_DOUBLE_LOSS", 0) == 1 {
+            let (comm, done) = (comm.clone(), done.clone());
+            thread::spawn(move || {
+                thread::sleep(Duration::from_millis(50));
+                if done.get().is_none() {
+                    comm.state.store(warn(REMOTE_ERROR, "connection closed"), Ordering::SeqCst);
+                }
+            });
+        }
         let comm = &*comm;
         thread::scope(|scope| {
-            for (operation, turn) in operations.iter().zip(turns) {
+            for (operation, turn) in operations.iter().zip(turns).filter(|_| !comm.stop.is_set()) {
                 scope.spawn(move || {
-                    let outcome = operation.run(comm, turn);
+                    let outcome = operation.run(comm, turn).or_else(|| comm.stop.is_set().then_some(Ok(())));
                     if let Err(error) = outcome.unwrap_or_else(|| Err(warn(CUDA_ERROR, "illegal address"))) {
                         comm.state.store(error, Ordering::SeqCst);
-                        Flag::default().wait();
+                        post::receive("nothing", &comm.stop);
                     }
                 });
             }

@@ -3,7 +3,8 @@
 //! plumbing around the worker run.
 //!
 //! Memory is the host's, streams are threads, and ranks meet over Unix sockets. Collectives need
-//! all their members, sends are buffered up to 1 MiB, and no launch holds the host.
+//! all their members, sends are buffered up to 1 MiB, and no launch holds the host. An abort waits
+//! for its own kernels alone. Only a thread with a context may launch.
 //!
 //! | Variable | Effect |
 //! |---|---|
@@ -11,6 +12,7 @@
 //! | `NCCL_DOUBLE_GPUS` | how many devices there are; 1 by default |
 //! | `NCCL_DOUBLE_VERSION` | the version code; 22809 by default, with that version's `avg` bug |
 //! | `NCCL_DOUBLE_NEEDS` | `NAME=VALUE`: an init of several ranks fails unless that is set |
+//! | `NCCL_DOUBLE_LOSS` | if 1, a kernel that has waited 50 ms leaves a remote error, as if its peer had died |
 
 #![allow(non_snake_case)]
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::arithmetic::{OPERATORS, TYPES};
 use crate::comm::{Comm, Team, perform};
+use crate::cuda::HAS_CONTEXT;
 use crate::device::{Address, Table};
 use crate::kernel::{self, Kind, Operation};
 use crate::log;
@@ -16,6 +17,7 @@ pub(crate) const CUDA_ERROR: c_int = 1;
 pub(crate) const SYSTEM_ERROR: c_int = 2;
 const INVALID_ARGUMENT: c_int = 4;
 pub(crate) const INVALID_USAGE: c_int = 5;
+pub(crate) const REMOTE_ERROR: c_int = 6;
 pub(crate) const IN_PROGRESS: c_int = 7;
 
 static COMMS: Table<Arc<Comm>> = Table::new();
@@ -25,6 +27,8 @@ thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     /// The open group's calls, by communicator in the order of first use.
     static GROUP: RefCell<Vec<(Arc<Comm>, Vec<Operation>)>> = const { RefCell::new(Vec::new()) };
+    /// The open group's aborts, which have yet to wait.
+    static ABORTED: RefCell<Vec<Arc<Comm>>> = const { RefCell::new(Vec::new()) };
 }
 
 #[repr(C)]
@@ -115,7 +119,7 @@ extern "C" fn ncclCommInitRankConfig(
     *handle = COMMS.add(comm.clone());
     log(format!("ncclCommInitRankConfig c{handle} rank={rank}/{size} {}", config.describe()));
     perform(vec![comm.clone()], move || {
-        let team = Team::meet(id.0[0], id.0[15] as u32, rank as usize, size as usize);
+        let team = Team::meet(id.0[0], id.0[15] as u32, rank as usize, size as usize, comm.stop.clone());
         team.map(|team| _ = comm.team.set(team)).err().unwrap_or(0)
     })
 }
@@ -136,13 +140,57 @@ extern "C" fn ncclCommSplit(
     };
     let child = Comm::new(config.blocking != 0);
     perform(vec![parent.clone()], move || {
-        if let Some(team) = parent.team().split(parent.next("split", 0), colour, key) {
+        if let Some(team) = parent.team().split(parent.next("split", 0), colour, key, child.stop.clone()) {
             _ = child.team.set(team);
             handle.store(COMMS.add(child), Ordering::SeqCst);
         }
         0
     });
     0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclCommShrink(
+    parent: usize,
+    excluded: *const c_int,
+    count: c_int,
+    handle: &'static AtomicUsize,
+    config: &Config,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: the caller has that many.
+    let excluded = unsafe { std::slice::from_raw_parts(excluded, count as usize) }.to_vec();
+    log(format!("ncclCommShrink c{parent} without={excluded:?} flags={flags} {}", config.describe()));
+    let parent = match find(parent) {
+        Ok(parent) if !excluded.is_empty() && !excluded.contains(&(parent.team().rank as c_int)) => parent,
+        _ => return warn(INVALID_ARGUMENT, "no parent, no rank to exclude, or this one"),
+    };
+    if flags == 1 {
+        parent.stop.set(true);
+        parent.drain();
+        parent.stop.set(false);
+    }
+    let (child, turn) =
+        (Comm::new(config.blocking != 0), parent.next("shrink", post::digest(&excluded) as usize));
+    perform(vec![parent.clone()], move || {
+        if let Some(team) = parent.team().shrink(turn, &excluded, child.stop.clone()) {
+            _ = child.team.set(team);
+            handle.store(COMMS.add(child), Ordering::SeqCst);
+        }
+        0
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclCommFinalize(handle: usize) -> c_int {
+    log(format!("ncclCommFinalize c{handle}"));
+    let finalize = |comm: Arc<Comm>| {
+        perform(vec![comm.clone()], move || {
+            comm.drain();
+            0
+        })
+    };
+    ready(handle).map_or_else(|error| error, finalize)
 }
 
 #[unsafe(no_mangle)]
@@ -156,14 +204,16 @@ extern "C" fn ncclCommDestroy(handle: usize) -> c_int {
     if handle == 0 {
         return 0;
     }
-    let last = ready(handle).map(|comm| comm.last_kernel.lock().unwrap().clone());
-    last.map(|last| (last.wait(), COMMS.remove(handle)).1).err().unwrap_or(0)
+    ready(handle).map(|comm| (comm.drain(), COMMS.remove(handle)).1).err().unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommAbort(handle: usize) -> c_int {
     log(format!("ncclCommAbort c{handle}"));
-    COMMS.remove(handle).map_or(INVALID_ARGUMENT, |_| 0)
+    let Some(comm) = COMMS.remove(handle) else { return if handle == 0 { 0 } else { INVALID_ARGUMENT } };
+    comm.stop.set(true);
+    ABORTED.with_borrow_mut(|aborted| aborted.push(comm));
+    flush()
 }
 
 #[unsafe(no_mangle)]
@@ -185,6 +235,11 @@ fn flush() -> c_int {
     if DEPTH.get() > 0 {
         return 0;
     }
+    for comm in ABORTED.take() {
+        let job = comm.last_job.lock().unwrap().clone();
+        job.wait();
+        comm.drain();
+    }
     let group = GROUP.take();
     perform(group.iter().map(|(comm, _)| comm.clone()).collect(), move || {
         group.into_iter().for_each(|(comm, operations)| kernel::launch(comm, operations));
@@ -203,6 +258,9 @@ fn enqueue(handle: usize, operation: Operation) -> Result<c_int, c_int> {
         if reduces { format!(" {}", OPERATORS[op]) } else { String::new() },
         if has_target { format!(" rank={}", target as c_int) } else { String::new() },
     ));
+    if !HAS_CONTEXT.get() {
+        return Err(warn(CUDA_ERROR, "this thread has no context"));
+    }
     let comm = ready(handle)?;
     let (size, is_message) = (comm.team().members.len(), matches!(kind, Kind::Send | Kind::Recv));
     if target >= size {

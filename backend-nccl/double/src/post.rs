@@ -5,7 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::sync::{Condvar, LazyLock, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::{process, thread};
 
 static MAIL: Mutex<BTreeMap<u64, Vec<u8>>> = Mutex::new(BTreeMap::new());
@@ -54,8 +55,25 @@ pub(crate) fn send(to: u32, label: impl Hash, bytes: &[u8]) {
     }
 }
 
-pub(crate) fn receive(label: impl Hash) -> Vec<u8> {
+/// Makes its holders' waits for mail give up.
+#[derive(Clone, Default)]
+pub(crate) struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub(crate) fn set(&self, is_stopped: bool) {
+        let _mail = MAIL.lock().unwrap();
+        self.0.store(is_stopped, Ordering::SeqCst);
+        ARRIVAL.notify_all();
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+}
+
+/// `None` if it is stopped first.
+pub(crate) fn receive(label: impl Hash, stop: &Stop) -> Option<Vec<u8>> {
     let label = digest(label);
-    let mut mail = ARRIVAL.wait_while(MAIL.lock().unwrap(), |mail| !mail.contains_key(&label)).unwrap();
-    mail.remove(&label).unwrap()
+    let is_waiting = |mail: &mut BTreeMap<_, _>| !mail.contains_key(&label) && !stop.is_set();
+    ARRIVAL.wait_while(MAIL.lock().unwrap(), is_waiting).unwrap().remove(&label)
 }

@@ -19,7 +19,12 @@ pub(super) type Status = c_int;
 
 pub(super) const SUCCESS: Status = ncclResult_t::ncclSuccess as Status;
 pub(super) const IN_PROGRESS: Status = ncclResult_t::ncclInProgress as Status;
+/// What a connection to a dead or aborted peer ends in.
+pub(super) const LOSSES: [Status; 2] =
+    [ncclResult_t::ncclSystemError as Status, ncclResult_t::ncclRemoteError as Status];
 pub(super) const SPLIT_NOCOLOR: c_int = -1;
+pub(super) const SHRINK_DEFAULT: c_int = 0;
+pub(super) const SHRINK_ABORT: c_int = 1;
 
 macro_rules! functions {
     ($(#[$meta:meta])* $table:ident { $(fn $name:ident($($argument:ty),*) -> $result:ty;)+ }) => {
@@ -56,6 +61,7 @@ functions! {
         fn ncclCommInitRankConfig(*mut ncclComm_t, c_int, ncclUniqueId, c_int, *mut ncclConfig_t) -> Status;
         fn ncclCommSplit(ncclComm_t, c_int, c_int, *mut ncclComm_t, *mut ncclConfig_t) -> Status;
         fn ncclCommGetAsyncError(ncclComm_t, *mut Status) -> Status;
+        fn ncclCommFinalize(ncclComm_t) -> Status;
         fn ncclCommDestroy(ncclComm_t) -> Status;
         fn ncclCommAbort(ncclComm_t) -> Status;
         fn ncclGroupStart() -> Status;
@@ -67,6 +73,13 @@ functions! {
         fn ncclBroadcast(*const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
         fn ncclSend(*const c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
         fn ncclRecv(*mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> Status;
+    }
+}
+
+functions! {
+    /// What 2.27 added.
+    Resizes {
+        fn ncclCommShrink(ncclComm_t, *mut c_int, c_int, *mut ncclComm_t, *mut ncclConfig_t, c_int) -> Status;
     }
 }
 

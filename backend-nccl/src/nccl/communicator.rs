@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use collcheck_sim::Verb;
+use collcheck_sim::backend::Shrink;
 use cudarc::nccl::sys::{ncclComm, ncclComm_t, ncclUniqueId};
 
 use super::{Nccl, abi};
@@ -41,6 +42,14 @@ impl UniqueId {
         let internal = bytes.and_then(|bytes| bytes.try_into().ok()).ok_or("a malformed communicator id")?;
         Ok(Self(ncclUniqueId { internal }))
     }
+}
+
+#[derive(PartialEq)]
+pub(crate) enum State {
+    Ready,
+    InProgress,
+    /// A connection has broken, with the error in words.
+    Lost(String),
 }
 
 /// Its handle is null before its init and after its end, and NCCL answers null with an error.
@@ -94,15 +103,52 @@ impl<'a> Communicator<'a> {
         }
     }
 
+    /// As for a split, whether this blocks is up to the parent's config.
+    pub(crate) fn shrink(&self, parent: &Self, shrink: &Shrink) -> Result<()> {
+        let (nccl, mut config) = (self.nccl, abi::config(&self.name, self.nonblocking));
+        let mut excluded: Vec<c_int> = shrink.excluded.iter().map(|&rank| rank as c_int).collect();
+        let (list, count, handle) = (excluded.as_mut_ptr(), excluded.len() as c_int, self.handle.as_ptr());
+        let flags = if shrink.aborting { abi::SHRINK_ABORT } else { abi::SHRINK_DEFAULT };
+        // SAFETY: as for `split`. NCCL sorts the list in place and copies it before it returns.
+        unsafe {
+            call!(
+                nccl,
+                nccl.resizes()?,
+                ncclCommShrink(parent.handle(), list, count, handle, &mut config, flags)
+            )
+        }
+    }
+
     /// Whether nothing is in progress. An asynchronous error is an error.
     pub(crate) fn is_ready(&self) -> Result<bool> {
+        match self.state()? {
+            State::Lost(error) => Err(error),
+            state => Ok(state == State::Ready),
+        }
+    }
+
+    pub(crate) fn state(&self) -> Result<State> {
         let (nccl, mut state) = (self.nccl, abi::SUCCESS);
         // SAFETY: the handle is alive or null, and it writes one integer.
         unsafe { call!(nccl, nccl.functions, ncclCommGetAsyncError(self.handle(), &mut state)) }?;
-        if state != abi::SUCCESS {
-            nccl.check(&format!("communicator `{}`", self.name().to_string_lossy()), state)?;
+        if state == abi::SUCCESS {
+            return Ok(State::Ready);
         }
-        Ok(state == abi::SUCCESS)
+        match nccl.check(&format!("communicator `{}`", self.name().to_string_lossy()), state) {
+            Err(error) if abi::LOSSES.contains(&state) => Ok(State::Lost(error)),
+            checked => checked.map(|()| State::InProgress),
+        }
+    }
+
+    pub(crate) fn finalize(&self) -> Result<()> {
+        // SAFETY: the handle is alive or null.
+        unsafe { call!(self.nccl, self.nccl.functions, ncclCommFinalize(self.handle())) }
+    }
+
+    pub(crate) fn abort(&self) -> Result<()> {
+        let handle = self.handle.swap(std::ptr::null_mut(), Ordering::AcqRel);
+        // SAFETY: the handle is alive or null, and is now forgotten.
+        unsafe { call!(self.nccl, self.nccl.functions, ncclCommAbort(handle)) }
     }
 
     pub(crate) fn destroy(&self) -> Result<()> {
@@ -116,12 +162,7 @@ impl<'a> Communicator<'a> {
     /// It aborts, because destroying waits for a send that nobody received. The aborts share a
     /// group, as one at a time they can hang (<https://github.com/NVIDIA/nccl/issues/1013>).
     pub(crate) fn release(nccl: &Nccl, all: Vec<Self>) -> Result<()> {
-        nccl.group(|| {
-            all.iter().filter(|comm| comm.exists()).try_for_each(|comm| {
-                // SAFETY: the handle is alive, and is not used again.
-                unsafe { call!(nccl, nccl.functions, ncclCommAbort(comm.handle())) }
-            })
-        })?;
+        nccl.group(|| all.iter().filter(|comm| comm.exists()).try_for_each(Self::abort))?;
         for comm in all {
             drop((ManuallyDrop::into_inner(comm.handle), ManuallyDrop::into_inner(comm.name)));
         }

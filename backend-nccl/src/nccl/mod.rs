@@ -11,12 +11,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, ptr};
 
-pub(crate) use communicator::{Communicator, UniqueId};
+pub(crate) use communicator::{Communicator, State, UniqueId};
 
 use crate::{DOUBLE_SYMBOL, Result, exports};
 
 pub(crate) struct Nccl {
     functions: abi::Functions,
+    resizes: Option<abi::Resizes>,
     exchanges: Option<abi::Exchanges>,
     pub(crate) version: Version,
     pub(crate) is_double: bool,
@@ -44,6 +45,7 @@ impl Nccl {
             .map_err(|symbol| format!("{} is not NCCL 2.18 or newer: it lacks {symbol}", path.display()))?;
         let mut nccl = Self {
             functions,
+            resizes: None,
             exchanges: None,
             version: Version(0),
             is_double: exports(library, DOUBLE_SYMBOL),
@@ -54,6 +56,7 @@ impl Nccl {
         nccl.version = Version(code);
         // Some older forks export these names with other arguments.
         nccl.exchanges = abi::Exchanges::load(library).ok().filter(|_| nccl.version >= Version(22800));
+        nccl.resizes = abi::Resizes::load(library).ok().filter(|_| nccl.version >= Version(22700));
         Ok(nccl)
     }
 
@@ -71,6 +74,14 @@ impl Nccl {
 
     pub(crate) fn has_all_to_all(&self) -> bool {
         self.exchanges.is_some()
+    }
+
+    fn resizes(&self) -> Result<&abi::Resizes> {
+        self.resizes.as_ref().ok_or_else(|| format!("a shrink needs NCCL 2.27, and this is {}", self.version))
+    }
+
+    pub(crate) fn can_shrink(&self) -> Result<()> {
+        self.resizes().map(drop)
     }
 
     pub(crate) fn group_start(&self) -> Result<()> {

@@ -71,7 +71,8 @@ fn every_function_has_the_header_s_type() {
         let arguments = if arguments.is_empty() { "void".to_owned() } else { arguments.join(", ") };
         format!("__builtin_types_compatible_p(__typeof__({name}), {} ({arguments}))", c_type(result))
     };
-    let declared = abi::Functions::DECLARED.iter().chain(abi::Exchanges::DECLARED);
+    let declared =
+        abi::Functions::DECLARED.iter().chain(abi::Resizes::DECLARED).chain(abi::Exchanges::DECLARED);
     assert_in_c(&declared.map(condition).collect::<Vec<_>>());
 }
 
@@ -81,6 +82,9 @@ fn constants_are_the_header_s() {
         format!("ncclSuccess == {}", abi::SUCCESS),
         format!("ncclInProgress == {}", abi::IN_PROGRESS),
         format!("NCCL_SPLIT_NOCOLOR == {}", abi::SPLIT_NOCOLOR),
+        format!("NCCL_SHRINK_DEFAULT == {}", abi::SHRINK_DEFAULT),
+        format!("NCCL_SHRINK_ABORT == {}", abi::SHRINK_ABORT),
+        format!("ncclSystemError == {} && ncclRemoteError == {}", abi::LOSSES[0], abi::LOSSES[1]),
         format!("sizeof(ncclUniqueId) == {}", size_of::<ncclUniqueId>()),
         format!("sizeof(ncclResult_t) == {}", size_of::<abi::Status>()),
         format!("sizeof(ncclDataType_t) == {}", size_of::<ncclDataType_t>()),
@@ -127,7 +131,7 @@ fn the_config_is_the_header_s_initializer() {
 fn the_library_loads_with_every_symbol() {
     let Some(nccl) = library() else { return };
     assert_eq!((nccl.version, nccl.version.to_string().as_str()), (Version(22809), "2.28.9"));
-    assert!(nccl.has_all_to_all() && !nccl.is_double);
+    assert!(nccl.has_all_to_all() && nccl.can_shrink().is_ok() && !nccl.is_double);
     assert!(nccl.path().unwrap().ends_with("nvidia/nccl/lib/libnccl.so.2"));
 }
 
@@ -144,6 +148,8 @@ fn the_library_refuses_misuse_in_words() {
     let absent = Communicator::new(&nccl, "absent", true).unwrap();
     let error = absent.is_ready().unwrap_err();
     assert!(error.starts_with("ncclCommGetAsyncError gave error 4, invalid argument"), "{error}");
+    absent.finalize().unwrap();
+    absent.abort().unwrap();
     absent.destroy().unwrap();
     Communicator::release(&nccl, vec![absent]).unwrap();
 }

@@ -20,8 +20,8 @@ pub enum Request {
     Run(Task),
     /// The answer to `Get`, once some rank has put the key.
     Value(String),
-    /// The answer to `Barrier`, once all have come.
-    Release,
+    /// The answer to `Barrier`, with its key, once all have come.
+    Release(String),
 }
 
 /// From the worker. Keys are the worker's to choose, and last for one task.
@@ -51,8 +51,11 @@ pub enum Reply {
         size: u32,
     },
     /// It is about to make this call. Set-up is over with the first of these, which is sent even
-    /// for no calls; the number of calls stands for the final wait for the device.
+    /// for no calls; the number of calls stands for the final wait for the device. It is sent
+    /// again during a timed wait, and for a call of another thread when a thread ends or joins.
     At(u32),
+    /// It has come to a `Crash`, and exits. It is not used again.
+    Crashed,
     /// Followed by the last contents of the buffers. The worker is ready for another task.
     Done,
     /// The library reported an error, in a call or else in set-up. The worker is not used again.
@@ -69,6 +72,8 @@ pub struct Task {
     pub world_size: u32,
     /// Whether to connect every communicator, in all directions, as soon as it exists.
     pub warm: bool,
+    /// Whether some rank crashes or stops work, so that a lost connection is to be expected.
+    pub expects_loss: bool,
     /// One for each name, the same names on every rank; `world` is first.
     pub comms: Vec<Comm>,
     pub buffer_bytes: Vec<u64>,
@@ -83,13 +88,21 @@ pub struct Comm {
     pub name: String,
     /// `None` if this rank is not in it.
     pub seat: Option<Seat>,
-    /// For a split, the parent's index in `comms`. A member of the parent without a seat takes
-    /// part in the split with no colour.
+    /// For a split or a shrink, the parent's index in `comms`. A member of the parent without a
+    /// seat takes part in a split with no colour, and in a shrink not at all.
     pub parent: Option<u32>,
+    pub shrink: Option<Shrink>,
     pub nonblocking: bool,
     /// If so an `Init` call creates it. Otherwise set-up does, from its members alone and in the
     /// order of `comms`.
     pub needs_init: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shrink {
+    /// Ranks of the parent.
+    pub excluded: Vec<u32>,
+    pub aborting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,7 +122,11 @@ pub struct Pointer {
     pub offset_bytes: u64,
 }
 
-/// Communicators, streams and events are indices.
+/// Communicators, streams and events are indices. A thread's calls stand between its `SpawnStart`
+/// and its `SpawnEnd`, and it is known by the index of the first.
+///
+/// `Timed` holds a `Sync`, `SyncEvent` or `Poll`. Once a `Poll` has given up, launches on its
+/// communicator are left out until a plain `Poll` or an `Abort`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
@@ -124,8 +141,15 @@ pub enum Call {
     Init { comm: u32 },
     Destroy { comm: u32 },
     Poll { comm: u32 },
+    Finalize { comm: u32 },
+    Abort { comm: u32 },
+    Timed { wait: Box<Call>, timeout_ms: u64 },
+    Crash,
     GroupStart,
     GroupEnd,
+    SpawnStart,
+    SpawnEnd,
+    Join { thread: u32 },
 }
 
 /// A collective, an uneven form, a send or a recv.

@@ -33,11 +33,18 @@ impl<W: Watcher> Driver for Watched<'_, '_, W> {
     }
 }
 
-/// As [`run`](super::run), in one fixed interleaving. Returns the memory at the end.
-pub fn watch<'j>(job: &'j Job<'j>, conditions: Conditions, memory: Memory, by: &mut impl Watcher) -> Memory {
+/// As [`run`](super::run), in one fixed interleaving. Returns the memory at the end, and whether
+/// the run finished.
+pub fn watch<'j>(
+    job: &'j Job<'j>,
+    conditions: Conditions,
+    memory: Memory,
+    by: &mut impl Watcher,
+) -> (Memory, bool) {
     let mut driver = Watched { data: Data::new(job, memory), seeded: Seeded::new(0), watcher: by };
-    Machine::new(job, conditions).drive(&mut driver);
-    driver.data.memory
+    let mut machine = Machine::new(job, conditions);
+    machine.drive(&mut driver);
+    (driver.data.memory, machine.is_finished())
 }
 
 /// The value of one element's little-endian bytes.

@@ -16,7 +16,7 @@ const MOST_DETAILS: usize = 6;
 pub struct Comparison {
     pub exact: u64,
     pub bounded: u64,
-    /// Floats that overflow in some order of operations.
+    /// Floats that overflow in some order of operations, and what stopped work leaves undefined.
     pub unchecked: u64,
 }
 
@@ -61,6 +61,10 @@ impl Trial {
             (Verdict::Invalid, _) => return Ok(()),
             (Verdict::Safe, Ending::Hung) => (DisagreementKind::Hung, "did not finish"),
             (Verdict::Hangs, Ending::Finished) => (DisagreementKind::Finished, "finished"),
+            // Where the model has a rank wait for a peer that is gone, NCCL may report the loss.
+            (Verdict::MayHang | Verdict::Hangs, Ending::Failed) if self.assignments[0].task.expects_loss => {
+                return Ok(());
+            }
             (_, Ending::Failed) => (DisagreementKind::Failed, "failed"),
             _ => return Ok(()),
         };

@@ -17,6 +17,7 @@ mod support;
 mod tests;
 mod translate;
 mod trial;
+mod undefined;
 
 use collcheck_sim::expand::expand;
 use collcheck_sim::program::Program;

@@ -75,6 +75,7 @@ fn move_to_main(action: &mut Action) {
         | Action::Record { stream, .. }
         | Action::Wait { stream, .. }
         | Action::Sync { stream } => *stream = Names::MAIN,
+        Action::Timed { wait, .. } => move_to_main(wait),
         _ => {}
     }
 }

@@ -1,6 +1,6 @@
 //! The simulator's side of a trial: the verdict, and all that one run reads and writes.
 
-use collcheck_sim::machine::{CommOrder, Conditions, Event, Turns};
+use collcheck_sim::machine::{CommOrder, Conditions, Event, Prefer, Turns};
 use collcheck_sim::plan::Job;
 use collcheck_sim::program::{Action, Program, Region};
 use collcheck_sim::run::{Memory, Watcher, watch};
@@ -12,11 +12,16 @@ use super::Subject;
 use super::shadow::{Radii, Shadow};
 use crate::{Settings, Verdict, check};
 
+/// How many simulated runs are tried for one that finishes.
+const ATTEMPTS: u64 = 64;
+
 /// [`predict`], or in a test of the tester a faulty stand-in. The number is the data seed.
 pub type Simulator = fn(&Subject, u64) -> Result<Prediction>;
 
 pub struct Prediction {
     pub verdict: Verdict,
+    /// False if a real run may finish although the simulated one did not.
+    pub(super) has_values: bool,
     pub(super) first: Memory,
     pub(super) last: Memory,
     pub(super) notes: Notes,
@@ -53,18 +58,32 @@ pub fn predict(subject: &Subject, data_seed: u64) -> Result<Prediction> {
     let verdict = check(ast, source, program, &settings).verdict;
     let first = Memory::new(program, data_seed)?;
     if matches!(verdict, Verdict::Invalid | Verdict::Inconclusive) {
-        return Ok(Prediction { verdict, last: first.clone(), first, notes: Notes::default() });
+        return Ok(Prediction {
+            verdict,
+            has_values: true,
+            last: first.clone(),
+            first,
+            notes: Notes::default(),
+        });
     }
-    // This run finishes if any does, and without a race all that finish have the same values.
-    let conditions = Conditions {
-        comm_order: CommOrder::Ignored,
-        turns: Turns::Ignored,
-        ..Conditions::new(Favours::NONE, buffer_limit_bytes)
-    };
+    // Without a race, all runs that finish have the same values wherever those are defined.
     let job = Job::new(program);
-    let mut taker = NoteTaker { job: &job, notes: Notes::default() };
-    let last = watch(&job, conditions, first.clone(), &mut taker);
-    Ok(Prediction { verdict, first, last, notes: taker.notes })
+    let attempt = |turns| {
+        let base = Conditions::new(Favours::NONE, buffer_limit_bytes);
+        let conditions = Conditions { comm_order: CommOrder::Ignored, turns, ..base };
+        let mut taker = NoteTaker { job: &job, notes: Notes::default() };
+        let (last, has_values) = watch(&job, conditions, first.clone(), &mut taker);
+        Prediction { verdict, has_values, first: first.clone(), last, notes: taker.notes }
+    };
+    let plain = attempt(Turns::Ignored);
+    // That run finishes if any does, unless the order of threads or the moment of a stop matters.
+    let has_luck = program.scripts.iter().any(|script| program.threads(script.ranks[0]).are_several())
+        || program.stops_work();
+    if plain.has_values || !has_luck || verdict == Verdict::Hangs {
+        return Ok(Prediction { has_values: true, ..plain });
+    }
+    let mut others = (1..ATTEMPTS).map(|seed| attempt(Turns::prefer(Prefer::Seeded(seed))));
+    Ok(others.find(|prediction| prediction.has_values).unwrap_or(plain))
 }
 
 pub(super) fn region_bytes<'m>(

@@ -1,9 +1,11 @@
 //! What each backend can run faithfully.
 
 use collcheck_sim::program::{Action, Program, Transfer};
-use collcheck_sim::{DType, ReduceOp, Verb};
+use collcheck_sim::{CommName, DType, ReduceOp, Verb, WorldRank};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::translate::excluded;
 use super::{Mode, Skip};
 use crate::generate::{Feature, Mix};
 
@@ -68,20 +70,89 @@ impl Backend {
     }
 
     pub(super) fn admit(self, program: &Program) -> Result<(), Skip> {
-        if program.has_recovery_or_teams() {
-            return Err(Skip::because("workers have no shared threads, and no failure or recovery"));
+        if !program.teams.is_empty() {
+            return Err(Skip::because("a worker is a process for one rank, so it has no `shared_thread`"));
+        }
+        if self == Self::Gloo && program.has_recovery_or_teams() {
+            return Err(Skip::because(
+                "the Gloo worker has no `crash`, `abort`, `finalize`, shrink or timeout",
+            ));
         }
         check_setup(program)?;
         for script in &program.scripts {
             for (_, call) in program.calls(script.ranks[0]) {
-                check_handle(&call.action)?;
+                check_handle(program, &call.action)?;
                 if self == Self::Gloo {
                     check_gloo(program, &call.action)?;
                 }
             }
+            check_timeouts(program, script.ranks[0])?;
         }
-        Ok(())
+        check_shrinks(program)
     }
+}
+
+fn check_shrinks(program: &Program) -> Result<(), Skip> {
+    let comms = &program.comms;
+    for name in comms.names().filter(|&name| comms.decl(name).shrink.is_some() && comms.decl(name).needs_init)
+    {
+        if program
+            .ranks()
+            .any(|rank| comms.seat(name, rank).is_some() && excluded(program, name, rank).is_empty())
+        {
+            return Err(Skip::because("NCCL refuses a shrink that leaves out no rank"));
+        }
+    }
+    Ok(())
+}
+
+/// The model keeps later work behind a launch whose `poll` has timed out, and NCCL does not. A
+/// worker can only leave that work out, which is the same if it is never waited for.
+fn check_timeouts(program: &Program, rank: WorldRank) -> Result<(), Skip> {
+    // For each communicator whose `poll` may have timed out, whether work has followed.
+    let mut given_up: FxHashMap<CommName, bool> = FxHashMap::default();
+    // Splits and shrinks that may still lack a handle.
+    let mut unborn = Vec::new();
+    for (_, call) in program.calls(rank) {
+        let relies_on_order = match call.action {
+            Action::Timed { ref wait, .. } => {
+                if let Some(comm) = wait.comm().filter(|&comm| program.comms.decl(comm).nonblocking) {
+                    given_up.entry(comm).or_default();
+                }
+                false
+            }
+            Action::Manage { verb: Verb::Init, comm, member: true, .. } => {
+                let decl = program.comms.decl(comm);
+                let parent = decl.parent.or(decl.shrink.map(|shrink| shrink.parent));
+                if decl.nonblocking && parent.is_some_and(|parent| program.comms.decl(parent).nonblocking) {
+                    unborn.push(comm);
+                }
+                false
+            }
+            Action::Manage { verb: Verb::Poll, comm, .. } => {
+                unborn.retain(|&other| other != comm);
+                given_up.remove(&comm) == Some(true)
+            }
+            Action::Manage { verb: Verb::Abort, comm, .. } => {
+                if unborn.contains(&comm) {
+                    return Err(Skip::because(
+                        "NCCL has no handle to `abort` until a split or a shrink is over",
+                    ));
+                }
+                given_up.remove(&comm);
+                false
+            }
+            Action::Sync { .. } | Action::SyncEvent(_) | Action::SyncDevice => !given_up.is_empty(),
+            ref action => {
+                given_up.values_mut().for_each(|has_work| *has_work |= action.stream().is_some());
+                false
+            }
+        };
+        if relies_on_order {
+            return Err(Skip::because("it waits for work that stays behind a `poll` with a timeout"));
+        }
+    }
+    Ok(())
 }
 
 /// A communicator without an `init` is made before the first call, which takes all its members.
@@ -96,10 +167,12 @@ fn check_setup(program: &Program) -> Result<(), Skip> {
     Ok(())
 }
 
-fn check_handle(action: &Action) -> Result<(), Skip> {
+fn check_handle(program: &Program, action: &Action) -> Result<(), Skip> {
     let has_handle = match *action {
-        Action::Manage { verb, member, in_parent, .. } => member || (verb == Verb::Init && in_parent),
-        Action::SpawnStart(_) | Action::Join(_) => return Err(Skip::because("workers have no host threads")),
+        Action::Manage { verb, comm, member, in_parent } => {
+            member || (verb == Verb::Init && (in_parent || program.comms.decl(comm).shrink.is_some()))
+        }
+        Action::Timed { ref wait, .. } => return check_handle(program, wait),
         _ => action.whole().is_none_or(|whole| whole.members > 0),
     };
     has_handle.then_some(()).ok_or_else(|| Skip::because("a rank calls on a communicator that it is not in"))
@@ -110,6 +183,9 @@ fn check_gloo(program: &Program, action: &Action) -> Result<(), Skip> {
         && program.comms.decl(comm).nonblocking
     {
         return Err(Skip::because("Gloo has no non-blocking `init`"));
+    }
+    if matches!(action, Action::SpawnStart(_)) {
+        return Err(Skip::because("the Gloo worker has no host threads"));
     }
     match action.whole() {
         Some(&Transfer { verb, dtype, op, .. }) if verb.reduces() && !gloo_reduces(dtype, op) => {

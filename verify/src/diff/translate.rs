@@ -7,9 +7,11 @@
 use collcheck_sim::backend::{self, Call, Communication, Pointer, Task};
 use collcheck_sim::program::{Action, Program, Region, Transfer};
 use collcheck_sim::{BufferId, CallPos, CommName, IndexSet, NameId, Verb, WorldRank};
+use rustc_hash::FxHashMap;
 
 use super::Prediction;
-use super::layout::{GUARD_BYTES, LayoutBuilder, poison};
+use super::layout::{GUARD_BYTES, Layout, LayoutBuilder, poison};
+use super::undefined::Undefined;
 
 pub(super) struct Translation {
     pub task: Task,
@@ -21,25 +23,30 @@ pub(super) struct Translation {
 struct Translator<'a> {
     program: &'a Program,
     prediction: &'a Prediction,
+    undefined: &'a Undefined,
     rank: WorldRank,
     memory: LayoutBuilder,
     calls: Vec<Call>,
     streams: IndexSet<NameId>,
     events: IndexSet<NameId>,
+    /// Where each name's latest thread starts among the task's calls.
+    threads: FxHashMap<NameId, u32>,
 }
 
-/// `program` has no private memory, host threads or calls from outside a communicator. `line`
+/// `program` has no private memory, shared threads or calls from outside a communicator. `line`
 /// gives a call's line for messages, and buffers past the first `declared` stand for private memory.
 pub(super) fn translate(
     program: &Program,
     prediction: &Prediction,
+    undefined: &Undefined,
     rank: WorldRank,
     warm: bool,
     declared: usize,
     line: impl Fn(CallPos) -> usize,
 ) -> Translation {
-    let (memory, calls, streams, events) = Default::default();
-    let mut translator = Translator { program, prediction, rank, memory, calls, streams, events };
+    let (memory, calls, streams, events, threads) = Default::default();
+    let mut translator =
+        Translator { program, prediction, undefined, rank, memory, calls, streams, events, threads };
     (0..program.buffers.len()).for_each(|buffer| translator.declare(BufferId::new(buffer)));
     let mut origins = Vec::new();
     for (at, call) in program.calls(rank) {
@@ -58,12 +65,16 @@ pub(super) fn translate(
         rank: rank.0,
         world_size: program.world_size() as u32,
         warm,
+        expects_loss: program.stops_work(),
         comms: program.comms.names().map(|name| comm(program, name, rank)).collect(),
         buffer_bytes: areas.iter().map(|area| (area.bytes.len() + 2 * GUARD_BYTES) as u64).collect(),
         streams: translator.streams.len() as u32,
         events: translator.events.len() as u32,
         calls: translator.calls,
     };
+    if task.calls.contains(&Call::Crash) {
+        translator.memory.layout = Layout::default();
+    }
     Translation { task, memory: translator.memory, origins }
 }
 
@@ -74,13 +85,26 @@ fn comm(program: &Program, name: CommName, rank: WorldRank) -> backend::Comm {
         members: program.comms.members(seat.comm).iter().map(|member| member.0).collect(),
         rank: seat.rank.0,
     });
+    let shrink = decl
+        .shrink
+        .map(|shrink| backend::Shrink { excluded: excluded(program, name, rank), aborting: shrink.aborting });
     backend::Comm {
         name: decl.name.clone(),
         seat,
-        parent: decl.parent.map(|parent| parent.0),
+        parent: decl.parent.or(decl.shrink.map(|shrink| shrink.parent)).map(|parent| parent.0),
+        shrink,
         nonblocking: decl.nonblocking,
         needs_init: decl.needs_init,
     }
+}
+
+/// The ranks of a shrink's parent that it leaves out, if `rank` remains.
+pub(super) fn excluded(program: &Program, name: CommName, rank: WorldRank) -> Vec<u32> {
+    let comms = &program.comms;
+    let parent = comms.decl(name).shrink.and_then(|shrink| comms.seat(shrink.parent, rank));
+    let Some((parent, own)) = parent.zip(comms.seat(name, rank)) else { return Vec::new() };
+    let members = (0..).zip(comms.members(parent.comm));
+    members.filter(|(_, member)| !comms.members(own.comm).contains(member)).map(|(at, _)| at).collect()
 }
 
 impl Translator<'_> {
@@ -93,6 +117,7 @@ impl Translator<'_> {
             first[range.start as usize * size..range.end as usize * size].fill(poison(decl.dtype));
         }
         let (last, radii) = (last.bytes(self.rank, buffer), notes.shadow.radii.get(&key).cloned());
+        let radii = self.undefined.mark_last(self.rank, buffer, radii);
         self.memory.add(format!("`{}`", decl.name), decl.dtype, &first, last, radii);
     }
 
@@ -128,6 +153,13 @@ impl Translator<'_> {
                 return self.compute(at, line, stream, reads, writes);
             }
             Action::Copy { stream, from, to } => return self.copy(stream, from, to, line),
+            _ => self.plain(action),
+        };
+        self.calls.push(call);
+    }
+
+    fn plain(&mut self, action: &Action) -> Call {
+        match *action {
             Action::Record { event, stream } => {
                 Call::Record { event: self.event(event), stream: self.stream(stream) }
             }
@@ -141,13 +173,26 @@ impl Translator<'_> {
                 Verb::HostBarrier => Call::HostBarrier { comm },
                 Verb::Init => Call::Init { comm },
                 Verb::Destroy => Call::Destroy { comm },
+                Verb::Finalize => Call::Finalize { comm },
+                Verb::Abort => Call::Abort { comm },
                 _ => Call::Poll { comm },
             },
             Action::GroupStart => Call::GroupStart,
             Action::GroupEnd => Call::GroupEnd,
-            _ => unreachable!("schedules with host threads are skipped"),
-        };
-        self.calls.push(call);
+            Action::Timed { ref wait, timeout_ms } => {
+                Call::Timed { wait: Box::new(self.plain(wait)), timeout_ms }
+            }
+            Action::Crash => Call::Crash,
+            Action::SpawnStart(name) => {
+                self.threads.insert(name, self.calls.len() as u32);
+                Call::SpawnStart
+            }
+            Action::SpawnEnd => Call::SpawnEnd,
+            Action::Join(name) => Call::Join { thread: self.threads[&name] },
+            Action::Transfer(_) | Action::Uneven(_) | Action::Compute { .. } | Action::Copy { .. } => {
+                unreachable!("these touch memory")
+            }
+        }
     }
 
     fn communication(&mut self, transfer: &Transfer) -> Communication {
@@ -197,7 +242,8 @@ impl Translator<'_> {
             let size_bytes = self.size_bytes(region.buffer, region.len);
             let captured = match computed.map(|computed| &computed.reads[k]) {
                 Some((bytes, radii)) => {
-                    self.memory.add_output(label(region, "reads"), dtype(region), bytes, radii.clone())
+                    let radii = self.undefined.mark_read(self.rank, at, k, radii.clone());
+                    self.memory.add_output(label(region, "reads"), dtype(region), bytes, radii)
                 }
                 None => self.memory.add_scratch(label(region, "reads"), size_bytes),
             };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use collcheck_sim::backend::Task;
+use collcheck_sim::backend::{Call, Task};
 use collcheck_sim::program::{Action, Program};
 use collcheck_sim::run::Memory;
 use collcheck_sim::{CallPos, Problem, WorldRank};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::{GUARD_BYTES, Layout};
 use super::rewrite::declare_private_memory;
 use super::translate::translate;
+use super::undefined::Undefined;
 use super::{Mode, Simulator, Skip, Subject, TrialSettings};
 use crate::{Verdict, bytes};
 
@@ -32,7 +33,7 @@ pub struct Assignment {
 /// What the workers did.
 #[derive(Debug)]
 pub enum Outcome {
-    /// With each rank's buffers, end to end.
+    /// With each rank's buffers, end to end; none for one that crashed.
     Finished(Vec<Vec<u8>>),
     /// With each rank's position at the deadline.
     Hung(Vec<Position>),
@@ -55,6 +56,7 @@ pub enum Position {
     /// An index into its task's calls; their number stands for the last wait for the device.
     At(u32),
     Finished,
+    Crashed,
 }
 
 impl Outcome {
@@ -109,16 +111,29 @@ impl Trial {
         }
         let (assignments, layouts, origins) = Default::default();
         let mut trial = Self { verdict: prediction.verdict, assignments, layouts, origins };
+        let undefined = Undefined::find(program, prediction.has_values);
         for rank in program.ranks() {
             let line = |at| subject.source.line(subject.program.call(rank, at).span);
-            let translation =
-                translate(program, &prediction, rank, mode.is_warm(), subject.program.buffers.len(), line);
+            let translation = translate(
+                program,
+                &prediction,
+                &undefined,
+                rank,
+                mode.is_warm(),
+                subject.program.buffers.len(),
+                line,
+            );
             let contents = Arc::new(translation.memory.first);
             trial.assignments.push(Assignment { task: translation.task, contents });
             trial.layouts.push(translation.memory.layout);
             trial.origins.push(translation.origins);
         }
         Ok(trial)
+    }
+
+    /// Whether a worker is gone after it.
+    pub fn has_crash(&self) -> bool {
+        self.assignments.iter().any(|assignment| assignment.task.calls.contains(&Call::Crash))
     }
 
     /// Such as "rank 1 is in `sync` on line 7". `subject` is the one that the trial was made from.
@@ -135,6 +150,7 @@ impl Trial {
         match position {
             Position::SetUp => format!("rank {rank} is setting up"),
             Position::Finished => format!("rank {rank} has finished"),
+            Position::Crashed => format!("rank {rank} has crashed"),
             Position::At(index) => match (origins.get(index as usize), origins.last()) {
                 (Some(&at), _) => format!("rank {rank} is in {}", show(at)),
                 (None, Some(&last)) => {

@@ -1,0 +1,99 @@
+//! A task's host threads. NCCL keeps an open group for each thread, and the driver a current context.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Condvar, Mutex};
+use std::thread::{self, Scope};
+
+use collcheck_sim::backend::{Call, Reply};
+
+use crate::channel::Channel;
+use crate::cuda::Context;
+use crate::task::Running;
+use crate::{Result, lock};
+
+struct Threads<'a> {
+    running: &'a Running<'a>,
+    channel: &'a Channel,
+    calls: &'a [Call],
+    /// The call that each thread is in, unless that is a `Join`. The main thread's key is `None`.
+    positions: Mutex<BTreeMap<Option<u32>, u32>>,
+    ended: Mutex<BTreeSet<u32>>,
+    one_ended: Condvar,
+}
+
+/// Makes all calls, and returns once every thread has ended.
+pub(crate) fn run(running: &Running, context: &Context, channel: &Channel, calls: &[Call]) {
+    let (positions, ended, one_ended) = Default::default();
+    let threads = Threads { running, channel, calls, positions, ended, one_ended };
+    thread::scope(|scope| threads.run(scope, context, None));
+}
+
+impl Threads<'_> {
+    fn run<'s>(&'s self, scope: &'s Scope<'s, '_>, context: &Context, thread: Option<u32>) {
+        let mut index = thread.map_or(0, |start| start + 1);
+        while let Some(call) = self.calls.get(index as usize) {
+            if *call == Call::SpawnEnd && thread.is_some() {
+                break;
+            }
+            self.report(thread, index);
+            let last = match *call {
+                Call::SpawnStart => self.spawn(scope, context, index),
+                Call::Join { thread: other } => self.join(thread, other, index).map(|()| index),
+                Call::Crash => self.channel.crash(),
+                _ => self.running.call(context, call, index).map(|()| index),
+            };
+            index = 1 + last.unwrap_or_else(|message| self.channel.fail(Some(index), message));
+        }
+        self.running.end_thread();
+        self.step_back(thread);
+        lock(&self.ended).extend(thread);
+        self.one_ended.notify_all();
+    }
+
+    /// Returns the index of the thread's `SpawnEnd`.
+    fn spawn<'s>(&'s self, scope: &'s Scope<'s, '_>, context: &Context, start: u32) -> Result<u32> {
+        let (end, gpu) = (self.end_of(start).ok_or("a thread has no end")?, context.gpu.clone());
+        let body = move || match gpu.enter() {
+            Ok(context) => self.run(scope, &context, Some(start)),
+            Err(message) => self.channel.fail(Some(start), message),
+        };
+        let started = thread::Builder::new().spawn_scoped(scope, body);
+        started.map(|_| end).map_err(|error| format!("cannot start a thread: {error}"))
+    }
+
+    /// `None` unless a thread starts there, and has an end.
+    fn end_of(&self, start: u32) -> Option<u32> {
+        let calls =
+            self.calls.get(start as usize..).filter(|calls| calls.first() == Some(&Call::SpawnStart))?;
+        let mut depth = 0;
+        let length = calls.iter().position(|call| {
+            depth += i32::from(*call == Call::SpawnStart) - i32::from(*call == Call::SpawnEnd);
+            depth == 0
+        })?;
+        Some(start + length as u32)
+    }
+
+    fn join(&self, thread: Option<u32>, other: u32, index: u32) -> Result<()> {
+        self.end_of(other)
+            .filter(|&end| end < index)
+            .ok_or_else(|| format!("the task has no thread {other}"))?;
+        self.step_back(thread);
+        drop(self.one_ended.wait_while(lock(&self.ended), |ended| !ended.contains(&other)));
+        Ok(())
+    }
+
+    fn report(&self, thread: Option<u32>, index: u32) {
+        let mut positions = lock(&self.positions);
+        positions.insert(thread, index);
+        self.channel.send(&Reply::At(index));
+    }
+
+    /// The supervisor keeps one position a rank, and after a hang it should be a call that is stuck.
+    fn step_back(&self, thread: Option<u32>) {
+        let mut positions = lock(&self.positions);
+        positions.remove(&thread);
+        if let Some(&index) = positions.values().next() {
+            self.channel.send(&Reply::At(index));
+        }
+    }
+}
