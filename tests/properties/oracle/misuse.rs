@@ -8,9 +8,9 @@ use super::steps::{Act, Step};
 /// The error names the broken rule.
 type Checked = Result<(), &'static str>;
 
-pub fn find(small: &Small, steps: &[Vec<Step>]) -> Option<&'static str> {
-    steps.iter().enumerate().find_map(|(rank, steps)| {
-        let host = Host { small, rank, steps };
+pub fn find(small: &Small, all_steps: &[Vec<Step>]) -> Option<&'static str> {
+    all_steps.iter().enumerate().find_map(|(rank, steps)| {
+        let host = Host { small, rank, steps, all_steps };
         let mut names = 0..small.comms.len();
         let checked = names.try_for_each(|name| host.life(name));
         checked.and_then(|()| steps.iter().try_for_each(|step| host.arguments(&step.act))).err()
@@ -21,6 +21,7 @@ struct Host<'a> {
     small: &'a Small,
     rank: Rank,
     steps: &'a [Step],
+    all_steps: &'a [Vec<Step>],
 }
 
 impl Host<'_> {
@@ -28,7 +29,7 @@ impl Host<'_> {
     fn life(&self, name: Name) -> Checked {
         let is_on_it = |&at: &usize| self.steps[at].act.comms(self.small, self.rank).contains(&name);
         let calls: Vec<usize> = (0..self.steps.len()).filter(is_on_it).collect();
-        let needs_init = self.small.calls().any(|call| *call == Call::Init(name));
+        let needs_init = self.all_steps.iter().flatten().any(|step| step.act.is(&Call::Init(name)));
         for (index, &at) in calls.iter().enumerate() {
             let (step, earlier) = (&self.steps[at], &calls[..index]);
             forbid(self.small.members(name, self.rank).is_none(), "call by a non-member")?;

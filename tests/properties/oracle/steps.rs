@@ -34,7 +34,8 @@ pub enum Act {
 pub fn of(small: &Small) -> Vec<Vec<Step>> {
     let of_rank = |rank| {
         let mut walk = Walk { small, rank, steps: Vec::new(), spawned: 0, ends: BTreeMap::new() };
-        walk.thread(&small.programs[rank], 0, BTreeSet::new());
+        let mut lives = small.programs[rank].split_inclusive(|call| *call == Call::Crash);
+        walk.thread(lives.next().unwrap_or_default(), 0, BTreeSet::new());
         walk.steps
     };
     (0..small.ranks()).map(of_rank).collect()
