@@ -3,15 +3,20 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::thread;
 
 use proptest::prelude::any;
-use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::dice::Dice;
 use crate::generate;
 use crate::laws::Outcome;
 use crate::small::{Call, Name};
 use crate::terms::Case;
+
+/// Each can hold some hundred MiB of the explorer's states.
+const MOST_THREADS: usize = 4;
 
 pub struct Tally {
     pub cases: u32,
@@ -21,37 +26,50 @@ pub struct Tally {
 }
 
 /// Tries `default_cases` seeds, or `PROPTEST_CASES`: the same ones every time.
-pub fn for_seeds(default_cases: u32, property: impl Fn(u64) -> Outcome) -> Tally {
+pub fn for_seeds(default_cases: u32, property: impl Fn(u64) -> Outcome + Sync) -> Tally {
     let cases = std::env::var("PROPTEST_CASES")
         .map_or(default_cases, |cases| cases.parse().expect("PROPTEST_CASES is a number"));
-    // A smaller seed is no simpler, so `for_cases` shrinks the schedule instead.
-    let config = Config { cases, max_shrink_iters: 0, failure_persistence: None, ..Config::default() };
     let rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
-    let counts = RefCell::new(BTreeMap::new());
-    let result = TestRunner::new_with_rng(config, rng).run(&any::<u64>(), |seed| {
-        for class in property(seed).map_err(TestCaseError::fail)? {
-            *counts.borrow_mut().entry(class).or_default() += 1;
-        }
+    let seeds = RefCell::new(Vec::new());
+    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    let note = |seed| {
+        seeds.borrow_mut().push(seed);
         Ok(())
-    });
-    if let Err(failure) = result {
-        panic!("{failure}");
-    }
-    let counts = counts.into_inner();
+    };
+    TestRunner::new_with_rng(config, rng).run(&any::<u64>(), note).expect("no seed fails");
+
+    let (seeds, counts) = (Mutex::new(seeds.into_inner().into_iter()), Mutex::new(BTreeMap::new()));
+    let next = || seeds.lock().unwrap().next();
+    let work = || {
+        while let Some(seed) = next() {
+            match property(seed) {
+                Ok(classes) => {
+                    classes.into_iter().for_each(|c| *counts.lock().unwrap().entry(c).or_default() += 1)
+                }
+                Err(failure) => {
+                    seeds.lock().unwrap().by_ref().for_each(drop);
+                    panic!("with seed {seed}: {failure}");
+                }
+            }
+        }
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| (0..cores.min(MOST_THREADS)).for_each(|_| _ = scope.spawn(work)));
+    let counts = counts.into_inner().unwrap();
     // Shown with `--nocapture`.
     println!("{cases} cases: {counts:#?}");
     Tally { cases, full: cases >= default_cases, counts }
 }
 
 /// Tries generated cases. The property is also given the seed, for its own choices.
-pub fn for_cases(default_cases: u32, property: impl Fn(&Case, u64) -> Outcome) -> Tally {
+pub fn for_cases(default_cases: u32, property: impl Fn(&Case, u64) -> Outcome + Sync) -> Tally {
     for_cases_from(generate::case_from, default_cases, property)
 }
 
 pub fn for_cases_from(
     generator: fn(Dice) -> Case,
     default_cases: u32,
-    property: impl Fn(&Case, u64) -> Outcome,
+    property: impl Fn(&Case, u64) -> Outcome + Sync,
 ) -> Tally {
     for_seeds(default_cases, |seed| {
         let attempt = |case: &Case| without_panic(|| property(case, seed));
