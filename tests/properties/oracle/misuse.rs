@@ -92,7 +92,7 @@ impl Host<'_> {
             Act::Abort(names) => {
                 forbid((0..names.len()).any(|at| names[..at].contains(&names[at])), "call after abort")
             }
-            Act::Plain(_) => Ok(()),
+            Act::Plain(_) | Act::Free => Ok(()),
         }
     }
 

@@ -58,7 +58,8 @@ impl History<'_> {
     fn take(&mut self) -> Effect {
         let (step, mut effect) = (self.effects.len(), Effect::default());
         match &self.steps[step].act {
-            Act::Dropped(_) => {}
+            // Its wait for all streams happens only without a favour, so a schedule cannot count on it.
+            Act::Dropped(_) | Act::Free => {}
             Act::Alone(call) => {
                 let work = self.stream_work(call.stream, &mut effect);
                 self.calls.push(footprint(self.small, self.rank, call, step, work));
@@ -103,31 +104,19 @@ impl History<'_> {
                 effect.host =
                     self.known().flat_map(|effect| &effect.streams).map(|&(_, work)| work).collect();
             }
-            // A wait for all streams happens only without a favour, so a schedule cannot count on it.
             Call::Destroy(name) => effect.host = self.kernels_on(*name),
-            Call::Poll(name) => {
-                let started = self.steps[step].before.iter().map(|&at| &self.steps[at].act);
-                let own = started.filter_map(|act| match act {
-                    Act::Plain(call) if call.comm() == Some(*name) => Some(call),
-                    _ => None,
-                });
-                effect.host = own.flat_map(|call| self.drained_by(call)).collect();
+            Call::Finalize(name) if !self.small.comms[*name].nonblocking => {
+                effect.host = self.kernels_on(*name)
             }
-            _ if call.comm().is_some_and(|name| !self.small.comms[name].nonblocking) => {
-                effect.host = self.drained_by(call);
+            Call::Poll(name) if self.steps[..step].iter().any(|step| step.act.is(&Call::Finalize(*name))) => {
+                effect.host = self.kernels_on(*name);
+            }
+            Call::Init(name) => {
+                let parent = self.small.stopped_by_init(*name, self.rank);
+                effect.host = parent.map(|parent| self.kernels_on(parent)).unwrap_or_default();
             }
             _ => {}
         }
-    }
-
-    /// The kernels that a `finalize` or an aborting shrink waits for.
-    fn drained_by(&self, call: &Call) -> Works {
-        let name = match *call {
-            Call::Finalize(name) => Some(name),
-            Call::Init(name) => self.small.stopped_by_init(name, self.rank),
-            _ => None,
-        };
-        name.map(|name| self.kernels_on(name)).unwrap_or_default()
     }
 
     fn known(&self) -> impl Iterator<Item = &Effect> {

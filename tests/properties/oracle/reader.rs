@@ -45,7 +45,8 @@ impl Reader<'_> {
                 rule.thread = (0..rank).map(threads).sum::<usize>() + step.thread;
                 rule.after = self.set(rank, step.before.iter().copied());
                 let is_plain = rule.task.is_none() && rule.stops == (0, 0) && rule.places == 0;
-                let is_alone = threads(rank) == 1 && rule.effect != Effect::Crash;
+                let is_alone =
+                    threads(rank) == 1 && rule.effect != Effect::Crash && !matches!(step.act, Act::Free);
                 rule.is_private = is_plain && (is_alone || rule.effect == Effect::None);
                 steps.push(rule);
             }
@@ -107,9 +108,9 @@ impl Reader<'_> {
 
     fn step(&self, rank: Rank, at: usize) -> StepRule {
         let mut rule = StepRule::default();
-        let teardown = if self.without(Favour::AsyncHost) { Effect::SyncDevice } else { Effect::None };
         match &self.steps[rank][at].act {
-            Act::Dropped(_) | Act::Alone(_) => {}
+            Act::Free if self.without(Favour::AsyncHost) => rule.effect = Effect::SyncDevice,
+            Act::Dropped(_) | Act::Alone(_) | Act::Free => {}
             Act::Launch(kernels) => rule.task = Some(self.launch(rank, at, kernels[0][0].comm)),
             Act::Abort(names) => {
                 for &name in names {
@@ -117,7 +118,6 @@ impl Reader<'_> {
                     rule.stops.1 |= self.kernels_on(rank, name, at);
                 }
                 (rule.places, rule.finished) = rule.stops;
-                rule.effect = teardown;
             }
             Act::Plain(call) => match *call {
                 Call::Record(event, stream) => rule.effect = Effect::Record(event, stream),
@@ -142,7 +142,6 @@ impl Reader<'_> {
                 Call::Destroy(name) => {
                     let is_finalized = self.steps[rank].iter().any(|s| s.act.is(&Call::Finalize(name)));
                     rule.task = (!is_finalized).then(|| self.leave(rank, at, name));
-                    rule.effect = teardown;
                 }
                 _ => {}
             },
@@ -180,7 +179,8 @@ impl Reader<'_> {
         let mut gates = Vec::new();
         if let Some(parent) = self.small.stopped_by_init(name, rank) {
             rule.stops.1 = self.kernels_on(rank, parent, at);
-            gates.push(Gate { arrivals: Vec::new(), finished: rule.stops.1 });
+            rule.finished = rule.stops.1;
+            gates.push(Gate { arrivals: Vec::new(), finished: rule.finished });
         }
         gates.push(Gate {
             arrivals: self.meet(meeting, rank, &[Call::Init(name)], 0, gates.len()),

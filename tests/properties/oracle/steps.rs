@@ -23,6 +23,8 @@ pub enum Act {
     Plain(Call),
     /// An `abort`, or all those of one group.
     Abort(Vec<Name>),
+    /// The last part of a `destroy` or an `abort`, which frees memory.
+    Free,
     /// A collective of count 0.
     Dropped(Transfer),
     /// A collective on one member, which is a copy.
@@ -97,6 +99,8 @@ fn acts(small: &Small, rank: Rank, statement: &Call) -> Vec<Act> {
         }
     }
     acts.extend((!aborted.is_empty()).then_some(Act::Abort(aborted)));
+    let frees = |act: &Act| matches!(act, Act::Abort(_) | Act::Plain(Call::Destroy(_)));
+    acts.extend(acts.last().is_some_and(frees).then_some(Act::Free));
     acts.extend((!kernels.is_empty()).then_some(Act::Launch(kernels)));
     acts
 }
@@ -108,6 +112,7 @@ impl Act {
             Act::Dropped(call) | Act::Alone(call) => vec![call.comm],
             Act::Launch(kernels) => kernels.iter().map(|calls| calls[0].comm).collect(),
             Act::Abort(names) => names.clone(),
+            Act::Free => Vec::new(),
             Act::Plain(Call::Init(name)) => {
                 let names = small.parent(*name).into_iter().chain([*name]);
                 let is_shrink = matches!(small.comms[*name].shape, Shape::Shrink { .. });
@@ -126,7 +131,7 @@ impl Act {
         match self {
             Act::Dropped(call) | Act::Alone(call) => vec![call.stream],
             Act::Launch(kernels) => kernels.iter().flatten().map(|call| call.stream).collect(),
-            Act::Abort(_) => Vec::new(),
+            Act::Abort(_) | Act::Free => Vec::new(),
             Act::Plain(call) => call.stream().into_iter().collect(),
         }
     }

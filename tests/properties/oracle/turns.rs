@@ -14,32 +14,42 @@ pub fn of(small: &Small, steps: &[Vec<Step>]) -> Vec<Vec<Turn>> {
     colours.sort_unstable();
     colours.dedup();
     let thread = |colour| {
-        // Each is a position in the programs, and the ranks that go at once.
-        let mut turns: Vec<(usize, Vec<Rank>)> = Vec::new();
-        for (position, mut ranks) in small.statements() {
-            ranks.retain(|&rank| shared.colours[rank] == colour);
-            while let Some(&first) = ranks.first() {
-                let goes_too = |rank: &mut Rank| match small.programs[first][position] {
-                    _ if *rank == first => true,
-                    _ if shared.each_device.contains(&position) => false,
-                    Call::Group(_) => true,
-                    Call::HostBarrier(name) | Call::Finalize(name) | Call::Destroy(name) => {
-                        small.members(name, first).is_some_and(|members| members.contains(rank))
-                    }
-                    _ => false,
-                };
-                turns.push((position, ranks.extract_if(.., goes_too).collect()));
+        // Each call that can hold the thread, with its statement, its position and its rank.
+        let mut calls: Vec<(usize, usize, Rank, Option<&Call>)> = Vec::new();
+        for (statement, (position, ranks)) in small.statements().into_iter().enumerate() {
+            let call = &small.programs[ranks[0]][position];
+            let is_group = matches!(call, Call::Group(_));
+            if matches!(call, Call::Compute { .. } | Call::Copy { .. } | Call::Record(..) | Call::Wait(..)) {
+                continue;
+            }
+            // Every rank goes through a group, if only to find it empty.
+            for rank in (0..small.ranks()).filter(|&rank| shared.colours[rank] == colour) {
+                let own = ranks.contains(&rank).then_some(call);
+                calls.extend((is_group || own.is_some()).then_some((statement, position, rank, own)));
             }
         }
-        let is_looped = |(position, _): &(usize, Vec<Rank>)| shared.each_device.contains(position);
-        for run in turns.chunk_by_mut(|a, b| is_looped(a) && is_looped(b)) {
-            run.sort_by_key(|(_, ranks)| ranks[0]);
+        let is_looped = |position: usize| shared.each_device.contains(&position);
+        for run in calls.chunk_by_mut(|a, b| is_looped(a.1) && is_looped(b.1)) {
+            run.sort_by_key(|&(_, _, rank, _)| rank);
         }
-        let resolve = |(position, ranks): (usize, Vec<Rank>)| {
-            let all = ranks.into_iter().flat_map(|rank| (0..steps[rank].len()).map(move |at| (rank, at)));
-            all.filter(|&(rank, at)| steps[rank][at].position == position).collect()
-        };
-        turns.into_iter().map(resolve).collect()
+
+        let mut turns: Vec<Turn> = Vec::new();
+        let mut first = 0;
+        for (index, &(statement, position, rank, call)) in calls.iter().enumerate() {
+            let goes_along = match call {
+                None | Some(Call::Group(_)) => statement == calls[first].0 && !is_looped(position),
+                Some(Call::HostBarrier(_) | Call::Finalize(_) | Call::Destroy(_)) => call == calls[first].3,
+                _ => false,
+            };
+            if index == 0 || !goes_along || calls[first..index].iter().any(|other| other.2 == rank) {
+                first = index;
+                turns.push(Vec::new());
+            }
+            let own =
+                (0..steps[rank].len()).filter(|&at| call.is_some() && steps[rank][at].position == position);
+            turns.last_mut().expect("one has begun").extend(own.map(|at| (rank, at)));
+        }
+        turns
     };
     colours.into_iter().map(thread).collect()
 }
