@@ -247,3 +247,25 @@ mod strategies {
         assert!(refusal.message().contains("the size is 0"));
     }
 }
+
+#[test]
+fn origins_and_descriptions_are_kept() {
+    let text = r#"ranks 6
+        comm pair = split rank / 2
+        for step in 0..4 { if rank != 3 || step < 3 { all_reduce pair count=8 at="train.py:42: f(x)" } }"#;
+    let small = shrunk_text(text, "");
+    assert!(
+        small.contains("to 1 call on 2 ranks") && small.contains(r#" at="train.py:42: f(x)""#),
+        "{small}"
+    );
+    let grid = shrunk("examples/patterns/grid-groups.sched --set reordered_creation=1");
+    assert!(grid.contains("on 2 ranks") && grid.contains(r#"desc="sharding group, across nodes""#), "{grid}");
+}
+
+#[test]
+fn a_buffer_that_is_given_a_list_by_name_is_trimmed() {
+    let text = "ranks 1; let ids = [4, 5, 6, 7]; buffer x i32 4 = ids
+        all_reduce world count=4 in=x out=x; copy from=x[..2] to=x[2..] stream=other";
+    let small = shrunk_text(text, "");
+    assert!(small.contains("buffer x i32 1"), "{small}");
+}

@@ -178,7 +178,9 @@ fn notes(Setup { library, driver }: &Setup) -> Vec<String> {
 fn gloo(python: &Path) -> Diagnosis {
     let ask = |script: &str, remedy: &str| {
         let unavailable = |reason| Unavailable { reason, remedy: remedy.to_owned() };
-        let output = Command::new(python).args(["-c", script]).stdin(Stdio::null()).output();
+        // As in the workers, the working directory's modules are kept out: it may be PyTorch's source.
+        let script = format!("import sys; sys.path[:] = filter(None, sys.path)\n{script}");
+        let output = Command::new(python).args(["-c", &script]).stdin(Stdio::null()).output();
         let output =
             output.map_err(|cause| unavailable(format!("cannot run {}: {cause}", python.display())))?;
         let last_line = |bytes| String::from_utf8_lossy(bytes).lines().last().map(str::to_owned);

@@ -83,3 +83,9 @@ fn a_damaged_record_is_never_a_pass() {
     assert_has(&text(&mut folder.diff("--replay cut.jsonl"), 2), "cut.jsonl:4: this is not a record");
     assert_has(&text(&mut folder.diff("--replay empty.jsonl"), 3), "no pass");
 }
+
+#[test]
+fn a_record_cannot_steer_the_terminal() {
+    let said = replay_changed(0, |record| record["library"] = "gloo\u{1b}[2J".into(), 0);
+    assert_has(&said, r"gloo\u{1b}[2J");
+}

@@ -63,10 +63,34 @@ fn bad_input_is_refused_before_anything_runs() {
         ("--replay runs.jsonl", "cannot be used with"),
         ("good.sched bad.sched", "all_reduse"),
         ("good.sched --ranks 8", "shape random schedules"),
+        ("good.sched --set n=1", "no top-level `let n`"),
+        ("--set n=1", "FILE"),
         ("good.sched --record good.sched", "would overwrite the schedule"),
         ("--out good.sched/found", "cannot save in good.sched"),
         ("good.sched --record no/such/folder", "cannot write no/such/folder"),
     ] {
         assert_has(&text(&mut folder.diff(&format!("--backend gloo {flags}")), 2), message);
     }
+}
+
+#[test]
+fn set_changes_each_file_that_has_the_variable() {
+    let folder = Folder::new();
+    folder
+        .write("a.sched", "let n = 1; ranks n")
+        .write("b.sched", "ranks 2; buffer x f8e5m2 1; all_reduce world count=1 in=x");
+    let report = json(&mut folder.diff("--backend gloo a.sched b.sched --set n=17"), 3);
+    assert_has(report["results"][0]["skip_reason"].as_str().unwrap(), "more ranks than");
+    assert_has(report["results"][1]["skip_reason"].as_str().unwrap(), "fp8");
+}
+
+#[test]
+fn doctor_does_not_take_the_working_directory_for_pytorch() {
+    let folder = Folder::new();
+    folder.write("torch.py", "raise SystemExit('the wrong torch')");
+    let mut doctor = std::process::Command::new(env!("CARGO_BIN_EXE_collcheck"));
+    let said =
+        doctor.args(["doctor", "--backend=gloo"]).current_dir(folder.path(".")).output().unwrap().stdout;
+    let said = String::from_utf8(said).unwrap();
+    assert!(said.starts_with("gloo: ") && !said.contains("the wrong torch"), "{said}");
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use collcheck_sim::program::printable;
 use collcheck_verify::diff::{Backend, Comparison, Disagreement, Ending, Mode, Skip, Trial};
 use collcheck_verify::generate::Coverage;
 use collcheck_verify::{Verdict, count};
@@ -224,7 +225,8 @@ impl Summary {
         if !self.results.iter().any(CaseResult::was_compared) {
             text += "; nothing was compared, so this is no pass";
         }
-        text + "\n"
+        // Names and notes come from files and from workers.
+        text.lines().map(|line| printable(line) + "\n").collect()
     }
 
     pub fn json(&self) -> serde_json::Value {

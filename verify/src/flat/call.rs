@@ -26,6 +26,8 @@ pub(crate) struct Call {
     pub op: ReduceOp,
     pub dtype: DType,
     pub tag: Option<String>,
+    /// Its `at`.
+    pub origin: Option<String>,
     pub reads: Vec<Range>,
     pub writes: Vec<Range>,
     /// If so both ranges are the start of one region, and each member finds its part in it.
@@ -53,6 +55,7 @@ impl Call {
             op: ReduceOp::Sum,
             dtype: DType::F32,
             tag: None,
+            origin: None,
             reads: Vec::new(),
             writes: Vec::new(),
             in_place: false,

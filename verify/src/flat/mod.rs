@@ -30,6 +30,7 @@ pub(crate) struct Comm {
     pub name: String,
     pub shape: Shape,
     pub nonblocking: bool,
+    pub desc: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,7 +61,12 @@ impl Flat {
         Self {
             assumed: Favours::NONE,
             buffer_limit_bytes: None,
-            comms: vec![Comm { name: "world".to_owned(), shape: Shape::World, nonblocking: false }],
+            comms: vec![Comm {
+                name: "world".to_owned(),
+                shape: Shape::World,
+                nonblocking: false,
+                desc: None,
+            }],
             variables: Vec::new(),
             buffers: Vec::new(),
             scripts: vec![Vec::new(); ranks],

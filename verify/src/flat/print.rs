@@ -13,7 +13,13 @@ impl Display for Flat {
         self.buffer_limit_bytes.iter().try_for_each(|bytes| writeln!(f, "buffer_limit {bytes}"))?;
         for comm in &self.comms[1..] {
             let suffix = if comm.nonblocking { " nonblocking" } else { "" };
-            writeln!(f, "comm {} = {}{suffix}", comm.name, self.shape(&comm.shape))?;
+            writeln!(
+                f,
+                "comm {} = {}{suffix}{}",
+                comm.name,
+                self.shape(&comm.shape),
+                quoted("desc", &comm.desc)
+            )?;
         }
         self.variables.iter().try_for_each(|(name, value)| writeln!(f, "let {name} = {value}"))?;
         for buffer in &self.buffers {
@@ -32,6 +38,10 @@ impl Display for Flat {
             false => writeln!(f, "on {} {{\n{block}}}", ranks.join(", ")),
         })
     }
+}
+
+fn quoted(attr: &str, text: &Option<String>) -> String {
+    text.as_deref().map_or(String::new(), |text| format!(" {attr}={}", serde_json::Value::from(text)))
 }
 
 impl Flat {
@@ -117,7 +127,8 @@ impl Flat {
             }
         }
         call.tag.iter().try_for_each(|tag| write!(out, " tag={tag}"))?;
-        call.stream.iter().try_for_each(|stream| write!(out, " stream={stream}"))
+        call.stream.iter().try_for_each(|stream| write!(out, " stream={stream}"))?;
+        out.write_str(&quoted("at", &call.origin))
     }
 
     fn range(&self, Range { buffer, start, len }: Range) -> String {

@@ -1,6 +1,6 @@
 //! From an expanded program back to a flat schedule that makes the same calls.
 
-use collcheck_sim::program::{Action, Names, Program, Region};
+use collcheck_sim::program::{self, Action, Names, Program, Region};
 use collcheck_sim::syntax::{Ast, Stmt, Term};
 use collcheck_sim::{CommName, IndexSet, NameId, Verb, WorldRank};
 
@@ -16,15 +16,24 @@ impl Flat {
         flat.assumed = program.assumed;
         flat.comms.extend(program.comms.names().skip(1).map(|name| comm(program, name)));
         let mut lengths = program.longest_buffers().ok()?.into_iter();
+        let mut lists = IndexSet::default();
         for stmt in &ast.body {
             match &stmt.node {
                 Stmt::BufferLimit(_) => flat.buffer_limit_bytes = Some(program.buffer_limit_bytes),
-                Stmt::Let { name, value } => flat.variables.push((name.to_string(), value.to_string())),
+                Stmt::Let { name, value } => {
+                    let name = name.as_str();
+                    _ = if is_list(&value.node, &lists) {
+                        lists.insert(name)
+                    } else {
+                        lists.swap_remove(name)
+                    };
+                    flat.variables.push((name.to_owned(), value.to_string()));
+                }
                 Stmt::Buffer { name, dtype, contents, .. } => {
                     // A list would tie the buffer to its length.
-                    let contents = contents.as_ref().map(|contents| match contents.node {
-                        Term::List(_) | Term::Comprehension(_) => format!("{contents}[i]"),
-                        _ => contents.to_string(),
+                    let contents = contents.as_ref().map(|contents| match is_list(&contents.node, &lists) {
+                        true => format!("{contents}[i]"),
+                        false => contents.to_string(),
                     });
                     let (name, len) = (name.to_string(), lengths.next()?);
                     flat.buffers.push(Buffer { name, dtype: *dtype, len, contents });
@@ -34,7 +43,7 @@ impl Flat {
         }
         flat.drop_unused_variables();
         for (rank, script) in program.ranks().zip(&mut flat.scripts) {
-            *script = items(program, rank, &mut program.calls(rank).map(|(_, call)| &call.action));
+            *script = items(program, rank, &mut program.calls(rank).map(|(_, call)| call));
         }
         Some(flat)
     }
@@ -51,6 +60,15 @@ impl Flat {
                 false => drop(self.variables.remove(at)),
             }
         }
+    }
+}
+
+/// `lists` are the variables that hold lists.
+fn is_list(term: &Term, lists: &IndexSet<&str>) -> bool {
+    match term {
+        Term::List(_) | Term::Comprehension(_) | Term::Slice(..) => true,
+        Term::Name(name) => lists.contains(name.as_str()),
+        _ => false,
     }
 }
 
@@ -71,18 +89,22 @@ fn comm(program: &Program, name: CommName) -> Comm {
             Shape::Lists(meanings[..distinct].iter().map(list).collect())
         }
     };
-    Comm { name: decl.name.clone(), shape, nonblocking: decl.nonblocking }
+    Comm { name: decl.name.clone(), shape, nonblocking: decl.nonblocking, desc: decl.desc.clone() }
 }
 
 /// Reads up to the end of the enclosing group or thread.
-fn items(program: &Program, rank: WorldRank, actions: &mut dyn Iterator<Item = &Action>) -> Vec<Item> {
+fn items(program: &Program, rank: WorldRank, calls: &mut dyn Iterator<Item = &program::Call>) -> Vec<Item> {
     let mut found = Vec::new();
-    while let Some(action) = actions.next() {
+    while let Some(program::Call { action, span }) = calls.next() {
+        let origin = program.origin(*span).map(|origin| match &origin.code {
+            Some(code) => format!("{origin}: {code}"),
+            None => origin.to_string(),
+        });
         found.push(match (action.verb(), action) {
-            (Some(verb), _) => Item::Call(call(program, rank, verb, action)),
-            (_, Action::GroupStart) => Item::Group(items(program, rank, actions)),
+            (Some(verb), _) => Item::Call(Call { origin, ..call(program, rank, verb, action) }),
+            (_, Action::GroupStart) => Item::Group(items(program, rank, calls)),
             (_, &Action::SpawnStart(name)) => {
-                Item::Spawn(program.names.show(name), items(program, rank, actions))
+                Item::Spawn(program.names.show(name), items(program, rank, calls))
             }
             (_, &Action::Join(name)) => Item::Join(program.names.show(name)),
             _ => break,

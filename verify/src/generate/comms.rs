@@ -24,7 +24,7 @@ impl Builder<'_> {
                 self.unborn.insert(comm);
             }
             let nonblocking = self.tries(dice, Feature::Nonblocking, 65);
-            self.flat.comms.push(Comm { name: name.to_owned(), shape, nonblocking });
+            self.flat.comms.push(Comm { name: name.to_owned(), shape, nonblocking, desc: None });
         }
         let fewest = self.fewest_members();
         for comm in 0..self.flat.comms.len() {
