@@ -52,6 +52,15 @@ fn one_missing_share_of_a_thousand_is_found() {
     }
 }
 
+#[test]
+fn one_missing_result_of_a_thousand_shows_through_a_maximum() {
+    let head =
+        format!("{GRID}; comm most = split (rank != 901) - 1; buffer x f32 n; compute tag=f read=x write=x");
+    let second = "if rank != 901 { all_reduce most count=n op=max in=x out=x }; broadcast world count=n root=0 in=x out=x";
+    let found = within(20_000_000, &head, "all_reduce world count=n op=max in=x out=x", second);
+    assert_eq!(found.differences()[0].message, "ranks 0-1023, x[0..1000000000]: lacks rank 901's share");
+}
+
 const SMALL: &str = "ranks 6; comm row = split rank / 2; comm column = split rank % 2";
 
 fn chain(steps: u32, body: &str) -> String {

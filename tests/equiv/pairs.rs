@@ -316,3 +316,19 @@ fn threads_are_followed_and_failures_are_not() {
         undecided(&head, &flat, &(flat.clone() + failure), "a rank crashes or aborts");
     }
 }
+
+#[test]
+fn whether_ranks_share_a_function_is_left_open() {
+    let (head, share) = (grid("f32"), "broadcast world count=8 root=0 in=y out=y");
+    let everywhere = reduce("world", "sum") + "compute tag=f read=x write=y\n";
+    undecided(
+        &head,
+        &everywhere,
+        &(everywhere.clone() + share),
+        "they differ if a `compute` depends on its rank",
+    );
+    for read in ["read=x", "read=[x[..0]]", ""] {
+        let own = format!("compute tag=f {read} write=y\n");
+        assert_eq!(equiv(&head, &own, &(own.clone() + share)).equivalent(), Some(false));
+    }
+}

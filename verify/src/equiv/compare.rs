@@ -249,11 +249,17 @@ impl<'a> Walk<'a> {
             if self.is_settled {
                 refutation?;
             }
+            let rests_on_ranks = self.result.undecided.is_none()
+                && refutation.is_ok()
+                && self.refuter.rests_on_ranks(&mut self.terms, doubt);
             self.give_up(|walk| {
                 let [a, b] = [(0, doubt.first), (1, doubt.second)]
                     .map(|(side, at)| walk.describer.slice(&walk.terms, side, Slice { at, len: doubt.len }));
                 let why = match refutation.err().or(doubt.is_unfinished.then_some(Exhausted::Steps)) {
                     Some(exhausted) => format!("to compare them, {}", exhausted.reason(walk.budget)),
+                    None if rests_on_ranks => {
+                        "they differ if a `compute` depends on its rank, as it does in `run`".to_owned()
+                    }
                     None => {
                         "no input was found on which they differ, nor a proof that there is none".to_owned()
                     }

@@ -196,7 +196,7 @@ fn root_cause(terms: &mut Terms, prover: &mut Prover, mut pair: [At; 2]) -> Resu
     let mut cause = None;
     loop {
         let own = own_leaves(terms, pair)?;
-        let twins = twins(terms, &own);
+        let twins = twins(terms, &own, |application| application.function);
         let Some(&twin) = twins.first().filter(|_| own.iter().all(|own| own.len() == twins.len())) else {
             return Ok(cause);
         };

@@ -6,9 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::budget::Result;
 use super::number::Number;
 use super::prove::{Doubt, Prover};
-use super::sample::{Band, Probes, Sample, Unknown};
+use super::sample::{Band, Probes, Sample};
 use super::slices::aligned;
-use super::terms::{At, Marks, Terms};
+use super::terms::{Application, At, Marks, Terms};
 
 /// Of the ranges in which the arguments of two `compute`s may differ, this many are looked at.
 const MOST_PROBED: usize = 4;
@@ -51,6 +51,14 @@ impl Refuter {
         Ok(None)
     }
 
+    /// Whether a doubt that was not refuted would be, if each rank had functions of its own.
+    pub fn rests_on_ranks(&self, terms: &mut Terms, doubt: &Doubt) -> bool {
+        let pair = [doubt.first, doubt.second];
+        let is_free = pair.iter().all(|&at| terms.marks(at).any(Marks::FREE));
+        let shows = |seed| differs(&mut Sample::new(seed, Band::Odd).by_rank(), terms, &self.probes, pair);
+        is_free && (0..4).map(shows).any(|found| matches!(found, Ok(Some(_))))
+    }
+
     fn element(
         &mut self,
         terms: &mut Terms,
@@ -90,19 +98,22 @@ impl Refuter {
         terms: &mut Terms,
         prover: &mut Prover,
         pair: [At; 2],
-    ) -> Result<[FxHashSet<Unknown>; 2]> {
-        let mut one_sided: [FxHashSet<Unknown>; 2] = Default::default();
+    ) -> Result<[FxHashSet<At>; 2]> {
+        let mut one_sided: [FxHashSet<At>; 2] = Default::default();
         let (mut todo, mut seen, mut is_changed) = (vec![pair], FxHashSet::from_iter([pair]), false);
         let outcome = (|| {
             while let Some(pair) = todo.pop() {
                 let own = own_leaves(terms, pair)?;
                 for (all, own) in one_sided.iter_mut().zip(&own) {
-                    all.extend(own.iter().filter_map(|&at| Unknown::of(terms, at)));
+                    all.extend(own);
                 }
-                for twins in twins(terms, &own) {
+                let on_one_rank = twins(terms, &own, |application| application.function);
+                for twins in
+                    on_one_rank.into_iter().chain(twins(terms, &own, |application| application.family))
+                {
                     for doubt in argument_doubts(terms, prover, twins)? {
-                        let function = terms.application(twins[0]).expect("a compute").function;
-                        is_changed |= self.probes.entry(function).or_default().insert(doubt.start);
+                        let family = terms.application(twins[0]).expect("a compute").family;
+                        is_changed |= self.probes.entry(family).or_default().insert(doubt.start);
                         todo.extend(Some([doubt.first, doubt.second]).filter(|&pair| seen.insert(pair)));
                     }
                 }
@@ -147,8 +158,12 @@ pub(super) fn own_leaves(terms: &mut Terms, pair: [At; 2]) -> Result<[Vec<At>; 2
 }
 
 /// Pairs of the same element of one function's results, one from each side.
-pub(super) fn twins(terms: &Terms, sides: &[Vec<At>; 2]) -> Vec<[At; 2]> {
-    let key = |at: At| Some((terms.application(at)?.function, at.offset));
+pub(super) fn twins(
+    terms: &Terms,
+    sides: &[Vec<At>; 2],
+    function: fn(&Application) -> usize,
+) -> Vec<[At; 2]> {
+    let key = |at: At| Some((function(terms.application(at)?), at.offset));
     let mut waiting: FxHashMap<_, Vec<At>> = FxHashMap::default();
     for (key, at) in sides[1].iter().rev().filter_map(|&at| Some((key(at)?, at))) {
         waiting.entry(key).or_default().push(at);

@@ -3,6 +3,7 @@
 //! A function's result is a hash of its arguments' values at a few positions. That is a function
 //! like any other, so two results differ only if the arguments really do. All `compute`s without a
 //! tag are taken for the same function, and private memory for zeros, so neither makes a difference.
+//! Nor does the rank on which a function is applied.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::budget::Result;
 use super::number::{Number, limits};
-use super::terms::{At, Node, Term, Terms};
+use super::terms::{Application, At, Node, Terms};
 
 /// Where a sample's values lie among those of their dtype.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,33 +27,20 @@ pub(super) enum Band {
     Low,
 }
 
-/// An element whose value is free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Unknown {
-    Input(Term, i64),
-    /// Of a function, on any arguments.
-    Result(usize, i64),
-}
-
-/// For each function, the positions in its arguments that it looks at, beside the two ends.
+/// For each family of functions, the positions in its arguments that it looks at, beside the two ends.
 pub(super) type Probes = FxHashMap<usize, BTreeSet<u64>>;
 
 pub(super) struct Sample {
     seed: u64,
     band: Band,
     /// These lie in another band, so that they show through a `min` or a `max`.
-    outliers: (FxHashSet<Unknown>, Band),
+    outliers: (FxHashSet<At>, Band),
+    /// With outliers, the band of each result that has been drawn, so that equal arguments keep it.
+    bands: FxHashMap<u64, Band>,
+    /// Whether each rank's functions are its own after all.
+    is_by_rank: bool,
     /// `None` where the value could not be told.
     values: FxHashMap<At, Option<Number>>,
-}
-
-impl Unknown {
-    pub fn of(terms: &Terms, at: At) -> Option<Self> {
-        match terms.node(at) {
-            Node::Input { .. } => Some(Self::Input(at.term, at.offset)),
-            _ => Some(Self::Result(terms.application(at)?.function, at.offset)),
-        }
-    }
 }
 
 impl Sample {
@@ -60,11 +48,16 @@ impl Sample {
     const MOST_KEPT: usize = 1 << 21;
 
     pub fn new(seed: u64, band: Band) -> Self {
-        Self { seed, band, outliers: (FxHashSet::default(), band), values: FxHashMap::default() }
+        let (outliers, bands, values) = Default::default();
+        Self { seed, band, outliers: (outliers, band), bands, is_by_rank: false, values }
     }
 
-    pub fn with_outliers(self, outliers: FxHashSet<Unknown>, band: Band) -> Self {
+    pub fn with_outliers(self, outliers: FxHashSet<At>, band: Band) -> Self {
         Self { outliers: (outliers, band), ..self }
+    }
+
+    pub fn by_rank(self) -> Self {
+        Self { is_by_rank: true, ..self }
     }
 
     /// `probes` must be the same in all calls.
@@ -83,20 +76,22 @@ impl Sample {
             todo.extend(needed.iter().filter(|need| !self.values.contains_key(need)));
             if todo.len() == waiting {
                 let operands: Option<Vec<_>> = needed.iter().map(|need| self.values[need]).collect();
-                self.values.insert(at, operands.and_then(|operands| self.evaluate(terms, at, &operands)));
+                let value = operands.and_then(|operands| self.evaluate(terms, at, &operands));
+                self.values.insert(at, value);
             }
         }
         Ok(self.values[&element])
     }
 
-    fn evaluate(&self, terms: &Terms, at: At, operands: &[Number]) -> Option<Number> {
+    fn evaluate(&mut self, terms: &Terms, at: At, operands: &[Number]) -> Option<Number> {
         let dtype = terms.dtype(at);
         match terms.node(at) {
             &Node::Input { name, rank } => {
                 Some(self.draw(terms, at, [0, name as u64, rank.0.into()].into_iter()))
             }
             &Node::Computed(application) => {
-                let function = [1, terms.applications[application].function as u64].into_iter();
+                let Application { function, family, .. } = terms.applications[application];
+                let function = [1, if self.is_by_rank { function } else { family } as u64].into_iter();
                 Some(self.draw(terms, at, function.chain(operands.iter().map(|value| value.fingerprint()))))
             }
             &Node::Given(formula) => Some(Number::given(dtype, terms.formulas[formula].at(at.offset)?)),
@@ -117,11 +112,16 @@ impl Sample {
         }
     }
 
-    fn draw(&self, terms: &Terms, at: At, key: impl Iterator<Item = u64>) -> Number {
+    fn draw(&mut self, terms: &Terms, at: At, key: impl Iterator<Item = u64>) -> Number {
         let bytes: Vec<u8> = key.chain([at.offset as u64]).flat_map(u64::to_le_bytes).collect();
-        let is_outlier = Unknown::of(terms, at).is_some_and(|unknown| self.outliers.0.contains(&unknown));
-        let band = if is_outlier { self.outliers.1 } else { self.band };
-        Number::given(terms.dtype(at), band.value(terms.dtype(at), xxh3_64_with_seed(&bytes, self.seed)))
+        let (hash, (outliers, outlying)) = (xxh3_64_with_seed(&bytes, self.seed), &self.outliers);
+        let band = match outliers.is_empty() {
+            true => self.band,
+            false => {
+                *self.bands.entry(hash).or_insert(if outliers.contains(&at) { *outlying } else { self.band })
+            }
+        };
+        Number::given(terms.dtype(at), band.value(terms.dtype(at), hash))
     }
 }
 
@@ -146,6 +146,6 @@ fn needs(terms: &Terms, probes: &Probes, at: At) -> Vec<At> {
     let Some(application) = terms.application(at) else { return terms.operands(at).collect() };
     let len: u64 = application.arguments.iter().map(|slice| slice.len).sum();
     let ends = len.checked_sub(1).into_iter().flat_map(|last| [0, last]);
-    let positions = ends.chain(probes.get(&application.function).into_iter().flatten().copied());
+    let positions = ends.chain(probes.get(&application.family).into_iter().flatten().copied());
     positions.map(|position| terms.element(&application.arguments, position)).collect()
 }

@@ -56,6 +56,8 @@ pub(super) enum Node {
 pub(super) struct Application {
     /// In `Terms::functions`.
     pub function: usize,
+    /// What it would be if all ranks had the same function. One that reads nothing is each rank's own.
+    pub family: usize,
     pub writes: Box<[(DType, u64)]>,
     pub arguments: Box<[super::slices::Slice]>,
 }

@@ -141,9 +141,12 @@ impl<'a, 'p> Tracer<'a, 'p> {
         }
         let runs = read.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, total(run)));
         let tag = tag.map(|tag| self.terms.name(&self.job.program.names.show(tag)));
-        let function = self.terms.functions.insert_full(Function { tag, rank, reads: runs.collect() }).0;
+        let own = Function { tag, rank, reads: runs.collect() };
+        let shared = Function { rank: if read.is_empty() { rank } else { WorldRank(0) }, ..own.clone() };
+        let [function, family] = [own, shared].map(|function| self.terms.functions.insert_full(function).0);
         let application =
-            self.apply(Application { function, writes: written.into(), arguments: arguments.into() })?;
+            Application { function, family, writes: written.into(), arguments: arguments.into() };
+        let application = self.apply(application)?;
         let mut position = 0;
         for region in writes.iter().filter(|region| region.len > 0) {
             let result = self.terms.add(self.dtype(region), Node::Computed(application))?;
