@@ -11,7 +11,7 @@ use super::check_flags::CheckFlags;
 use super::input::{FILE_HELP, Overrides};
 use super::{Format, Output, Status, files};
 use crate::error::plain;
-use crate::{Error, Finding, FindingKind, Report, Schedule, Verdict};
+use crate::{CheckOptions, Error, Finding, FindingKind, Report, Schedule, Verdict};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -104,7 +104,9 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let original = args.overrides.load(&args.file)?;
     let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
     let schedule = Schedule::parse(&ast.to_string())?;
-    let options = args.flags.options();
+    // What was written into the schedule must count from there, or the shrinker would drop it.
+    let CheckOptions { slots, crash, budget, .. } = args.flags.options();
+    let options = CheckOptions { slots, crash, budget, ..CheckOptions::new() };
     let report = schedule.check_with(&options)?;
     let verdict = report.verdict();
     let Some(finding) = report.findings().get(args.finding.wrapping_sub(1)) else {
