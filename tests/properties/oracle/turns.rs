@@ -1,0 +1,55 @@
+//! The order in which a shared thread makes its ranks' calls (docs/model.md, "Threads").
+
+use crate::small::{Call, Rank, Small};
+
+use super::steps::Step;
+
+/// Steps that are made at once, each as a rank and an index.
+pub type Turn = Vec<(Rank, usize)>;
+
+/// For each shared thread its turns, each of which follows all before it.
+pub fn of(small: &Small, steps: &[Vec<Step>]) -> Vec<Vec<Turn>> {
+    let Some(shared) = &small.shared else { return Vec::new() };
+    let mut colours: Vec<i64> = shared.colours.iter().copied().filter(|&colour| colour >= 0).collect();
+    colours.sort_unstable();
+    colours.dedup();
+    let thread = |colour| {
+        // Each call that can hold the thread, with its statement, its position and its rank.
+        let mut calls: Vec<(usize, usize, Rank, Option<&Call>)> = Vec::new();
+        for (statement, (position, ranks)) in small.statements().into_iter().enumerate() {
+            let call = &small.programs[ranks[0]][position];
+            let is_group = matches!(call, Call::Group(_));
+            if matches!(call, Call::Compute { .. } | Call::Copy { .. } | Call::Record(..) | Call::Wait(..)) {
+                continue;
+            }
+            // Every rank goes through a group, if only to find it empty.
+            for rank in (0..small.ranks()).filter(|&rank| shared.colours[rank] == colour) {
+                let own = ranks.contains(&rank).then_some(call);
+                calls.extend((is_group || own.is_some()).then_some((statement, position, rank, own)));
+            }
+        }
+        let is_looped = |position: usize| shared.each_device.contains(&position);
+        for run in calls.chunk_by_mut(|a, b| is_looped(a.1) && is_looped(b.1)) {
+            run.sort_by_key(|&(_, _, rank, _)| rank);
+        }
+
+        let mut turns: Vec<Turn> = Vec::new();
+        let mut first = 0;
+        for (index, &(statement, position, rank, call)) in calls.iter().enumerate() {
+            let goes_along = match call {
+                None | Some(Call::Group(_)) => statement == calls[first].0 && !is_looped(position),
+                Some(Call::HostBarrier(_) | Call::Finalize(_) | Call::Destroy(_)) => call == calls[first].3,
+                _ => false,
+            };
+            if index == 0 || !goes_along || calls[first..index].iter().any(|other| other.2 == rank) {
+                first = index;
+                turns.push(Vec::new());
+            }
+            let own =
+                (0..steps[rank].len()).filter(|&at| call.is_some() && steps[rank][at].position == position);
+            turns.last_mut().expect("one has begun").extend(own.map(|at| (rank, at)));
+        }
+        turns
+    };
+    colours.into_iter().map(thread).collect()
+}
