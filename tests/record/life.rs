@@ -82,7 +82,7 @@ fn an_endless_script_is_checked_up_to_the_limit() {
 
 #[test]
 fn a_timeout_accuses_nobody() {
-    let Some(ran) = run(&["--timeout=8"], "sleep") else { return };
+    let Some(ran) = run(&["--timeout=15"], "sleep") else { return };
     assert_eq!(ran.expect(3, "inconclusive").states(), ["timeout", "timeout"]);
 }
 
