@@ -259,7 +259,7 @@ def observed() -> Iterator[None]:
     """Modes are a thread's own, so each thread needs this."""
     # Otherwise `torch.tensor` moves its data to the device out of any mode's sight.
     native._set_only_lift_cpu_tensors(True)
-    with placement.Placement(), Operators():
+    with placement.Placement(), Operators():  # type: ignore[no-untyped-call]
         yield
 
 

@@ -48,7 +48,7 @@ def install() -> None:
         @wrap(dist.ProcessGroup, method)
         def _(old: Function, *args: Any, **kwargs: Any) -> Any:
             ops = [getattr(value, "reduceOp", value) for value in (*args, *kwargs.values())]
-            kinds = [op.op if type(op) is dist.ReduceOp else op for op in ops]
-            names = [_NAMES[int(kind)] for kind in kinds if type(kind) is dist.ReduceOp.RedOpType]
+            kinds = [getattr(op, "op", op) for op in ops]
+            names = [_NAMES[int(kind)] for kind in kinds if type(kind).__name__ == "RedOpType"]
             with asking(names[0] if names else None):
                 return old(*args, **kwargs)
