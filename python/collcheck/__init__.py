@@ -77,7 +77,7 @@ def record(
         python=os.fspath(python or sys.executable),
     )
     fields: dict[str, Any] = run_json(
-        ["record", *flags, "--", _file(script), *map(os.fspath, args)], is_loud=True
+        ["record", *flags, "--", _file(script), *(os.fspath(each) for each in args)], is_loud=True
     )
     failures = "".join(f"{error['message']}\n\n" for error in fields.get("errors", ()))
     if "recording" not in fields:

@@ -23,10 +23,10 @@ class Place(_View):
         super().__init__(fields)
         self.label: str = fields.get("label", "")
         self.rank: int | None = fields.get("rank")
-        #: The line of the schedule.
+        #: The line of the schedule, or in a diagnosis of the program.
         self.line: int | None = fields.get("line")
         #: The place in the user's own program, such as `train.py:42`.
-        self.at: str | None = fields.get("at")
+        self.at: str | None = f"{fields['file']}:{self.line}" if "file" in fields else fields.get("at")
 
     def __repr__(self) -> str:
         return f"<Place {self.at or self.line}: {self.label}>"

@@ -50,6 +50,15 @@ def test_bad_input_raises(schedule, cause):
         collcheck.check(schedule)
 
 
+def test_diagnose_names_the_culprit():
+    diagnosis = collcheck.diagnose(ROOT / "tests/dumps/skip_last")
+    assert (diagnosis.healthy, diagnosis.culprits, diagnosis.findings[0].ranks) == (False, [2], [2])
+    assert "rank 2" in str(diagnosis)
+    assert collcheck.diagnose(ROOT / "tests/dumps/ok_ddp_buckets")
+    with pytest.raises(collcheck.Error, match="absent"):
+        collcheck.diagnose("absent")
+
+
 def test_the_package_is_typed_and_runs_as_a_module():
     assert importlib.resources.files("collcheck").joinpath("py.typed").is_file()
     command = [sys.executable, "-m", "collcheck", "check", "-"]

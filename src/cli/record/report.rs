@@ -121,7 +121,7 @@ fn remarks(recording: &Recording) -> Vec<String> {
             State::Limit => detail.to_owned(),
             State::Timeout => "`--timeout` ran out".to_owned(),
             State::Failed => "the script failed".to_owned(),
-            State::Stopped | State::Finished => "a fault was already certain".to_owned(),
+            State::Stopped | State::Finished => "the rest could not change the outcome".to_owned(),
         };
         format!("the recording of {} stops{at}: {reason}", names(&ranks))
     };
