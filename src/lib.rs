@@ -22,6 +22,7 @@
 mod builder;
 #[doc(hidden)]
 pub mod cli;
+mod diagnosis;
 mod equivalence;
 mod error;
 mod options;
@@ -41,6 +42,7 @@ pub use collcheck_sim::run::Value;
 pub use collcheck_sim::{DType, Favour, ReduceOp};
 pub use collcheck_verify::equiv::{Contents, Difference, DifferenceKind};
 pub use collcheck_verify::{CrashPoints, Finding, FindingKind, Place, Standing, Verdict, Wait};
+pub use diagnosis::{Diagnosis, diagnose};
 pub use equivalence::{EquivOptions, Equivalence};
 pub use error::Error;
 pub use options::{CheckOptions, RunOptions};

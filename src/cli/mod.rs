@@ -4,6 +4,7 @@ mod batch;
 mod check;
 mod check_flags;
 mod completions;
+mod diagnose;
 mod diff;
 mod doctor;
 mod equiv;
@@ -12,12 +13,14 @@ mod explain;
 mod files;
 mod generate;
 mod help;
+mod import;
 mod input;
 mod nccl_worker;
 mod pictures;
 mod print;
 mod progress;
 mod recipe;
+mod record;
 mod repeat;
 mod run;
 mod shrink;
@@ -65,12 +68,18 @@ enum Command {
     Run(run::Args),
     /// Decide whether a rewrite leaves the same contents, for all inputs
     Equiv(equiv::Args),
+    /// Run a PyTorch GPU script on CPUs, and check what it would ask of NCCL
+    Record(record::Args),
     /// Print a random schedule, or report what many cover
     Gen(generate::Args),
     /// Cut a schedule down to the few calls that show its fault
     Shrink(shrink::Args),
     /// Run schedules on real NCCL or Gloo, and compare with the simulator
     Diff(Box<diff::Args>),
+    /// Name the root cause of a real job's hang, from its Flight Recorder dumps or NCCL logs
+    Diagnose(diagnose::Args),
+    /// Turn a job's dumps or logs, or a pipeline's CSV, into a schedule
+    Import(import::Args),
     /// Show what each rank really calls
     Expand(expand::Args),
     /// Print a schedule in canonical text, or with `--format json` in its JSON form
@@ -206,9 +215,12 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args, &mut output),
         Command::Run(args) => run::run(args, &mut output),
         Command::Equiv(args) => equiv::run(args, &mut output),
+        Command::Record(args) => record::run(args, &mut output),
         Command::Gen(args) => generate::run(args, &mut output),
         Command::Shrink(args) => shrink::run(args, &mut output),
         Command::Diff(args) => diff::run(args, &mut output),
+        Command::Diagnose(args) => diagnose::run(args, &mut output),
+        Command::Import(args) => import::run(args, &mut output),
         Command::Expand(args) => expand::run(args, &mut output),
         Command::Print(args) => print::run(args, &mut output),
         Command::Doctor(args) => doctor::run(args, &mut output),

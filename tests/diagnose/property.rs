@@ -1,0 +1,106 @@
+//! No innocent rank is blamed, whatever the rings and files have lost, unless it looks exactly as a
+//! culprit would.
+
+use std::collections::BTreeMap;
+
+use collcheck_trace::diagnose::{Diagnosis, Kind};
+
+use crate::simulation::{Case, Fault, simulate};
+use crate::writer::Backend;
+use crate::{diagnosis, job, verdict};
+
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let first = number("COLLCHECK_FIRST_SEED").unwrap_or(0);
+    first..first + number("PROPTEST_CASES").unwrap_or(usual)
+}
+
+/// Where a fault of this other rank's could have left the very same files.
+fn looks_the_same(case: &Case, found: &Diagnosis, rank: u32) -> bool {
+    let is_named_in =
+        |kind| found.findings.iter().any(|finding| finding.kind == kind && finding.ranks.contains(&rank));
+    let changes_calls = matches!(case.fault, Fault::Skip | Fault::Shape | Fault::Swap);
+    // Its file is lost, and the true cause shows nowhere, or only there.
+    let is_traceless = (case.fault == Fault::GpuHang && case.backend == Backend::Nccl)
+        || (changes_calls && case.partners.contains(&rank));
+    (is_traceless && case.lost.contains(&rank))
+        // It waits in a message of Gloo's, and nothing shows that the job has any.
+        || (case.backend == Backend::Gloo && case.has_messages && !case.shows_messages)
+        // A cycle without a minority has all its members named.
+        // So has one that a GPU's stale messages seem to form, where the rings cannot number them.
+|| ((changes_calls || (case.fault == Fault::GpuError && !case.is_whole)) && is_named_in(Kind::OrderCycle) && found.culprits.contains(&case.culprit))
+}
+
+#[test]
+fn planted_faults_are_found_and_nobody_else_is_blamed() {
+    let (mut wrong, mut tally) = (Vec::new(), BTreeMap::<_, [u32; 2]>::new());
+    let mut excused = 0;
+    for seed in seeds(1500) {
+        let (case, files) = simulate(seed);
+        let found = diagnosis(&files);
+        let is_sound = match case.fault {
+            Fault::None => {
+                found.culprits.is_empty()
+                    && found.healthy != Some(false)
+                    && (found.healthy.is_some() || !case.is_whole)
+            }
+            _ => {
+                let is_fair = |&rank: &u32| rank == case.culprit || looks_the_same(&case, &found, rank);
+                let is_hidden = case.backend == Backend::Gloo && case.has_messages;
+                excused += u32::from(found.culprits.iter().any(|&rank| rank != case.culprit));
+                found.culprits.iter().all(is_fair)
+                    && (!case.is_stuck || is_hidden || found.healthy != Some(true))
+            }
+        };
+        if !is_sound {
+            let finding = found.findings.first().map(|finding| &finding.message);
+            wrong.push(format!(
+                "seed {seed}: {case:?}\n  gave {:?} {:?}: {finding:?}",
+                found.healthy, found.culprits
+            ));
+        }
+        if case.is_stuck {
+            let counts =
+                tally.entry((format!("{:?}", case.fault), case.is_whole && !case.has_messages)).or_default();
+            *counts = [counts[0] + u32::from(found.culprits == [case.culprit]), counts[1] + 1];
+        }
+    }
+    println!("named, of all, by fault and whether the dumps are whole and of collectives alone: {tally:?}");
+    println!("{excused} named a rank that looks like a culprit");
+    assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong[..wrong.len().min(25)].join("\n"));
+    // Accusing nobody would be sound too.
+    for fault in ["Stall", "Skip", "Shape", "Swap", "Death"] {
+        let [named, all] = tally[&(fault.to_owned(), true)];
+        assert!(10 * named >= 9 * all, "{fault}: {named} of {all}");
+        let [named, all] = tally[&(fault.to_owned(), false)];
+        assert!(3 * named >= all, "{fault} with losses: {named} of {all}");
+    }
+}
+
+#[test]
+fn every_import_loads_and_a_healthy_job_stays_sound() {
+    for seed in seeds(300) {
+        let (case, files) = simulate(seed);
+        match collcheck_trace::import::import(&mut job(&files)) {
+            Err(problem) => {
+                assert!(problem.message.contains("has no call"), "seed {seed}: {}", problem.message)
+            }
+            Ok(_) if case.fault == Fault::None => {
+                let verdict = verdict(&files);
+                assert!(
+                    matches!(verdict, collcheck::Verdict::Safe | collcheck::Verdict::MayHang),
+                    "seed {seed}: {verdict} for {case:?}"
+                );
+            }
+            Ok(_)
+                if case.is_whole
+                    && matches!(case.fault, Fault::Stall | Fault::Shape)
+                    && !case.has_messages
+                    && case.smallest_group > 2 =>
+            {
+                assert_ne!(verdict(&files), collcheck::Verdict::Safe, "seed {seed}: {case:?}");
+            }
+            Ok(_) => {}
+        }
+    }
+}
