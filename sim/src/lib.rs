@@ -3,8 +3,8 @@
 //!
 //! Text becomes a [`syntax::Ast`], which expands to each rank's calls in a [`program::Program`].
 //! A [`plan::Job`] lays those out as steps that wait for one another, a [`machine::Machine`] takes
-//! the steps, and [`run`] adds a seeded chooser and values. There is no clock, I/O or thread here,
-//! and no judgement.
+//! the steps, and [`run`] adds a seeded chooser and values. There is no clock, I/O or judgement
+//! here, and threads have no effect on any result.
 
 pub mod backend;
 pub mod expand;

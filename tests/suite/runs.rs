@@ -127,3 +127,22 @@ fn buffers_past_the_memory_limit_are_refused_unless_values_are_not_wanted() {
     assert!(refused.status == 2 && refused.stderr.contains("--no-values"), "{}", refused.stderr);
     assert_eq!(collcheck(&["run", "-", "--no-values"], text).status, 0);
 }
+
+/// Large inputs are copied only when something is about to overwrite them, and small ones at once.
+#[test]
+fn a_large_input_is_read_when_a_small_one_would_be() {
+    let ends = |n: usize, seed| {
+        let text = format!(
+            "ranks 3; let n = {n}; buffer x i32 n = rank + 1; buffer y i32 n = 10; buffer z i32 n = 0
+             all_reduce world count=n in=x out=z stream=a
+             copy from=y to=x stream=b
+             on 0 {{ send world peer=1 count=n in=z stream=a; copy from=y to=z stream=a }}
+             on 1 {{ recv world peer=0 count=n out=y stream=c }}"
+        );
+        let run = Schedule::parse(&text).unwrap().run_with(&collcheck::RunOptions::new().seed(seed)).unwrap();
+        [("y", 1), ("z", 2)].map(|(buffer, rank)| run.values(buffer, rank).unwrap()[n - 1])
+    };
+    let small: Vec<_> = (0..60).map(|seed| ends(1, seed)).collect();
+    assert_eq!((0..60).map(|seed| ends(5000, seed)).collect::<Vec<_>>(), small);
+    assert!(small.iter().any(|other| *other != small[0]));
+}

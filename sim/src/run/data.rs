@@ -3,19 +3,26 @@
 //! An operation reads its input at some moment between being posted and finishing, and writes its
 //! output when it finishes. The seed picks the moment, so that races show. Private memory is zeros.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
-use super::element::{Element, with_element};
+use super::bulk::{put, reduce};
 use super::{ExchangeId, Memory, Route, Seeded};
 use crate::machine::Event;
 use crate::plan::Job;
 use crate::program::{Action, Region, Transfer};
-use crate::{DType, OpId, ReduceOp, Verb, WorldRank};
+use crate::{OpId, Verb, WorldRank};
+
+/// A shorter input is copied as soon as it is read.
+const LAZY_ELEMENTS: u64 = 1 << 12;
 
 pub(super) struct Data<'j> {
     job: &'j Job<'j>,
     pub memory: Memory,
     in_flight: FxHashMap<ExchangeId, Exchange>,
+    /// Each rank's inputs that count as read. They are copied only if something is about to overwrite them.
+    borrowed: FxHashMap<WorldRank, Vec<(ExchangeId, usize, Region)>>,
 }
 
 #[derive(Default)]
@@ -24,7 +31,7 @@ struct Exchange {
     inputs: Vec<Input>,
     unfinished: usize,
     /// An all-reduce is computed once, so all ranks get the same bits.
-    reduced: Option<Vec<u8>>,
+    reduced: Option<Rc<Vec<u8>>>,
 }
 
 #[derive(Clone)]
@@ -51,16 +58,9 @@ impl Input {
     }
 }
 
-pub(super) fn put(to: &mut [u8], from: Option<&[u8]>) {
-    match from {
-        Some(from) => to.copy_from_slice(from),
-        None => to.fill(0),
-    }
-}
-
 impl<'j> Data<'j> {
     pub fn new(job: &'j Job<'j>, memory: Memory) -> Self {
-        Self { job, memory, in_flight: FxHashMap::default() }
+        Self { job, memory, in_flight: FxHashMap::default(), borrowed: FxHashMap::default() }
     }
 
     pub fn observe(&mut self, event: Event, seeded: &mut Seeded) {
@@ -71,12 +71,13 @@ impl<'j> Data<'j> {
                     Action::Compute { reads, writes, tag, .. } => {
                         // Without a tag each is a function of its own, so that two writers differ.
                         let function = tag.map_or(at.0.to_string(), |tag| program.names.show(tag));
+                        writes.iter().for_each(|&to| self.before_write(rank, to));
                         self.memory.compute(rank, &function, reads, writes);
                     }
-                    Action::Copy { from, to, .. } => self.memory.copy(rank, Some(*from), *to),
+                    Action::Copy { from, to, .. } => self.copy(rank, Some(*from), *to),
                     // A collective of one member.
                     other => other.parts().for_each(|part| {
-                        part.output.into_iter().for_each(|to| self.memory.copy(rank, part.input, to))
+                        part.output.into_iter().for_each(|to| self.copy(rank, part.input, to))
                     }),
                 }
             }
@@ -85,6 +86,35 @@ impl<'j> Data<'j> {
                 seeded.shuffled(ops.map(OpId)).into_iter().for_each(|op| self.finish(rank, op))
             }
         }
+    }
+
+    fn copy(&mut self, rank: WorldRank, from: Option<Region>, to: Region) {
+        self.before_write(rank, to);
+        self.memory.copy(rank, from, to);
+    }
+
+    /// Fixes an input at what its memory holds now.
+    fn read(&mut self, key: ExchangeId, place: usize) {
+        let input = &mut self.in_flight.entry(key).or_default().inputs[place];
+        match *input {
+            Input::Unread(rank, region) if region.len >= LAZY_ELEMENTS => {
+                self.borrowed.entry(rank).or_default().push((key, place, region));
+            }
+            _ => input.read(&self.memory),
+        }
+    }
+
+    fn before_write(&mut self, rank: WorldRank, to: Region) {
+        let Some(borrowed) = self.borrowed.get_mut(&rank) else { return };
+        borrowed.retain(|&(key, place, from)| {
+            let Some(exchange) = self.in_flight.get_mut(&key) else { return false };
+            let overlaps =
+                from.buffer == to.buffer && from.start < to.range().end && to.start < from.range().end;
+            if overlaps {
+                exchange.inputs[place].read(&self.memory);
+            }
+            !overlaps
+        });
     }
 
     /// The op's route, to an exchange that is then in flight.
@@ -103,10 +133,9 @@ impl<'j> Data<'j> {
         let Some((region, route)) = transfer.input.zip(self.exchange(rank, op, &transfer)) else {
             return;
         };
-        let input = &mut self.in_flight.entry(route.exchange).or_default().inputs[route.place];
-        *input = Input::Unread(rank, region);
+        self.in_flight.entry(route.exchange).or_default().inputs[route.place] = Input::Unread(rank, region);
         if read_now {
-            input.read(&self.memory);
+            self.read(route.exchange, route.place);
         }
     }
 
@@ -121,47 +150,37 @@ impl<'j> Data<'j> {
             self.in_flight.remove(&key);
         } else if transfer.input.is_some() && exchange.reduced.is_none() {
             // Once this op is over, its rank may write where its input was.
-            exchange.inputs[me].read(&self.memory);
+            self.read(key, me);
         }
         if let Some((output, bytes)) = result {
-            self.memory.write(rank, output).copy_from_slice(&bytes);
+            self.before_write(rank, output);
+            put(self.memory.write(rank, output), Some(&bytes));
         }
     }
 }
 
 impl Exchange {
-    fn result(&mut self, memory: &Memory, transfer: &Transfer, route: &Route) -> Vec<u8> {
+    fn result(&mut self, memory: &Memory, transfer: &Transfer, route: &Route) -> Rc<Vec<u8>> {
         let size = transfer.size_bytes() as usize;
         let parts =
             || self.inputs[route.sources.clone()].iter().map(|input| input.part(memory, route.part, size));
-        let reduced = || reduce(transfer.dtype, transfer.op, &Vec::from_iter(parts()), size);
+        let reduced = || Rc::new(reduce(transfer.dtype, transfer.op, &Vec::from_iter(parts()), size));
         match transfer.verb {
-            Verb::AllReduce => self.reduced.get_or_insert_with(reduced).clone(),
+            Verb::AllReduce => {
+                if let Some(result) = &self.reduced {
+                    return result.clone();
+                }
+                let result = reduced();
+                // Nobody needs the inputs any more.
+                self.inputs.fill(Input::Zeros);
+                self.reduced.insert(result).clone()
+            }
             verb if verb.reduces() => reduced(),
             _ => {
                 let mut bytes = vec![0; route.sources.len() * size];
                 bytes.chunks_exact_mut(size).zip(parts()).for_each(|(to, from)| put(to, from));
-                bytes
+                Rc::new(bytes)
             }
         }
     }
-}
-
-/// Folds in communicator-rank order. NCCL's order varies with its algorithm and the offset.
-fn reduce(dtype: DType, op: ReduceOp, inputs: &[Option<&[u8]>], size_bytes: usize) -> Vec<u8> {
-    let (zeros, members) = (vec![0; size_bytes], inputs.len() as u32);
-    let mut result = vec![0; size_bytes];
-    with_element!(dtype, T => {
-        let scaled = |bytes: &[u8]| if op == ReduceOp::Avg { T::load(bytes).before_avg(members) } else { T::load(bytes) };
-        for (member, input) in inputs.iter().enumerate() {
-            for (sum, next) in result.chunks_exact_mut(T::SIZE).zip(input.unwrap_or(&zeros).chunks_exact(T::SIZE)) {
-                let value = if member == 0 { scaled(next) } else { T::load(sum).combine(op, scaled(next)) };
-                value.store(sum);
-            }
-        }
-        if op == ReduceOp::Avg {
-            result.chunks_exact_mut(T::SIZE).for_each(|sum| T::load(sum).after_avg(members).store(sum));
-        }
-    });
-    result
 }

@@ -5,6 +5,7 @@
 
 use half::{bf16, f16};
 
+use super::halves::{narrow_bf16, narrow_f16, widen_bf16, widen_f16};
 use crate::ReduceOp;
 
 /// One element of a buffer, widened without loss.
@@ -49,10 +50,12 @@ pub(super) use with_element;
 
 macro_rules! little_endian {
     () => {
+        #[inline(always)]
         fn load(bytes: &[u8]) -> Self {
             Self::from_le_bytes(bytes.try_into().expect("one element's bytes"))
         }
 
+        #[inline(always)]
         fn store(self, bytes: &mut [u8]) {
             bytes.copy_from_slice(&self.to_le_bytes());
         }
@@ -72,6 +75,7 @@ macro_rules! integers {
                 Value::Int(self.into())
             }
 
+            #[inline(always)]
             fn combine(self, op: ReduceOp, other: Self) -> Self {
                 match op {
                     ReduceOp::Sum | ReduceOp::Avg => self.wrapping_add(other),
@@ -109,6 +113,7 @@ macro_rules! floats {
                 Value::Float(($widen)(self).into())
             }
 
+            #[inline(always)]
             fn combine(self, op: ReduceOp, other: Self) -> Self {
                 let (a, b): ($wide, $wide) = (($widen)(self), ($widen)(other));
                 let result = match op {
@@ -124,6 +129,7 @@ macro_rules! floats {
             }
 
             /// The factor is itself rounded to the dtype first (`hostToDevRedOp`).
+            #[inline(always)]
             fn before_avg(self, members: u32) -> Self {
                 self.combine(ReduceOp::Prod, Self::reciprocal(members))
             }
@@ -137,8 +143,8 @@ macro_rules! floats {
 floats! {
     f64: f64, |x: f64| x, |x| x, |int| int as f64;
     f32: f32, |x: f32| x, |x| x, |int| int as f32;
-    f16: f32, f16::to_f32, f16::from_f32, |int| f16::from_f32(round_to_odd(int));
-    bf16: f32, bf16::to_f32, bf16::from_f32, |int| bf16::from_f32(round_to_odd(int));
+    f16: f32, widen_f16, narrow_f16, |int| f16::from_f32(round_to_odd(int));
+    bf16: f32, widen_bf16, narrow_bf16, |int| bf16::from_f32(round_to_odd(int));
     E4M3: f32, E4M3::to_f32, |x| E4M3::from_f32(through_f16(x)), |int| E4M3::from_f32(round_to_odd(int));
     E5M2: f32, E5M2::to_f32, |x| E5M2::from_f32(through_f16(x)), |int| E5M2::from_f32(round_to_odd(int));
 }
@@ -150,6 +156,7 @@ trait Reciprocal {
 macro_rules! reciprocals {
     ($($type:ty: $round:expr;)+) => {$(
         impl Reciprocal for $type {
+            #[inline(always)]
             fn reciprocal(members: u32) -> Self {
                 ($round)(1.0 / f64::from(members))
             }
@@ -159,8 +166,8 @@ macro_rules! reciprocals {
 reciprocals! {
     f64: |x| x;
     f32: |x| x as f32;
-    f16: |x| f16::from_f32(x as f32);
-    bf16: |x| bf16::from_f32(x as f32);
+    f16: |x| narrow_f16(x as f32);
+    bf16: |x| narrow_bf16(x as f32);
     E4M3: |x| E4M3::from_f32(x as f32);
     E5M2: |x| E5M2::from_f32(x as f32);
 }

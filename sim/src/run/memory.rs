@@ -89,7 +89,7 @@ impl Memory {
 
     pub(super) fn copy(&mut self, rank: WorldRank, from: Option<Region>, to: Region) {
         let bytes = from.map(|from| self.read(rank, from).to_vec());
-        super::data::put(self.write(rank, to), bytes.as_deref());
+        super::bulk::put(self.write(rank, to), bytes.as_deref());
     }
 
     /// Writes a function of the rank and of every byte read, so that a wrong input shows.

@@ -1,7 +1,9 @@
 //! One run with values, in an interleaving that a seed picks.
 
+mod bulk;
 mod data;
 mod element;
+mod halves;
 mod memory;
 mod route;
 mod watch;

@@ -1,0 +1,66 @@
+//! The measurements that need a clock inside the process. `benches/run` runs this and reads the JSON
+//! object that it prints.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use collcheck::{Schedule, Verdict};
+use collcheck_verify::generate::{Mix, generate};
+use serde_json::{Value, json};
+
+const RANKS: usize = 8;
+const RANK_BYTES: usize = 64 << 20;
+
+fn timed<T>(seconds: &mut f64, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = work();
+    *seconds += start.elapsed().as_secs_f64();
+    result
+}
+
+fn least(repeats: usize, mut work: impl FnMut()) -> f64 {
+    let mut seconds = vec![0.0; repeats];
+    seconds.iter_mut().for_each(|seconds| timed(seconds, &mut work));
+    seconds.into_iter().fold(f64::INFINITY, f64::min)
+}
+
+/// One all-reduce is a run with many less a run with none, since both fill the buffers first.
+fn all_reduce(dtype: &str, element_bytes: usize) -> Value {
+    const CALLS: usize = 16;
+    let count = RANK_BYTES / element_bytes;
+    let run = |calls: usize| {
+        let text = format!(
+            "ranks {RANKS}; buffer x {dtype} {count}\n\
+             for k in 0..{calls} {{ all_reduce world count={count} in=x out=x }}"
+        );
+        let schedule = Schedule::parse(&text).unwrap();
+        least(3, || assert!(schedule.run().unwrap().finished()))
+    };
+    let reduce = (run(CALLS) - run(0)) / CALLS as f64;
+    let (from, mut to) = (vec![1u8; RANKS * RANK_BYTES], vec![2u8; RANKS * RANK_BYTES]);
+    let copy = least(8, || black_box(&mut to).copy_from_slice(black_box(&from)));
+    json!({ "all_reduce_s": reduce, "copy_s": copy })
+}
+
+/// Seeds 0 and up of `collcheck gen`'s default mix, on one thread.
+fn small_schedules() -> Value {
+    const SCHEDULES: u64 = 20_000;
+    let (mix, mut generating, mut reading, mut checking) = (Mix::default(), 0.0, 0.0, 0.0);
+    for seed in 0..SCHEDULES {
+        let generated = timed(&mut generating, || generate(seed, &mix));
+        let schedule = timed(&mut reading, || Schedule::parse(&generated.ast.to_string()).unwrap());
+        let verdict = timed(&mut checking, || schedule.check().unwrap().verdict());
+        assert!(generated.fault.is_some() || verdict == Verdict::Safe, "seed {seed}");
+    }
+    json!({ "schedules": SCHEDULES, "generate_s": generating, "read_s": reading, "check_s": checking })
+}
+
+fn main() {
+    let figures = match std::env::args().nth(1).as_deref() {
+        Some("f32") => all_reduce("f32", 4),
+        Some(dtype @ ("bf16" | "f16")) => all_reduce(dtype, 2),
+        Some("small") => small_schedules(),
+        _ => return eprintln!("run this through `benches/run`"),
+    };
+    println!("{figures}");
+}
