@@ -114,36 +114,56 @@ pub(crate) fn text(cases: &[Case], style: Style) -> String {
             .extend(cases.iter().flat_map(|case| &case.outcome).flat_map(|it| &it.judgement.assumptions));
     }
     out.extend(assumptions.iter().map(|assumption| format!("assumed where `safe` needs it: {assumption}\n")));
-    let mut tally: IndexMap<String, usize> = IndexMap::default();
-    for case in cases {
-        *tally.entry(case.verdict().map_or("bad input".to_owned(), |it| it.to_string())).or_default() += 1;
-    }
-    let tally: Vec<_> = tally.iter().map(|(verdict, n)| format!("{n} {verdict}")).collect();
     let noun = if cases.iter().all(|case| case.point.is_empty()) { "file" } else { "case" };
-    out + &format!("{}: {}\n", count(cases.len() as u64, noun), tally.join(", "))
+    let safe = cases.iter().filter(|case| case.is_safe()).count();
+    out + &format!("{}: {safe} safe, {} failed\n", count(cases.len() as u64, noun), cases.len() - safe)
 }
 
 /// Each outcome, with the values that give it.
 fn sweep(cases: &[Case]) -> String {
-    let mut outcomes: IndexMap<String, IndexMap<_, Vec<i64>>> = IndexMap::default();
+    let mut outcomes: IndexMap<String, Vec<Block>> = IndexMap::default();
     for case in cases {
-        let Some(((name, value), others)) = case.point.split_last() else { continue };
-        outcomes.entry(case.label()).or_default().entry((others, name)).or_default().push(*value);
+        outcomes
+            .entry(case.label())
+            .or_default()
+            .push(case.point.iter().map(|(_, value)| vec![*value]).collect());
     }
     outcomes.sort_by_cached_key(|label, _| label == "safe");
-    let width = outcomes.keys().map(String::len).max().unwrap_or(0);
+    let (names, width) = (&cases[0].point, outcomes.keys().map(String::len).max().unwrap_or(0));
     let mut out = String::new();
-    for (label, rows) in &outcomes {
-        for (k, ((others, name), values)) in rows.iter().enumerate().take(MOST_LINES) {
-            let (label, comma) = (if k == 0 { label } else { "" }, if others.is_empty() { "" } else { "; " });
-            out += &format!("  {label:width$}  {}{comma}{name} = {}\n", assignments(others), series(values));
+    for (label, blocks) in outcomes {
+        let blocks = (0..names.len()).rev().fold(blocks, merge);
+        for (k, block) in blocks.iter().enumerate().take(MOST_LINES) {
+            let values =
+                names.iter().zip(block).map(|((name, _), values)| format!("{name} = {}", series(values)));
+            let label = if k == 0 { &label } else { "" };
+            out += &format!("  {label:width$}  {}\n", values.collect::<Vec<_>>().join("; "));
         }
-        if rows.len() > MOST_LINES {
-            let rest: usize = rows.values().skip(MOST_LINES).map(Vec::len).sum();
+        if blocks.len() > MOST_LINES {
+            let rest: usize =
+                blocks[MOST_LINES..].iter().map(|it| it.iter().map(Vec::len).product::<usize>()).sum();
             out += &format!("  {:width$}  and {rest} more; `--format json` has them all\n", "");
         }
     }
     out
+}
+
+/// Some values for each swept name, standing for all their combinations.
+type Block = Vec<Vec<i64>>;
+
+/// Joins the blocks that differ in one name alone.
+fn merge(blocks: Vec<Block>, name: usize) -> Vec<Block> {
+    let mut merged: IndexMap<Block, Vec<i64>> = IndexMap::default();
+    for mut block in blocks {
+        let values = std::mem::take(&mut block[name]);
+        merged.entry(block).or_default().extend(values);
+    }
+    let restore = |(mut block, mut values): (Block, Vec<i64>)| {
+        values.sort_unstable();
+        block[name] = values;
+        block
+    };
+    merged.into_iter().map(restore).collect()
 }
 
 /// Such as "1, 2, 5 to 31".

@@ -1,5 +1,7 @@
 //! The curve from one call's box to another's.
 
+use collcheck_verify::picture::Tie;
+
 /// In pixels.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Rect {
@@ -13,6 +15,7 @@ pub(super) struct Curve {
     /// In SVG's syntax.
     pub path: String,
     pub number: Option<usize>,
+    pub has_two_heads: bool,
     /// Where the number stands.
     pub badge: (i32, i32),
 }
@@ -25,7 +28,7 @@ const ASIDE: i32 = 22;
 const CLEARANCE: i32 = 3;
 
 /// `bends_down` keeps a curve within one lane on the side that others do not use.
-pub(super) fn curve(from: Rect, to: Rect, number: Option<usize>, bends_down: bool) -> Curve {
+pub(super) fn curve(from: Rect, to: Rect, tie: Tie, bends_down: bool) -> Curve {
     let middle = |rect: Rect| rect.x + rect.width / 2;
     let edge = |rect: Rect, down: bool| if down { rect.y + rect.height } else { rect.y };
     let way = |down: bool| if down { 1 } else { -1 };
@@ -36,7 +39,7 @@ pub(super) fn curve(from: Rect, to: Rect, number: Option<usize>, bends_down: boo
         0 => (ASIDE * way(leaves_down), ASIDE * way(leaves_down)),
         sign => (ASIDE * sign, -ASIDE * sign),
     };
-    let start = (middle(from) + toward.0, edge(from, leaves_down));
+    let start = (middle(from) + toward.0, edge(from, leaves_down) + CLEARANCE * way(leaves_down));
     let end = (middle(to) + toward.1, edge(to, arrives_below) + CLEARANCE * way(arrives_below));
     let reach = if from.y == to.y { BEND } else { ((end.1 - start.1).abs() * 3 / 5).clamp(BEND, 90) };
     let (first, second) =
@@ -52,7 +55,8 @@ pub(super) fn curve(from: Rect, to: Rect, number: Option<usize>, bends_down: boo
             "M{} {}C{} {} {} {} {} {}",
             start.0, start.1, first.0, first.1, second.0, second.1, end.0, end.1
         ),
-        number,
+        number: if let Tie::Waits(number) = tie { number } else { None },
+        has_two_heads: tie == Tie::Conflicts,
         badge: (at(start.0, first.0, second.0, end.0), at(start.1, first.1, second.1, end.1)),
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Timeline {
     pub curves: Vec<Curve>,
     /// Where what is over ends, if a run is shown.
     pub frontier: Option<i32>,
+    /// What the arrows span, which is scrolled into view.
+    pub focus: Option<Rect>,
     /// The class and the meaning of each state that occurs.
     pub legend: Vec<(&'static str, &'static str)>,
     pub cells: Vec<Cell>,
@@ -135,6 +137,7 @@ impl Timeline {
             groups: Vec::new(),
             curves: Vec::new(),
             frontier,
+            focus: None,
             legend,
             cells: strip::cells(&scene.fates),
             tally: strip::tally(&scene.fates),
@@ -148,9 +151,11 @@ impl Timeline {
         }
         let lowest = scene.arrows.iter().map(|arrow| arrow.from.row).max().filter(|&row| row > 0);
         let rect = |id: MarkId| rects[id.row][id.piece];
+        timeline.focus =
+            scene.arrows.iter().map(|arrow| rect(arrow.from).with(rect(arrow.to))).reduce(Rect::with);
         for arrow in &scene.arrows {
             let bends_down = Some(arrow.from.row) == lowest;
-            timeline.curves.push(arrows::curve(rect(arrow.from), rect(arrow.to), arrow.number, bends_down));
+            timeline.curves.push(arrows::curve(rect(arrow.from), rect(arrow.to), arrow.tie, bends_down));
         }
         timeline
     }

@@ -13,7 +13,7 @@ use collcheck_sim::{Favour, Source};
 
 pub(crate) use calls::state;
 pub use graph::{Edge, Graph, Node};
-pub use scene::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State};
+pub use scene::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State, Tie};
 pub use trace::{Slice, Trace, Track};
 
 use crate::phrase::Teller;

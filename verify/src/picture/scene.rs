@@ -92,11 +92,16 @@ pub struct MarkId {
     pub piece: usize,
 }
 
-/// `from` waits for `to`, or is at odds with it.
 #[derive(Clone, Debug)]
 pub struct Arrow {
     pub from: MarkId,
     pub to: MarkId,
-    /// Its place in the finding's cycle, from 1.
-    pub number: Option<usize>,
+    pub tie: Tie,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// With its place among the finding's waits, from 1.
+    Waits(Option<usize>),
+    Conflicts,
 }

@@ -1,17 +1,18 @@
 //! The scene of one finding: which ranks get a row, and which of their calls are shown.
 
+use collcheck_sim::expand::Frame;
 use collcheck_sim::machine::{Actor, Machine, Provider};
 use collcheck_sim::plan::Job;
 use collcheck_sim::{CallPos, IndexMap, LaneId, Span, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::calls::{self, Entry};
-use super::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State};
+use super::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State, Tie};
 use crate::phrase::{At, Teller};
 use crate::{Finding, FindingKind};
 
-/// A rank with no more calls than this shows them all.
-const FEW_CALLS: usize = 8;
+/// A rank with no more calls left than this shows them all.
+const FEW_CALLS: usize = 5;
 /// Shown on each side of where a rank stands, or of a call that a finding names.
 const NEIGHBOURS: usize = 2;
 /// Shown when there is nothing to point at.
@@ -58,19 +59,19 @@ pub(super) fn scene<'a>(
         scene.rows.push(Row { rank: rank.0, also, fate, pieces });
     }
     let id = |at: &At| ids.get(&(at.rank, at.call)).copied();
-    let arrow = |from, to, number| Some(Arrow { from: id(from)?, to: id(to)?, number });
+    let arrow = |from, to, tie| Some(Arrow { from: id(from)?, to: id(to)?, tie });
     let waits = cycle.iter().zip(cycle.iter().cycle().skip(1)).zip(1..);
-    scene.arrows.extend(waits.filter_map(|((from, to), number)| arrow(from, to, Some(number))));
+    scene.arrows.extend(waits.filter_map(|((from, to), number)| arrow(from, to, Tie::Waits(Some(number)))));
     if let (Some(FindingKind::Mismatch | FindingKind::Race), [from, to, ..]) =
         (finding.map(|it| it.kind), &places[..])
     {
-        scene.arrows.extend(arrow(from, to, None));
+        scene.arrows.extend(arrow(from, to, Tie::Conflicts));
     }
     if let Some((waiter, absent)) = absence {
         let row = scene.rows.iter().position(|row| row.rank == absent.0).expect("a pinned rank has a row");
         let to = MarkId { row, piece: scene.rows[row].pieces.len() };
         scene.rows[row].pieces.push(Piece::Mark(Box::new(stage.missing(waiter))));
-        scene.arrows.extend(id(&waiter).map(|from| Arrow { from, to, number: None }));
+        scene.arrows.extend(id(&waiter).map(|from| Arrow { from, to, tie: Tie::Waits(None) }));
     }
     scene
 }
@@ -170,7 +171,8 @@ impl Stage<'_> {
     fn choose(&self, mut entries: Vec<Entry>, pinned: &[CallPos]) -> Window {
         entries.sort_by_key(|entry| entry.state != State::Done);
         let done = entries.partition_point(|entry| entry.state == State::Done);
-        let mut shown = vec![entries.len() <= FEW_CALLS; entries.len()];
+        let mut shown =
+            (0..entries.len()).map(|k| k >= done && entries.len() - done <= FEW_CALLS).collect::<Vec<_>>();
         let mut show = |from: usize, to: usize| shown[from..to.min(entries.len())].fill(true);
         let pins = entries.iter().enumerate().filter(|(_, entry)| pinned.contains(&entry.call));
         match (self.machine, self.finding) {
@@ -182,10 +184,12 @@ impl Stage<'_> {
             (None, Some(_)) => pins.for_each(|(k, _)| show(k.saturating_sub(NEIGHBOURS), k + NEIGHBOURS + 1)),
             (None, None) => show(0, FIRST_CALLS),
         }
+        // One call takes no more room than the note that it is left out.
+        let is_alone = |k: usize| (k == 0 || shown[k - 1]) && shown.get(k + 1).is_none_or(|&next| next);
         let mut window = Window::new();
         for (k, entry) in entries.into_iter().enumerate() {
             match window.last_mut() {
-                _ if shown[k] => window.push((Ok(entry), k < done)),
+                _ if shown[k] || is_alone(k) => window.push((Ok(entry), k < done)),
                 Some((Err(calls), is_done)) if *is_done == (k < done) => *calls += 1,
                 _ => window.push((Err(1), k < done)),
             }
@@ -195,11 +199,11 @@ impl Stage<'_> {
 
     fn pieces(&self, rank: WorldRank, window: &Window) -> Vec<Piece> {
         let calls = window.iter().filter_map(|(entry, _)| Some((entry.ok()?.call, Vec::new())));
-        let mut contexts: FxHashMap<CallPos, Vec<String>> = calls.collect();
+        let mut contexts: FxHashMap<CallPos, Vec<Frame<'_>>> = calls.collect();
         let last = contexts.keys().max().copied();
         self.job.program.trace(rank, |call, frames| {
             if let Some(context) = contexts.get_mut(&call) {
-                *context = frames.iter().map(ToString::to_string).collect();
+                *context = frames.to_vec();
             }
             Some(call) < last
         });
@@ -210,16 +214,18 @@ impl Stage<'_> {
         window.iter().map(piece).collect()
     }
 
-    fn mark(&self, rank: WorldRank, entry: &Entry, context: &[String]) -> Mark {
+    fn mark(&self, rank: WorldRank, entry: &Entry, frames: &[Frame<'_>]) -> Mark {
         let (teller, at) = (self.teller, At::new(rank, entry.call));
         let mut places = self.finding.iter().flat_map(|finding| &finding.places);
         let place = places.find(|place| (place.position.rank, place.position.call) == (rank, entry.call));
+        let context: Vec<_> = frames.iter().map(ToString::to_string).collect();
+        let innermost = frames.iter().rfind(|frame| matches!(frame, Frame::Loop { .. }));
         let detail = [teller.program.show_action(rank, teller.action(at)), context.join(", ")];
         let detail = detail.into_iter().chain(teller.description(at)).filter(|line| !line.is_empty());
         Mark {
             lane: entry.lane(teller, rank),
             label: calls::label(teller, at),
-            caption: context.last().cloned().unwrap_or_default(),
+            caption: innermost.map(ToString::to_string).unwrap_or_default(),
             detail: detail.collect::<Vec<_>>().join("\n"),
             state: entry.state,
             role: place.map(|place| place.label.clone()),

@@ -11,7 +11,7 @@ use crate::phrase::{At, Teller, ranks};
 use crate::picture::{self, Graph, State};
 
 /// Past this many steps, ranks that stand alike at one place in the text become one node.
-const MOST_UNFOLDED: usize = 48;
+const MOST_UNFOLDED: usize = 12;
 /// The steps of cycles are never folded, up to this many.
 const MOST_IN_CYCLES: usize = 32;
 
@@ -19,8 +19,8 @@ const MOST_IN_CYCLES: usize = 32;
 enum Key {
     Own(WorldRank, StepId),
     Alike(Span, State),
-    /// The counterpart that the calls of another node lack.
-    Absent(usize),
+    /// The counterpart that the calls at this place lack.
+    Absent(Span),
 }
 
 struct Folding<'a> {
@@ -120,7 +120,8 @@ impl Folding<'_> {
             for provider in remote.into_iter().flat_map(|need| machine.providers(rank, need)) {
                 if let Provider::Absent { rank: absent, .. } | Provider::Lost { rank: absent, .. } = provider
                 {
-                    let to = self.add(Key::Absent(from), (rank, step), absent);
+                    let span = teller.span(At::step(machine.job, rank, step, None));
+                    let to = self.add(Key::Absent(span), (rank, step), absent);
                     self.edges.entry((from, to)).or_insert_with(|| reason(teller, machine, &hop, &hop));
                 }
             }
