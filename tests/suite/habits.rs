@@ -1,5 +1,6 @@
 //! Several files, sweeps, SARIF, `explain`, and good manners on pipes and terminals.
 
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -197,7 +198,8 @@ fn on_a_terminal(line: &str) -> Option<String> {
         python.env_remove(name);
     }
     let output = python.env("COLLCHECK", env!("CARGO_BIN_EXE_collcheck")).output();
-    let output = output.inspect_err(|_| eprintln!("skipped: there is no python3 to lend a terminal")).ok()?;
+    let skip = |_: &_| _ = writeln!(std::io::stderr(), "skipped: there is no python3 to lend a terminal");
+    let output = output.inspect_err(skip).ok()?;
     Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 

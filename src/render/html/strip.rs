@@ -15,13 +15,15 @@ pub(super) fn word(fate: Fate) -> &'static str {
         Fate::Unknown => "other",
         Fate::Finished => "finished",
         Fate::Stuck => "stuck",
+        Fate::Dead => "gone",
+        Fate::Suspected => "suspected",
         Fate::Blamed => "blamed",
     }
 }
 
 /// Each fate that occurs with its number of ranks, the gravest first.
 pub(super) fn tally(fates: &[Fate]) -> Vec<(&'static str, usize)> {
-    let all = [Fate::Blamed, Fate::Stuck, Fate::Finished, Fate::Unknown];
+    let all = [Fate::Blamed, Fate::Suspected, Fate::Dead, Fate::Stuck, Fate::Finished, Fate::Unknown];
     let counts = all.map(|fate| (word(fate), fates.iter().filter(|&&other| other == fate).count()));
     counts.into_iter().filter(|&(_, n)| n > 0).collect()
 }

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use collcheck_sim::machine::{Machine, Phase};
-use collcheck_sim::plan::{Job, Role, StepKind, Wire};
+use collcheck_sim::plan::{Job, StepKind, Wire};
 use collcheck_sim::program::Action;
 use collcheck_sim::run::Route;
 use collcheck_sim::{CallPos, NameId, OpId, StepId, Verb, WorldRank};
@@ -61,10 +61,14 @@ pub(super) fn entries(job: &Job<'_>, machine: Option<&Machine<'_>>, rank: WorldR
 
 pub(crate) fn state(machine: &Machine<'_>, rank: WorldRank, step: StepId) -> State {
     let actor = machine.actor_of(rank, step);
-    let on_device = matches!(machine.job.plan(rank).role(step), Role::Stream(_) | Role::Comm(_));
+    let plan = machine.job.plan(rank);
+    let on_device = !plan.role(step).is_host();
     let (is_head, is_issued) = (machine.current(actor) == Some(step), machine.is_issued(rank, step));
     match () {
         () if machine.is_done(rank, step) => State::Done,
+        () if machine.has_crashed(rank) || matches!(plan.step(step).kind, StepKind::Resume(_)) => {
+            State::Unreached
+        }
         () if is_head && is_issued && (!on_device || machine.phase(actor) != Phase::Start) => State::Waiting,
         () if is_issued && on_device => State::Queued,
         () => State::Unreached,
@@ -83,6 +87,7 @@ fn follow(machine: &Machine<'_>, rank: WorldRank, step: StepId, entries: &mut [E
     let kernels = match plan.step(step).kind {
         StepKind::Launch(launch) => plan.launch(launch).kernels.clone(),
         StepKind::Kernel(kernel) => kernel..kernel + 1,
+        StepKind::Yield => return,
         _ => return set(plan.step(step).call, whole),
     };
     let phase = machine.phase(machine.actor_of(rank, step));

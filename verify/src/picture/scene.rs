@@ -36,6 +36,9 @@ pub enum Fate {
     Unknown,
     Finished,
     Stuck,
+    /// It has crashed, or left no record.
+    Dead,
+    Suspected,
     Blamed,
 }
 

@@ -42,9 +42,9 @@ pub(super) fn scene<'a>(
     let places: Vec<_> = finding.iter().flat_map(|it| &it.places).map(|place| place.position).collect();
     cycle.iter().chain(&places).for_each(|at| stage.pinned.entry(at.rank).or_default().push(at.call));
     let absence = stage.absence(&places);
-    if let Some((waiter, absent)) = absence {
+    if let Some((waiter, absent, ended_by)) = absence {
         stage.pinned.entry(waiter.rank).or_default().push(waiter.call);
-        stage.pinned.entry(absent).or_default();
+        stage.pinned.entry(absent).or_default().extend(ended_by);
     }
     let fates: Vec<_> = job.program.ranks().map(|rank| stage.fate(rank)).collect();
     let (cast, omitted_ranks) = stage.cast(&fates);
@@ -67,7 +67,10 @@ pub(super) fn scene<'a>(
     {
         scene.arrows.extend(arrow(from, to, Tie::Conflicts));
     }
-    if let Some((waiter, absent)) = absence {
+    if let Some((waiter, absent, Some(end))) = absence {
+        let ends = id(&waiter).zip(id(&At::new(absent, end)));
+        scene.arrows.extend(ends.map(|(from, to)| Arrow { from, to, tie: Tie::Waits(None) }));
+    } else if let Some((waiter, absent, None)) = absence {
         let row = scene.rows.iter().position(|row| row.rank == absent.0).expect("a pinned rank has a row");
         let to = MarkId { row, piece: scene.rows[row].pieces.len() };
         scene.rows[row].pieces.push(Piece::Mark(Box::new(stage.missing(waiter))));
@@ -81,6 +84,7 @@ impl Stage<'_> {
         match self.machine {
             _ if self.finding.is_some_and(|it| it.ranks.binary_search(&rank.0).is_ok()) => Fate::Blamed,
             None => Fate::Unknown,
+            Some(machine) if machine.has_crashed(rank) => Fate::Dead,
             Some(_) if self.heads(rank).iter().all(Option::is_none) => Fate::Finished,
             Some(_) => Fate::Stuck,
         }
@@ -92,8 +96,9 @@ impl Stage<'_> {
         lanes.map(|lane| machine.current(Actor { rank, lane: LaneId::new(lane) })).collect()
     }
 
-    /// A call that waits for one that is never made, and the rank that does not make it.
-    fn absence(&self, places: &[At]) -> Option<(At, WorldRank)> {
+    /// A call that waits for one that is never made, the rank that does not make it, and the crash or
+    /// abort that comes first there.
+    fn absence(&self, places: &[At]) -> Option<(At, WorldRank, Option<CallPos>)> {
         let finding = self.finding.filter(|finding| finding.kind == FindingKind::MissingCall)?;
         let machine = self.machine?;
         places.iter().find_map(|place| {
@@ -106,7 +111,10 @@ impl Stage<'_> {
                         if self.teller.action(at).comm() == Some(port.comm)
                             && (entry.call == place.call || finding.ranks.contains(&rank.0)) =>
                     {
-                        Some((at, rank))
+                        Some((at, rank, None))
+                    }
+                    Provider::Lost { rank, by, .. } if entry.call == place.call => {
+                        Some((at, rank, Some(self.job.plan(rank).step(by).call)))
                     }
                     _ => None,
                 })
