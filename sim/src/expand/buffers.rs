@@ -27,7 +27,9 @@ pub(super) fn check(code: &Code, comms: &Comms, world_size: u32) -> Result<()> {
             let len = buffers.len(buffer)?;
             if code.buffers[buffer.index()].contents.is_some() && len <= allowance {
                 allowance -= len;
-                buffers.given(buffer, 0..len, drop)?;
+                if !buffers.is_surely_sound(buffer, len) {
+                    buffers.given(buffer, 0..len, drop)?;
+                }
             } else {
                 buffers.given(buffer, [0, len.saturating_sub(1)].into_iter().take(len as usize), drop)?;
             }
@@ -80,6 +82,14 @@ impl<'a> RankBuffers<'a> {
 
     pub fn is_given(&self, buffer: BufferId) -> bool {
         self.code.buffers[buffer.index()].contents.is_some()
+    }
+
+    /// A few elements are quicker to evaluate than to reason about.
+    fn is_surely_sound(&mut self, buffer: BufferId, len: u64) -> bool {
+        let contents = self.code.buffers[buffer.index()].contents.as_ref().filter(|_| len > 8);
+        let Some(Contents::Formula { index, value }) = contents else { return false };
+        let formula = Specialiser { env: &mut self.env, comms: self.comms, index: *index }.int(value);
+        formula.is_some_and(|formula| formula.interval(len as i64 - 1).is_some())
     }
 
     /// Given contents as a formula. One that has no such form is written out as a list, if it has

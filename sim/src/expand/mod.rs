@@ -13,6 +13,7 @@ mod declare;
 mod emit;
 mod eval;
 mod formula;
+mod intervals;
 mod measure;
 mod overrides;
 mod scope;

@@ -104,6 +104,9 @@ impl Parser<'_> {
 
     fn number(&mut self, sign: i128) -> Result<i64> {
         let (text, span) = (self.look(0), self.bump());
+        if let Some(plain) = text.parse::<u32>().ok().filter(|_| self.look(0) != ".") {
+            return Ok(sign as i64 * i64::from(plain));
+        }
         let digits = text.replace('_', "");
         let (digits, radix) = digits.strip_prefix("0x").map_or((&*digits, 10), |hex| (hex, 16));
         if self.look(0) == "." || digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
