@@ -1,0 +1,30 @@
+"""The figures that benches/rates.rs times from inside."""
+
+import json
+from collections.abc import Iterator
+
+from .build import Build
+from .measure import Row, measure
+
+
+def reduce(build: Build) -> Iterator[Row]:
+    """`run`: an all-reduce of 8 ranks by 64 MiB, beside a plain copy."""
+    for dtype, most in [("f32", 2), ("bf16", 4)]:
+        run = measure([build.rates, dtype])
+        figures = json.loads(run.output)
+        one, copy = figures["all_reduce_s"], figures["copy_s"]
+        figure = f"{one * 1000:.0f} ms, {one / copy:.1f} times a copy's {copy * 1000:.0f} ms"
+        work = f"`run`: all-reduce of 8 by 64 MiB, {dtype}"
+        yield Row(work, run, figure, f"at most {most} times", one <= most * copy)
+
+
+def small(build: Build) -> Iterator[Row]:
+    """Generating and checking small random schedules, on one core."""
+    run = measure([build.rates, "small"])
+    figures = json.loads(run.output)
+    count = figures["schedules"]
+    seconds = {stage: figures[f"{stage}_s"] for stage in ("generate", "read", "check")}
+    rate = count / sum(seconds.values())
+    stages = ", ".join(f"{stage} {spent / count * 1e6:.0f} µs" for stage, spent in seconds.items())
+    figure = f"{rate:,.0f} a second ({stages})"
+    yield Row(f"generate and check {count:,} schedules", run, figure, "aim: 20,000", rate >= 20_000)
