@@ -167,7 +167,7 @@ impl Output {
     }
 
     fn sarif(&mut self, cases: &[render::batch::Case]) {
-        let rules = explain::TOPICS.iter().map(|topic| (topic.name, topic.summary, topic.text));
+        let rules = explain::all().map(|topic| (topic.name, topic.summary, topic.text));
         self.json(&render::sarif::log(cases, rules));
     }
 }

@@ -13,7 +13,7 @@ pub use call::{Action, Call, Region, Transfer, Uneven};
 pub(crate) use comms::Seats;
 pub use comms::{CommDecl, Comms, Seat, Shrink};
 pub use names::Names;
-pub use origin::{Origin, printable};
+pub use origin::{Origin, origin_at, printable};
 pub use threads::Threads;
 
 use crate::expand::{Code, Teams};

@@ -27,6 +27,11 @@ impl Origin {
     }
 }
 
+/// An origin whose parts are known. It is no method, so as to stay out of the public API.
+pub fn origin_at(file: &str, line: Option<u32>, code: Option<&str>) -> Origin {
+    Origin { file: printable(file), line, code: code.map(printable) }
+}
+
 /// Such as `train.py:42`.
 impl std::fmt::Display for Origin {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -1,5 +1,6 @@
 //! `collcheck explain`
 
+mod causes;
 mod topics;
 
 use clap::builder::PossibleValuesParser;
@@ -7,19 +8,22 @@ use serde_json::json;
 
 use super::{Format, Output, Status};
 use crate::render::json::FORMAT;
-pub(super) use topics::TOPICS;
 use topics::Topic;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// A verdict, a kind of finding, a favour, or a cause that `diagnose` names; without one, all are listed
     #[arg(ignore_case = true, hide_possible_values = true)]
-    #[arg(value_parser = PossibleValuesParser::new(TOPICS.iter().map(|topic| topic.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(all().map(|topic| topic.name)))]
     kind: Option<String>,
 }
 
+pub(super) fn all() -> impl Iterator<Item = &'static Topic> {
+    topics::OF_CHECK.iter().chain(causes::CAUSES)
+}
+
 pub(super) fn run(args: &Args, output: &mut Output) -> Status {
-    let named = |kind: &String| TOPICS.iter().find(|topic| topic.name.eq_ignore_ascii_case(kind));
+    let named = |kind: &String| all().find(|topic| topic.name.eq_ignore_ascii_case(kind));
     match (args.kind.as_ref().and_then(named), output.format) {
         (Some(topic), Format::Text) => output.text(&page(topic)),
         (None, Format::Text) => output.text(&list()),
@@ -36,16 +40,16 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Status {
         })),
         (None, Format::Json) => {
             let entry = |it: &Topic| json!({ "name": it.name, "sort": it.sort, "summary": it.summary });
-            output.json(&json!({ "format": FORMAT, "topics": TOPICS.iter().map(entry).collect::<Vec<_>>() }));
+            output.json(&json!({ "format": FORMAT, "topics": all().map(entry).collect::<Vec<_>>() }));
         }
     }
     Status::AllWell
 }
 
 fn list() -> String {
-    let width = TOPICS.iter().map(|topic| topic.name.len()).max().unwrap_or(0);
+    let width = all().map(|topic| topic.name.len()).max().unwrap_or(0);
     let mut text = String::new();
-    for topics in TOPICS.chunk_by(|a, b| a.sort == b.sort) {
+    for topics in Vec::from_iter(all()).chunk_by(|a, b| a.sort == b.sort) {
         text += &format!("{}s\n", topics[0].sort);
         text.extend(topics.iter().map(|topic| format!("  {:width$}  {}\n", topic.name, topic.summary)));
         text += "\n";

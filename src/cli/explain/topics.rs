@@ -12,7 +12,7 @@ pub(in crate::cli) struct Topic {
     pub repaired: &'static str,
 }
 
-const CROSSED: Topic = Topic {
+pub(super) const CROSSED: Topic = Topic {
     name: "deadlock",
     sort: "finding",
     summary: "calls wait for one another in a cycle",
@@ -36,7 +36,7 @@ all_reduce tp count=1024
 all_reduce world count=1",
 };
 
-const SKIPPED: Topic = Topic {
+pub(super) const SKIPPED: Topic = Topic {
     name: "missing-call",
     sort: "finding",
     summary: "a call waits for a counterpart that is never made",
@@ -123,7 +123,32 @@ group {
 }",
 };
 
-pub(in crate::cli) const TOPICS: &[Topic] = &[
+pub(super) const CONCURRENT: Topic = Topic {
+    name: "concurrency",
+    sort: "favour",
+    summary: "a rank's kernels run side by side",
+    text: "\
+Kernels on different streams usually overlap, which hides ranks that launch them in different orders.
+When the device has no room for the second kernel, or NCCL_LAUNCH_ORDER_IMPLICIT=1 is set, it waits
+for the first, and the job hangs. `--assume concurrency` takes the favour as granted.",
+    flags: &[],
+    faulty: "\
+assume async-host
+ranks 2
+comm a = [0, 1]
+comm b = [0, 1]
+on 0 { all_reduce a count=8 stream=s; all_reduce b count=8 stream=t }
+on 1 { all_reduce b count=8 stream=t; all_reduce a count=8 stream=s }",
+    repair: "Launch in one order on every rank, whatever the streams",
+    repaired: "\
+ranks 2
+comm a = [0, 1]
+comm b = [0, 1]
+all_reduce a count=8 stream=s
+all_reduce b count=8 stream=t",
+};
+
+pub(super) const OF_CHECK: &[Topic] = &[
     Topic {
         name: "safe",
         sort: "verdict",
@@ -212,30 +237,7 @@ on 2, 3 { broadcast upper count=8 root=0 }",
     },
     RACING,
     SEND_FIRST,
-    Topic {
-        name: "concurrency",
-        sort: "favour",
-        summary: "a rank's kernels run side by side",
-        text: "\
-Kernels on different streams usually overlap, which hides ranks that launch them in different orders.
-When the device has no room for the second kernel, or NCCL_LAUNCH_ORDER_IMPLICIT=1 is set, it waits
-for the first, and the job hangs. `--assume concurrency` takes the favour as granted.",
-        flags: &[],
-        faulty: "\
-assume async-host
-ranks 2
-comm a = [0, 1]
-comm b = [0, 1]
-on 0 { all_reduce a count=8 stream=s; all_reduce b count=8 stream=t }
-on 1 { all_reduce b count=8 stream=t; all_reduce a count=8 stream=s }",
-        repair: "Launch in one order on every rank, whatever the streams",
-        repaired: "\
-ranks 2
-comm a = [0, 1]
-comm b = [0, 1]
-all_reduce a count=8 stream=s
-all_reduce b count=8 stream=t",
-    },
+    CONCURRENT,
     Topic {
         name: "async-host",
         sort: "favour",

@@ -66,6 +66,7 @@ fn words(state: State) -> (&'static str, &'static str) {
         State::Waiting => ("waiting", "waiting"),
         State::Queued => ("queued", "queued, not started"),
         State::Unreached => ("unreached", "not reached"),
+        State::Unknown => ("unrecorded", "not recorded"),
         State::Missing => ("missing", "never made"),
     }
 }
@@ -117,7 +118,8 @@ impl Timeline {
             }
         }
         let states: IndexSet<_> = scene.rows.iter().flat_map(marks).map(|mark| mark.state as u8).collect();
-        let all = [State::Done, State::Waiting, State::Queued, State::Unreached, State::Missing];
+        let all =
+            [State::Done, State::Waiting, State::Queued, State::Unreached, State::Missing, State::Unknown];
         let legend: Vec<_> =
             all.into_iter().filter(|&state| states.contains(&(state as u8))).map(words).collect();
         let (mut lefts, mut x, mut frontier) = (Vec::new(), COLUMN_GAP, None);

@@ -20,9 +20,6 @@ use crate::phrase::Teller;
 use crate::search::pass;
 use crate::{Finding, FindingKind, Verdict, Witness, explain};
 
-/// Findings beyond this many get no timeline.
-const MOST_SCENES: usize = 12;
-
 /// A verdict with all that it takes to draw it.
 pub struct Subject<'a> {
     pub source: &'a Source,
@@ -59,7 +56,7 @@ impl Subject<'_> {
         }
         let mut replayed: Option<(&[Favour], Option<Machine<'_>>)> = None;
         let mut scenes = Vec::new();
-        for finding in self.findings.iter().take(MOST_SCENES) {
+        for finding in self.findings.iter().take(Scene::MOST) {
             if replayed.as_ref().is_none_or(|(without, _)| *without != finding.without) {
                 let witness = self.witnesses.iter().find(|witness| witness.without == finding.without);
                 replayed = Some((&finding.without, witness.and_then(|witness| self.replay(&job, witness))));

@@ -16,6 +16,8 @@ pub struct Scene {
 impl Scene {
     /// Further sorts of rank are only counted, unless a finding names them.
     pub const MOST_ROWS: usize = 24;
+    /// Findings beyond this many get no scene.
+    pub const MOST: usize = 12;
 }
 
 /// One rank's calls, which stand for those of like ranks.
@@ -87,6 +89,8 @@ pub enum State {
     Unreached,
     /// Others wait for this call, and the rank never makes it.
     Missing,
+    /// A real job's records do not show whether the rank has made this call.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
