@@ -105,6 +105,7 @@ impl Command {
             Self::Gen(_) => "generating",
             Self::Shrink(_) => "shrinking",
             Self::Expand(_) => "expanding",
+            Self::Equiv(_) => "comparing",
             _ => return None,
         })
     }
