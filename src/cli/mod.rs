@@ -194,9 +194,12 @@ fn command() -> clap::Command {
 /// Ends the process on bad usage, or after `--help`.
 fn parse() -> Cli {
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    if cli.format == Form::Sarif && !matches!(cli.command, Command::Check(_)) {
+    if cli.format == Form::Sarif && !matches!(cli.command, Command::Check(_) | Command::Record(_)) {
         command()
-            .error(ErrorKind::InvalidValue, "`--format sarif` is for `check`; use `text` or `json`")
+            .error(
+                ErrorKind::InvalidValue,
+                "`--format sarif` is for `check` and `record`; use `text` or `json`",
+            )
             .exit();
     }
     cli

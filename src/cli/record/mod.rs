@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use collcheck_sim::Problem;
 
+use super::pictures::Pictures;
 use super::{Output, Status, favour_parser, files, parse_bytes};
 use crate::error::plain;
 use crate::{CheckOptions, Error, Favour, Report, Schedule, Verdict};
@@ -50,6 +51,8 @@ pub(super) struct Args {
     /// The largest message that can be buffered [default: 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     buffer_limit: Option<u64>,
+    #[command(flatten)]
+    pictures: Pictures,
     /// The script, or `-m` and a module, with its arguments
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -83,6 +86,7 @@ impl Args {
                 problem.help("after `--`, write the script itself, without `python` or `torchrun`"),
             ));
         }
+        self.pictures.keep_apart_from(&[script])?;
         let Some(output) = &self.output else { return Ok(()) };
         let refuse =
             |reason| Err(plain(Problem::new(format!("cannot write {}: {reason}", output.display()))));
@@ -116,7 +120,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         None => check(args, &recording, &recording.schedule)?,
     };
     let saved = args.output.as_deref().map_or(Ok(()), |path| files::write(path, &text));
-    saved.map(|()| report::print(args, &recording, report, output))
+    saved.and_then(|()| report::print(args, &recording, &text, report, output))
 }
 
 fn check(args: &Args, recording: &Recording, calls: &str) -> Result<(String, Report), Error> {

@@ -10,7 +10,7 @@ use crate::cli::{Format, Output, Status, complain};
 use crate::error::plain;
 use crate::render::{self, Style};
 use crate::supervisor::Unavailable;
-use crate::{Report, Verdict};
+use crate::{Error, Report, Schedule, Verdict};
 
 const COVERS: &str = "the one path that the script took with these inputs and this many ranks";
 
@@ -45,7 +45,13 @@ pub(super) fn heading(args: &Args, recording: &Recording) -> String {
     lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
 }
 
-pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, output: &mut Output) -> Status {
+pub(super) fn print(
+    args: &Args,
+    recording: &Recording,
+    schedule: &str,
+    mut report: Report,
+    output: &mut Output,
+) -> Result<Status, Error> {
     let failures = alike(recording, |ending| ending.state == State::Failed);
     let is_complete = recording.endings.iter().all(|ending| ending.state == State::Finished);
     let status = match report.verdict() {
@@ -61,6 +67,11 @@ pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, outp
             Some("the recorded calls are safe, but the script did not run to its end".to_owned());
         judgement.assumptions.clear();
     }
+    if args.pictures.are_wanted() {
+        let script = args.script_and_arguments()[0].to_string_lossy();
+        let title = format!("{script}, recorded on CPUs; it covers {COVERS}");
+        args.pictures.save(&title, &Schedule::read(&report.document.name, schedule)?, &report)?;
+    }
     let mut errors = Vec::new();
     for (ranks, ending) in failures {
         let message = format!("the script failed on {}", names(&ranks));
@@ -71,6 +82,10 @@ pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, outp
         errors.push(json!({ "message": format!("{message}: {detail}"), "ranks": ranks }));
     }
     match output.format {
+        _ if output.sarif => {
+            let path = args.output.clone().unwrap_or_else(|| args.script_and_arguments()[0].clone().into());
+            output.sarif(&[render::batch::Case { file: 0, path, point: Vec::new(), outcome: Ok(report) }]);
+        }
         Format::Text => {
             output.text(&(render::text::report(&report, Style::Coloured) + &text(args, recording)))
         }
@@ -92,7 +107,7 @@ pub(super) fn print(args: &Args, recording: &Recording, mut report: Report, outp
             output.json(&object);
         }
     }
-    status
+    Ok(status)
 }
 
 fn ending_json(ending: &Ending) -> Value {
