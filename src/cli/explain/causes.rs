@@ -19,10 +19,12 @@ sync",
     repair: "No schedule keeps a rank alive, but the others can give up and abort",
     repaired: "\
 ranks 4
+comm job = split 0 nonblocking
 on 2 { crash }
-all_reduce world count=1024
+all_reduce job count=1024
+poll job timeout=60000
 sync timeout=60000
-abort world",
+abort job",
 };
 
 pub(super) const CAUSES: &[Topic] = &[
