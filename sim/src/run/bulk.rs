@@ -32,15 +32,13 @@ pub(super) fn put(to: &mut [u8], from: Option<&[u8]>) {
 }
 
 /// An input of `None` is zeros.
-pub(super) fn reduce(dtype: DType, op: ReduceOp, inputs: &[Option<&[u8]>], size_bytes: usize) -> Vec<u8> {
-    let mut result = vec![0; size_bytes];
-    in_tasks(&mut result, |start, part| {
+pub(super) fn reduce(dtype: DType, op: ReduceOp, inputs: &[Option<&[u8]>], result: &mut [u8]) {
+    in_tasks(result, |start, part| {
         for (tile, start) in part.chunks_mut(TILE_BYTES).zip((start..).step_by(TILE_BYTES)) {
             let inputs = inputs.iter().map(|input| input.map_or(&ZEROS[..], |bytes| &bytes[start..]));
             with_element!(dtype, T => reduce_tile::<T>(op, inputs, tile));
         }
     });
-    result
 }
 
 fn reduce_tile<'a, T: Element>(
@@ -112,7 +110,9 @@ mod tests {
         {
             let expected = with_element!(dtype, T => one_by_one::<T>(op, &inputs, size_bytes));
             for pool in &pools {
-                assert!(pool.install(|| reduce(dtype, op, &inputs, size_bytes)) == expected, "{dtype} {op}");
+                let mut result = vec![0xa5; size_bytes];
+                pool.install(|| reduce(dtype, op, &inputs, &mut result));
+                assert!(result == expected, "{dtype} {op}");
             }
         }
     }

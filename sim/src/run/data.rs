@@ -23,6 +23,8 @@ pub(super) struct Data<'j> {
     in_flight: FxHashMap<ExchangeId, Exchange>,
     /// Each rank's inputs that count as read. They are copied only if something is about to overwrite them.
     borrowed: FxHashMap<WorldRank, Vec<(ExchangeId, usize, Region)>>,
+    /// The last result's room. Fresh memory for a large one costs more than computing it.
+    spare: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -60,7 +62,13 @@ impl Input {
 
 impl<'j> Data<'j> {
     pub fn new(job: &'j Job<'j>, memory: Memory) -> Self {
-        Self { job, memory, in_flight: FxHashMap::default(), borrowed: FxHashMap::default() }
+        Self {
+            job,
+            memory,
+            in_flight: FxHashMap::default(),
+            borrowed: FxHashMap::default(),
+            spare: Vec::new(),
+        }
     }
 
     pub fn observe(&mut self, event: Event, seeded: &mut Seeded) {
@@ -144,7 +152,9 @@ impl<'j> Data<'j> {
         let Some(route) = self.exchange(rank, op, &transfer) else { return };
         let (key, me) = (route.exchange, route.place);
         let exchange = self.in_flight.entry(key).or_default();
-        let result = transfer.output.map(|output| (output, exchange.result(&self.memory, &transfer, &route)));
+        let result = transfer
+            .output
+            .map(|output| (output, exchange.result(&self.memory, &transfer, &route, &mut self.spare)));
         exchange.unfinished -= 1;
         if exchange.unfinished == 0 {
             self.in_flight.remove(&key);
@@ -155,32 +165,36 @@ impl<'j> Data<'j> {
         if let Some((output, bytes)) = result {
             self.before_write(rank, output);
             put(self.memory.write(rank, output), Some(&bytes));
+            Rc::into_inner(bytes).into_iter().for_each(|bytes| self.spare = bytes);
         }
     }
 }
 
 impl Exchange {
-    fn result(&mut self, memory: &Memory, transfer: &Transfer, route: &Route) -> Rc<Vec<u8>> {
+    fn result(
+        &mut self,
+        memory: &Memory,
+        transfer: &Transfer,
+        route: &Route,
+        spare: &mut Vec<u8>,
+    ) -> Rc<Vec<u8>> {
+        if let Some(result) = &self.reduced {
+            return result.clone();
+        }
         let size = transfer.size_bytes() as usize;
         let parts =
-            || self.inputs[route.sources.clone()].iter().map(|input| input.part(memory, route.part, size));
-        let reduced = || Rc::new(reduce(transfer.dtype, transfer.op, &Vec::from_iter(parts()), size));
-        match transfer.verb {
-            Verb::AllReduce => {
-                if let Some(result) = &self.reduced {
-                    return result.clone();
-                }
-                let result = reduced();
-                // Nobody needs the inputs any more.
-                self.inputs.fill(Input::Zeros);
-                self.reduced.insert(result).clone()
-            }
-            verb if verb.reduces() => reduced(),
-            _ => {
-                let mut bytes = vec![0; route.sources.len() * size];
-                bytes.chunks_exact_mut(size).zip(parts()).for_each(|(to, from)| put(to, from));
-                Rc::new(bytes)
-            }
+            self.inputs[route.sources.clone()].iter().map(|input| input.part(memory, route.part, size));
+        let total = if transfer.verb.reduces() { size } else { parts.len() * size };
+        let mut bytes = if spare.len() == total { std::mem::take(spare) } else { vec![0; total] };
+        match transfer.verb.reduces() {
+            true => reduce(transfer.dtype, transfer.op, &Vec::from_iter(parts), &mut bytes),
+            false => bytes.chunks_exact_mut(size).zip(parts).for_each(|(to, from)| put(to, from)),
         }
+        if transfer.verb != Verb::AllReduce {
+            return Rc::new(bytes);
+        }
+        // Nobody needs the inputs any more.
+        self.inputs.fill(Input::Zeros);
+        self.reduced.insert(Rc::new(bytes)).clone()
     }
 }
