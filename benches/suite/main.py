@@ -24,7 +24,7 @@ BENCHMARKS: dict[str, Callable[[Build], Iterator[Row]]] = {
 SCRIPTS = {
     path.stem: path
     for path in sorted((ROOT / "benches").iterdir())
-    if path.is_file() and path.name != "run" and path.read_bytes().startswith(b"#!")
+    if path.is_file() and path.name != "run" and path.suffix in ("", ".py")
 }
 
 
@@ -85,7 +85,7 @@ def main() -> int:
                     print(line(row), flush=True)
                     missed |= row.met is False
                 continue
-            is_python = b"python" in SCRIPTS[name].read_bytes().splitlines()[0]
+            is_python = SCRIPTS[name].suffix == ".py"
             command = [sys.executable if is_python else "bash", str(SCRIPTS[name])]
             command += ["--collcheck", build.collcheck] if is_python else [build.collcheck]
             print(f"\nbenches/{SCRIPTS[name].name}:\n", flush=True)
