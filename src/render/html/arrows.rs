@@ -44,8 +44,8 @@ pub(super) fn curve(from: Rect, to: Rect, tie: Tie, bends_down: bool) -> Curve {
     let reach = if from.y == to.y { BEND } else { ((end.1 - start.1).abs() * 3 / 5).clamp(BEND, 90) };
     let (first, second) =
         ((start.0, start.1 + reach * way(leaves_down)), (end.0, end.1 + reach * way(arrives_below)));
-    // Two curves that cross do so at their middles, so the number stands before that.
-    let t = if from.y == to.y { 0.5 } else { 0.2 };
+    // Two curves that cross do so at their middles, so the number stands after that.
+    let t = if from.y == to.y { 0.5 } else { 0.78 };
     let at = |a: i32, b: i32, c: i32, d: i32| {
         let (s, [a, b, c, d]) = (1.0 - t, [a, b, c, d].map(f64::from));
         (s * s * s * a + 3.0 * s * s * t * b + 3.0 * s * t * t * c + t * t * t * d) as i32
