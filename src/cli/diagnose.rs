@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use collcheck_trace::input;
 
 use super::progress::Progress;
-use super::{Format, Output, Status};
+use super::{Format, Output, Status, files};
 use crate::render::{self, Style};
 use crate::{Diagnosis, Error};
 
@@ -35,6 +35,9 @@ pub(super) struct Args {
     /// Show every finding in full and where every rank stands, past one screen
     #[arg(long)]
     all: bool,
+    /// Save a page with the verdict and a timeline, which works offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 /// Counts the files that have been read.
@@ -60,6 +63,11 @@ impl input::Progress for Reading {
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let Diagnosis(diagnosis) = Diagnosis::read(&args.evidence.paths, args.evidence.ranks, &Reading::new())?;
+    if let Some(path) = &args.html {
+        files::keep_apart("picture", path, &args.evidence.paths)?;
+        let title: Vec<_> = args.evidence.paths.iter().map(|path| path.to_string_lossy()).collect();
+        files::write(path, &render::html::diagnosis::page(&title.join(" "), &diagnosis))?;
+    }
     match output.format {
         Format::Text => output.text(&render::diagnosis::text(&diagnosis, args.all, Style::Coloured)),
         Format::Json => output.json(&render::diagnosis::json(&diagnosis)),

@@ -67,6 +67,22 @@ fn every_page_is_whole() {
 }
 
 #[test]
+fn every_diagnosis_has_a_whole_page() {
+    let folders = std::fs::read_dir("tests/dumps").unwrap().map(|entry| entry.unwrap().path());
+    let names: Vec<_> = folders.filter(|it| it.is_dir()).map(|it| it.to_str().unwrap().to_owned()).collect();
+    let pages: Vec<_> = names.iter().map(|name| saved("--html", &["diagnose", name], "")).collect();
+    assert!(pages.iter().any(|page| page.contains("class=\"arrow\"")));
+    let Some(seen) = look(&pages.iter().map(String::as_str).collect::<Vec<_>>(), false) else { return };
+    for (name, seen) in names.iter().zip(seen) {
+        let healthy = collcheck(&["diagnose", name, "--format=json"], "").json()["healthy"].as_bool();
+        let verdict = healthy.map_or("cannot tell", |healthy| if healthy { "healthy" } else { "faulty" });
+        let flaws = json!([seen["overlaps"], seen["dead_links"], seen["requests"], seen["too_wide"]]);
+        assert_eq!((&seen["verdict"], flaws), (&json!(verdict), json!([0, 0, 0, false])), "{name}");
+        assert_ne!(seen["rows"], json!([]), "{name}");
+    }
+}
+
+#[test]
 fn names_stay_text() {
     let page = saved("--html", &["check", "-"], MARKUP);
     assert!(!page.contains('\x1b') && !page.contains("<script"));

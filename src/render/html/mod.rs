@@ -2,6 +2,7 @@
 
 mod arrows;
 mod columns;
+pub(crate) mod diagnosis;
 mod layout;
 mod listing;
 mod prose;
