@@ -16,6 +16,8 @@ pub struct Scene {
 impl Scene {
     /// Further sorts of rank are only counted, unless a finding names them.
     pub const MOST_ROWS: usize = 24;
+    /// Findings beyond this many get no scene.
+    pub const MOST: usize = 12;
 }
 
 /// One rank's calls, which stand for those of like ranks.
@@ -36,6 +38,9 @@ pub enum Fate {
     Unknown,
     Finished,
     Stuck,
+    /// It has crashed, or left no record.
+    Dead,
+    Suspected,
     Blamed,
 }
 
@@ -84,6 +89,8 @@ pub enum State {
     Unreached,
     /// Others wait for this call, and the rank never makes it.
     Missing,
+    /// A real job's records do not show whether the rank has made this call.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,11 +99,16 @@ pub struct MarkId {
     pub piece: usize,
 }
 
-/// `from` waits for `to`, or is at odds with it.
 #[derive(Clone, Debug)]
 pub struct Arrow {
     pub from: MarkId,
     pub to: MarkId,
-    /// Its place in the finding's cycle, from 1.
-    pub number: Option<usize>,
+    pub tie: Tie,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// With its place among the finding's waits, from 1.
+    Waits(Option<usize>),
+    Conflicts,
 }
