@@ -53,6 +53,9 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
             }
         };
         if !is_sound {
+            if wrong.is_empty() {
+                println!("the files of seed {seed} are in {:?}", crate::files::folder(&files).keep());
+            }
             let finding = found.findings.first().map(|finding| &finding.message);
             wrong.push(format!(
                 "seed {seed}: {case:?}\n  gave {:?} {:?}: {finding:?}",

@@ -10,6 +10,9 @@ use super::{View, tell};
 use crate::job::{Job, Rank, State};
 use crate::words::{agree, ranks, sorted};
 
+/// A group with no more calls than this may be in its first step.
+const FEW_CALLS: u64 = 8;
+
 /// How many collectives of a group a rank issued before one of its entries, at most and at least.
 fn issued_before(rank: &Rank, group: u32, at: usize) -> Option<(u64, u64)> {
     let seat = rank.seat(group)?;
@@ -95,6 +98,7 @@ fn may_wait_in(
             && next.waiters.len() >= meeting.waiters.len()
             && !next.waiters.iter().any(is_usual);
     }
+    let next = next.filter(|next| next.waiters.iter().all(|&id| !job.rank(id).busy_unseen));
     let lacks_only_it = next.is_some_and(|next| {
         next.is_end()
             && is_running(view, next)
@@ -152,8 +156,12 @@ fn excuse(view: &View<'_>, graph: &Graph<'_>, k: usize) -> Option<String> {
     let is_wrapped = job.ranks.iter().any(|rank| rank.is_present() && !rank.whole);
     let may_have_unseen_twin = |group: u32| {
         let each = job.group(group);
-        let is_first_use =
-            issued_before(job.rank(peer), group, meeting.sample.1).is_some_and(|(_, least)| least == 1);
+        // The absent rank came as far as the call before this one.
+        let issued = |at| issued_before(job.rank(peer), group, at).map_or(0, |(_, least)| least);
+        let passed =
+            job.rank(peer).find(entry.group, entry.seq.saturating_sub(1)).filter(|&at| at < meeting.sample.1);
+        let is_first_use = issued(meeting.sample.1) > 0
+            && passed.map_or(issued(meeting.sample.1) <= FEW_CALLS, |at| issued(at) == 0);
         let may_be_lost = each.open && (is_wrapped || each.members.len() == 1);
         (each.open || each.members.len() > 1)
             && (view.absent.len() > 1 || is_first_use || may_be_lost)
