@@ -36,7 +36,8 @@ pub(super) struct Records<'a> {
     calls: FxHashMap<Vec<u8>, Named>,
     /// The number in `frames` of each container that was read as a frame.
     frame_ids: Vec<u32>,
-    frames: collcheck_sim::IndexSet<(&'a str, u64, &'a str)>,
+    /// `None` for a frame that no site needs.
+    frames: collcheck_sim::IndexMap<(&'a str, u64, &'a str), Option<Frame>>,
     sites: FxHashMap<Vec<u32>, u32>,
     key: Vec<u8>,
     stack: Vec<u32>,
@@ -183,7 +184,12 @@ impl<'a> Records<'a> {
                 let line = tree.natural(tree.get(frame, "line")).unwrap_or(0);
                 let fields =
                     (self.text(tree.get(frame, "filename"))?, line, self.text(tree.get(frame, "name"))?);
-                self.frame_ids[container as usize] = self.frames.insert_full(fields).0 as u32;
+                let known = self.frames.entry(fields);
+                self.frame_ids[container as usize] = known.index() as u32;
+                known.or_insert_with(|| {
+                    Some(Frame { file: clean(fields.0), line, function: clean(fields.2) })
+                        .filter(Frame::matters)
+                });
             }
             self.stack.push(self.frame_ids[container as usize]);
         }
@@ -192,10 +198,10 @@ impl<'a> Records<'a> {
         }
         let mut frames = Vec::new();
         for k in 0..self.stack.len() {
-            let (file, line, function) = self.frames[self.stack[k] as usize];
+            let Some(frame) = self.frames[self.stack[k] as usize].clone() else { continue };
             // A stack of 2-byte references must not turn into as many long strings.
-            self.spend((file.len() + function.len()) / 4)?;
-            frames.push(Frame { file: clean(file), line, function: clean(function) });
+            self.spend((frame.file.len() + frame.function.len()) / 4)?;
+            frames.push(frame);
         }
         let site = Site::new(frames).map_or(NONE, |site| self.tables.sites.add(site));
         self.sites.insert(self.stack.clone(), site);

@@ -16,6 +16,15 @@ pub(crate) struct Site {
 }
 
 impl Frame {
+    /// Whether [`Site::new`] has any use for it.
+    pub fn matters(&self) -> bool {
+        self.runs_backward() || !self.is_machinery()
+    }
+
+    fn runs_backward(&self) -> bool {
+        self.function == "_engine_run_backward"
+    }
+
     fn folders(&self) -> impl Iterator<Item = &str> {
         self.file.split(['/', '\\'])
     }
@@ -64,7 +73,7 @@ impl Frame {
 
 impl Site {
     pub fn new(mut frames: Vec<Frame>) -> Option<Self> {
-        let in_backward = frames.iter().any(|frame| frame.function == "_engine_run_backward");
+        let in_backward = frames.iter().any(Frame::runs_backward);
         frames.retain(|frame| !frame.is_machinery());
         (!frames.is_empty()).then_some(Self { frames, in_backward })
     }
