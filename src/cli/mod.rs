@@ -105,6 +105,7 @@ impl Command {
             Self::Gen(_) => "generating",
             Self::Shrink(_) => "shrinking",
             Self::Expand(_) => "expanding",
+            Self::Equiv(_) => "comparing",
             _ => return None,
         })
     }
@@ -167,7 +168,7 @@ impl Output {
     }
 
     fn sarif(&mut self, cases: &[render::batch::Case]) {
-        let rules = explain::TOPICS.iter().map(|topic| (topic.name, topic.summary, topic.text));
+        let rules = explain::all().map(|topic| (topic.name, topic.summary, topic.text));
         self.json(&render::sarif::log(cases, rules));
     }
 }
@@ -193,9 +194,12 @@ fn command() -> clap::Command {
 /// Ends the process on bad usage, or after `--help`.
 fn parse() -> Cli {
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    if cli.format == Form::Sarif && !matches!(cli.command, Command::Check(_)) {
+    if cli.format == Form::Sarif && !matches!(cli.command, Command::Check(_) | Command::Record(_)) {
         command()
-            .error(ErrorKind::InvalidValue, "`--format sarif` is for `check`; use `text` or `json`")
+            .error(
+                ErrorKind::InvalidValue,
+                "`--format sarif` is for `check` and `record`; use `text` or `json`",
+            )
             .exit();
     }
     cli
