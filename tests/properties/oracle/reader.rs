@@ -117,7 +117,7 @@ impl Reader<'_> {
                     rule.stops.0 |= self.tasks_on(rank, name, at);
                     rule.stops.1 |= self.kernels_on(rank, name, at);
                 }
-                (rule.places, rule.finished) = rule.stops;
+                rule.finished = rule.stops.1;
             }
             Act::Plain(call) => match *call {
                 Call::Record(event, stream) => rule.effect = Effect::Record(event, stream),

@@ -41,7 +41,7 @@ pub struct StepRule {
     /// Whether no other thread could tell when it is made.
     pub is_private: bool,
     pub effect: Effect,
-    /// These steps' tasks, and these kernels, are stopped as it is made.
+    /// As it is made, it stops these steps' tasks, once all their kernels are, and these kernels.
     pub stops: (Steps, Kernels),
     /// These launches take their places on the streams as it is made, if they have not yet.
     pub places: Steps,

@@ -146,10 +146,13 @@ impl State {
         for task in each(rule.places).filter_map(|launch| rules.steps[launch].task.as_ref()) {
             self.place(rules, task);
         }
-        for stopped in each(rule.stops.0) {
-            self.end_task(rules, stopped);
-        }
         self.stopped |= rule.stops.1;
+        for other in each(rule.stops.0) {
+            let mut kernels = rules.steps[other].task.iter().flat_map(|task| &task.kernels);
+            if kernels.all(|kernel| self.stopped & 1 << kernel != 0) {
+                self.end_task(rules, other);
+            }
+        }
 
         let (streams, events) = (&mut self.streams[rule.rank], &mut self.events[rule.rank]);
         let (own_steps, own_kernels) = rules.ranks[rule.rank];
