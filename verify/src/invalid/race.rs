@@ -175,6 +175,21 @@ fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> F
                 teller.spot(later.at)
             ),
         )
+    } else if [earlier, later]
+        .iter()
+        .all(|access| teller.origin(access.at).is_some_and(|at| at.file.ends_with(".py")))
+    {
+        let (first, second, before) = (stream(earlier), stream(later), teller.spot(later.at));
+        (
+            format!("nothing makes stream `{second}` wait for stream `{first}` between the two"),
+            match launch(earlier.step) {
+                Some(_) => format!(
+                    "before {before}, call `wait()` on the work that {} returns, or `wait_stream` on its stream",
+                    teller.spot(earlier.at)
+                ),
+                None => format!("before {before}, have stream `{second}` call `wait_stream` on `{first}`"),
+            },
+        )
     } else {
         let (first, second) = (stream(earlier), stream(later));
         (
