@@ -191,7 +191,8 @@ impl Recipe {
 
     /// With nothing counted yet.
     pub fn coverage(&self) -> Coverage {
-        let mut coverage = Coverage::new(&self.mix);
+        let mut coverage =
+            if self.pattern_percent < 100 { Coverage::new(&self.mix) } else { Coverage::default() };
         let patterns = self.patterns.iter().filter(|_| self.pattern_percent > 0);
         patterns.for_each(|kind| coverage.expect("patterns", kind.name()));
         coverage

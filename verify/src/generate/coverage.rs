@@ -12,7 +12,7 @@ use crate::flat::{Call, Flat, Item, Shape};
 const WIDTH: usize = 100;
 
 /// For each thing that a mix allows, how many schedules had it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Coverage {
     sections: IndexMap<&'static str, IndexMap<String, u64>>,
 }
