@@ -109,7 +109,7 @@ pub(super) fn tell(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle) -> 
     let (earlier, later) =
         if main.first.call < main.held.call { (main.first, main.held) } else { (main.held, main.first) };
     let (message, help) = match main.twist {
-        Twist::Thread => (format!("{ways}"), order_threads(teller, machine, earlier, later)),
+        Twist::Thread => (ways, order_threads(teller, machine, earlier, later)),
         Twist::Slot => (
             format!("with {}, {ways}", count(slots.into(), "slot")),
             format!(
