@@ -15,6 +15,11 @@ impl Formula {
                 let step = |left, (op, right): &(BinOp, Self)| combine(*op, left, right.interval(last)?);
                 rest.iter().try_fold(first.interval(last)?, step)
             }
+            Self::Lookup(list, of) => {
+                let [low, high] = of.interval(last)?;
+                let reached = list.get(usize::try_from(low).ok()?..=usize::try_from(high).ok()?)?;
+                Some([*reached.iter().min()?, *reached.iter().max()?])
+            }
             _ => None,
         }
     }
@@ -59,5 +64,8 @@ mod tests {
             bounded += 1;
         }
         assert!(bounded > 1000, "{bounded}");
+
+        let lookup = |by| Formula::Lookup([9, -1, 4].into(), Box::new(shifted(by))).interval(1);
+        assert_eq!([-1, 0, 1, 2].map(lookup), [None, Some([-1, 9]), Some([-1, 4]), None]);
     }
 }
