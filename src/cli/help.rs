@@ -58,7 +58,10 @@ mod tests {
             assert!(!examples.is_empty(), "`{}` has no example", command.get_name());
             for example in examples {
                 let words = shlex::split(example.split(" > ").next().unwrap()).unwrap();
-                if let Err(error) = root.clone().try_get_matches_from(words) {
+                // Help, too, comes back as an error.
+                if let Some(error) =
+                    root.clone().try_get_matches_from(words).err().filter(clap::Error::use_stderr)
+                {
                     panic!("{example}: {error}");
                 }
             }

@@ -10,6 +10,9 @@ use rustc_hash::FxHashSet;
 
 use super::{Answer, Budget, Goal, pass};
 
+/// How many words can be copied in the time of one move.
+const WORDS_PER_MOVE: u64 = 10;
+
 pub(super) fn find<'j>(job: &'j Job<'j>, base: Conditions, goal: Goal, budget: &mut Budget) -> Answer<'j> {
     let mut open = vec![(Machine::new(job, Conditions { turns: Turns::Open, ..base }), Vec::<Actor>::new())];
     let mut seen = FxHashSet::default();
@@ -19,14 +22,14 @@ pub(super) fn find<'j>(job: &'j Job<'j>, base: Conditions, goal: Goal, budget: &
         let mut work = 1 + machine.moves - before;
         let awake = machine.parked().find(|actor| !asleep.contains(actor));
         if let Some(&(_, a, b)) = machine.undecided().first() {
-            work += machine.size();
+            work += machine.size() / WORDS_PER_MOVE;
             let mut other = machine.clone();
             machine.decide(a, b);
             other.decide(b, a);
             open.extend([(other, asleep.clone()), (machine, asleep)]);
         } else if let Some(actor) = awake {
             let branches = machine.can_be_overtaken(actor);
-            work += if branches { machine.size() } else { 0 };
+            work += if branches { machine.size() / WORDS_PER_MOVE } else { 0 };
             if !branches || seen.insert((machine.state(), asleep.clone())) {
                 if branches {
                     let mut others = asleep.clone();

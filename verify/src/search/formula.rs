@@ -268,19 +268,25 @@ impl<'m, 'j> Formula<'m, 'j> {
         let (machine, rank, plan) = (self.machine, terms.rank, terms.plan);
         let actor = machine.actor_of(rank, step);
         let earlier = &plan.lanes[actor.lane.index()].steps[..plan.step(step).ordinal as usize];
-        terms.needs.extend(earlier.last().map(|&earlier| self.ended(rank, earlier)));
+        let reached = earlier.last().map_or(self.solver.always, |&earlier| self.ended(rank, earlier));
+        terms.needs.push(reached);
         self.add_needs(terms, step, Phase::Start);
 
         for rivals in machine.rivals(rank, step) {
             let (sure, open) = rivals.items.split_at(rivals.sure);
-            terms.needs.extend(sure.last().map(|item| self.ended(rank, item.step)));
+            let theirs = Ordered::Lane(Actor { rank, lane: rivals.lane });
+            if let Some(item) = sure.last().filter(|item| !machine.is_done(rank, item.step)) {
+                // What the text orders counts too, or three lanes could each wait for the next.
+                let (ended, begun) = (self.ended(rank, item.step), self.made(rank, Move::Begin(step)));
+                let ahead = self.solver.before(theirs, Ordered::Lane(actor));
+                self.solver.clause([!reached, begun, ended, ahead]);
+                terms.needs.push(ended);
+            }
             let open = &open[open.partition_point(|item| machine.is_done(rank, item.step))..];
             let obstacle = open.last().map(|last| Obstacle::Queue { actor, last });
             if let Some(obstacle) = obstacle.filter(|obstacle| self.cleared.get(obstacle) < Some(&open.len()))
             {
-                let ahead = self
-                    .solver
-                    .before(Ordered::Lane(Actor { rank, lane: rivals.lane }), Ordered::Lane(actor));
+                let ahead = self.solver.before(theirs, Ordered::Lane(actor));
                 let pending = self.range(rank, open, Definition::Pending(rank, open));
                 let excuse = self.solver.all(&[ahead, pending]);
                 self.obstacles.push((obstacle, open.len(), excuse));
