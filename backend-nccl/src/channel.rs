@@ -10,7 +10,7 @@ use std::thread;
 
 use collcheck_sim::backend::{Reply, Request, Task};
 
-use crate::{Result, lock};
+use crate::{Result, lock, software};
 
 unsafe extern "C" {
     #[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), link_name = "__stdoutp")]
@@ -24,7 +24,7 @@ pub(crate) struct Channel {
     requests: Mutex<Receiver<Message>>,
     /// The keys of the barriers that are open. These bypass `requests`, as any thread may wait for one.
     released: Arc<(Mutex<HashSet<String>>, Condvar)>,
-    replies: Mutex<File>,
+    replies: Arc<Mutex<File>>,
 }
 
 /// Ends the process at once. The libraries' exit handlers would wait for a hung kernel.
@@ -38,7 +38,7 @@ impl Channel {
     pub(crate) fn open() -> io::Result<Self> {
         // NCCL logs to standard output, so replies get a copy of it and the original becomes
         // standard error, by lines, as a worker ends without flushing.
-        let replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let replies = Arc::new(Mutex::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
         // SAFETY: it takes no pointer, and descriptor 1 stays open.
         if unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) } < 0 {
             return Err(io::Error::last_os_error());
@@ -47,7 +47,7 @@ impl Channel {
         unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
         let (sender, requests) = mpsc::channel();
         let released = Arc::<(Mutex<HashSet<String>>, Condvar)>::default();
-        let releases = released.clone();
+        let (releases, answers) = (released.clone(), replies.clone());
         // A thread of its own sees the end of the input while the main one is stuck inside NCCL.
         thread::Builder::new().name("requests".to_owned()).spawn(move || {
             let mut input = io::stdin().lock();
@@ -56,6 +56,10 @@ impl Channel {
                     Ok(Some((Request::Release(key), _))) => {
                         lock(&releases.0).insert(key);
                         releases.1.notify_all();
+                    }
+                    Ok(Some((Request::Probe { round, probe }, _))) => {
+                        let answer = software::answer(round, probe);
+                        write(&mut lock(&answers), &answer, &[]);
                     }
                     Ok(Some(message)) => _ = sender.send(message),
                     Ok(None) => exit(0),
@@ -66,7 +70,7 @@ impl Channel {
                 }
             }
         })?;
-        Ok(Self { requests: Mutex::new(requests), released, replies: Mutex::new(replies) })
+        Ok(Self { requests: Mutex::new(requests), released, replies })
     }
 
     pub(crate) fn send(&self, reply: &Reply) {

@@ -13,7 +13,7 @@ use crate::cuda::{Context, Memory, Stream};
 use crate::nccl::{Communicator, Nccl, State, UniqueId};
 use crate::operation::Operation;
 use crate::resources::numbered;
-use crate::{Result, lock};
+use crate::{Result, lock, software};
 
 pub(crate) struct Comms<'a> {
     nccl: &'a Nccl,
@@ -228,9 +228,18 @@ impl<'a> Comms<'a> {
     /// Polls, because a blocking wait would sleep through an asynchronous error: the kernel of a
     /// failed communicator never ends.
     pub(crate) fn wait(&self, is_over: impl Fn() -> Result<bool>) -> Result<()> {
+        self.poll_until(is_over, false)
+    }
+
+    /// `is_timed` says that `is_over` looks at the clock, so that no event announces its end.
+    pub(crate) fn poll_until(&self, is_over: impl Fn() -> Result<bool>, is_timed: bool) -> Result<()> {
         let mut pause = Duration::from_micros(20);
         while !is_over()? {
             self.are_ready()?;
+            if self.nccl.is_on_software && !is_timed {
+                software::pause();
+                continue;
+            }
             thread::sleep(pause);
             pause = Duration::from_millis(2).min(pause * 3 / 2);
         }

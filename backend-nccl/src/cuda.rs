@@ -1,45 +1,61 @@
-//! The few calls of the CUDA driver that a worker makes, through cudarc.
+//! The few calls of the CUDA driver that a worker makes, on NVIDIA's driver or on the software device.
 //!
-//! cudarc panics at a missing library or symbol, so [`Driver::find`] looks for all of them first,
-//! and everything else here starts from its result. Its safe layer is of no use to us: that orders
-//! streams with events of its own, which would repair the schedule under test.
+//! The types are cudarc's, but not the loading: it tries `libcuda.so` first, which may be the
+//! toolkit's stub. Its safe layer is of no use to us either. That orders streams with events of its
+//! own, which would repair the schedule under test.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::marker::PhantomData;
 use std::ptr;
+use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{
+    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUresult, CUstream,
+};
 
-use crate::{DOUBLE_SYMBOL, Result, Unavailable, exports};
+use crate::table::{self, functions};
+use crate::{DOUBLE_SYMBOL, Result, Unavailable};
 
-const SYMBOLS: [&str; 23] = [
-    "cuCtxSetCurrent",
-    "cuCtxSynchronize",
-    "cuDeviceGet",
-    "cuDeviceGetAttribute",
-    "cuDeviceGetCount",
-    "cuDeviceGetName",
-    "cuDevicePrimaryCtxRetain",
-    "cuDriverGetVersion",
-    "cuEventCreate",
-    "cuEventDestroy_v2",
-    "cuEventQuery",
-    "cuEventRecord",
-    "cuGetErrorName",
-    "cuInit",
-    "cuMemAlloc_v2",
-    "cuMemFree_v2",
-    "cuMemcpyDtoDAsync_v2",
-    "cuMemcpyDtoH_v2",
-    "cuMemcpyHtoD_v2",
-    "cuStreamCreate",
-    "cuStreamDestroy_v2",
-    "cuStreamQuery",
-    "cuStreamWaitEvent",
-];
+/// A `CUresult`, which may be newer than cudarc's enum.
+type Status = c_uint;
+
+functions! {
+    Functions {
+        fn cuInit(c_uint) -> Status;
+        fn cuGetErrorName(Status, *mut *const c_char) -> Status;
+        fn cuDriverGetVersion(*mut c_int) -> Status;
+        fn cuDeviceGetCount(*mut c_int) -> Status;
+        fn cuDeviceGet(*mut CUdevice, c_int) -> Status;
+        fn cuDeviceGetName(*mut c_char, c_int, CUdevice) -> Status;
+        fn cuDeviceGetAttribute(*mut c_int, CUdevice_attribute, CUdevice) -> Status;
+        fn cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice) -> Status;
+        fn cuCtxSetCurrent(CUcontext) -> Status;
+        fn cuCtxSynchronize() -> Status;
+        fn cuMemAlloc_v2(*mut CUdeviceptr, usize) -> Status;
+        fn cuMemFree_v2(CUdeviceptr) -> Status;
+        fn cuMemcpyHtoD_v2(CUdeviceptr, *const c_void, usize) -> Status;
+        fn cuMemcpyDtoH_v2(*mut c_void, CUdeviceptr, usize) -> Status;
+        fn cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream) -> Status;
+        fn cuStreamCreate(*mut CUstream, c_uint) -> Status;
+        fn cuStreamDestroy_v2(CUstream) -> Status;
+        fn cuStreamQuery(CUstream) -> Status;
+        fn cuStreamWaitEvent(CUstream, CUevent, c_uint) -> Status;
+        fn cuEventCreate(*mut CUevent, c_uint) -> Status;
+        fn cuEventDestroy_v2(CUevent) -> Status;
+        fn cuEventQuery(CUevent) -> Status;
+        fn cuEventRecord(CUevent, CUstream) -> Status;
+    }
+}
+
+/// A process has one driver. All that can call it starts from a [`Driver`].
+static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
+
+fn functions() -> &'static Functions {
+    FUNCTIONS.get().expect("a driver has been found")
+}
 
 const REMEDY: &str = "use a machine with an NVIDIA GPU and its driver (`nvidia-smi` should list the GPU; a \
-    container needs `--gpus all`), or test without one by `--backend gloo`";
+    container needs `--gpus all`), or run NCCL without one by `--backend nccl-cpu`";
 
 /// An initialised CUDA driver that has at least one GPU.
 #[derive(Clone, Debug)]
@@ -58,55 +74,66 @@ pub struct Gpu {
     pub compute_capability: (i32, i32),
     /// Whether its compute mode lets several processes use it.
     pub can_be_shared: bool,
-    handle: sys::CUdevice,
+    handle: CUdevice,
 }
 
 /// Calls the driver, and turns its status into an error that names the function.
 macro_rules! driver {
     ($function:ident($($argument:expr),*)) => {
-        check(stringify!($function), sys::$function($($argument),*))
+        check(stringify!($function), (functions().$function)($($argument),*))
     };
 }
 
-fn check(function: &str, status: CUresult) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS {
+fn check(function: &str, status: Status) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS as Status {
         return Ok(());
     }
     let mut name = ptr::null();
     // SAFETY: the driver either leaves `name` null or points it at a static string.
     let name = unsafe {
-        _ = sys::cuGetErrorName(status, &mut name);
+        _ = (functions().cuGetErrorName)(status, &mut name);
         if name.is_null() { "an error".into() } else { CStr::from_ptr(name).to_string_lossy() }
     };
-    Err(format!("{function} returned {name} ({})", status as u32))
+    Err(format!("{function} returned {name} ({status})"))
 }
 
-fn is_done(function: &str, status: CUresult) -> Result<bool> {
-    if status == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check(function, status).map(|()| true) }
+fn is_done(function: &str, status: Status) -> Result<bool> {
+    if status == CUresult::CUDA_ERROR_NOT_READY as Status {
+        Ok(false)
+    } else {
+        check(function, status).map(|()| true)
+    }
 }
 
 impl Driver {
+    /// NVIDIA's driver.
     pub fn find() -> Result<Self, Unavailable> {
-        // SAFETY: loading runs the driver's initialisers, which are trusted as in any CUDA program.
-        let Some(library) = (unsafe { sys::is_culib_present().then(|| sys::culib()) }) else {
-            return Err(Unavailable::new("there is no CUDA driver: libcuda.so.1 cannot be loaded", REMEDY));
-        };
-        if let Some(symbol) = SYMBOLS.iter().find(|symbol| !exports(library, symbol)) {
-            return Err(Unavailable::new(
-                format!("the CUDA driver lacks {symbol}"),
-                "update the NVIDIA driver",
-            ));
-        }
+        // This is the name that NCCL's runtime loads. `libcuda.so` is for linking.
+        let library = table::open("libcuda.so.1".as_ref()).map_err(|_| {
+            Unavailable::new("there is no CUDA driver: libcuda.so.1 cannot be loaded", REMEDY)
+        })?;
+        Self::start(library, library(DOUBLE_SYMBOL).is_some())
+    }
+
+    /// The driver whose functions `find` gives.
+    pub(crate) fn start(
+        find: impl Fn(&str) -> Option<*const c_void>,
+        is_double: bool,
+    ) -> Result<Self, Unavailable> {
+        let loaded = Functions::load(find).map_err(|symbol| {
+            Unavailable::new(format!("the CUDA driver lacks {symbol}"), "update the NVIDIA driver")
+        })?;
         // SAFETY: it takes no pointer.
-        let status = unsafe { sys::cuInit(0) };
-        let remedy = match status {
-            CUresult::CUDA_ERROR_STUB_LIBRARY => "take the CUDA toolkit's `stubs` folder off LD_LIBRARY_PATH",
-            _ if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() => {
-                "check that CUDA_VISIBLE_DEVICES names a GPU that `nvidia-smi` lists"
-            }
-            _ => REMEDY,
+        let status = unsafe { (FUNCTIONS.get_or_init(|| loaded).cuInit)(0) };
+        let remedy = if status == CUresult::CUDA_ERROR_STUB_LIBRARY as Status {
+            "take the CUDA toolkit's `stubs` folder off LD_LIBRARY_PATH"
+        } else if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() {
+            "check that CUDA_VISIBLE_DEVICES names a GPU that `nvidia-smi` lists, or run NCCL without one by \
+             `--backend nccl-cpu`"
+        } else {
+            REMEDY
         };
-        let found = check("cuInit", status).and_then(|()| Self::describe(exports(library, DOUBLE_SYMBOL)));
+        let found = check("cuInit", status).and_then(|()| Self::describe(is_double));
         found.map_err(|reason| Unavailable::new(format!("there is no usable GPU: {reason}"), remedy))
     }
 
@@ -166,7 +193,7 @@ impl Gpu {
 /// Proof that this thread has a context.
 pub(crate) struct Context {
     pub(crate) gpu: Gpu,
-    _this_thread: PhantomData<sys::CUcontext>,
+    _this_thread: PhantomData<CUcontext>,
 }
 
 impl Context {
@@ -246,17 +273,17 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: it owns the allocation. A failure here is sticky, so the next call reports it.
-        _ = unsafe { sys::cuMemFree_v2(self.0.address) };
+        _ = unsafe { (functions().cuMemFree_v2)(self.0.address) };
     }
 }
 
-pub(crate) struct Stream(sys::CUstream);
+pub(crate) struct Stream(CUstream);
 
 // SAFETY: the driver lets any thread use a stream, and several at once.
 unsafe impl Sync for Stream {}
 
 impl Stream {
-    pub(crate) fn handle(&self) -> sys::CUstream {
+    pub(crate) fn handle(&self) -> CUstream {
         self.0
     }
 
@@ -281,18 +308,18 @@ impl Stream {
 
     pub(crate) fn is_done(&self) -> Result<bool> {
         // SAFETY: the handle is alive.
-        is_done("cuStreamQuery", unsafe { sys::cuStreamQuery(self.0) })
+        is_done("cuStreamQuery", unsafe { (functions().cuStreamQuery)(self.0) })
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: it owns the handle.
-        _ = unsafe { sys::cuStreamDestroy_v2(self.0) };
+        _ = unsafe { (functions().cuStreamDestroy_v2)(self.0) };
     }
 }
 
-pub(crate) struct Event(sys::CUevent);
+pub(crate) struct Event(CUevent);
 
 // SAFETY: as for a stream.
 unsafe impl Sync for Event {}
@@ -300,13 +327,13 @@ unsafe impl Sync for Event {}
 impl Event {
     pub(crate) fn is_done(&self) -> Result<bool> {
         // SAFETY: the handle is alive.
-        is_done("cuEventQuery", unsafe { sys::cuEventQuery(self.0) })
+        is_done("cuEventQuery", unsafe { (functions().cuEventQuery)(self.0) })
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: it owns the handle.
-        _ = unsafe { sys::cuEventDestroy_v2(self.0) };
+        _ = unsafe { (functions().cuEventDestroy_v2)(self.0) };
     }
 }

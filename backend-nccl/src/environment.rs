@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use collcheck_sim::backend::Transport;
+
 /// Where one worker stands in its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
@@ -13,6 +15,23 @@ pub struct Placement {
     pub local_size: u32,
     /// Whether collectives connect at init, and not at first use.
     pub warm: bool,
+    /// For the software device alone.
+    pub topology: Option<Topology>,
+}
+
+/// The machines that the software device poses as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topology {
+    /// Within a host. Between hosts there are sockets.
+    pub transport: Transport,
+    /// For shared and peer memory. With sockets, each rank is a host.
+    pub most_ranks_a_host: u32,
+}
+
+impl Topology {
+    pub(crate) fn devices_a_host(self, world_size: u32) -> u32 {
+        if self.transport == Transport::Socket { 1 } else { self.most_ranks_a_host.min(world_size) }
+    }
 }
 
 impl Placement {
@@ -38,17 +57,34 @@ impl Placement {
             ]);
             suggest(command, "NCCL_NET_PLUGIN", "none");
         }
-        if shares_gpus {
+        if let Some(topology) = self.topology {
+            self.pose_as_host(
+                command,
+                self.rank / topology.devices_a_host(self.world_size),
+                topology.transport,
+            );
+            // A run is reported under its transport, so no variable of the user's may change that.
+            command.env_remove("NCCL_TOPO_FILE").env("NCCL_P2P_LEVEL", "SYS");
+            // Each channel costs memory and time. NCCL takes the minimum to be at most the maximum.
+            if ["NCCL_MIN_NCHANNELS", "NCCL_MIN_CTAS"].iter().all(|name| std::env::var_os(name).is_none()) {
+                suggest(command, "NCCL_MAX_NCHANNELS", "2");
+            }
+        } else if shares_gpus {
             // NCCL refuses two ranks with one bus id only if their hosts are the same too
             // (`initTransportsRank` in its init.cc). So each poses as a host, and they meet by network.
-            command.env("NCCL_HOSTID", format!("collcheck-rank-{}", self.rank));
-            command.envs([
-                ("NCCL_P2P_DISABLE", "1"),
-                ("NCCL_SHM_DISABLE", "1"),
-                ("NCCL_NVLS_ENABLE", "0"),
-                ("NCCL_MNNVL_ENABLE", "0"),
-            ]);
+            self.pose_as_host(command, self.rank, Transport::Socket);
         }
+    }
+
+    fn pose_as_host(self, command: &mut Command, host: u32, transport: Transport) {
+        let disabled = |is_disabled| if is_disabled { "1" } else { "0" };
+        command.env("NCCL_HOSTID", format!("collcheck-host-{host}"));
+        command.envs([
+            ("NCCL_P2P_DISABLE", disabled(transport != Transport::P2p)),
+            ("NCCL_SHM_DISABLE", disabled(transport != Transport::Shm)),
+            ("NCCL_NVLS_ENABLE", "0"),
+            ("NCCL_MNNVL_ENABLE", "0"),
+        ]);
     }
 }
 
@@ -66,7 +102,7 @@ mod tests {
     /// `None` if the user's value would reach the worker.
     fn value(world_size: u32, shares_gpus: bool, rank: u32, name: &str) -> Option<String> {
         let mut command = Command::new("worker");
-        Placement { rank, world_size, local_rank: rank, local_size: 2, warm: rank == 1 }
+        Placement { rank, world_size, local_rank: rank, local_size: 2, warm: rank == 1, topology: None }
             .apply(&mut command, shares_gpus);
         let (_, value) = command.get_envs().find(|(other, _)| *other == name)?;
         Some(value.map_or("removed".into(), |value| value.to_string_lossy().into_owned()))

@@ -1,5 +1,5 @@
-//! One rank's worker on real NCCL. This crate is internal to `collcheck`, and holds all of its
-//! unsafe code.
+//! One rank's worker on real NCCL. It runs on a GPU or on the software device. This crate is internal
+//! to `collcheck`.
 //!
 //! A supervisor uses [`Setup`] to find the libraries and to start workers, each of which runs
 //! [`serve`]. Both libraries are loaded at run time, so nothing here needs CUDA to build. A worker
@@ -15,18 +15,21 @@ mod operation;
 mod query;
 mod resources;
 mod setup;
+#[cfg_attr(not(target_os = "linux"), path = "software/elsewhere.rs")]
+mod software;
+mod table;
 mod task;
 mod threads;
 mod trial;
 mod worker;
 
 pub use cuda::{Driver, Gpu};
-pub use environment::Placement;
+pub use environment::{Placement, Topology};
 pub use locate::{Library, Origin};
 pub use nccl::Version;
 pub use query::output_within;
-pub use setup::{Setup, Unavailable};
-pub use worker::serve;
+pub use setup::{Hardware, Setup, Unavailable};
+pub use worker::{SoftwareHost, serve};
 
 /// What went wrong, in words for the user.
 type Result<T, E = String> = std::result::Result<T, E>;
@@ -36,9 +39,4 @@ const DOUBLE_SYMBOL: &str = "collcheck_test_double";
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-fn exports(library: &libloading::Library, symbol: &str) -> bool {
-    // SAFETY: the address is neither called nor read.
-    unsafe { library.get::<*const ()>(symbol) }.is_ok()
 }

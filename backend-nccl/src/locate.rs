@@ -16,8 +16,8 @@ const FILE: &str = "libnccl.so.2";
 const WHEEL_FOLDER: &str = "nvidia/nccl/lib";
 /// For `python3` to list its packages' folders. The search then goes on without them.
 const PYTHON_PATIENCE: Duration = Duration::from_secs(20);
-pub(crate) const REMEDY: &str = "install NCCL, for example with `pip install nvidia-nccl-cu13` (`-cu12` for a \
-    CUDA 12 driver), or name libnccl.so.2 with --nccl-library";
+pub(crate) const REMEDY: &str = "add `--nccl-version 2.32.7` to download NCCL, install it (`pip install \
+    nvidia-nccl-cu13`, or `-cu12` for a CUDA 12 driver), or name libnccl.so.2 with --nccl-library";
 
 /// An NCCL that loads and has every function that a worker needs.
 #[derive(Clone, Debug)]

@@ -12,7 +12,7 @@ use crate::cuda::Context;
 use crate::nccl::Nccl;
 use crate::operation::Operation;
 use crate::resources::Resources;
-use crate::{Result, lock};
+use crate::{Result, lock, software};
 
 /// A timed wait may give up at any time, so a longer one would only slow the test down.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,6 +37,9 @@ impl<'a> Running<'a> {
         task: &Task,
         contents: Vec<Vec<u8>>,
     ) -> Result<Self> {
+        if has_grouped_abort(&task.calls) {
+            nccl.can_group_aborts()?;
+        }
         let resources = Resources::new(context, task, contents)?;
         let comms = Comms::new(nccl, context, channel, task)?;
         // Or else one rank's slow set-up would look like another's hang.
@@ -89,10 +92,11 @@ impl<'a> Running<'a> {
             Call::Poll { comm } => self.comms.try_poll(comm),
             _ => Err(format!("{wait:?} has no timeout")),
         };
+        let _timer = software::Timer::start();
         let end = Instant::now() + timeout.min(LONGEST_TIMEOUT);
         loop {
             let beat = end.min(Instant::now() + HEARTBEAT);
-            self.comms.wait(|| Ok(is_over()? || Instant::now() >= beat))?;
+            self.comms.poll_until(|| Ok(is_over()? || Instant::now() >= beat), true)?;
             if beat == end || is_over()? {
                 return Ok(());
             }
@@ -148,4 +152,13 @@ impl<'a> Running<'a> {
     pub(crate) fn tear_down(self) -> Result<()> {
         self.comms.release()
     }
+}
+
+/// No group holds a `spawn`, so the order of the text is enough to tell.
+fn has_grouped_abort(calls: &[Call]) -> bool {
+    let mut depth = 0;
+    calls.iter().any(|call| {
+        depth += i32::from(*call == Call::GroupStart) - i32::from(*call == Call::GroupEnd);
+        depth > 0 && matches!(call, Call::Abort { .. })
+    })
 }

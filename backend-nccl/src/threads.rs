@@ -21,6 +21,12 @@ struct Threads<'a> {
     one_ended: Condvar,
 }
 
+/// For a thread that calls NCCL, which takes 8 MiB of stack to be safe (`setCpuStackSize` in its
+/// source). Rust's default is 2 MiB.
+pub(crate) fn builder() -> thread::Builder {
+    thread::Builder::new().stack_size(8 << 20)
+}
+
 /// Makes all calls, and returns once every thread has ended.
 pub(crate) fn run(running: &Running, context: &Context, channel: &Channel, calls: &[Call]) {
     let (positions, ended, one_ended) = Default::default();
@@ -57,7 +63,7 @@ impl Threads<'_> {
             Ok(context) => self.run(scope, &context, Some(start)),
             Err(message) => self.channel.fail(Some(start), message),
         };
-        let started = thread::Builder::new().spawn_scoped(scope, body);
+        let started = builder().spawn_scoped(scope, body);
         started.map(|_| end).map_err(|error| format!("cannot start a thread: {error}"))
     }
 

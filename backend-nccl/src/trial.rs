@@ -8,10 +8,10 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use collcheck_sim::backend::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task};
+use collcheck_sim::backend::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task, Transport};
 use collcheck_sim::{DType, ReduceOp, Verb};
 
-use crate::{Placement, Setup, Unavailable};
+use crate::{Hardware, Placement, Setup, Topology, Unavailable};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const INPUT: [u8; 4] = [1, 2, 3, 4];
@@ -21,7 +21,9 @@ const REMEDY: &str = "run again with NCCL_DEBUG=INFO for NCCL's own account, and
 impl Setup {
     /// Has one worker make an `all_reduce` by itself, and checks the result.
     pub fn trial(&self, exe: &Path) -> Result<(), Unavailable> {
-        let place = Placement { rank: 0, world_size: 1, local_rank: 0, local_size: 1, warm: false };
+        let topology = Some(Topology { transport: Transport::Socket, most_ranks_a_host: 1 });
+        let topology = topology.filter(|_| matches!(self.hardware, Hardware::Software(_)));
+        let place = Placement { rank: 0, world_size: 1, local_rank: 0, local_size: 1, warm: false, topology };
         let mut command = self.worker_command(exe, place);
         let mut worker = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(broken)?;
         let pipes = worker.stdin.take().zip(worker.stdout.take()).expect("both are piped");

@@ -1,7 +1,8 @@
 //! A worker's life: load the libraries, then run tasks until its input ends.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::thread;
 
 use collcheck_sim::backend::Reply;
 
@@ -9,15 +10,38 @@ use crate::channel::{self, Channel};
 use crate::cuda::Context;
 use crate::nccl::Nccl;
 use crate::task::Running;
-use crate::{Driver, Unavailable, locate, threads};
+use crate::{Driver, Unavailable, locate, software, threads};
 
-/// Speaks [`collcheck_sim::backend`] on standard input and output, using the GPU with this index.
-pub fn serve(library: &Path, device: usize) -> ! {
-    let channel = Channel::open().unwrap_or_else(|error| {
-        _ = writeln!(io::stderr(), "error: the NCCL worker cannot open its pipes: {error}");
+/// The host that the software device poses as.
+pub struct SoftwareHost {
+    /// Where the supervisor has the library's image.
+    pub image: PathBuf,
+    pub devices: u32,
+    pub has_peer_access: bool,
+}
+
+/// Speaks [`collcheck_sim::backend`] on standard input and output, using the device with this index:
+/// a GPU, or one of that host's.
+pub fn serve(library: &Path, device: usize, software: Option<&SoftwareHost>) -> ! {
+    let cannot_start = |error: io::Error| -> ! {
+        _ = writeln!(io::stderr(), "error: the NCCL worker cannot start: {error}");
         channel::exit(2)
+    };
+    let channel = &*Box::leak(Box::new(Channel::open().unwrap_or_else(|error| cannot_start(error))));
+    // The main thread's stack is as small as `ulimit -s` says.
+    thread::scope(|scope| {
+        match threads::builder().spawn_scoped(scope, || work(library, device, software, channel)) {
+            Ok(worker) => _ = worker.join(),
+            Err(error) => cannot_start(error),
+        }
     });
-    let (nccl, context, ready) = load(library, device).unwrap_or_else(|Unavailable { reason, remedy }| {
+    // It has panicked.
+    channel::exit(101)
+}
+
+fn work(library: &Path, device: usize, software: Option<&SoftwareHost>, channel: &'static Channel) {
+    let loaded = load(library, device, software, channel);
+    let (nccl, context, ready) = loaded.unwrap_or_else(|Unavailable { reason, remedy }| {
         channel.send(&Reply::Unavailable { reason, remedy });
         channel::exit(3)
     });
@@ -29,10 +53,10 @@ pub fn serve(library: &Path, device: usize) -> ! {
             // Only a new task tells that the peers have finished the last one. Until then they may
             // still be receiving what this rank has sent.
             previous.take().map_or(Ok(()), Running::tear_down)?;
-            Ok((Running::set_up(&nccl, &context, &channel, &task, contents)?, task.calls))
+            Ok((Running::set_up(&nccl, &context, channel, &task, contents)?, task.calls))
         });
         let (running, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
-        threads::run(&running, &context, &channel, &calls);
+        threads::run(&running, &context, channel, &calls);
         let end = calls.len() as u32;
         channel.send(&Reply::At(end));
         let contents = running.finish(&context).unwrap_or_else(|message| channel.fail(Some(end), message));
@@ -41,9 +65,25 @@ pub fn serve(library: &Path, device: usize) -> ! {
     }
 }
 
-fn load(library: &Path, device: usize) -> Result<(Nccl, Context, Reply), Unavailable> {
-    let nccl = Nccl::load(library).map_err(|reason| Unavailable::new(reason, locate::REMEDY))?;
-    let driver = Driver::find()?;
+fn load(
+    library: &Path,
+    device: usize,
+    software: Option<&SoftwareHost>,
+    channel: &'static Channel,
+) -> Result<(Nccl, Context, Reply), Unavailable> {
+    let mut nccl = Nccl::load(library).map_err(|reason| Unavailable::new(reason, locate::REMEDY))?;
+    // The loader may have found it by a bare name.
+    let library = nccl.path().unwrap_or(library.to_owned());
+    let driver = match software {
+        Some(host) => software::attach(&library, host, channel)?,
+        None => {
+            software::keep_shared_memory_nameless(&library).map_err(|cause| {
+                Unavailable::new(format!("cannot keep NCCL's files out of /dev/shm: {cause}"), locate::REMEDY)
+            })?;
+            Driver::find()?
+        }
+    };
+    nccl.is_on_software = software.is_some();
     let gpu = driver.gpus.get(device).ok_or_else(|| {
         let reason = format!("there is no GPU {device}: the driver lists {}", driver.gpus.len());
         Unavailable::new(reason, "check CUDA_VISIBLE_DEVICES")

@@ -6,19 +6,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use collcheck_backend_nccl::{Driver, Library, Setup, Unavailable, output_within};
+use collcheck_backend_nccl::{Driver, Hardware, Library, Setup, Unavailable, output_within};
 use collcheck_sim::program::printable;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Format, Output, Status};
+use super::{Format, Output, Status, wheel};
 use crate::Error;
 
 /// For Python to start, and to import PyTorch.
 const PYTHON_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 3 if a backend that was looked at cannot run.")]
+#[command(
+    after_help = "Exits with 3 if a backend that was looked at cannot run. Where `nccl` can, `nccl-cpu` need not."
+)]
 pub(super) struct Args {
     /// Look at this backend alone
     #[arg(long, value_enum)]
@@ -26,7 +28,10 @@ pub(super) struct Args {
     /// The libnccl.so.2 to use, or its folder [default: search]
     #[arg(long, value_name = "PATH")]
     nccl_library: Option<PathBuf>,
-    /// The Python that has PyTorch, for Gloo
+    /// Use this NCCL, such as 2.32.7, which pip downloads into your cache the first time
+    #[arg(long, value_name = "V", value_parser = wheel::Version::parse, conflicts_with = "nccl_library")]
+    nccl_version: Option<wheel::Version>,
+    /// The Python that has PyTorch for Gloo, or pip for `--nccl-version`
     #[arg(long, value_name = "PATH", default_value = "python3")]
     python: PathBuf,
 }
@@ -34,6 +39,7 @@ pub(super) struct Args {
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Backend {
     Nccl,
+    NcclCpu,
     Gloo,
 }
 
@@ -105,14 +111,21 @@ impl Diagnosis {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
-    let mut diagnoses = Vec::new();
-    if args.backend != Some(Backend::Gloo) {
-        diagnoses.push(nccl(args.nccl_library.as_deref()));
-    }
-    if args.backend != Some(Backend::Nccl) {
-        diagnoses.push(gloo(&args.python));
-    }
-    let ready = diagnoses.iter().all(|diagnosis| diagnosis.ready);
+    let wants = |backend| args.backend.is_none_or(|wanted| wanted == backend);
+    let library = |is_for_gpus| match args.nccl_version {
+        Some(version) => Library::find(Some(&version.library(&args.python, is_for_gpus)?)),
+        None => Library::find(args.nccl_library.as_deref()),
+    };
+    let on_gpus = wants(Backend::Nccl).then(|| nccl(library(true)));
+    let on_software = wants(Backend::NcclCpu).then(|| nccl_cpu(|| library(false)));
+    let on_gloo = wants(Backend::Gloo).then(|| gloo(&args.python));
+    let ready = on_gpus
+        .as_ref()
+        .or(on_software.as_ref())
+        .into_iter()
+        .chain(&on_gloo)
+        .all(|diagnosis| diagnosis.ready);
+    let diagnoses: Vec<_> = [on_gpus, on_software, on_gloo].into_iter().flatten().collect();
     match output.format {
         Format::Text => output.text(&diagnoses.iter().map(Diagnosis::text).collect::<Vec<_>>().join("\n")),
         Format::Json => {
@@ -124,8 +137,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     Ok(if ready { Status::AllWell } else { Status::NoAnswer })
 }
 
-fn nccl(named: Option<&Path>) -> Diagnosis {
-    let (library, driver) = (Library::find(named), Driver::find());
+fn nccl(library: Result<Library, Unavailable>) -> Diagnosis {
+    let driver = Driver::find();
     let mut checks = vec![
         Check::new("library", library.clone().map(|library| describe_library(&library))),
         Check::new("gpu", driver.clone().map(|driver| describe_driver(&driver))),
@@ -135,14 +148,35 @@ fn nccl(named: Option<&Path>) -> Diagnosis {
     let (Ok(library), Ok(driver)) = (library, driver) else {
         return Diagnosis { test_double, ..Diagnosis::new("nccl", checks) };
     };
-    let setup = Setup { library, driver };
-    let exe = std::env::current_exe().map_err(|cause| Unavailable {
-        reason: format!("cannot find this program's own file: {cause}"),
-        remedy: "mount /proc".to_owned(),
+    let notes = notes(&library, &driver);
+    checks.push(trial(&Setup { library, hardware: Hardware::Gpus(driver) }));
+    Diagnosis { test_double, notes, ..Diagnosis::new("nccl", checks) }
+}
+
+/// Each check needs the one before it.
+fn nccl_cpu(library: impl FnOnce() -> Result<Library, Unavailable>) -> Diagnosis {
+    let platform = Setup::software_is_possible().map(|()| ("x86-64 Linux".to_owned(), Value::Null));
+    let mut checks = vec![Check::new("system", platform)];
+    if checks[0].ok {
+        let library = library();
+        checks.push(Check::new("library", library.clone().map(|library| describe_library(&library))));
+        if let Ok(library) = library {
+            let setup = Setup::on_software(library);
+            let found = setup.as_ref().map(|_| ("the library has PTX and symbols".to_owned(), Value::Null));
+            checks.push(Check::new("ptx", found.map_err(Unavailable::clone)));
+            checks.extend(setup.iter().map(trial));
+        }
+    }
+    let note = "this is NVIDIA's NCCL on a software device, not a GPU: it shows nothing of a real driver's scheduling";
+    Diagnosis { notes: vec![note.to_owned()], ..Diagnosis::new("nccl-cpu", checks) }
+}
+
+fn trial(setup: &Setup) -> Check {
+    let exe = std::env::current_exe().map_err(|cause| {
+        Unavailable::new(format!("cannot find this program's own file: {cause}"), "mount /proc")
     });
     let trial = exe.and_then(|exe| setup.trial(&exe));
-    checks.push(Check::new("trial", trial.map(|()| ("an all_reduce on one rank".to_owned(), Value::Null))));
-    Diagnosis { test_double, notes: notes(&setup), ..Diagnosis::new("nccl", checks) }
+    Check::new("trial", trial.map(|()| ("an all_reduce on one rank".to_owned(), Value::Null)))
 }
 
 fn describe_library(library: &Library) -> (String, Value) {
@@ -163,7 +197,7 @@ fn describe_driver(driver: &Driver) -> (String, Value) {
     (message, json!({"gpus": names, "cuda": driver.cuda_version}))
 }
 
-fn notes(Setup { library, driver }: &Setup) -> Vec<String> {
+fn notes(library: &Library, driver: &Driver) -> Vec<String> {
     let gpus = driver.gpus.len();
     let mut notes = vec![if driver.gpus.iter().all(|gpu| gpu.can_be_shared) {
         format!("with more ranks than GPUs ({gpus}), ranks share a GPU and talk over loopback sockets")

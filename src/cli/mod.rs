@@ -24,6 +24,7 @@ mod repeat;
 mod run;
 mod shrink;
 mod sweep;
+mod wheel;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;

@@ -133,7 +133,7 @@ pub(crate) fn serve(
         _ = match order {
             Order::Start { warm } => {
                 let &Launch { rank, world_size, local_rank, local_size, .. } = launch;
-                let place = Placement { rank, world_size, local_rank, local_size, warm };
+                let place = Placement { rank, world_size, local_rank, local_size, warm, topology: None };
                 let socket = address.call().map_err(unreachable);
                 write_line(supervisor, &socket.and_then(|socket| nursery.start_on(place, socket.into())))
             }

@@ -3,14 +3,24 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use collcheck_backend_nccl::Placement;
+use collcheck_backend_nccl::{Placement, Topology};
 use collcheck_sim::backend::Reply;
 
 use super::link::{Link, Message};
 use super::{Library, Sites, Unavailable};
 
-pub(super) struct Crew {
+/// What decides the workers' environment, and so whether they can be used again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Kind {
+    pub size: usize,
     pub warm: bool,
+    pub topology: Option<Topology>,
+}
+
+pub(super) struct Crew {
+    pub kind: Kind,
+    /// The last round of probes. An answer may come after the run that asked for it.
+    pub round: u64,
     pub links: Vec<Link>,
     pub inbox: mpsc::Receiver<(usize, Message)>,
     /// Each rank's id at its site, until it is ended.
@@ -18,17 +28,14 @@ pub(super) struct Crew {
 }
 
 impl Crew {
-    pub fn start(
-        sites: &mut Sites,
-        size: usize,
-        warm: bool,
-        deadline: Duration,
-    ) -> Result<(Self, Library), Unavailable> {
+    pub fn start(sites: &mut Sites, kind: Kind, deadline: Duration) -> Result<(Self, Library), Unavailable> {
         let (sender, inbox) = mpsc::channel();
-        let mut crew = Self { warm, links: Vec::new(), inbox, workers: Vec::new() };
+        let Kind { size, warm, topology } = kind;
+        let mut crew = Self { kind, round: 0, links: Vec::new(), inbox, workers: Vec::new() };
         let started = (0..size).try_for_each(|rank| {
             let (at, all) = (rank as u32, size as u32);
-            let place = Placement { rank: at, world_size: all, local_rank: at, local_size: all, warm };
+            let place =
+                Placement { rank: at, world_size: all, local_rank: at, local_size: all, warm, topology };
             let (worker, socket) = sites.of(rank).start(place)?;
             crew.workers.push(Some(worker));
             crew.links.push(Link::new(socket, rank, sender.clone()));

@@ -1,4 +1,4 @@
-//! One run: hands out the tasks, serves the workers' keys and barriers, and keeps the deadline.
+//! One run: hands out the tasks, serves the workers' keys and barriers, and tells when it hangs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use collcheck_verify::diff::{Assignment, Outcome, Position};
 
 use super::crew::Crew;
 use super::link::Message;
-use super::{Deadlines, Sites};
+use super::stillness::Stillness;
+use super::{Deadlines, Sites, Unavailable};
 
 /// Silence is counted in these, so time in which the supervisor itself stood still does not count.
 const TICK: Duration = Duration::from_millis(50);
@@ -27,53 +28,101 @@ struct Exchange<'a> {
     /// The ranks that wait for each key, and at each barrier.
     getters: HashMap<String, Vec<usize>>,
     barriers: HashMap<String, Vec<usize>>,
+    /// The ranks that have crashed, and whose processes are gone.
+    gone: Vec<usize>,
 }
+
+/// `None` while the run goes on.
+type Step = Result<Option<Outcome>, Unavailable>;
 
 pub(super) fn run(
     crew: &mut Crew,
     sites: &mut Sites,
     assignments: &[Assignment],
     deadlines: Deadlines,
-) -> Outcome {
+) -> Result<Outcome, Unavailable> {
     for (link, assignment) in crew.links.iter().zip(assignments) {
         link.send(Request::Run(assignment.task.clone()), assignment.contents.clone());
     }
     let (positions, contents) = (vec![Position::SetUp; crew.size()], vec![None; crew.size()]);
-    let (values, getters, barriers) = Default::default();
-    let mut exchange = Exchange { crew, assignments, positions, contents, values, getters, barriers };
-    let mut silence = Duration::ZERO;
+    let (values, getters, barriers, gone) = Default::default();
+    let mut exchange = Exchange { crew, assignments, positions, contents, values, getters, barriers, gone };
+    let (mut silence, mut stillness) = (Duration::ZERO, Stillness::new());
     while exchange.contents.iter().any(Option::is_none) {
-        let outcome = match exchange.crew.inbox.recv_timeout(TICK) {
-            Ok((rank, message)) => {
-                silence = Duration::ZERO;
-                exchange.receive(sites, rank, message)
-            }
-            Err(_) => {
-                silence += if exchange.crew.is_busy(sites) { TICK / BUSY_DISCOUNT } else { TICK };
-                exchange.overdue(silence, deadlines)
-            }
+        let outcome = match exchange.crew.kind.topology {
+            None => exchange.step_by_deadline(sites, &mut silence, deadlines)?,
+            Some(_) => exchange.step_by_probes(sites, &mut stillness, deadlines)?,
         };
         if let Some(outcome) = outcome {
-            return outcome;
+            return Ok(outcome);
         }
     }
-    Outcome::Finished(exchange.contents.into_iter().flatten().collect())
+    Ok(Outcome::Finished(exchange.contents.into_iter().flatten().collect()))
 }
 
 impl Exchange<'_> {
-    /// Returns the outcome if this message is the end of the run.
-    fn receive(&mut self, sites: &mut Sites, rank: usize, message: Message) -> Option<Outcome> {
+    fn step_by_deadline(&mut self, sites: &mut Sites, silence: &mut Duration, deadlines: Deadlines) -> Step {
+        if let Ok((rank, message)) = self.crew.inbox.recv_timeout(TICK) {
+            *silence = Duration::ZERO;
+            return self.receive(sites, rank, message);
+        }
+        *silence += if self.crew.is_busy(sites) { TICK / BUSY_DISCOUNT } else { TICK };
+        Ok(match self.late_outside_calls() {
+            None => (*silence >= deadlines.hang).then(|| Outcome::Hung(self.positions.clone())),
+            Some(rank) => (*silence >= deadlines.setup).then(|| {
+                self.failure(
+                    rank,
+                    format!("it got no further within the `--setup-deadline` of {:?}", deadlines.setup),
+                )
+            }),
+        })
+    }
+
+    fn step_by_probes(&mut self, sites: &mut Sites, stillness: &mut Stillness, deadlines: Deadlines) -> Step {
+        if stillness.time_without_a_move() >= deadlines.setup {
+            return Err(Unavailable::new(
+                format!(
+                    "the software device cannot tell whether a run hangs: for {:?} nothing has moved, and not all has stopped",
+                    deadlines.setup
+                ),
+                "on a slow machine, raise `--setup-deadline`",
+            ));
+        }
+        if stillness.time_to_next_round() == Some(Duration::ZERO) {
+            self.crew.round += 1;
+            let round = self.crew.round;
+            let probe = stillness.begin_round(round, self.crew.size() - self.gone.len());
+            let living = self.crew.links.iter().enumerate().filter(|(rank, _)| !self.gone.contains(rank));
+            living.for_each(|(_, link)| link.send(Request::Probe { round, probe }, Arc::default()));
+        }
+        match self.crew.inbox.recv_timeout(stillness.time_to_next_round().unwrap_or(TICK)) {
+            Ok((_, Message::Reply(Reply::Activity { round, moves, is_still }))) => {
+                Ok(stillness.hear(round, moves, is_still).then(|| match self.late_outside_calls() {
+                    None => Outcome::Hung(self.positions.clone()),
+                    Some(rank) => self.failure(rank, "it hangs outside the schedule's calls".to_owned()),
+                }))
+            }
+            Ok((rank, message)) => {
+                stillness.start_over();
+                self.receive(sites, rank, message)
+            }
+            Err(_) => Ok(None),
+        }
+    }
+
+    fn receive(&mut self, sites: &mut Sites, rank: usize, message: Message) -> Step {
         let last = self.assignments[rank].task.calls.len() as u32;
         let reply = match message {
             Message::Reply(reply) => reply,
             Message::Contents(contents) => {
                 self.contents[rank] = Some(contents);
-                return None;
+                return Ok(None);
             }
-            Message::Closed(_) if self.positions[rank] == Position::Crashed => return None,
             Message::Closed(cause) => {
+                // This waits for the process, so its peers have by then lost all connections to it.
                 let cause = self.crew.cause_of_death(sites, rank, cause);
-                return Some(self.failure(rank, cause));
+                self.gone.push(rank);
+                return Ok((self.positions[rank] != Position::Crashed).then(|| self.failure(rank, cause)));
             }
         };
         match reply {
@@ -105,13 +154,14 @@ impl Exchange<'_> {
             }
             Reply::Failed { call, message } => {
                 self.positions[rank] = call.map_or(self.positions[rank], Position::At);
-                return Some(self.failure(rank, message));
+                return Ok(Some(self.failure(rank, message)));
             }
-            Reply::Ready { .. } | Reply::Unavailable { .. } => {
-                return Some(self.failure(rank, "the worker started over in mid-task".to_owned()));
+            Reply::Unavailable { reason, remedy } => return Err(Unavailable { reason, remedy }),
+            Reply::Ready { .. } | Reply::Activity { .. } => {
+                return Ok(Some(self.failure(rank, "the worker answered what it was not asked".to_owned())));
             }
         }
-        None
+        Ok(None)
     }
 
     fn answer_getters(&mut self, key: &str) {
@@ -127,13 +177,10 @@ impl Exchange<'_> {
     }
 
     /// Only a run in which all ranks have started their calls, and some are still at them, can hang.
-    fn overdue(&self, silence: Duration, deadlines: Deadlines) -> Option<Outcome> {
+    /// In any other, this is a rank that the run waits for.
+    fn late_outside_calls(&self) -> Option<usize> {
         let setting_up = self.positions.iter().position(|&position| position == Position::SetUp);
-        if setting_up.is_none() && self.positions.iter().any(|position| matches!(position, Position::At(_))) {
-            return (silence >= deadlines.hang).then(|| Outcome::Hung(self.positions.clone()));
-        }
-        let late = setting_up.or_else(|| self.contents.iter().position(Option::is_none))?;
-        let message = || format!("it got no further within the `--setup-deadline` of {:?}", deadlines.setup);
-        (silence >= deadlines.setup).then(|| self.failure(late, message()))
+        let is_in_calls = self.positions.iter().any(|position| matches!(position, Position::At(_)));
+        setting_up.or_else(|| self.contents.iter().position(Option::is_none).filter(|_| !is_in_calls))
     }
 }

@@ -13,16 +13,17 @@ mod link;
 mod log;
 mod nursery;
 mod rendezvous;
+mod stillness;
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use collcheck_backend_nccl::Placement;
+use collcheck_backend_nccl::{Placement, Topology};
 use collcheck_sim::Problem;
 use collcheck_verify::Verdict;
-use collcheck_verify::diff::{Backend, Outcome, Position, Trial};
+use collcheck_verify::diff::{Backend, Hardware, Outcome, Position, Trial};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use agent::serve;
@@ -30,11 +31,13 @@ pub(crate) use launcher::Launch;
 
 use crate::Error;
 use crate::error::plain;
-use crew::Crew;
+use crew::{Crew, Kind};
 use nursery::Nursery;
 
 /// Idle crews are ended, oldest first, to keep the workers of all crews within this.
 const MOST_KEPT_WORKERS: usize = 24;
+/// The same for the software device, whose crews differ by transport too, and hold no GPU's memory.
+const MOST_KEPT_SOFTWARE_WORKERS: usize = 54;
 
 /// How many deadlines a run gets before a hang is held against a `safe` verdict.
 const PATIENCE: u32 = 6;
@@ -50,7 +53,7 @@ pub(crate) struct WorkerSettings {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadlines {
-    /// For a run in which no rank gets any further.
+    /// For a run in which no rank gets any further. The software device needs none.
     pub hang: Duration,
     /// For starting a worker, and for each step of setting up and tearing down.
     pub setup: Duration,
@@ -66,6 +69,7 @@ pub(crate) struct Unavailable {
 /// What the workers say that they run on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Library {
+    pub hardware: Hardware,
     pub name: String,
     pub version: String,
     pub devices: BTreeSet<String>,
@@ -88,6 +92,7 @@ struct Sites {
 }
 
 pub(crate) struct Supervisor {
+    backend: Backend,
     sites: Sites,
     deadlines: Deadlines,
     /// The most recently used is last.
@@ -109,9 +114,21 @@ impl Unavailable {
     }
 }
 
+impl From<collcheck_backend_nccl::Unavailable> for Unavailable {
+    fn from(missing: collcheck_backend_nccl::Unavailable) -> Self {
+        Self::new(missing.reason, missing.remedy)
+    }
+}
+
 impl std::fmt::Display for Library {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} ({}), {}", self.name, self.version, Vec::from_iter(self.devices.clone()).join(", "))
+        let devices = Vec::from_iter(self.devices.clone()).join(", ");
+        write!(f, "{} ({}), ", self.name, self.version)?;
+        match self.hardware {
+            Hardware::Gpu => write!(f, "on a GPU: {devices}"),
+            Hardware::SoftwareDevice => write!(f, "on the software device, not a GPU"),
+            Hardware::Cpu | Hardware::TestDouble => write!(f, "{devices}"),
+        }
     }
 }
 
@@ -134,7 +151,13 @@ impl Supervisor {
                 agent::gather(launch, deadlines)?.into_iter().map(|agent| Box::new(agent) as Box<dyn Site>),
             );
         }
-        Ok(Self { sites: Sites { all, launch }, deadlines, crews: Vec::new(), library: None })
+        Ok(Self {
+            backend: settings.backend,
+            sites: Sites { all, launch },
+            deadlines,
+            crews: Vec::new(),
+            library: None,
+        })
     }
 
     /// `None` until a worker has started.
@@ -142,23 +165,30 @@ impl Supervisor {
         self.library.as_ref()
     }
 
-    /// Runs a trial, and waits the longer for it if the simulator says that it must finish.
-    pub fn run(&mut self, trial: &Trial) -> Result<Outcome, Unavailable> {
-        self.run_within(trial, if trial.verdict == Verdict::Safe { PATIENCE } else { 1 })
+    /// Runs a trial, and waits the longer for it if the simulator says that it must finish. The
+    /// software device takes a topology.
+    pub fn run(&mut self, trial: &Trial, topology: Option<Topology>) -> Result<Outcome, Unavailable> {
+        self.run_within(trial, topology, if trial.verdict == Verdict::Safe { PATIENCE } else { 1 })
     }
 
     /// Calls it a hang after so many deadlines.
-    pub fn run_within(&mut self, trial: &Trial, patience: u32) -> Result<Outcome, Unavailable> {
+    pub fn run_within(
+        &mut self,
+        trial: &Trial,
+        topology: Option<Topology>,
+        patience: u32,
+    ) -> Result<Outcome, Unavailable> {
         let deadlines = Deadlines { hang: self.deadlines.hang * patience, ..self.deadlines };
+        let kind = Kind { size: trial.assignments.len(), warm: trial.assignments[0].task.warm, topology };
         loop {
-            let (mut crew, is_new) = self.crew_for(trial)?;
+            let (mut crew, is_new) = self.crew_of(kind)?;
             let outcome = exchange::run(&mut crew, &mut self.sites, &trial.assignments, deadlines);
-            if matches!(outcome, Outcome::Finished(_)) && !trial.has_crash() {
+            if matches!(outcome, Ok(Outcome::Finished(_))) && !trial.has_crash() {
                 self.crews.push(crew);
-                return Ok(outcome);
+                return outcome;
             }
             crew.end(&mut self.sites);
-            match outcome {
+            match outcome? {
                 // Workers that were used before get the benefit of the doubt.
                 Outcome::Failed { position: Position::SetUp, .. } if !is_new => {}
                 Outcome::Failed { position: Position::SetUp, rank, message } => {
@@ -169,19 +199,18 @@ impl Supervisor {
         }
     }
 
-    /// Workers are reused only at the same size and warmth, since both decide their environment.
-    fn crew_for(&mut self, trial: &Trial) -> Result<(Crew, bool), Unavailable> {
-        let (size, warm) = (trial.assignments.len(), trial.assignments[0].task.warm);
-        if let Some(found) = self.crews.iter().position(|crew| (crew.size(), crew.warm) == (size, warm)) {
+    /// Also says whether it is new.
+    fn crew_of(&mut self, kind: Kind) -> Result<(Crew, bool), Unavailable> {
+        if let Some(found) = self.crews.iter().position(|crew| crew.kind == kind) {
             return Ok((self.crews.remove(found), false));
         }
-        while !self.crews.is_empty()
-            && self.crews.iter().map(Crew::size).sum::<usize>() + size > MOST_KEPT_WORKERS
-        {
+        let most = if kind.topology.is_some() { MOST_KEPT_SOFTWARE_WORKERS } else { MOST_KEPT_WORKERS };
+        while !self.crews.is_empty() && self.crews.iter().map(Crew::size).sum::<usize>() + kind.size > most {
             self.crews.remove(0).end(&mut self.sites);
         }
-        let (crew, library) = Crew::start(&mut self.sites, size, warm, self.deadlines.setup)?;
-        let known = self.library.get_or_insert_with(|| library.clone());
+        let (crew, library) = Crew::start(&mut self.sites, kind, self.deadlines.setup)?;
+        let hardware = self.backend.hardware(&library.name);
+        let known = self.library.get_or_insert_with(|| Library { hardware, ..library.clone() });
         known.devices.extend(library.devices);
         Ok((crew, true))
     }

@@ -9,7 +9,7 @@ use std::process::Child;
 use std::time::Duration;
 use std::{fs, io};
 
-use collcheck_backend_nccl::{Placement, Setup};
+use collcheck_backend_nccl::{Library, Placement, Setup};
 use collcheck_verify::diff::Backend;
 
 use super::fork_server::ForkServer;
@@ -57,15 +57,17 @@ impl Nursery {
     }
 
     fn find_parent(&self) -> Result<Parent, Unavailable> {
+        let library = self.settings.nccl_library.as_deref();
         match self.settings.backend {
             Backend::Gloo => {
                 let loopback = self.launch.as_ref().is_none_or(Launch::is_on_one_node);
                 ForkServer::start(&self.settings, loopback, self.deadline).map(Parent::Gloo)
             }
-            Backend::Nccl => match Setup::find(self.settings.nccl_library.as_deref()) {
-                Ok(setup) => Ok(Parent::Nccl(setup, HashMap::new())),
-                Err(missing) => Err(Unavailable::new(missing.reason, missing.remedy)),
-            },
+            Backend::Nccl => Ok(Parent::Nccl(Setup::on_gpus(library)?, HashMap::new())),
+            Backend::NcclCpu => {
+                Setup::software_is_possible()?;
+                Ok(Parent::Nccl(Setup::on_software(Library::find(library)?)?, HashMap::new()))
+            }
         }
     }
 }

@@ -10,9 +10,9 @@ use collcheck_sim::{DType, ReduceOp};
 use cudarc::nccl::sys::{
     cudaStream_t, ncclComm_t, ncclConfig_t, ncclDataType_t, ncclRedOp_t, ncclResult_t, ncclUniqueId,
 };
-use libloading::Library;
 
 use crate::Result;
+use crate::table::functions;
 
 /// An `ncclResult_t`.
 pub(super) type Status = c_int;
@@ -25,31 +25,6 @@ pub(super) const LOSSES: [Status; 2] =
 pub(super) const SPLIT_NOCOLOR: c_int = -1;
 pub(super) const SHRINK_DEFAULT: c_int = 0;
 pub(super) const SHRINK_ABORT: c_int = 1;
-
-macro_rules! functions {
-    ($(#[$meta:meta])* $table:ident { $(fn $name:ident($($argument:ty),*) -> $result:ty;)+ }) => {
-        $(#[$meta])*
-        #[allow(non_snake_case)]
-        pub(super) struct $table {
-            $(pub(super) $name: unsafe extern "C" fn($($argument),*) -> $result),+
-        }
-
-        impl $table {
-            /// Each function's name and argument types, to compare with the header.
-            #[cfg(test)]
-            pub(super) const DECLARED: &[(&str, &[&str], &str)] =
-                &[$((stringify!($name), &[$(stringify!($argument)),*], stringify!($result))),+];
-
-            /// The error is the name of a missing function.
-            pub(super) fn load(library: &'static Library) -> Result<Self, &'static str> {
-                Ok(Self {
-                    // SAFETY: the type is the header's, and the library is never unloaded.
-                    $($name: *unsafe { library.get(stringify!($name)) }.map_err(|_| stringify!($name))?),+
-                })
-            }
-        }
-    };
-}
 
 functions! {
     /// What every NCCL since 2.18 has.

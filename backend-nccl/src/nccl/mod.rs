@@ -5,7 +5,6 @@ mod communicator;
 #[cfg(test)]
 mod wheel_tests;
 
-use std::error::Error;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use std::{fmt, ptr};
 
 pub(crate) use communicator::{Communicator, State, UniqueId};
 
-use crate::{DOUBLE_SYMBOL, Result, exports};
+use crate::{DOUBLE_SYMBOL, Result, table};
 
 pub(crate) struct Nccl {
     functions: abi::Functions,
@@ -21,6 +20,7 @@ pub(crate) struct Nccl {
     exchanges: Option<abi::Exchanges>,
     pub(crate) version: Version,
     pub(crate) is_double: bool,
+    pub(crate) is_on_software: bool,
 }
 
 /// NCCL's version code, as in 22809 for 2.28.9.
@@ -35,12 +35,7 @@ impl fmt::Display for Version {
 
 impl Nccl {
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        // SAFETY: loading runs the library's initialisers. The user named or installed it as NCCL.
-        let library = unsafe { libloading::Library::new(path.as_os_str()) }.map_err(|error| {
-            format!("cannot load NCCL: {}", error.source().map_or(error.to_string(), ToString::to_string))
-        })?;
-        // NCCL starts threads that it never joins, so it must not be unloaded.
-        let library = &*Box::leak(Box::new(library));
+        let library = table::open(path.as_os_str()).map_err(|cause| format!("cannot load NCCL: {cause}"))?;
         let functions = abi::Functions::load(library)
             .map_err(|symbol| format!("{} is not NCCL 2.18 or newer: it lacks {symbol}", path.display()))?;
         let mut nccl = Self {
@@ -48,7 +43,8 @@ impl Nccl {
             resizes: None,
             exchanges: None,
             version: Version(0),
-            is_double: exports(library, DOUBLE_SYMBOL),
+            is_double: library(DOUBLE_SYMBOL).is_some(),
+            is_on_software: false,
         };
         let mut code = 0;
         // SAFETY: it writes one integer.
@@ -82,6 +78,14 @@ impl Nccl {
 
     pub(crate) fn can_shrink(&self) -> Result<()> {
         self.resizes().map(drop)
+    }
+
+    /// Before 2.22, an abort in a group is made at once, and so is no grouped abort at all.
+    pub(crate) fn can_group_aborts(&self) -> Result<()> {
+        if self.version < Version(22200) {
+            return Err(format!("an `abort` in a group needs NCCL 2.22, and this is {}", self.version));
+        }
+        Ok(())
     }
 
     pub(crate) fn group_start(&self) -> Result<()> {

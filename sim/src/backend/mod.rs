@@ -22,6 +22,40 @@ pub enum Request {
     Value(String),
     /// The answer to `Barrier`, with its key, once all have come.
     Release(String),
+    /// For the software device alone, at any time. It is answered with an `Activity` of that round.
+    Probe { round: u64, probe: Probe },
+}
+
+/// What to do before looking at a worker's activity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Probe {
+    Look,
+    /// Have every loop that waits go round again, long enough to notice anything that it could.
+    Stir,
+    /// Also end the library's sleeps, such as that before it tries to connect again.
+    Hurry,
+}
+
+/// How ranks on the software device reach one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    Socket,
+    Shm,
+    P2p,
+}
+
+impl Transport {
+    pub const ALL: [Self; 3] = [Self::Socket, Self::Shm, Self::P2p];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Socket => "socket",
+            Self::Shm => "shm",
+            Self::P2p => "p2p",
+        }
+    }
 }
 
 /// From the worker. Keys are the worker's to choose, and last for one task.
@@ -34,7 +68,8 @@ pub enum Reply {
         version: String,
         device: String,
     },
-    /// Its first and last message, if it cannot.
+    /// Its first and last message, if it cannot. The software device also sends this in a task, when
+    /// it meets something that it lacks.
     Unavailable {
         reason: String,
         remedy: String,
@@ -54,6 +89,13 @@ pub enum Reply {
     /// for no calls; the number of calls stands for the final wait for the device. It is sent
     /// again during a timed wait, and for a call of another thread when a thread ends or joins.
     At(u32),
+    /// `moves` counts all that the worker has done which another could notice. It is still if it
+    /// can do nothing more by itself.
+    Activity {
+        round: u64,
+        moves: u64,
+        is_still: bool,
+    },
     /// It has come to a `Crash`, and exits. It is not used again.
     Crashed,
     /// Followed by the last contents of the buffers. The worker is ready for another task.

@@ -4,20 +4,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use collcheck_backend_nccl::{Driver, Topology};
 use collcheck_sim::Problem;
+use collcheck_sim::backend::Transport;
 use collcheck_verify::diff::{Backend, Mode, TrialSettings};
 
 use crate::Error;
-use crate::cli::parse_bytes;
 use crate::cli::recipe::{MixArgs, Recipe};
 use crate::cli::sweep::Axis;
+use crate::cli::{parse_bytes, wheel};
 use crate::error::plain;
-use crate::supervisor::{Deadlines, Launch, WorkerSettings};
+use crate::supervisor::{Deadlines, Launch, Unavailable, WorkerSettings};
 
 pub(super) const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 pub(super) const DEFAULT_WORKERS: u32 = 16;
 const DEFAULT_LARGE_BYTES: u64 = 64 << 20;
 const DEFAULT_COUNT: u64 = 100;
+/// NCCL refuses a host with more devices.
+const MOST_RANKS_A_HOST: u32 = 32;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -25,7 +29,8 @@ Exit status: 0 all that was compared agrees; 1 a disagreement; 2 bad input or us
 3 the backend is not there, or nothing was compared.
 
 Examples:
-  collcheck diff --backend gloo --count 50
+  collcheck diff --nccl-version 2.32.7 --count 20
+  collcheck diff --backend nccl-cpu --transport shm job.sched
   collcheck diff --backend nccl job.sched --record job.jsonl
   collcheck diff --replay job.jsonl")]
 pub(in crate::cli) struct Args {
@@ -35,9 +40,16 @@ pub(in crate::cli) struct Args {
     /// Override a top-level `let` in each file that has it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = Axis::assignment, requires = "files")]
     pub set: Vec<Axis>,
-    /// The real library
-    #[arg(long, required_unless_present = "replay", value_parser = named([Backend::Nccl, Backend::Gloo], Backend::name))]
-    pub backend: Option<Backend>,
+    /// The real library: NCCL on GPUs, NCCL on a software device, or Gloo [default: nccl if there is
+    /// a GPU, or else nccl-cpu]
+    #[arg(long, value_parser = named(Backend::ALL, Backend::name))]
+    backend: Option<Backend>,
+    /// For nccl-cpu: sockets, shared memory or peer memory [default: all three in turn]
+    #[arg(long, value_parser = named(Transport::ALL, Transport::name))]
+    transport: Option<Transport>,
+    /// For nccl-cpu: the most ranks that share memory; such hosts are joined by sockets [default: 32]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_RANKS_A_HOST)))]
+    pub ranks_per_host: Option<u32>,
     /// The first random schedule's seed; the others follow it [default: 0]
     #[arg(long, value_name = "S")]
     pub seed: Option<u64>,
@@ -53,7 +65,8 @@ pub(in crate::cli) struct Args {
     /// Also run `invalid` schedules, and report what happens; nothing is expected of them
     #[arg(long)]
     run_invalid: bool,
-    /// Call it a hang when no rank gets further for this long [default: 10; on Gloo 1]
+    /// Call it a hang when no rank gets further for this long [default: 10; on Gloo 1]. nccl-cpu
+    /// knows a hang without a deadline
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub deadline: Option<Duration>,
     /// Start no new schedule after this long
@@ -70,7 +83,7 @@ pub(in crate::cli) struct Args {
     pub record: Option<PathBuf>,
     /// Compare the simulator with recorded runs; this needs no backend
     #[arg(long, value_name = "FILE", num_args = 1..)]
-    #[arg(conflicts_with_all = ["files", "backend", "seed", "count", "modes", "record", "time_limit", "data_seed", "large_size", "mix"])]
+    #[arg(conflicts_with_all = ["files", "backend", "transport", "ranks_per_host", "nccl_version", "seed", "count", "modes", "record", "time_limit", "data_seed", "large_size", "mix"])]
     pub replay: Vec<PathBuf>,
     /// Picks the contents of buffers that are given none
     #[arg(long, value_name = "S", default_value_t = 0)]
@@ -83,12 +96,15 @@ pub(in crate::cli) struct Args {
     #[arg(value_parser = parse_bytes)]
     pub memory_limit: u64,
 
-    /// The Python that has PyTorch, for Gloo [default: python3]
+    /// The Python that has PyTorch for Gloo, or pip for `--nccl-version` [default: python3]
     #[arg(long, value_name = "PATH", help_heading = WORKERS)]
     pub python: Option<PathBuf>,
     /// libnccl.so.2 or its folder [default: search, as `collcheck doctor` does]
     #[arg(long, value_name = "PATH", help_heading = WORKERS)]
     pub nccl_library: Option<PathBuf>,
+    /// Use this NCCL, such as 2.32.7, which pip downloads into your cache the first time
+    #[arg(long, value_name = "V", value_parser = wheel::Version::parse, conflicts_with = "nccl_library", help_heading = WORKERS)]
+    pub(super) nccl_version: Option<wheel::Version>,
     /// Without a launcher, skip schedules of more ranks
     #[arg(long, value_name = "N", default_value_t = DEFAULT_WORKERS, help_heading = WORKERS)]
     pub max_workers: u32,
@@ -158,6 +174,58 @@ fn named<T: Copy + Send + Sync + 'static, const N: usize>(
 }
 
 impl Args {
+    /// The backend, and why that one, if no flag named it.
+    pub(super) fn backend(&self, launch: Option<&Launch>) -> Result<(Backend, Option<String>), Error> {
+        let refuse = |message: &str, help: &str| Err(plain(Problem::new(message).help(help)));
+        let shapes_device = self.transport.is_some() || self.ranks_per_host.is_some();
+        let (backend, why) = match self.backend {
+            Some(backend) => (backend, None),
+            None if shapes_device => (Backend::NcclCpu, None),
+            None if launch.is_some() => (Backend::Nccl, None),
+            None => match Driver::find() {
+                Ok(_) => (Backend::Nccl, Some("there is a GPU".to_owned())),
+                Err(missing) => (Backend::NcclCpu, Some(missing.reason)),
+            },
+        };
+        if shapes_device && backend != Backend::NcclCpu {
+            return refuse(
+                "`--transport` and `--ranks-per-host` shape the software device",
+                "use `--backend nccl-cpu`",
+            );
+        }
+        if self.nccl_version.is_some() && backend == Backend::Gloo {
+            return refuse("`--nccl-version` is not for Gloo", "leave out one of the two");
+        }
+        if launch.is_some() && backend == Backend::NcclCpu {
+            return refuse(
+                "the software device runs all ranks by itself, and this command was started by a launcher",
+                "give `--no-launcher`, and `--shard` to share the schedules among the tasks",
+            );
+        }
+        Ok((backend, why))
+    }
+
+    /// What to run a schedule on in the mode with this index. A file takes every transport. A random
+    /// schedule takes one, which goes round with its seed and its modes.
+    pub(super) fn topologies(
+        &self,
+        backend: Backend,
+        seed: Option<u64>,
+        mode: usize,
+    ) -> Vec<Option<Topology>> {
+        let transports = match (self.transport, seed) {
+            _ if backend != Backend::NcclCpu => return vec![None],
+            (Some(transport), _) => vec![transport],
+            (None, Some(seed)) => vec![Transport::ALL[((seed % 3) as usize + mode) % 3]],
+            (None, None) => Transport::ALL.to_vec(),
+        };
+        transports.into_iter().map(|transport| Some(self.topology(transport))).collect()
+    }
+
+    pub(super) fn topology(&self, transport: Transport) -> Topology {
+        Topology { transport, most_ranks_a_host: self.ranks_per_host.unwrap_or(MOST_RANKS_A_HOST) }
+    }
+
     /// Of random schedules.
     pub(super) fn count(&self) -> u64 {
         self.count.unwrap_or(if self.files.is_empty() || self.seed.is_some() { DEFAULT_COUNT } else { 0 })
@@ -194,13 +262,14 @@ impl Args {
         }
     }
 
-    pub(super) fn workers(&self, backend: Backend) -> WorkerSettings {
-        WorkerSettings {
-            backend,
-            python: self.python.clone().unwrap_or_else(|| "python3".into()),
-            nccl_library: self.nccl_library.clone(),
-            show_output: self.show_worker_output,
-        }
+    /// This downloads NCCL, if `--nccl-version` asks for one that is not in the cache.
+    pub(super) fn workers(&self, backend: Backend) -> Result<WorkerSettings, Unavailable> {
+        let python = self.python.clone().unwrap_or_else(|| "python3".into());
+        let nccl_library = match self.nccl_version {
+            Some(version) => Some(version.library(&python, backend == Backend::Nccl)?),
+            None => self.nccl_library.clone(),
+        };
+        Ok(WorkerSettings { backend, python, nccl_library, show_output: self.show_worker_output })
     }
 
     pub(super) fn deadlines(&self, backend: Backend) -> Deadlines {

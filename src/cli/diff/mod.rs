@@ -11,6 +11,7 @@ mod save;
 mod summary;
 mod tester;
 
+use std::io::{self, Write};
 use std::time::Instant;
 
 use collcheck_verify::diff::predict;
@@ -27,31 +28,37 @@ use summary::Summary;
 use tester::Tester;
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
-    let summary = match args.backend {
-        _ if !args.replay.is_empty() => replay::run(args)?,
-        None => unreachable!("clap requires one of the two"),
-        Some(backend) => {
-            let (workers, deadlines) = (args.workers(backend), args.deadlines(backend));
-            let launch = args.launch()?;
-            let ranks = launch.as_ref().map(|launch| launch.world_size);
-            // Every rank of a launcher finds bad flags for itself, and so none waits for another.
-            let recipe = args.recipe(ranks)?;
-            if let Some(launch) = launch.as_ref().filter(|launch| launch.rank > 0) {
-                let served = supervisor::serve(&workers, deadlines, launch);
-                return Ok(served.inspect_err(complain).map_or(Status::NoAnswer, |()| Status::AllWell));
-            }
-            let supervisor = Supervisor::new(&workers, deadlines, launch);
-            let cases = Cases::new(args, backend, recipe)?;
-            let mut summary = Summary::new(Some(backend));
-            match supervisor {
-                Ok(supervisor) => {
-                    let mut tester = Tester::new(args, backend, supervisor, ranks, predict);
-                    campaign(args, cases, &mut tester, &mut summary)?;
-                }
-                Err(unavailable) => summary.unavailable = Some(unavailable),
-            }
-            summary
+    let summary = if args.replay.is_empty() {
+        let launch = args.launch()?;
+        let (backend, why) = args.backend(launch.as_ref())?;
+        let (ranks, deadlines) = (launch.as_ref().map(|launch| launch.world_size), args.deadlines(backend));
+        // Every rank of a launcher finds bad flags for itself, and so none waits for another.
+        let recipe = args.recipe(ranks)?;
+        if let Some(launch) = launch.as_ref().filter(|launch| launch.rank > 0) {
+            let served =
+                args.workers(backend).and_then(|workers| supervisor::serve(&workers, deadlines, launch));
+            return Ok(served.inspect_err(complain).map_or(Status::NoAnswer, |()| Status::AllWell));
         }
+        let start =
+            |launch| args.workers(backend).and_then(|workers| Supervisor::new(&workers, deadlines, launch));
+        // A launcher's other ranks end only once they have met this one. Without a launcher, a bad
+        // file is refused before anything is downloaded.
+        let launched = launch.map(|launch| start(Some(launch)));
+        let cases = Cases::new(args, backend, recipe)?;
+        if let Some(why) = why {
+            _ = writeln!(io::stderr(), "note: using `--backend {}`, since {why}", backend.name());
+        }
+        let mut summary = Summary::new(Some(backend));
+        match launched.unwrap_or_else(|| start(None)) {
+            Ok(supervisor) => {
+                let mut tester = Tester::new(args, backend, supervisor, ranks, predict);
+                campaign(args, cases, &mut tester, &mut summary)?;
+            }
+            Err(unavailable) => summary.unavailable = Some(unavailable),
+        }
+        summary
+    } else {
+        replay::run(args)?
     };
     match output.format {
         Format::Json => output.json(&summary.json()),
@@ -92,9 +99,9 @@ fn campaign(
         if let Some((journal, record)) = journal.as_mut().zip(tester.record(&case, runs)) {
             journal.add(&record)?;
         }
-        if let Some((mode, disagreement)) = result.disagreement() {
+        if let Some((way, disagreement)) = result.disagreement() {
             progress.show(summary, &format!("shrinking {}", case.name));
-            result.saved = Some(save::shrink_and_save(args, tester, &case, mode, disagreement)?);
+            result.saved = Some(save::shrink_and_save(args, tester, &case, way, disagreement)?);
         }
         if result.was_compared() {
             cases.cover(&case);

@@ -9,7 +9,7 @@ use collcheck_verify::diff::{Record, Trial, TrialSettings, predict};
 
 use super::Args;
 use super::cases::Case;
-use super::summary::{CaseResult, RunResult, Summary};
+use super::summary::{CaseResult, RunResult, Summary, Way};
 use crate::Error;
 use crate::cli::files;
 use crate::error::plain;
@@ -29,6 +29,7 @@ pub(super) fn run(args: &Args) -> Result<Summary, Error> {
         summary.results.push(replay(args, place, record)?);
         let devices = record.devices.iter().cloned().collect();
         summary.recorded_on.insert(Library {
+            hardware: record.hardware,
             name: record.library.clone(),
             version: record.version.clone(),
             devices,
@@ -74,7 +75,7 @@ fn replay(args: &Args, place: &str, record: &Record) -> Result<CaseResult, Error
         match Trial::new(&case.subject, run.mode, &settings, predict) {
             Ok(trial) => {
                 result.runs.push(RunResult::new(
-                    run.mode,
+                    Way { mode: run.mode, transport: run.transport },
                     &trial,
                     run.outcome,
                     run.notes.clone(),

@@ -3,12 +3,13 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use collcheck_verify::diff::{Disagreement, Mode, Subject};
+use collcheck_verify::diff::{Disagreement, Subject};
 use serde::Serialize;
 
 use super::Args;
 use super::args::{DEFAULT_MEMORY_BYTES, DEFAULT_WORKERS};
 use super::cases::Case;
+use super::summary::Way;
 use super::tester::Tester;
 use crate::Error;
 use crate::cli::files;
@@ -40,16 +41,16 @@ pub(super) fn shrink_and_save(
     args: &Args,
     tester: &mut Tester<'_>,
     case: &Case,
-    mode: Mode,
+    way: Way,
     disagreement: Disagreement,
 ) -> Result<Saved, Error> {
     std::fs::create_dir_all(&args.out)
         .map_err(|cause| files::failure("create", &args.out.display().to_string(), &cause))?;
-    let (path, shrunk_path) = free_names(&args.out, &format!("{}-{}", case.stem, mode.name()));
+    let (path, shrunk_path) = free_names(&args.out, &format!("{}-{}", case.stem, way.mode.name()));
     let kind = disagreement.kind;
-    let whole = save(args, tester, &path, &case.subject, mode, disagreement)?;
-    let Some((subject, disagreement)) = tester.shrink(&case.subject, mode, kind) else { return Ok(whole) };
-    let shrunk = save(args, tester, &shrunk_path, &subject, mode, disagreement)?;
+    let whole = save(args, tester, &path, &case.subject, way, disagreement)?;
+    let Some((subject, disagreement)) = tester.shrink(&case.subject, way, kind) else { return Ok(whole) };
+    let shrunk = save(args, tester, &shrunk_path, &subject, way, disagreement)?;
     Ok(Saved { original: Some(whole.file), original_calls: whole.calls, ..shrunk })
 }
 
@@ -69,10 +70,10 @@ fn save(
     tester: &Tester<'_>,
     path: &Path,
     subject: &Subject,
-    mode: Mode,
+    way: Way,
     disagreement: Disagreement,
 ) -> Result<Saved, Error> {
-    let command = command(args, tester, path, mode);
+    let command = command(args, tester, path, way);
     let library = tester.library().map(|library| format!("on {library}"));
     let notes = [disagreement.message.clone()].into_iter().chain(disagreement.details.clone()).chain(library);
     // The comments come last, so that the lines that they cite are the file's.
@@ -92,17 +93,20 @@ fn save(
     })
 }
 
-fn command(args: &Args, tester: &Tester<'_>, path: &Path, mode: Mode) -> String {
+fn command(args: &Args, tester: &Tester<'_>, path: &Path, way: Way) -> String {
     let show = |path: &Path| path.to_string_lossy().into_owned();
     let flags = [
         ("backend", Some(tester.settings.backend.name().to_owned())),
-        ("modes", Some(mode.name().to_owned())),
+        ("modes", Some(way.mode.name().to_owned())),
+        ("transport", way.transport.map(|transport| transport.name().to_owned())),
+        ("ranks-per-host", args.ranks_per_host.map(|ranks| ranks.to_string())),
         ("data-seed", (args.data_seed != 0).then(|| args.data_seed.to_string())),
         ("large-size", args.large_size.map(|size| size.to_string())),
         ("memory-limit", (args.memory_limit > DEFAULT_MEMORY_BYTES).then(|| args.memory_limit.to_string())),
         ("max-workers", (args.max_workers > DEFAULT_WORKERS).then(|| args.max_workers.to_string())),
         ("deadline", args.deadline.map(|deadline| deadline.as_secs_f64().to_string())),
         ("python", args.python.as_deref().map(show)),
+        ("nccl-version", args.nccl_version.map(|version| version.to_string())),
         ("nccl-library", args.nccl_library.as_deref().map(show)),
     ];
     let file = if show(path).starts_with('-') { show(&Path::new(".").join(path)) } else { show(path) };

@@ -1,10 +1,11 @@
 //! What a campaign found, as text and as JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
+use collcheck_sim::backend::Transport;
 use collcheck_sim::program::printable;
-use collcheck_verify::diff::{Backend, Comparison, Disagreement, Ending, Mode, Skip, Trial};
+use collcheck_verify::diff::{Backend, Comparison, Disagreement, Ending, Hardware, Mode, Skip, Trial};
 use collcheck_verify::generate::Coverage;
 use collcheck_verify::{Verdict, count};
 use serde::Serialize;
@@ -34,9 +35,18 @@ pub(super) struct CaseResult {
     pub saved: Option<Saved>,
 }
 
+/// How one run of a schedule is made.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Way {
+    pub mode: Mode,
+    /// On the software device.
+    pub transport: Option<Transport>,
+}
+
 #[derive(Serialize)]
 pub(super) struct RunResult {
-    mode: Mode,
+    #[serde(flatten)]
+    way: Way,
     verdict: Verdict,
     outcome: Ending,
     /// Each rank's last call after a hang, or the error.
@@ -53,16 +63,23 @@ enum Standing {
     Skipped,
 }
 
+impl fmt::Display for Way {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.mode.name())?;
+        self.transport.map_or(Ok(()), |transport| write!(f, " over {}", transport.name()))
+    }
+}
+
 impl RunResult {
     pub fn new(
-        mode: Mode,
+        way: Way,
         trial: &Trial,
         outcome: Ending,
         notes: Vec<String>,
         judged: Result<Comparison, Disagreement>,
     ) -> Self {
         let elements = judged.as_ref().copied().unwrap_or_default();
-        Self { mode, verdict: trial.verdict, outcome, notes, elements, disagreement: judged.err() }
+        Self { way, verdict: trial.verdict, outcome, notes, elements, disagreement: judged.err() }
     }
 }
 
@@ -72,11 +89,11 @@ impl CaseResult {
     }
 
     /// The first, with its run's notes among its details.
-    pub fn disagreement(&self) -> Option<(Mode, Disagreement)> {
+    pub fn disagreement(&self) -> Option<(Way, Disagreement)> {
         self.runs.iter().find_map(|run| {
             let mut found = run.disagreement.clone()?;
             found.details.extend_from_slice(&run.notes);
-            Some((run.mode, found))
+            Some((run.way, found))
         })
     }
 
@@ -101,8 +118,8 @@ impl CaseResult {
     }
 
     fn text(&self, text: &mut String) {
-        let Some((mode, found)) = self.disagreement() else {
-            let runs = self.runs.iter().map(|run| format!("{} {}", run.mode.name(), run.outcome.name()));
+        let Some((way, found)) = self.disagreement() else {
+            let runs = self.runs.iter().map(|run| format!("{} {}", run.way, run.outcome.name()));
             let mut parts: Vec<_> = runs.collect();
             parts.extend(self.skip_reason().map(|reason| format!("skipped: {reason}")));
             let verdict = self.runs.first().map_or(String::new(), |run| format!("`{}`; ", run.verdict));
@@ -110,7 +127,7 @@ impl CaseResult {
             let notes = self.runs.iter().map(|run| &run.notes).find(|notes| !notes.is_empty());
             return notes.into_iter().flatten().for_each(|note| _ = writeln!(text, "  {note}"));
         };
-        _ = writeln!(text, "disagreement: {}, {}: {}", self.name, mode.name(), found.message);
+        _ = writeln!(text, "disagreement: {}, {way}: {}", self.name, found.message);
         let shown = self.saved.as_ref().map_or(&found, |saved| &saved.disagreement);
         match &self.saved {
             Some(Saved { original: Some(_), original_calls, calls, file, .. }) => {
@@ -168,7 +185,12 @@ impl Summary {
 
     /// How many runs had each mode, verdict and outcome.
     fn outcomes(&self) -> BTreeMap<(Mode, String, Ending), u64> {
-        tally(self.runs().map(|run| (run.mode, run.verdict.to_string(), run.outcome)))
+        tally(self.runs().map(|run| (run.way.mode, run.verdict.to_string(), run.outcome)))
+    }
+
+    /// How many runs took each transport.
+    fn transports(&self) -> BTreeMap<Transport, u64> {
+        tally(self.runs().filter_map(|run| run.way.transport))
     }
 
     fn elements(&self) -> Comparison {
@@ -214,8 +236,21 @@ impl Summary {
                 "Elements: {exact} bit for bit, {bounded} within a bound, {unchecked} not compared"
             );
         }
+        let transports: Vec<_> =
+            self.transports().iter().map(|(way, runs)| format!("{runs} {}", way.name())).collect();
+        if !transports.is_empty() {
+            _ = writeln!(text, "Runs by transport: {}", transports.join(", "));
+        }
         self.library.iter().for_each(|library| _ = writeln!(text, "Ran on {library}"));
         self.recorded_on.iter().for_each(|library| _ = writeln!(text, "Recorded on {library}"));
+        if self
+            .library
+            .iter()
+            .chain(&self.recorded_on)
+            .any(|library| library.hardware == Hardware::SoftwareDevice)
+        {
+            text += "The software device is evidence about NCCL's code, and none about a real driver's scheduling.\n";
+        }
 
         _ = write!(text, "{}: {}", count(self.results.len() as u64, "schedule"), self.counts());
         if self.not_started > 0 {
@@ -246,6 +281,7 @@ impl Summary {
             "not_started": self.not_started,
             "skip_reasons": self.skip_reasons(),
             "outcomes": outcomes.collect::<Vec<_>>(),
+            "transports": self.transports(),
             "elements": self.elements(),
             "coverage": self.coverage,
             "results": self.results.iter().map(CaseResult::json).collect::<Vec<_>>(),

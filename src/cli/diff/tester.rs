@@ -12,7 +12,7 @@ use collcheck_verify::shrink::shrink;
 
 use super::Args;
 use super::cases::Case;
-use super::summary::{CaseResult, RunResult};
+use super::summary::{CaseResult, RunResult, Way};
 use crate::supervisor::{Library, Supervisor, Unavailable};
 
 pub(super) struct Tester<'a> {
@@ -48,26 +48,32 @@ impl<'a> Tester<'a> {
         Trial::new(subject, mode, &self.settings, self.simulator)
     }
 
-    /// Stops at the first mode that disagrees.
+    /// Stops at the first run that disagrees.
     pub fn test(&mut self, case: &Case) -> Result<(CaseResult, Vec<RecordedRun>), Unavailable> {
         let (mut result, mut recorded) = (CaseResult::new(&case.name, case.seed), Vec::new());
-        let modes = self.args.modes(self.settings.backend).into_iter();
-        for mode in modes.filter(|mode| mode.applies_to(&case.subject.program)) {
+        let modes = self.args.modes(self.settings.backend).into_iter().enumerate();
+        for (index, mode) in modes.filter(|(_, mode)| mode.applies_to(&case.subject.program)) {
             match self.trial(&case.subject, mode) {
                 Err(skip) => result.skips.push((mode, skip)),
                 Ok(trial) => {
-                    let outcome = self.supervisor.run(&trial)?;
-                    let notes = notes(&trial, &case.subject, &outcome);
-                    recorded.extend(
-                        self.args.record.is_some().then(|| trial.record(mode, &outcome, notes.clone())),
-                    );
-                    result.runs.push(RunResult::new(
-                        mode,
-                        &trial,
-                        outcome.ending(),
-                        notes,
-                        trial.judge(&outcome),
-                    ));
+                    for topology in self.args.topologies(self.settings.backend, case.seed, index) {
+                        let way = Way { mode, transport: topology.map(|topology| topology.transport) };
+                        let outcome = self.supervisor.run(&trial, topology)?;
+                        let notes = notes(&trial, &case.subject, &outcome);
+                        if self.args.record.is_some() {
+                            recorded.push(trial.record(mode, way.transport, &outcome, notes.clone()));
+                        }
+                        result.runs.push(RunResult::new(
+                            way,
+                            &trial,
+                            outcome.ending(),
+                            notes,
+                            trial.judge(&outcome),
+                        ));
+                        if result.disagreement().is_some() {
+                            break;
+                        }
+                    }
                 }
             }
             // The other modes would change a schedule that has no meaning.
@@ -84,6 +90,7 @@ impl<'a> Tester<'a> {
         Some(Record {
             format: Record::FORMAT,
             backend: self.settings.backend,
+            hardware: library.hardware,
             library: library.name.clone(),
             version: library.version.clone(),
             devices: library.devices.iter().cloned().collect(),
@@ -99,30 +106,35 @@ impl<'a> Tester<'a> {
     pub fn shrink(
         &mut self,
         subject: &Subject,
-        mode: Mode,
+        way: Way,
         kind: DisagreementKind,
     ) -> Option<(Subject, Disagreement)> {
         let (started, budget) = (Instant::now(), self.args.shrink_time);
         if budget.is_zero() {
             return None;
         }
-        let keep = |ast: &Ast| started.elapsed() < budget && self.reproduce(ast, mode, kind, false).is_some();
+        let keep = |ast: &Ast| started.elapsed() < budget && self.reproduce(ast, way, kind, false).is_some();
         let smallest = shrink(&subject.ast, keep);
-        self.reproduce(&smallest, mode, kind, true)
+        self.reproduce(&smallest, way, kind, true)
     }
 
     fn reproduce(
         &mut self,
         ast: &Ast,
-        mode: Mode,
+        way: Way,
         kind: DisagreementKind,
         patient: bool,
     ) -> Option<(Subject, Disagreement)> {
+        let (mode, topology) = (way.mode, way.transport.map(|transport| self.args.topology(transport)));
         let subject =
             Subject::parse(&ast.to_string()).ok().filter(|subject| mode.applies_to(&subject.program))?;
         let trial = self.trial(&subject, mode).ok().filter(|trial| can_show(trial.verdict, kind))?;
-        let outcome =
-            if patient { self.supervisor.run(&trial) } else { self.supervisor.run_within(&trial, 1) }.ok()?;
+        let outcome = if patient {
+            self.supervisor.run(&trial, topology)
+        } else {
+            self.supervisor.run_within(&trial, topology, 1)
+        }
+        .ok()?;
         let mut disagreement = trial.judge(&outcome).err().filter(|found| found.kind == kind)?;
         disagreement.details.extend(notes(&trial, &subject, &outcome));
         Some((subject, disagreement))

@@ -29,7 +29,7 @@ pub use mode::Mode;
 pub use predict::{Prediction, Simulator, predict};
 pub use record::{Record, RecordedRun};
 pub use rewrite::rewrite;
-pub use support::Backend;
+pub use support::{Backend, Hardware};
 pub use trial::{Assignment, Ending, Outcome, Position, Trial};
 
 /// A schedule in all the forms that a trial needs.

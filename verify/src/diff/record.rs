@@ -3,13 +3,14 @@
 //! A file of records has one a line. Outputs are kept as a digest a rank, which rests on the
 //! layout of a trial's buffers and on which floats are exact: a change to either is a new format.
 
+use collcheck_sim::backend::Transport;
 use collcheck_sim::{Problem, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::bound::UNBOUNDED;
 use super::layout::{Area, Layout};
-use super::{Backend, Comparison, Disagreement, DisagreementKind, Ending, Mode, Outcome, Trial};
+use super::{Backend, Comparison, Disagreement, DisagreementKind, Ending, Hardware, Mode, Outcome, Trial};
 
 /// Of each rank's floats that are only bounded, about this many are kept.
 const SAMPLES: usize = 16;
@@ -19,6 +20,9 @@ const SAMPLES: usize = 16;
 pub struct Record {
     pub format: u32,
     pub backend: Backend,
+    /// For people and other programs. It follows from `backend` and `library`, so it is not read.
+    #[serde(skip_deserializing)]
+    pub hardware: Hardware,
     /// These three are as the workers gave them.
     pub library: String,
     pub version: String,
@@ -34,6 +38,9 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RecordedRun {
     pub mode: Mode,
+    /// On the software device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<Transport>,
     pub outcome: Ending,
     /// Each rank's last call, or the error. Replay does not compare these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -66,12 +73,19 @@ impl Record {
             let message = format!("the record has format {format}, and this version reads {}", Self::FORMAT);
             return Err(Problem::new(message).help("replay it with the version of collcheck that wrote it"));
         }
-        serde_json::from_str(line).map_err(malformed)
+        let record: Self = serde_json::from_str(line).map_err(malformed)?;
+        Ok(Self { hardware: record.backend.hardware(&record.library), ..record })
     }
 }
 
 impl Trial {
-    pub fn record(&self, mode: Mode, outcome: &Outcome, notes: Vec<String>) -> RecordedRun {
+    pub fn record(
+        &self,
+        mode: Mode,
+        transport: Option<Transport>,
+        outcome: &Outcome,
+        notes: Vec<String>,
+    ) -> RecordedRun {
         let outputs = match outcome {
             Outcome::Finished(ranks) => {
                 let output = |(layout, real): (&Layout, &Vec<u8>)| RankOutput {
@@ -82,7 +96,7 @@ impl Trial {
             }
             _ => Vec::new(),
         };
-        RecordedRun { mode, outcome: outcome.ending(), notes, outputs }
+        RecordedRun { mode, transport, outcome: outcome.ending(), notes, outputs }
     }
 
     /// As [`judge`](Self::judge), for a run that was recorded.

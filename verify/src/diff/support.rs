@@ -13,13 +13,39 @@ use crate::generate::{Feature, Mix};
 #[serde(rename_all = "kebab-case")]
 pub enum Backend {
     Nccl,
+    /// NCCL on the software device.
+    NcclCpu,
     Gloo,
 }
 
+/// What a run was made on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hardware {
+    Gpu,
+    SoftwareDevice,
+    #[default]
+    Cpu,
+    TestDouble,
+}
+
 impl Backend {
+    pub const ALL: [Self; 3] = [Self::Nccl, Self::NcclCpu, Self::Gloo];
+
+    /// `library` is the name that its workers gave.
+    pub fn hardware(self, library: &str) -> Hardware {
+        match self {
+            _ if library.ends_with("test-double") => Hardware::TestDouble,
+            Self::Nccl => Hardware::Gpu,
+            Self::NcclCpu => Hardware::SoftwareDevice,
+            Self::Gloo => Hardware::Cpu,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Nccl => "nccl",
+            Self::NcclCpu => "nccl-cpu",
             Self::Gloo => "gloo",
         }
     }
@@ -27,7 +53,7 @@ impl Backend {
     /// Gloo holds a send until its recv is posted, so large messages would show nothing new.
     pub fn default_modes(self) -> &'static [Mode] {
         match self {
-            Self::Nccl => &Mode::ALL,
+            Self::Nccl | Self::NcclCpu => &Mode::ALL,
             Self::Gloo => &[Mode::Cold, Mode::Warm, Mode::OneStream],
         }
     }
@@ -35,7 +61,7 @@ impl Backend {
     /// The part of `mix` that this seed generates from. Gloo lacks only combinations, so the seeds
     /// take turns at giving up one side of each. Where `mix` has just the one side, it stays.
     pub fn narrow(self, mix: &Mix, seed: u64) -> Mix {
-        if self == Self::Nccl {
+        if self != Self::Gloo {
             return mix.clone();
         }
         let mut mix = mix.clone();
@@ -65,7 +91,7 @@ impl Backend {
     /// `mix` with the dtypes that this backend can reduce in every way, if it has any.
     pub fn narrow_dtypes(self, mix: &Mix) -> Mix {
         let mut narrowed = mix.clone();
-        narrowed.dtypes.retain(|&dtype| self == Self::Nccl || gloo_reduces(dtype, ReduceOp::Avg));
+        narrowed.dtypes.retain(|&dtype| self != Self::Gloo || gloo_reduces(dtype, ReduceOp::Avg));
         if narrowed.dtypes.is_empty() { mix.clone() } else { narrowed }
     }
 

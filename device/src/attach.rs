@@ -1,0 +1,32 @@
+//! Puts the device under a library, in this process alone. Nothing on disk changes.
+
+use std::path::Path;
+
+use crate::gpu::{Machine, Settings};
+use crate::host::{self, Bell, Loaded};
+use crate::{Image, api};
+
+/// Call this once, before the first call of the library that `image` was made of. It loads the
+/// library if nothing has. The error is in words for the user.
+pub fn attach(library: &Path, image: &Image, settings: Settings) -> Result<(), String> {
+    if !cfg!(target_arch = "x86_64") {
+        return Err("the software device is for x86-64 alone".to_owned());
+    }
+    let (catalog, symbols) =
+        image.contents().map_err(|cause| format!("cannot read the library's image: {cause}"))?;
+    if !symbols.are_of(library) {
+        return Err(format!("{} has changed since it was read", library.display()));
+    }
+    let loaded = Loaded::open(library)?;
+    let bell = Bell::in_file(image.file()).map_err(|cause| format!("cannot map the job's bell: {cause}"))?;
+    let kernels = symbols.stubs.iter().map(|&(stub, kernel)| (loaded.address(stub), kernel)).collect();
+    Machine::start(settings, catalog, kernels, bell)?;
+
+    // The runtime is linked statically, and would need a real driver's undocumented tables.
+    for symbol in &symbols.runtime {
+        loaded.redirect_function(symbol, api::function(&symbol.name))?;
+    }
+    loaded.redirect_imports(&symbols.imports, |name| {
+        if api::is_call(name) { Some(api::function(name)) } else { host::replacement(name) }
+    })
+}

@@ -1,0 +1,143 @@
+//! A warp's registers, and the loops over its lanes.
+
+use std::cell::RefCell;
+
+use crate::ptx::{Function, Instruction, LANES, Lanes, Mask, Operand};
+
+/// The frames of all calls in progress. A slot is used either as a value or as a predicate. Lanes
+/// that are in different functions can use the same slots, since no lane writes another's column.
+#[derive(Default)]
+pub(super) struct Registers {
+    pub values: Vec<Lanes>,
+    pub predicates: Vec<Mask>,
+}
+
+/// One function's view of them.
+pub(super) struct Operands<'a> {
+    values: &'a mut [Lanes],
+    predicates: &'a mut [Mask],
+    constants: &'a [Lanes],
+}
+
+thread_local! {
+    /// Registers of warps that have ended. Fresh pages for each launch cost more than a small kernel.
+    static SPARE: RefCell<Vec<Vec<Lanes>>> = const { RefCell::new(Vec::new()) };
+}
+
+const MOST_SPARE: usize = 256;
+
+impl Registers {
+    /// Their first values are undefined, as in PTX.
+    pub fn new() -> Self {
+        Self { values: SPARE.with_borrow_mut(Vec::pop).unwrap_or_default(), predicates: Vec::new() }
+    }
+
+    pub fn grow_to(&mut self, slots: usize) {
+        self.values.resize(slots.max(self.values.len()), [0; LANES]);
+        self.predicates.resize(self.values.len(), 0);
+    }
+
+    #[inline(always)]
+    pub fn of<'a>(&'a mut self, function: &'a Function, first_slot: usize) -> Operands<'a> {
+        let (values, predicates) = (&mut self.values[first_slot..], &mut self.predicates[first_slot..]);
+        Operands { values, predicates, constants: &function.constants }
+    }
+}
+
+impl Drop for Registers {
+    fn drop(&mut self) {
+        _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < MOST_SPARE {
+                spare.push(std::mem::take(&mut self.values));
+            }
+        });
+    }
+}
+
+/// The lanes of a mask, in ascending order.
+#[inline(always)]
+pub(super) fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = mask.trailing_zeros() as usize;
+        mask &= mask.checked_sub(1)?;
+        Some(lane % LANES)
+    })
+}
+
+pub(super) fn first_lane(mask: Mask) -> usize {
+    mask.trailing_zeros() as usize % LANES
+}
+
+/// The lanes of which `holds` is true.
+#[inline(always)]
+pub(super) fn lanes_where(holds: impl Fn(usize) -> bool) -> Mask {
+    (0..LANES).fold(0, |mask, lane| mask | Mask::from(holds(lane)) << lane)
+}
+
+/// Up to this many lanes are computed one by one. For more, all 32 at once are quicker.
+const FEW_LANES: u32 = 4;
+
+impl Operands<'_> {
+    #[inline(always)]
+    pub fn value(&self, operand: Operand) -> &Lanes {
+        match operand {
+            Operand::Register(slot) => &self.values[slot as usize],
+            Operand::Constant(index) => &self.constants[index as usize],
+        }
+    }
+
+    #[inline(always)]
+    pub fn predicate(&self, operand: Operand) -> Mask {
+        match operand {
+            Operand::Register(slot) => self.predicates[slot as usize],
+            Operand::Constant(index) => self.constants[index as usize][0] as Mask,
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_predicate(&mut self, result: Operand, mask: Mask, value: Mask) {
+        let predicate = &mut self.predicates[slot(result)];
+        *predicate = *predicate & !mask | value & mask;
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, result: Operand, mask: Mask, values: &Lanes) {
+        let register = &mut self.values[slot(result)];
+        if mask == Mask::MAX {
+            *register = *values;
+        } else {
+            for lane in 0..LANES {
+                let chosen = 0u64.wrapping_sub(u64::from(mask) >> lane & 1);
+                register[lane] = values[lane] & chosen | register[lane] & !chosen;
+            }
+        }
+    }
+
+    /// Computes an instruction's one result from its sources, of which those it lacks are 0.
+    #[inline(always)]
+    pub fn map(&mut self, instruction: &Instruction, mask: Mask, compute: impl Fn(u64, u64, u64) -> u64) {
+        let [result, a, b, c, _] = instruction.operands;
+        if mask.count_ones() <= FEW_LANES {
+            for lane in lanes(mask) {
+                let value = compute(self.value(a)[lane], self.value(b)[lane], self.value(c)[lane]);
+                self.values[slot(result)][lane] = value;
+            }
+            return;
+        }
+        let (a, b, c) = (self.value(a), self.value(b), self.value(c));
+        let mut all = [0; LANES];
+        for lane in 0..LANES {
+            all[lane] = compute(a[lane], b[lane], c[lane]);
+        }
+        self.write(result, mask, &all);
+    }
+}
+
+#[inline(always)]
+fn slot(result: Operand) -> usize {
+    match result {
+        Operand::Register(slot) => slot as usize,
+        Operand::Constant(_) => unreachable!("a result is a register"),
+    }
+}

@@ -1,0 +1,133 @@
+//! The thread that runs the work of all this process's devices.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::{Machine, StreamId, Work};
+use crate::Fault;
+use crate::exec::{Effort, Grid, Program, Progress};
+use crate::host::{self, News};
+
+/// How long kernels doze before they are looked at closely, if nobody has asked for that. It is also
+/// the longest that a store goes unseen, should the host make one and ring no bell.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+struct Engine {
+    machine: &'static Machine,
+    /// By device.
+    programs: Vec<Program>,
+    running: Vec<Running>,
+}
+
+struct Running {
+    stream: StreamId,
+    device: u32,
+    grid: Grid,
+}
+
+/// What a pass over all work has come to, from the most active to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    Moved,
+    Working,
+    Dozing,
+    Settled,
+}
+
+pub(super) fn run(machine: &'static Machine) -> ! {
+    let programs = (0..machine.settings.devices).map(|_| Program::new(machine.catalog.clone())).collect();
+    let mut engine = Engine { machine, programs, running: Vec::new() };
+    // When a kernel last moved or was looked at closely, and the stirs that have been answered.
+    let (mut quiet_since, mut stirs) = (Instant::now(), 0);
+    loop {
+        let (ticket, stirs_now) = (machine.bell.ticket(), host::stirs());
+        let mut pass = engine.pass(Effort::Run).unwrap_or_else(|fault| machine.fail(fault));
+        if pass == Pass::Dozing && (stirs != stirs_now || quiet_since.elapsed() >= PATIENCE) {
+            pass = engine.pass(Effort::Prove).unwrap_or_else(|fault| machine.fail(fault));
+            quiet_since = Instant::now();
+        }
+        match pass {
+            Pass::Moved => quiet_since = Instant::now(),
+            Pass::Working => {}
+            Pass::Dozing | Pass::Settled => {
+                stirs = stirs_now;
+                let has_kernels = !engine.running.is_empty();
+                machine.is_settled.store(pass == Pass::Settled, Ordering::SeqCst);
+                machine.bell.wait(
+                    ticket,
+                    has_kernels && machine.settings.devices > 1,
+                    has_kernels.then_some(PATIENCE),
+                );
+                machine.is_settled.store(false, Ordering::SeqCst);
+            }
+        }
+    }
+}
+
+impl Engine {
+    fn pass(&mut self, effort: Effort) -> Result<Pass, Fault> {
+        let machine = self.machine;
+        let mut pass = if self.start_work()? { Pass::Moved } else { Pass::Settled };
+        let (mut index, mut has_stored) = (0, false);
+        while let Some(Running { device, grid, .. }) = self.running.get_mut(index) {
+            let progress = grid.advance(&mut self.programs[*device as usize], &machine.memory(), effort)?;
+            has_stored |= matches!(progress, Progress::Finished | Progress::Moved { is_visible: true });
+            pass = pass.min(match progress {
+                Progress::Finished | Progress::Moved { .. } => Pass::Moved,
+                Progress::Working => Pass::Working,
+                Progress::Dozing => Pass::Dozing,
+                Progress::Stuck => Pass::Settled,
+            });
+            if progress == Progress::Finished {
+                machine.finish(self.running.remove(index).stream);
+            } else {
+                index += 1;
+            }
+        }
+        if pass == Pass::Moved {
+            host::note_move();
+        }
+        if has_stored {
+            host::announce(News::Stores);
+            if machine.settings.devices > 1 {
+                machine.bell.ring_peers();
+            }
+        }
+        Ok(pass)
+    }
+
+    /// Returns whether there was any. This is the one place that decides when a kernel starts.
+    fn start_work(&mut self) -> Result<bool, Fault> {
+        let machine = self.machine;
+        let mut taken: Vec<u32> = self.running.iter().map(|running| running.device).collect();
+        let ready = machine.streams().take_ready(|device| {
+            let in_use = taken.iter().filter(|&&other| other == device).count();
+            let has_slot = machine.settings.policy.kernel_slots.is_none_or(|slots| in_use < slots);
+            taken.extend(has_slot.then_some(device));
+            has_slot
+        });
+        let has_work = !ready.is_empty();
+        for (stream, device, work) in ready {
+            match work {
+                Work::Kernel(launch) => {
+                    let grid = Grid::new(launch, &mut self.programs[device as usize])?;
+                    self.running.push(Running { stream, device, grid });
+                }
+                // NCCL's functions can wait for a kernel, so they must not hold this thread.
+                Work::Host(function) => {
+                    let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
+                        function();
+                        machine.finish(stream);
+                    });
+                    thread.map_err(|cause| Fault::Lacks(format!("a thread for a host function: {cause}")))?;
+                }
+                Work::Memory(work) => {
+                    work.perform(machine);
+                    machine.finish(stream);
+                }
+                Work::Wait(_) => unreachable!("the streams end their own waits"),
+            }
+        }
+        Ok(has_work)
+    }
+}

@@ -1,0 +1,55 @@
+//! What a stream can be given. It is plain data, so that it can be kept and given again.
+
+use std::sync::Arc;
+
+use super::{Machine, Mark};
+use crate::Fault;
+use crate::exec::Launch;
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    Kernel(Launch),
+    /// A function of the program's, which runs on a thread of its own.
+    Host(Arc<dyn Fn() + Send + Sync>),
+    Wait(Mark),
+    Memory(MemoryWork),
+}
+
+/// Work that cannot wait for anything.
+#[derive(Clone)]
+pub(crate) enum MemoryWork {
+    Copy {
+        to: u64,
+        from: u64,
+        size_bytes: u64,
+    },
+    /// A copy from pageable memory, which is read when it is submitted.
+    Write {
+        to: u64,
+        bytes: Vec<u8>,
+    },
+    Fill {
+        start: u64,
+        byte: u8,
+        size_bytes: u64,
+    },
+    Free {
+        start: u64,
+    },
+}
+
+impl MemoryWork {
+    /// Its ranges were checked when it was submitted, but may have been freed since.
+    pub(super) fn perform(&self, machine: &Machine) {
+        let (done, address) = match *self {
+            Self::Copy { to, from, size_bytes } => (machine.memory().copy(to, from, size_bytes), to),
+            Self::Write { to, ref bytes } => (machine.memory().write(to, bytes), to),
+            Self::Fill { start, byte, size_bytes } => (machine.memory().fill(start, byte, size_bytes), start),
+            Self::Free { start } => return machine.memory_mut().remove(start),
+        };
+        if done.is_none() {
+            let cause = format!("for {address:#x} touches memory that was freed before its turn");
+            machine.fail(Fault::Kernel { kernel: "copy".to_owned(), cause })
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What the kernel's TCP may still do by itself, while every thread sleeps.
+
+#![allow(unsafe_code)]
+
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::lock;
+
+/// Copies of sockets that were shut down with bytes on their way, so that those can be asked about.
+static CLOSING: Mutex<Vec<OwnedFd>> = Mutex::new(Vec::new());
+
+/// Returns whether one became ready in that time.
+pub(super) fn wait_for_any(sockets: &mut [libc::pollfd], time: Duration) -> bool {
+    let time = libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
+    // SAFETY: the slice is valid for its length. A descriptor that is closed only ends the wait.
+    unsafe { libc::ppoll(sockets.as_mut_ptr(), sockets.len() as _, &time, std::ptr::null()) > 0 }
+}
+
+/// `None` for anything but a TCP socket that has bytes which its peer has not confirmed.
+fn sending(socket: RawFd) -> Option<libc::tcp_info> {
+    let (mut size, mut queued_bytes) = (size_of::<libc::tcp_info>() as libc::socklen_t, 0);
+    // SAFETY: zeros are a valid `tcp_info`, and both calls write no more than they are given room for.
+    unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let is_sending =
+            libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut size)
+                == 0
+                && libc::ioctl(socket, libc::TIOCOUTQ, &mut queued_bytes as *mut libc::c_int) == 0
+                && queued_bytes > 0;
+        is_sending.then_some(info)
+    }
+}
+
+pub(super) fn note_shutdown(socket: BorrowedFd) {
+    use std::os::fd::AsRawFd;
+    let mut closing = lock(&CLOSING);
+    closing.retain(|socket| sending(socket.as_raw_fd()).is_some());
+    if sending(socket.as_raw_fd()).is_some() {
+        closing.extend(socket.try_clone_to_owned());
+    }
+}
+
+/// Whether no socket of this process has bytes on their way. Those behind a full receiver are not,
+/// once that has said so within the time for which this process has been `quiet`.
+pub(super) fn are_settled(quiet: Duration) -> bool {
+    let Ok(entries) = std::fs::read_dir("/proc/self/fd") else { return false };
+    let descriptors = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    descriptors.fold(true, |are_settled, socket: RawFd| {
+        // The peer's check should not have to wait for a delayed acknowledgement.
+        // SAFETY: it reads one integer, and does nothing to a descriptor that is no TCP socket.
+        unsafe {
+            libc::setsockopt(
+                socket,
+                libc::IPPROTO_TCP,
+                libc::TCP_QUICKACK,
+                (&1 as *const libc::c_int).cast(),
+                4,
+            )
+        };
+        let is_blocked = |info: libc::tcp_info| {
+            info.tcpi_unacked == 0 && u128::from(info.tcpi_last_ack_recv) < quiet.as_millis()
+        };
+        are_settled && sending(socket).is_none_or(is_blocked)
+    })
+}

@@ -1,0 +1,70 @@
+//! Every definition in a set of PTX modules, by name. A definition's text is read when it is asked for.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::Result;
+use crate::ptx::{Item, ItemKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ItemId(pub u32);
+
+/// An item whose `text` is a range of the image's file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub module: u32,
+    pub item: Item,
+}
+
+pub struct Catalog {
+    file: File,
+    entries: Vec<Entry>,
+    by_name: FxHashMap<String, Vec<ItemId>>,
+    /// The newest compute capability that a module is for, as in 120.
+    pub target: u32,
+}
+
+impl Catalog {
+    pub(super) fn new(file: File, entries: Vec<Entry>, target: u32) -> Self {
+        let mut by_name: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (id, entry) in (0..).zip(&entries) {
+            by_name.entry(entry.item.name.clone()).or_default().push(ItemId(id));
+        }
+        Self { file, entries, by_name, target }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ItemId> + use<> {
+        (0..self.entries.len() as u32).map(ItemId)
+    }
+
+    pub fn get(&self, id: ItemId) -> Option<&Item> {
+        Some(&self.entries.get(id.0 as usize)?.item)
+    }
+
+    pub fn item(&self, id: ItemId) -> &Item {
+        &self.entries[id.0 as usize].item
+    }
+
+    pub fn text(&self, id: ItemId) -> Result<String> {
+        let range = &self.item(id).text;
+        let mut bytes = vec![0; range.len()];
+        self.file.read_exact_at(&mut bytes, range.start as u64).map_err(|cause| cause.to_string())?;
+        String::from_utf8(bytes).map_err(|cause| cause.to_string())
+    }
+
+    /// What `name` means in the text of `user`: a definition in its own module, or a visible one in another.
+    pub fn resolve(&self, user: ItemId, name: &str) -> Option<ItemId> {
+        let module = |id: ItemId| self.entries[id.0 as usize].module;
+        let named = || self.by_name.get(name).into_iter().flatten().copied();
+        named()
+            .find(|&id| module(id) == module(user))
+            .or_else(|| named().find(|&id| self.item(id).is_visible))
+    }
+
+    pub fn kernel(&self, name: &str) -> Option<ItemId> {
+        self.by_name.get(name)?.iter().copied().find(|&id| self.item(id).kind == ItemKind::Kernel)
+    }
+}
