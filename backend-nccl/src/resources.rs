@@ -44,7 +44,8 @@ impl Resources {
         self.streams.iter().try_fold(true, |idle, stream| Ok(idle && stream.is_done()?))
     }
 
-    pub(crate) fn download(&self) -> Result<Vec<Vec<u8>>> {
-        self.buffers.iter().map(Memory::download).collect()
+    /// Also frees them, so that an idle worker holds no large buffers.
+    pub(crate) fn download(&mut self) -> Result<Vec<Vec<u8>>> {
+        self.buffers.drain(..).map(|buffer| buffer.download()).collect()
     }
 }

@@ -141,7 +141,7 @@ impl<'a> Running<'a> {
     }
 
     /// Waits for the device, and returns the buffers' contents.
-    pub(crate) fn finish(&self, context: &Context) -> Result<Vec<Vec<u8>>> {
+    pub(crate) fn finish(&mut self, context: &Context) -> Result<Vec<Vec<u8>>> {
         // A launch that was never polled may not be on its stream yet.
         self.comms.wait(|| self.comms.are_ready())?;
         self.sync_device(context)?;

@@ -23,6 +23,7 @@ pub struct SoftwareHost {
 /// Speaks [`collcheck_sim::backend`] on standard input and output, using the device with this index:
 /// a GPU, or one of that host's.
 pub fn serve(library: &Path, device: usize, software: Option<&SoftwareHost>) -> ! {
+    crate::Allocator::use_large_pages();
     let cannot_start = |error: io::Error| -> ! {
         _ = writeln!(io::stderr(), "error: the NCCL worker cannot start: {error}");
         channel::exit(2)
@@ -55,7 +56,7 @@ fn work(library: &Path, device: usize, software: Option<&SoftwareHost>, channel:
             previous.take().map_or(Ok(()), Running::tear_down)?;
             Ok((Running::set_up(&nccl, &context, channel, &task, contents)?, task.calls))
         });
-        let (running, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
+        let (mut running, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
         threads::run(&running, &context, channel, &calls);
         let end = calls.len() as u32;
         channel.send(&Reply::At(end));

@@ -23,9 +23,7 @@ pub fn attach(library: &Path, image: &Image, settings: Settings) -> Result<(), S
     Machine::start(settings, catalog, kernels, bell)?;
 
     // The runtime is linked statically, and would need a real driver's undocumented tables.
-    for symbol in &symbols.runtime {
-        loaded.redirect_function(symbol, api::function(&symbol.name))?;
-    }
+    loaded.redirect_functions(&symbols.runtime, api::function)?;
     loaded.redirect_imports(&symbols.imports, |name| {
         if api::is_call(name) { Some(api::function(name)) } else { host::replacement(name) }
     })

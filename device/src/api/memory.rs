@@ -96,6 +96,9 @@ fn copy(to: u64, from: u64, size_bytes: u64, stream: Stream) -> Result {
         || unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut::<u8>(to as usize), size) };
     match (is_target_known, is_known(from, size_bytes)?) {
         (true, true) => stream.submit(Work::Memory(MemoryWork::Copy { to, from, size_bytes })),
+        (true, false) if stream.is_idle()? => {
+            machine().memory().write(to, source()).ok_or(Error::INVALID_VALUE)
+        }
         (true, false) => stream.submit(Work::Memory(MemoryWork::Write { to, bytes: source().to_vec() })),
         (false, true) => stream
             .synchronize()

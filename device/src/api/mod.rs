@@ -4,6 +4,7 @@
 //! names. Their error codes agree for all that is used here.
 
 mod devices;
+mod lacking;
 mod launch;
 mod memory;
 mod nvml;
@@ -15,13 +16,10 @@ use std::ffi::{CStr, c_char};
 use std::io;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::sync::Mutex;
 
-use rustc_hash::FxHashMap;
-
+use crate::Fault;
 use crate::gpu::{self, Machine};
-use crate::host::{self, Code};
-use crate::{Fault, lock};
+use crate::host::Code;
 
 /// Whether this is a name from one of the three libraries, whether or not the device has it.
 pub(crate) fn is_call(name: &str) -> bool {
@@ -35,22 +33,8 @@ pub(crate) fn is_call(name: &str) -> bool {
 /// The C function of this name, once the device is attached. For one that the device lacks, it is a
 /// function that reports so when it is called: NCCL asks for many that it never calls.
 pub fn function(name: &str) -> Code {
-    static THUNKS: Mutex<Option<FxHashMap<String, usize>>> = Mutex::new(None);
-    extern "C" fn report(name: &'static String) -> ! {
-        lacks(format!("the call `{name}`"))
-    }
     let tables = [devices::find, launch::find, memory::find, nvml::find, streams::find, virtual_memory::find];
-    tables.iter().find_map(|find| find(name)).unwrap_or_else(|| {
-        let make = || {
-            host::thunk(name, report).unwrap_or_else(|cause| lacks(format!("the call `{name}`, and {cause}")))
-        };
-        let mut thunks = lock(&THUNKS);
-        let address = thunks
-            .get_or_insert_default()
-            .entry(name.to_owned())
-            .or_insert_with(|| make().expose_provenance());
-        std::ptr::with_exposed_provenance(*address)
-    })
+    tables.iter().find_map(|find| find(name)).unwrap_or_else(|| lacking::function(name))
 }
 
 fn machine() -> &'static Machine {

@@ -41,6 +41,10 @@ impl Stream {
         machine().streams().join(self.id()).ok_or(Error::INVALID_HANDLE)
     }
 
+    pub fn is_idle(self) -> Result<bool> {
+        self.end().map(|mark| machine().streams().has_passed(mark))
+    }
+
     pub fn synchronize(self) -> Result {
         self.end().map(|mark| machine().wait_for(&[mark]))
     }

@@ -6,7 +6,7 @@
 
 use super::address::*;
 use super::integer::order;
-use super::registers::lanes;
+use super::registers::{lane_bits, lanes, per_lane};
 use super::{Result, Stop};
 use crate::memory::{AddressSpace, Window, Words};
 use crate::ptx::{Access, AtomicOp, Integer, LANES, Lanes, Mask, Space};
@@ -54,7 +54,17 @@ impl Local {
 #[inline(always)]
 pub(super) fn addresses(space: Space, base: &Lanes, offset: i32) -> Lanes {
     let kept = if matches!(space, Space::Generic | Space::Global) { u64::MAX } else { u32::MAX.into() };
-    std::array::from_fn(|lane| base[lane].wrapping_add_signed(offset.into()) & kept)
+    per_lane(|lane| base[lane].wrapping_add_signed(offset.into()) & kept)
+}
+
+/// Whether each address is this much past the one before.
+#[inline(always)]
+fn is_stepped(addresses: &Lanes, step: u64) -> bool {
+    let mut difference = 0;
+    for lane in 0..LANES {
+        difference |= addresses[lane] ^ addresses[0].wrapping_add(lane as u64 * step);
+    }
+    difference == 0
 }
 
 impl<'a> Reach<'a> {
@@ -79,7 +89,7 @@ impl<'a> Reach<'a> {
         }
     }
 
-    /// Calls `touch` for each lane in turn, with a window that holds `size_bytes` at its address.
+    /// Calls `touch` for each lane in turn, with a window and the place in it of the lane's `size_bytes`.
     #[inline(always)]
     fn each(
         &self,
@@ -88,6 +98,20 @@ impl<'a> Reach<'a> {
         mask: Mask,
         mut touch: impl FnMut(usize, &Window, u64),
     ) -> Result<()> {
+        // Data moves as a whole warp's lanes side by side, and for those one check is enough.
+        let (first, run_bytes) = (addresses[0], LANES as u64 * size_bytes);
+        if mask == Mask::MAX
+            && is_stepped(addresses, size_bytes)
+            && let Some((window, true)) = self.window(space, first, 0)
+            && window.holds(first, run_bytes)
+            && first & (size_bytes - 1) == 0
+        {
+            let run = window.run(first, run_bytes);
+            for lane in 0..LANES {
+                touch(lane, &run, lane as u64 * size_bytes);
+            }
+            return Ok(());
+        }
         let (mut window, mut is_common) = (Window::EMPTY, false);
         for lane in lanes(mask) {
             let address = addresses[lane];
@@ -104,12 +128,18 @@ impl<'a> Reach<'a> {
 
     #[inline(always)]
     pub fn load(&self, access: Access, addresses: &Lanes, mask: Mask, into: &mut Elements) -> Result<()> {
+        // All lanes read the same word whenever they read an argument, and one read is then enough.
+        let is_uniform = mask == Mask::MAX
+            && is_stepped(addresses, 0)
+            && matches!(self.window(access.space, addresses[0], 0), Some((_, true)));
+        let mask = if is_uniform { 1 } else { mask };
         macro_rules! load {
             ($size:literal, $count:literal) => {
                 self.each(
                     ("reads", access.space, $size * $count),
                     addresses,
                     mask,
+                    #[inline(always)]
                     |lane, window, address| {
                         for element in (0..$count).rev() {
                             into[element as usize][lane] = window.load(address + element * $size, $size);
@@ -119,6 +149,9 @@ impl<'a> Reach<'a> {
             };
         }
         by_shape!(access, load);
+        if is_uniform {
+            into[..access.elements.into()].iter_mut().for_each(|values| *values = [values[0]; LANES]);
+        }
         if access.element.is_signed() {
             into[..access.elements.into()]
                 .as_flattened_mut()
@@ -139,6 +172,7 @@ impl<'a> Reach<'a> {
                     ("writes", access.space, $size * $count),
                     addresses,
                     mask,
+                    #[inline(always)]
                     |lane, window, address| {
                         for element in 0..$count {
                             window.store(address + element * $size, $size, values[element as usize][lane]);
@@ -151,17 +185,19 @@ impl<'a> Reach<'a> {
     }
 
     /// Whether memory has other values than these. It has if it cannot be read.
+    #[inline(always)]
     pub fn differs(&self, access: Access, addresses: &Lanes, mask: Mask, values: [&Lanes; 4]) -> bool {
-        let (size, count) = (access.element.size_bytes(), u64::from(access.elements));
+        let mut found = [[0; LANES]; 4];
+        if self.load(access, addresses, mask, &mut found).is_err() {
+            return true;
+        }
         let mut difference = 0;
-        let read =
-            self.each(("reads", access.space, size * count), addresses, mask, |lane, window, address| {
-                for element in 0..count {
-                    difference |=
-                        window.load(address + element * size, size) ^ values[element as usize][lane];
-                }
-            });
-        read.is_err() || access.element.extend(difference) != 0
+        for (found, values) in found.iter().zip(values).take(access.elements.into()) {
+            for lane in 0..LANES {
+                difference |= (found[lane] ^ values[lane]) & lane_bits(mask, lane);
+            }
+        }
+        access.element.extend(difference) != 0
     }
 
     /// Returns what each lane found.

@@ -108,16 +108,16 @@ pub(super) fn compare(
 ) {
     let [result, a, b, ..] = instruction.operands;
     let (a, b) = (operands.value(a), operands.value(b));
-    let equal = || lanes_where(|lane| order(kind, a[lane]) == order(kind, b[lane]));
-    let less = |a: &[u64; 32], b: &[u64; 32]| lanes_where(|lane| order(kind, a[lane]) < order(kind, b[lane]));
-    let holds = match how {
-        Comparison::Eq => equal(),
-        Comparison::Ne => !equal(),
-        Comparison::Lt => less(a, b),
-        Comparison::Le => !less(b, a),
-        Comparison::Gt => less(b, a),
-        Comparison::Ge => !less(a, b),
+    let (a, b) = if matches!(how, Comparison::Gt | Comparison::Le) { (b, a) } else { (a, b) };
+    let mut holds = match how {
+        Comparison::Eq | Comparison::Ne => {
+            lanes_where(|lane| order(kind, a[lane] ^ b[lane]) == order(kind, 0))
+        }
+        _ => lanes_where(|lane| order(kind, a[lane]) < order(kind, b[lane])),
     };
+    if matches!(how, Comparison::Ne | Comparison::Le | Comparison::Ge) {
+        holds = !holds;
+    }
     operands.set_predicate(result, mask, holds);
 }
 

@@ -69,10 +69,30 @@ pub(super) fn first_lane(mask: Mask) -> usize {
     mask.trailing_zeros() as usize % LANES
 }
 
+/// All ones if the lane is in the mask, and otherwise 0.
+#[inline(always)]
+pub(super) fn lane_bits(mask: Mask, lane: usize) -> u64 {
+    0u64.wrapping_sub(u64::from(mask) >> lane & 1)
+}
+
+/// As `array::from_fn`, which is not inlined, and so would not get its caller's vector instructions.
+#[inline(always)]
+pub(super) fn per_lane(value: impl Fn(usize) -> u64) -> Lanes {
+    let mut all = [0; LANES];
+    for (lane, each) in all.iter_mut().enumerate() {
+        *each = value(lane);
+    }
+    all
+}
+
 /// The lanes of which `holds` is true.
 #[inline(always)]
 pub(super) fn lanes_where(holds: impl Fn(usize) -> bool) -> Mask {
-    (0..LANES).fold(0, |mask, lane| mask | Mask::from(holds(lane)) << lane)
+    let mut mask = 0;
+    for lane in 0..LANES {
+        mask |= u64::from(holds(lane)) << lane;
+    }
+    mask as Mask
 }
 
 /// Up to this many lanes are computed one by one. For more, all 32 at once are quicker.
@@ -108,7 +128,7 @@ impl Operands<'_> {
             *register = *values;
         } else {
             for lane in 0..LANES {
-                let chosen = 0u64.wrapping_sub(u64::from(mask) >> lane & 1);
+                let chosen = lane_bits(mask, lane);
                 register[lane] = values[lane] & chosen | register[lane] & !chosen;
             }
         }
@@ -126,10 +146,10 @@ impl Operands<'_> {
             return;
         }
         let (a, b, c) = (self.value(a), self.value(b), self.value(c));
-        let mut all = [0; LANES];
-        for lane in 0..LANES {
-            all[lane] = compute(a[lane], b[lane], c[lane]);
-        }
+        let all = per_lane(
+            #[inline(always)]
+            |lane| compute(a[lane], b[lane], c[lane]),
+        );
         self.write(result, mask, &all);
     }
 }

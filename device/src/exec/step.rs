@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::access::{Elements, Reach, addresses};
 use super::grid::Shape;
 use super::path::Path;
-use super::registers::{Operands, first_lane, lanes};
+use super::registers::{Operands, first_lane, lane_bits, per_lane};
 use super::wait::Watch;
 use super::{Result, Stop, address, convert, float, integer};
 use crate::ptx::{Access, Function, Instruction, LANES, Mask, Op, Space, Special};
@@ -90,19 +90,14 @@ impl Stepper<'_> {
                         (parts[index as usize][lane] & !(u64::MAX << bits))
                             .unbounded_shl(index * u32::from(bits))
                     };
-                    let packed = std::array::from_fn(|lane| {
-                        part(0, lane) | part(1, lane) | part(2, lane) | part(3, lane)
-                    });
+                    let packed =
+                        per_lane(|lane| part(0, lane) | part(1, lane) | part(2, lane) | part(3, lane));
                     operands.write(result, mask, &packed);
                 }
                 Op::Unpack(bits) => {
                     let whole = *operands.value(instruction.sources()[0]);
                     for (index, &part) in (0..).zip(instruction.results()) {
-                        operands.write(
-                            part,
-                            mask,
-                            &std::array::from_fn(|lane| whole[lane] >> (index * bits)),
-                        );
+                        operands.write(part, mask, &per_lane(|lane| whole[lane] >> (index * bits)));
                     }
                 }
                 Op::ToGeneric(space) => {
@@ -148,13 +143,13 @@ impl Stepper<'_> {
         let [width, height, _] = shape.block;
         let values = match special {
             Special::Thread(0) if shape.threads() == u64::from(width) => {
-                std::array::from_fn(|lane| u64::from(first_thread) + lane as u64)
+                per_lane(|lane| u64::from(first_thread) + lane as u64)
             }
-            Special::Thread(axis) => std::array::from_fn(|lane| {
+            Special::Thread(axis) => per_lane(|lane| {
                 let thread = first_thread + lane as u32;
                 [thread % width, thread / width % height, thread / width / height][axis as usize].into()
             }),
-            Special::Lane => std::array::from_fn(|lane| lane as u64),
+            Special::Lane => per_lane(|lane| lane as u64),
             Special::BlockSize(axis) => [shape.block[axis as usize].into(); LANES],
             Special::Block(axis) => [block[axis as usize].into(); LANES],
             Special::GridSize(axis) => [shape.grid[axis as usize].into(); LANES],
@@ -177,10 +172,13 @@ impl Stepper<'_> {
             self.operands.write(result, mask, values);
         }
         if access.is_strong && !path.laps.has_changed_memory {
-            let sum =
-                |values: &[u64; LANES]| lanes(mask).fold(0u64, |sum, lane| sum.wrapping_add(values[lane]));
-            path.laps
-                .note_poll(addresses[first_lane(mask)], loaded.iter().map(sum).fold(0, u64::wrapping_add));
+            let mut sum = 0u64;
+            for values in loaded {
+                for (lane, value) in values.iter().enumerate() {
+                    sum = sum.wrapping_add(value & lane_bits(mask, lane));
+                }
+            }
+            path.laps.note_poll(addresses[first_lane(mask)], sum);
         }
         if let Some(watch) = self.watch.as_mut().filter(|_| !self.effects.has_moved) {
             watch.note(access, &addresses, mask, self.loaded.each_ref());

@@ -13,9 +13,8 @@ use libc::{POLLIN, POLLOUT, msghdr, pollfd, size_t, sockaddr, socklen_t, ssize_t
 
 use super::activity::{Timer, note_move};
 use super::poller::{self, Miss, News, announce};
-use super::{Code, shared_memory, sockets};
+use super::{Code, heap, shared_memory, sockets};
 use crate::api;
-use crate::memory::zero_lazily;
 
 /// A longer sleep is a wait for time to pass, and no part of a polling loop.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
@@ -36,11 +35,10 @@ pub(crate) fn replacement(name: &str) -> Option<Code> {
         "pthread_join" => pthread_join as Code,
         "_ZNSt6thread4joinEv" => thread_join as Code,
         "pthread_cond_timedwait" => pthread_cond_timedwait as Code,
-        "memset" => memset as Code,
         "fallocate" | "fallocate64" => fallocate as Code,
         "dlopen" => dlopen as Code,
         "dlsym" => dlsym as Code,
-        _ => return shared_memory::replacement(name),
+        _ => return heap::replacement(name).or_else(|| shared_memory::replacement(name)),
     })
 }
 
@@ -169,18 +167,6 @@ unsafe extern "C" fn pthread_cond_timedwait(
     let _timer = Timer::start();
     // SAFETY: see the module's comment.
     unsafe { libc::pthread_cond_timedwait(condition, mutex, until) }
-}
-
-unsafe extern "C" fn memset(start: *mut c_void, byte: c_int, size: size_t) -> *mut c_void {
-    const LEAST_LAZY_BYTES: size_t = 64 << 10;
-    // SAFETY: see the module's comment.
-    unsafe {
-        if byte != 0 || size < LEAST_LAZY_BYTES {
-            return libc::memset(start, byte, size);
-        }
-        keeping_errno(|_| zero_lazily(start.cast(), size));
-    }
-    start
 }
 
 /// NCCL sizes its shared memory with this, which would take every page at once.

@@ -6,6 +6,7 @@
 
 mod activity;
 mod bell;
+mod heap;
 mod hooks;
 mod patch;
 mod poller;
@@ -16,7 +17,7 @@ pub(crate) use activity::note_move;
 pub use activity::{Activity, Timer, activity};
 pub(crate) use bell::Bell;
 pub(crate) use hooks::replacement;
-pub(crate) use patch::{Code, Loaded, thunk};
+pub(crate) use patch::{Code, Loaded};
 pub(crate) use poller::{News, announce, stirs};
 pub use poller::{hurry, pause, stir};
 pub use shared_memory::keep_shared_memory_nameless;

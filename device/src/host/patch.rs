@@ -6,12 +6,10 @@ use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
-use std::sync::Mutex;
 
-use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect};
+use rustix::mm::{MprotectFlags, mprotect};
 
 use crate::library::{Import, Symbol};
-use crate::lock;
 
 /// The address of a C function.
 pub type Code = *const c_void;
@@ -48,67 +46,51 @@ impl Loaded {
         imports: &[Import],
         replacement: impl Fn(&str) -> Option<Code>,
     ) -> Result<(), String> {
-        for import in imports {
-            if let Some(code) = replacement(&import.name) {
-                // The page may hold variables too, so it stays writable.
-                overwrite(
-                    self.address(import.slot),
-                    &code.expose_provenance().to_ne_bytes(),
-                    MprotectFlags::WRITE,
-                )?;
-            }
-        }
-        Ok(())
+        let patch = |import: &Import| {
+            Some((import.slot, replacement(&import.name)?.expose_provenance().to_ne_bytes().to_vec()))
+        };
+        // The pages may hold variables too, so they stay writable.
+        imports.iter().filter_map(patch).try_for_each(|patch| self.overwrite(&[patch], MprotectFlags::WRITE))
     }
 
-    /// The same for a function of its own, which no thread may be running.
-    pub fn redirect_function(&self, symbol: &Symbol, code: Code) -> Result<(), String> {
-        let jump = jump(code);
-        if symbol.size_bytes < jump.len() as u64 {
-            return Err(format!("the library's `{}` is too short to be redirected", symbol.name));
+    /// The same for functions of its own, which no thread may be running.
+    pub fn redirect_functions(
+        &self,
+        symbols: &[Symbol],
+        replacement: impl Fn(&str) -> Code,
+    ) -> Result<(), String> {
+        let patches: Vec<_> =
+            symbols.iter().map(|symbol| (symbol.address, jump(replacement(&symbol.name)))).collect();
+        match symbols.iter().zip(&patches).find(|(symbol, (_, jump))| symbol.size_bytes < jump.len() as u64) {
+            Some((symbol, _)) => {
+                Err(format!("the library's `{}` is too short to be redirected", symbol.name))
+            }
+            None => self.overwrite(&patches, MprotectFlags::EXEC),
         }
-        overwrite(self.address(symbol.address), &jump, MprotectFlags::EXEC)
+    }
+
+    /// The patches lie in one segment. Their pages are left readable, and as `then` says.
+    fn overwrite(&self, patches: &[(u64, Vec<u8>)], then: MprotectFlags) -> Result<(), String> {
+        let place = |offset: u64| ptr::with_exposed_provenance_mut::<u8>(self.address(offset) as usize);
+        let Some(start) = patches.iter().map(|patch| patch.0).min() else { return Ok(()) };
+        let start = start - start % rustix::param::page_size() as u64;
+        let end = patches.iter().map(|(offset, bytes)| offset + bytes.len() as u64).fold(start, u64::max);
+        // SAFETY: the callers name bytes of this library that are there to be replaced.
+        let written = unsafe {
+            let protect =
+                |flags| mprotect(place(start).cast(), (end - start) as usize, MprotectFlags::READ | flags);
+            protect(MprotectFlags::WRITE).and_then(|()| {
+                patches
+                    .iter()
+                    .for_each(|(offset, bytes)| place(*offset).copy_from(bytes.as_ptr(), bytes.len()));
+                protect(then)
+            })
+        };
+        written.map_err(|cause| format!("this system does not let a library's calls be redirected: {cause}"))
     }
 }
 
 /// x86-64 for `mov r11, code; jmp r11`. No call passes anything in `r11`.
 fn jump(code: Code) -> Vec<u8> {
     [&[0x49, 0xbb][..], &code.expose_provenance().to_le_bytes(), &[0x41, 0xff, 0xe3]].concat()
-}
-
-/// Leaves the pages readable, and as `then` says.
-fn overwrite(address: u64, bytes: &[u8], then: MprotectFlags) -> Result<(), String> {
-    let offset = address as usize % rustix::param::page_size();
-    let place = ptr::with_exposed_provenance_mut::<u8>(address as usize);
-    // SAFETY: the callers name bytes of the library that are there to be replaced, or of a thunk's page.
-    let written = unsafe {
-        let protect =
-            |flags| mprotect(place.sub(offset).cast(), offset + bytes.len(), MprotectFlags::READ | flags);
-        protect(MprotectFlags::WRITE | then).and_then(|()| {
-            place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            protect(then)
-        })
-    };
-    written.map_err(|cause| format!("this system does not let a library's calls be redirected: {cause}"))
-}
-
-/// A new C function that disregards its arguments and calls `handler` with `name`.
-pub(crate) fn thunk(name: &str, handler: extern "C" fn(&'static String) -> !) -> Result<Code, String> {
-    const ROOM_BYTES: usize = 32;
-    const CHUNK_BYTES: usize = 1 << 16;
-    /// The last chunk, and how much of it is used.
-    static FREE: Mutex<(usize, usize)> = Mutex::new((0, CHUNK_BYTES));
-    let (chunk, used) = &mut *lock(&FREE);
-    if *used == CHUNK_BYTES {
-        // SAFETY: without a fixed address, it replaces nothing.
-        let mapped =
-            unsafe { mmap_anonymous(ptr::null_mut(), CHUNK_BYTES, ProtFlags::READ, MapFlags::PRIVATE) };
-        (*chunk, *used) = (mapped.map_err(|cause| cause.to_string())?.expose_provenance(), 0);
-    }
-    let (address, name) = (*chunk + *used, Box::into_raw(Box::new(name.to_owned())));
-    *used += ROOM_BYTES;
-    // `mov rdi, name`, and then the jump.
-    let code = [&[0x48, 0xbf][..], &name.expose_provenance().to_le_bytes(), &jump(handler as Code)].concat();
-    overwrite(address as u64, &code, MprotectFlags::EXEC)?;
-    Ok(ptr::with_exposed_provenance(address))
 }

@@ -148,14 +148,14 @@ impl Poller {
         // A loop goes round at least three times, as it may look at a flag and act on it a round later.
         const A_ROUND: u32 = BUDGET.div_ceil(3);
         let (weight, wants, timeout) = match miss {
-            Miss::Socket(socket, events) => (self.add(socket, events, 1), News::Stop, None),
+            Miss::Socket(socket, events) => (self.add(socket, events, 4), News::Stop, None),
             Miss::Poll(sockets, timeout) => {
                 sockets
                     .iter()
                     .filter(|each| each.fd >= 0)
                     .for_each(|each| _ = self.add(each.fd, each.events, 0));
                 match timeout {
-                    Duration::ZERO => (self.add(-1, 0, 1), News::Stop, None),
+                    Duration::ZERO => (self.add(-1, 0, 4), News::Stop, None),
                     _ => (self.add(-1, 0, A_ROUND), News::Stop, Some(timeout)),
                 }
             }

@@ -3,9 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::io;
+use std::fs::File;
 use std::os::fd::BorrowedFd;
-use std::ptr;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+use std::{io, ptr};
 
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
@@ -40,10 +42,14 @@ impl Mapping {
         Ok(kept)
     }
 
-    /// Zeros of this process's own.
-    pub(super) fn private(size_bytes: u64) -> io::Result<Self> {
+    /// Zeros of this process's own. If all of it will be used, large pages save most of the faults.
+    pub(super) fn private(size_bytes: u64, is_dense: bool) -> io::Result<Self> {
         // SAFETY: without a fixed address, it replaces nothing.
         let start = unsafe { mmap_anonymous(ptr::null_mut(), size_bytes as usize, READ_WRITE, UNCOUNTED) }?;
+        if is_dense {
+            // SAFETY: the range is new, and this advice changes no contents.
+            _ = unsafe { madvise(start, size_bytes as usize, Advice::LinuxHugepage) };
+        }
         Ok(Self { start: start.expose_provenance() as u64, size_bytes })
     }
 
@@ -92,29 +98,55 @@ impl Drop for Mapping {
     }
 }
 
-/// As `memset` to zero, but whole pages of a long range are given back in place of being written.
-/// NCCL clears tens of megabytes for each communicator, and a small schedule touches almost none.
+/// As `memset` to zero, but it brings no page into memory for that. NCCL clears tens of megabytes for
+/// each communicator, and a small schedule touches almost none.
 ///
 /// # Safety
-/// The range must be valid for writes.
+/// The range must be valid for reads and writes.
 pub unsafe fn zero_lazily(start: *mut u8, size_bytes: usize) {
-    const LEAST_BYTES: usize = 64 << 10;
-    let head = start.align_offset(PAGE_BYTES as usize);
-    let body = size_bytes.saturating_sub(head) / PAGE_BYTES as usize * PAGE_BYTES as usize;
-    // SAFETY: all three parts lie in the range. `LinuxRemove` zeroes shared memory, and gives
-    // `INVAL` for private memory with no file behind it, which is the kind that `LinuxDontNeed` zeroes.
+    const PAGE: usize = PAGE_BYTES as usize;
+    const LEAST_PAGES: usize = 16;
+    let head = start.align_offset(PAGE);
+    let (first, pages) = (start.wrapping_add(head), size_bytes.saturating_sub(head) / PAGE);
+    // SAFETY: all parts lie in the range.
     unsafe {
-        let pages = start.wrapping_add(head).cast();
-        let is_dropped = body >= LEAST_BYTES
-            && match madvise(pages, body, Advice::LinuxRemove) {
-                Err(Errno::INVAL) => madvise(pages, body, Advice::LinuxDontNeed).is_ok(),
-                removed => removed.is_ok(),
-            };
-        if is_dropped {
-            start.write_bytes(0, head);
-            start.add(head + body).write_bytes(0, size_bytes - head - body);
-        } else {
-            start.write_bytes(0, size_bytes);
+        if pages < LEAST_PAGES || zero_pages(first, pages).is_err() {
+            return start.write_bytes(0, size_bytes);
+        }
+        start.write_bytes(0, head);
+        first.add(pages * PAGE).write_bytes(0, size_bytes - head - pages * PAGE);
+    }
+}
+
+/// # Safety
+/// As for [`zero_lazily`].
+unsafe fn zero_pages(first: *mut u8, pages: usize) -> io::Result<()> {
+    const PAGE: usize = PAGE_BYTES as usize;
+    // SAFETY: every call is on whole pages of the range.
+    unsafe {
+        // This zeroes shared memory. It gives `INVAL` just for private memory with no file behind it.
+        match madvise(first.cast(), pages * PAGE, Advice::LinuxRemove) {
+            Err(Errno::INVAL) => {}
+            removed => return Ok(removed?),
+        }
+        let map = PAGE_MAP.as_ref().ok_or(Errno::NOENT)?;
+        for (page, _) in are_in_use(map, first.addr(), pages)?.enumerate().filter(|&(_, is_in_use)| is_in_use)
+        {
+            first.add(page * PAGE).write_bytes(0, PAGE);
         }
     }
+    Ok(())
+}
+
+/// `None` unless it shows a page that we know to be in use: some sandboxes only pretend to have it.
+static PAGE_MAP: LazyLock<Option<File>> = LazyLock::new(|| {
+    let (map, on_stack) = (File::open("/proc/self/pagemap").ok()?, std::hint::black_box(1u8));
+    are_in_use(&map, (&raw const on_stack).addr(), 1).ok()?.all(|is_in_use| is_in_use).then_some(map)
+});
+
+/// Whether each page is in memory or swapped out (proc_pid_pagemap(5)). A private one that is neither is zero.
+fn are_in_use(map: &File, address: usize, pages: usize) -> io::Result<impl Iterator<Item = bool> + use<>> {
+    let mut entries = vec![[0u8; 8]; pages];
+    map.read_exact_at(entries.as_flattened_mut(), address as u64 / PAGE_BYTES * 8)?;
+    Ok(entries.into_iter().map(|entry| u64::from_ne_bytes(entry) >> 62 != 0))
 }

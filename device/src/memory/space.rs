@@ -72,7 +72,8 @@ impl AddressSpace {
     /// Returns the address.
     pub fn allocate(&mut self, size_bytes: u64, location: Location) -> io::Result<u64> {
         let size_bytes = padded(size_bytes)?;
-        let mapping = Mapping::private(size_bytes)?;
+        // These are a program's buffers on a device, and on the host those that NCCL uses sparsely.
+        let mapping = Mapping::private(size_bytes, location != Location::Host)?;
         self.insert(mapping.start(), size_bytes, location, Backing::Private(mapping))
     }
 

@@ -21,7 +21,7 @@ pub struct Words {
 pub struct Window<'a> {
     start: u64,
     size_bytes: u64,
-    /// Valid for `size_bytes` while `'a` lasts, and congruent to `start` modulo 8.
+    /// Valid for `size_bytes` while `'a` lasts.
     bytes: *mut u8,
     owner: PhantomData<&'a [AtomicU64]>,
 }
@@ -76,10 +76,23 @@ impl Window<'_> {
         offset < self.size_bytes && size_bytes <= self.size_bytes - offset
     }
 
+    /// A part of it, at the address 0. It must start at a multiple of the size of its elements.
+    #[inline(always)]
+    pub fn run(&self, address: u64, size_bytes: u64) -> Self {
+        assert!(self.holds(address, size_bytes));
+        Self {
+            start: 0,
+            size_bytes,
+            bytes: self.bytes.wrapping_add((address - self.start) as usize),
+            owner: PhantomData,
+        }
+    }
+
     #[inline(always)]
     fn pointer(&self, address: u64, size_bytes: u64) -> *mut u8 {
-        assert!(self.holds(address, size_bytes) && address & (size_bytes - 1) == 0);
-        self.bytes.wrapping_add((address - self.start) as usize)
+        let pointer = self.bytes.wrapping_add(address.wrapping_sub(self.start) as usize);
+        assert!(self.holds(address, size_bytes) && pointer.addr() as u64 & (size_bytes - 1) == 0);
+        pointer
     }
 
     /// `size_bytes` is 1, 2, 4 or 8. It panics unless the window holds the element, and that is aligned.
