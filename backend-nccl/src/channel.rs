@@ -116,7 +116,11 @@ impl Channel {
     /// Makes no further call, but stays: an exit would turn into errors on other ranks, and hide
     /// where they stand.
     pub(crate) fn fail(&self, call: Option<u32>, message: String) -> ! {
-        self.send(&Reply::Failed { call, message });
+        self.stop(&Reply::Failed { call, message, is_loss: false })
+    }
+
+    pub(crate) fn stop(&self, failure: &Reply) -> ! {
+        self.send(failure);
         loop {
             self.receive();
         }

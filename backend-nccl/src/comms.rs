@@ -179,10 +179,20 @@ impl<'a> Comms<'a> {
     /// Whether to leave a launch out, as a program does that is on its way to an `abort`.
     pub(crate) fn leaves_out(&self, index: u32) -> Result<bool> {
         let slot = self.slot(index)?;
-        let is_lost = self.expects_loss && matches!(slot.communicator.state(), Ok(State::Lost(_)));
-        let leaves_out = is_lost || slot.is_given_up.load(Relaxed);
+        let leaves_out = self.name_if_lost(index).is_some() || slot.is_given_up.load(Relaxed);
         slot.has_left_out.fetch_or(leaves_out, Relaxed);
         Ok(leaves_out)
+    }
+
+    pub(crate) fn parent(&self, index: u32) -> Option<u32> {
+        self.slots.get(index as usize)?.spec.parent
+    }
+
+    /// `None` unless it has lost a peer, and the task expects that.
+    pub(crate) fn name_if_lost(&self, index: u32) -> Option<&str> {
+        let slot =
+            self.slots.get(index as usize).filter(|slot| self.expects_loss && slot.communicator.exists())?;
+        matches!(slot.communicator.state(), Ok(State::Lost(_))).then_some(&slot.spec.name)
     }
 
     pub(crate) fn abort(&self, index: u32) -> Result<()> {

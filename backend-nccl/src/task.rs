@@ -104,6 +104,17 @@ impl<'a> Running<'a> {
         }
     }
 
+    /// The name of the communicator that this call needs, if that has lost a peer as the task expects.
+    /// NCCL then fails the call with that error, an aborting shrink too (`ncclCommEnsureReady`).
+    pub(crate) fn lost_communicator(&self, call: &Call) -> Option<&str> {
+        self.comms.name_if_lost(match *call {
+            Call::Init { comm } => self.comms.parent(comm)?,
+            Call::Finalize { comm } | Call::Destroy { comm } => comm,
+            Call::Communicate(ref call) => call.comm,
+            _ => return None,
+        })
+    }
+
     pub(crate) fn end_thread(&self) {
         self.comms.disown();
     }

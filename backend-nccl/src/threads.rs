@@ -46,7 +46,7 @@ impl Threads<'_> {
                 Call::SpawnStart => self.spawn(scope, context, index),
                 Call::Join { thread: other } => self.join(thread, other, index).map(|()| index),
                 Call::Crash => self.channel.crash(),
-                _ => self.running.call(context, call, index).map(|()| index),
+                _ => self.make(context, call, index).map(|()| index),
             };
             index = 1 + last.unwrap_or_else(|message| self.channel.fail(Some(index), message));
         }
@@ -54,6 +54,18 @@ impl Threads<'_> {
         self.step_back(thread);
         lock(&self.ended).extend(thread);
         self.one_ended.notify_all();
+    }
+
+    fn make(&self, context: &Context, call: &Call, index: u32) -> Result<()> {
+        // Asked before too, because a `destroy` leaves no communicator to ask.
+        let was_lost = self.running.lost_communicator(call);
+        self.running.call(context, call, index).inspect_err(|error| {
+            if let Some(name) = was_lost.or_else(|| self.running.lost_communicator(call)) {
+                let message =
+                    format!("`{name}` had lost a peer, and NCCL handed that asynchronous error on: {error}");
+                self.channel.stop(&Reply::Failed { call: Some(index), message, is_loss: true })
+            }
+        })
     }
 
     /// Returns the index of the thread's `SpawnEnd`.

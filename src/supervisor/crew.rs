@@ -79,6 +79,11 @@ impl Crew {
         self.workers.len()
     }
 
+    /// The ids of those that have not been ended.
+    pub fn workers(&self) -> impl Iterator<Item = u32> {
+        self.workers.iter().flatten().copied()
+    }
+
     pub fn is_busy(&self, sites: &mut Sites) -> bool {
         let mut workers = self.workers.iter().enumerate();
         workers.any(|(rank, worker)| worker.is_some_and(|worker| sites.of(rank).is_busy(worker)))

@@ -152,9 +152,10 @@ impl Exchange<'_> {
                     });
                 }
             }
-            Reply::Failed { call, message } => {
+            Reply::Failed { call, message, is_loss } => {
                 self.positions[rank] = call.map_or(self.positions[rank], Position::At);
-                return Ok(Some(self.failure(rank, message)));
+                let (position, rank) = (self.positions[rank], rank as u32);
+                return Ok(Some(Outcome::Failed { rank, position, message, is_loss }));
             }
             Reply::Unavailable { reason, remedy } => return Err(Unavailable { reason, remedy }),
             Reply::Ready { .. } | Reply::Activity { .. } => {
@@ -173,7 +174,7 @@ impl Exchange<'_> {
     }
 
     fn failure(&self, rank: usize, message: String) -> Outcome {
-        Outcome::Failed { rank: rank as u32, position: self.positions[rank], message }
+        Outcome::Failed { rank: rank as u32, position: self.positions[rank], message, is_loss: false }
     }
 
     /// Only a run in which all ranks have started their calls, and some are still at them, can hang.

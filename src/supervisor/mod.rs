@@ -36,8 +36,9 @@ use nursery::Nursery;
 
 /// Idle crews are ended, oldest first, to keep the workers of all crews within this.
 const MOST_KEPT_WORKERS: usize = 24;
-/// The same for the software device, whose crews differ by transport too, and hold no GPU's memory.
+/// Crews on the software device differ by transport too, so more are kept, but only within this memory.
 const MOST_KEPT_SOFTWARE_WORKERS: usize = 54;
+const MOST_IDLE_SOFTWARE_BYTES: u64 = 3 << 30;
 
 /// How many deadlines a run gets before a hang is held against a `safe` verdict.
 const PATIENCE: u32 = 6;
@@ -191,7 +192,7 @@ impl Supervisor {
             match outcome? {
                 // Workers that were used before get the benefit of the doubt.
                 Outcome::Failed { position: Position::SetUp, .. } if !is_new => {}
-                Outcome::Failed { position: Position::SetUp, rank, message } => {
+                Outcome::Failed { position: Position::SetUp, rank, message, .. } => {
                     return Err(Unavailable::in_setup(format!("rank {rank} could not set up: {message}")));
                 }
                 outcome => return Ok(outcome),
@@ -201,18 +202,29 @@ impl Supervisor {
 
     /// Also says whether it is new.
     fn crew_of(&mut self, kind: Kind) -> Result<(Crew, bool), Unavailable> {
-        if let Some(found) = self.crews.iter().position(|crew| crew.kind == kind) {
-            return Ok((self.crews.remove(found), false));
-        }
-        let most = if kind.topology.is_some() { MOST_KEPT_SOFTWARE_WORKERS } else { MOST_KEPT_WORKERS };
-        while !self.crews.is_empty() && self.crews.iter().map(Crew::size).sum::<usize>() + kind.size > most {
+        let found =
+            self.crews.iter().position(|crew| crew.kind == kind).map(|found| self.crews.remove(found));
+        while !self.crews.is_empty() && self.keeps_too_many(kind) {
             self.crews.remove(0).end(&mut self.sites);
+        }
+        if let Some(crew) = found {
+            return Ok((crew, false));
         }
         let (crew, library) = Crew::start(&mut self.sites, kind, self.deadlines.setup)?;
         let hardware = self.backend.hardware(&library.name);
         let known = self.library.get_or_insert_with(|| Library { hardware, ..library.clone() });
         known.devices.extend(library.devices);
         Ok((crew, true))
+    }
+
+    /// Beside a crew of this kind.
+    fn keeps_too_many(&self, kind: Kind) -> bool {
+        let workers = self.crews.iter().map(Crew::size).sum::<usize>() + kind.size;
+        if kind.topology.is_none() {
+            return workers > MOST_KEPT_WORKERS;
+        }
+        let idle_bytes: u64 = self.crews.iter().flat_map(Crew::workers).map(nursery::memory_bytes).sum();
+        workers > MOST_KEPT_SOFTWARE_WORKERS || idle_bytes > MOST_IDLE_SOFTWARE_BYTES
     }
 }
 

@@ -79,6 +79,14 @@ fn spawn(setup: &Setup, place: Placement, socket: OwnedFd, show_output: bool) ->
     Ok((command.spawn()?, log))
 }
 
+/// What a worker on this machine holds, but for the pages of its program and libraries.
+pub(super) fn memory_bytes(worker: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{worker}/status")).unwrap_or_default();
+    let sizes =
+        status.lines().filter_map(|line| line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:")));
+    sizes.filter_map(|size| size.trim().strip_suffix(" kB")?.parse::<u64>().ok()).sum::<u64>() << 10
+}
+
 fn cannot_start(cause: io::Error) -> Unavailable {
     Unavailable::new(
         format!("cannot start a worker: {cause}"),

@@ -11,8 +11,7 @@ mod simulation;
 #[expect(dead_code, reason = "the other suite uses the rest")]
 #[path = "../suite/support.rs"]
 mod support;
-#[path = "../diff/torch.rs"]
-mod torch;
+use collcheck_test_support::torch;
 mod writer;
 
 use collcheck::{Schedule, Verdict};

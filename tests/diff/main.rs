@@ -5,7 +5,7 @@ mod gloo;
 mod launcher;
 mod life;
 mod replay;
-mod torch;
+use collcheck_test_support::torch;
 mod usage;
 
 use std::path::{Path, PathBuf};

@@ -6,8 +6,7 @@ mod properties;
 #[path = "../suite/support.rs"]
 #[allow(dead_code, reason = "the other tests use the rest")]
 mod support;
-#[path = "../diff/torch.rs"]
-mod torch;
+use collcheck_test_support::torch;
 
 use collcheck::patterns::Pattern;
 

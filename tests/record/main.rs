@@ -4,8 +4,7 @@ mod life;
 mod usage;
 mod verdicts;
 
-#[path = "../diff/torch.rs"]
-mod torch;
+use collcheck_test_support::torch;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

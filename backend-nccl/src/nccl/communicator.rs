@@ -160,9 +160,11 @@ impl<'a> Communicator<'a> {
     /// Ends and frees them all, none of which may have a call in progress.
     ///
     /// It aborts, because destroying waits for a send that nobody received. The aborts share a
-    /// group, as one at a time they can hang (<https://github.com/NVIDIA/nccl/issues/1013>).
+    /// group where NCCL allows it, as one at a time they can hang
+    /// (<https://github.com/NVIDIA/nccl/issues/1013>).
     pub(crate) fn release(nccl: &Nccl, all: Vec<Self>) -> Result<()> {
-        nccl.group(|| all.iter().filter(|comm| comm.exists()).try_for_each(Self::abort))?;
+        let abort_all = || all.iter().filter(|comm| comm.exists()).try_for_each(Self::abort);
+        if nccl.can_group_aborts().is_ok() { nccl.group(abort_all) } else { abort_all() }?;
         for comm in all {
             drop((ManuallyDrop::into_inner(comm.handle), ManuallyDrop::into_inner(comm.name)));
         }

@@ -21,7 +21,7 @@ pub(crate) fn attach(
 ) -> Result<Driver, Unavailable> {
     let on_fault = Box::new(|fault: Fault| {
         channel.send(&match fault {
-            Fault::Kernel { .. } => Reply::Failed { call: None, message: fault.to_string() },
+            Fault::Kernel { .. } => Reply::Failed { call: None, message: fault.to_string(), is_loss: false },
             Fault::Lacks(_) => Reply::Unavailable {
                 reason: fault.to_string(),
                 remedy: "this says nothing about the schedule; try NCCL 2.28.9 to 2.32 with no NCCL_ variable set, or a GPU".to_owned(),

@@ -45,10 +45,6 @@ struct FunctionAttributes {
 /// A list of pointers, one to each parameter's value.
 type Arguments = *const *const u8;
 
-fn kernel(handle: u64) -> Result<ItemId> {
-    machine().kernels.get(&handle).copied().ok_or(Error::INVALID_FUNCTION)
-}
-
 /// `extra` is the driver's other way to pass parameters: pairs of a key and a value, which end with 0.
 fn parameters(kernel: ItemId, arguments: Arguments, extra: *const [usize; 2]) -> Result<Vec<u8>> {
     const BUFFER: usize = 1;
@@ -84,8 +80,9 @@ fn parameters(kernel: ItemId, arguments: Arguments, extra: *const [usize; 2]) ->
 }
 
 fn launch(handle: u64, config: &Config, arguments: Arguments, extra: *const [usize; 2]) -> Result {
-    let kernel = kernel(handle)
-        .unwrap_or_else(|_| lacks(format!("PTX for the kernel that the host function at {handle:#x} names")));
+    let Some(&kernel) = machine().kernels.get(&handle) else {
+        lacks(format!("PTX for the kernel that the host function at {handle:#x} names"))
+    };
     for index in 0..config.attribute_count as usize {
         // SAFETY: the config has that many attributes.
         match unsafe { (*config.attributes.add(index)).id } {
@@ -107,12 +104,12 @@ fn launch(handle: u64, config: &Config, arguments: Arguments, extra: *const [usi
 
 calls! {
     fn cudaGetFuncBySymbol(function: Out<u64>, symbol: u64) { function.set(symbol) }
-    /// No memory is set aside for a kernel here, so all its sizes are 0.
-    fn cudaFuncGetAttributes(attributes: Out<FunctionAttributes>, function: u64) {
-        kernel(function).and_then(|_| attributes.set(FunctionAttributes { sizes: [0; 3], most_threads: 1024 }))
+    /// No memory is set aside for a kernel here, so all its sizes are 0. NCCL asks about all its
+    /// kernels, and that one has no PTX matters only if it is launched.
+    fn cudaFuncGetAttributes(attributes: Out<FunctionAttributes>) {
+        attributes.set(FunctionAttributes { sizes: [0; 3], most_threads: 1024 })
     }
-    fn cudaFuncSetAttribute(function: u64, attribute: u32, value: u32) {
-        kernel(function)?;
+    fn cudaFuncSetAttribute(_: u64, attribute: u32, value: u32) {
         match attribute {
             // The most dynamic shared memory, which every launch may have, and a hint for the cache.
             8 if value > MOST_SHARED_BYTES => Err(Error::INVALID_VALUE),

@@ -58,7 +58,6 @@ type Result<T = ()> = std::result::Result<T, Error>;
 impl Error {
     const INVALID_VALUE: Self = Self(1);
     const OUT_OF_MEMORY: Self = Self(2);
-    const INVALID_FUNCTION: Self = Self(98);
     const INVALID_DEVICE: Self = Self(101);
     const INVALID_CONTEXT: Self = Self(201);
     const PEER_ACCESS_UNSUPPORTED: Self = Self(217);
@@ -73,7 +72,6 @@ impl Error {
             Self(0) => c"CUDA_SUCCESS",
             Self::INVALID_VALUE => c"CUDA_ERROR_INVALID_VALUE",
             Self::OUT_OF_MEMORY => c"CUDA_ERROR_OUT_OF_MEMORY",
-            Self::INVALID_FUNCTION => c"cudaErrorInvalidDeviceFunction",
             Self::INVALID_DEVICE => c"CUDA_ERROR_INVALID_DEVICE",
             Self::INVALID_CONTEXT => c"CUDA_ERROR_INVALID_CONTEXT",
             Self::PEER_ACCESS_UNSUPPORTED => c"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED",

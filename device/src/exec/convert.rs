@@ -57,9 +57,10 @@ pub(super) fn convert(
         Conversion::Integer { to, from } => {
             operands.map(instruction, mask, |a, _, _| to.extend(from.extend(a)))
         }
-        Conversion::F32FromU32 => {
-            operands.map(instruction, mask, |a, _, _| (a as u32 as f32).to_bits().into())
-        }
+        Conversion::F32FromInteger(from) => operands.map(instruction, mask, |a, _, _| {
+            let value = if from.is_signed() { from.extend(a) as i64 as f32 } else { from.extend(a) as f32 };
+            value.to_bits().into()
+        }),
         // Rust's `as` saturates and makes 0 of a NaN, as the manual asks.
         Conversion::S32FromF32 => {
             operands.map(instruction, mask, |a, _, _| f32::from_bits(a as u32) as i32 as u64)

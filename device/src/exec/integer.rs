@@ -1,6 +1,6 @@
 //! Integer, bit and predicate instructions, as the PTX ISA manual defines them.
 
-use super::registers::{Operands, lanes_where};
+use super::registers::{Operands, lanes_where, per_lane};
 use crate::ptx::{Comparison, Instruction, Integer, IntegerOp, Logic, Mask, Product};
 
 /// Sums and low products need no type: their low bits depend only on the sources' low bits.
@@ -41,6 +41,7 @@ pub(super) fn compute(
         IntegerOp::MinRelu => each!(|a, b, _| greatest(least(a, b), 0)),
         IntegerOp::MaxRelu => each!(|a, b, _| greatest(greatest(a, b), 0)),
         IntegerOp::Neg => each!(|a, _, _| a.wrapping_neg()),
+        IntegerOp::Abs => each!(|a, _, _| (read(a) as i64).unsigned_abs()),
         IntegerOp::And => each!(|a, b, _| a & b),
         IntegerOp::Or => each!(|a, b, _| a | b),
         IntegerOp::Xor => each!(|a, b, _| a ^ b),
@@ -60,6 +61,16 @@ pub(super) fn compute(
         IntegerOp::Extract => each!(|a, start, length| {
             read(a).unbounded_shr(start as u32 & 0xff) & !u64::MAX.unbounded_shl(length as u32 & 0xff)
         }),
+        IntegerOp::Insert => {
+            let [result, sources @ ..] = instruction.operands;
+            let [field, base, start, length] = sources.map(|source| operands.value(source));
+            let values = per_lane(|lane| {
+                let place = |value: u64| value.unbounded_shl(start[lane] as u32 & 0xff);
+                let chosen = place(!u64::MAX.unbounded_shl(length[lane] as u32 & 0xff));
+                place(field[lane]) & chosen | base[lane] & !chosen
+            });
+            operands.write(result, mask, &values);
+        }
         IntegerOp::Permute => each!(|a, b, c| permute(joined(a, b), c)),
         IntegerOp::PermuteForward => each!(|a, b, c| joined(a, b) >> (8 * (c & 3))),
     }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -21,6 +21,8 @@ pub(super) fn wait_for_any(sockets: &mut [libc::pollfd], time: Duration) -> bool
 /// `None` for anything but a TCP socket that has bytes which its peer has not confirmed.
 fn sending(socket: RawFd) -> Option<libc::tcp_info> {
     let (mut size, mut queued_bytes) = (size_of::<libc::tcp_info>() as libc::socklen_t, 0);
+    // One that was refused or reset still counts the bytes that it will never send.
+    const CLOSED: u8 = 7;
     // SAFETY: zeros are a valid `tcp_info`, and both calls write no more than they are given room for.
     unsafe {
         let mut info: libc::tcp_info = std::mem::zeroed();
@@ -28,13 +30,13 @@ fn sending(socket: RawFd) -> Option<libc::tcp_info> {
             libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut size)
                 == 0
                 && libc::ioctl(socket, libc::TIOCOUTQ, &mut queued_bytes as *mut libc::c_int) == 0
-                && queued_bytes > 0;
+                && queued_bytes > 0
+                && info.tcpi_state != CLOSED;
         is_sending.then_some(info)
     }
 }
 
 pub(super) fn note_shutdown(socket: BorrowedFd) {
-    use std::os::fd::AsRawFd;
     let mut closing = lock(&CLOSING);
     closing.retain(|socket| sending(socket.as_raw_fd()).is_some());
     if sending(socket.as_raw_fd()).is_some() {

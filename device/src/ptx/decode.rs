@@ -132,6 +132,7 @@ fn integer_arithmetic(words: &[&str]) -> Option<Form> {
         ["min", "relu", kind] => (MinRelu, 2, kind, &["s32"]),
         ["max", "relu", kind] => (MaxRelu, 2, kind, &["s32"]),
         ["neg", kind] => (Neg, 1, kind, &["s16", "s32", "s64"]),
+        ["abs", kind] => (Abs, 1, kind, &["s16", "s32", "s64"]),
         ["and", kind] => (And, 2, kind, BITS),
         ["or", kind] => (Or, 2, kind, BITS),
         ["xor", kind] => (Xor, 2, kind, BITS),
@@ -146,12 +147,13 @@ fn integer_arithmetic(words: &[&str]) -> Option<Form> {
         ["brev", kind] => (Brev, 1, kind, &["b32", "b64"]),
         ["bfind", "shiftamt", kind] => (ShiftToTop, 1, kind, &["u32", "u64"]),
         ["bfe", kind] => (Extract, 3, kind, &["u32", "u64"]),
+        ["bfi", kind] => (Insert, 4, kind, &["b32", "b64"]),
         ["prmt", kind] => (Permute, 3, kind, &["b32"]),
         ["prmt", kind, "f4e"] => (PermuteForward, 3, kind, &["b32"]),
         _ => return None,
     };
     let kind = integer(kind).filter(|_| kinds.contains(&kind))?;
-    Some(Form::Plain(Op::Integer(op, kind), [Result, Source, Source, Source][..=sources].to_vec()))
+    Some(Form::Plain(Op::Integer(op, kind), [Result, Source, Source, Source, Source][..=sources].to_vec()))
 }
 
 fn float_arithmetic(words: &[&str]) -> Option<Form> {
@@ -196,7 +198,7 @@ fn conversion(words: &[&str]) -> Option<Conversion> {
     let number = |name: &str| integer(name).filter(|_| !name.starts_with('b'));
     Some(match *words {
         [to, from] => Conversion::Integer { to: number(to)?, from: number(from)? },
-        ["rn", "f32", "u32"] => Conversion::F32FromU32,
+        ["rn", "f32", from] => Conversion::F32FromInteger(number(from)?),
         ["rzi", "s32", "f32"] => Conversion::S32FromF32,
         ["rn", "f16x2", "e4m3x2"] => Conversion::HalvesFromFp8(Fp8::E4M3),
         ["rn", "f16x2", "e5m2x2"] => Conversion::HalvesFromFp8(Fp8::E5M2),

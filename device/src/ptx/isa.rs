@@ -104,6 +104,7 @@ pub enum IntegerOp {
     MinRelu,
     MaxRelu,
     Neg,
+    Abs,
     And,
     Or,
     Xor,
@@ -121,6 +122,8 @@ pub enum IntegerOp {
     ShiftToTop,
     /// `bfe`, unsigned
     Extract,
+    /// `bfi`
+    Insert,
     Permute,
     /// `prmt.f4e`
     PermuteForward,
@@ -181,8 +184,8 @@ pub enum Conversion {
         to: Integer,
         from: Integer,
     },
-    /// `cvt.rn.f32.u32`
-    F32FromU32,
+    /// `cvt.rn.f32.INTEGER`
+    F32FromInteger(Integer),
     /// `cvt.rzi.s32.f32`
     S32FromF32,
     /// `cvt.rn.f16x2.FP8x2`

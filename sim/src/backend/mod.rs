@@ -104,6 +104,10 @@ pub enum Reply {
     Failed {
         call: Option<u32>,
         message: String,
+        /// The call only handed on the error of a communicator that had lost a peer, in a task that
+        /// expects a loss.
+        #[serde(default)]
+        is_loss: bool,
     },
 }
 

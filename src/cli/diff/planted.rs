@@ -3,8 +3,7 @@
 //!
 //! A faulty simulator is the real one with one thing misread. The workers get the calls as written.
 
-#[path = "../../../tests/diff/torch.rs"]
-mod torch;
+use collcheck_test_support::torch;
 
 use clap::Parser;
 use collcheck_sim::program::{Action, Transfer};

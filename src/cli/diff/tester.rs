@@ -59,6 +59,10 @@ impl<'a> Tester<'a> {
                     for topology in self.args.topologies(self.settings.backend, case.seed, index) {
                         let way = Way { mode, transport: topology.map(|topology| topology.transport) };
                         let outcome = self.supervisor.run(&trial, topology)?;
+                        if let Some(skip) = trial.excuse(&outcome) {
+                            result.skips.push((mode, skip));
+                            continue;
+                        }
                         let notes = notes(&trial, &case.subject, &outcome);
                         if self.args.record.is_some() {
                             recorded.push(trial.record(mode, way.transport, &outcome, notes.clone()));
@@ -135,7 +139,10 @@ impl<'a> Tester<'a> {
             self.supervisor.run_within(&trial, topology, 1)
         }
         .ok()?;
-        let mut disagreement = trial.judge(&outcome).err().filter(|found| found.kind == kind)?;
+        let mut disagreement = trial
+            .judge(&outcome)
+            .err()
+            .filter(|found| found.kind == kind && trial.excuse(&outcome).is_none())?;
         disagreement.details.extend(notes(&trial, &subject, &outcome));
         Some((subject, disagreement))
     }
@@ -158,7 +165,7 @@ fn notes(trial: &Trial, subject: &Subject, outcome: &Outcome) -> Vec<String> {
         Outcome::Hung(positions) => {
             (0..).zip(positions).map(|(rank, &position)| trial.describe(subject, rank, position)).collect()
         }
-        Outcome::Failed { rank, position, message } => {
+        Outcome::Failed { rank, position, message, .. } => {
             vec![format!("{}: {message}", trial.describe(subject, *rank, *position))]
         }
     }

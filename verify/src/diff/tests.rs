@@ -30,7 +30,7 @@ fn expected(trial: &Trial) -> Vec<Vec<u8>> {
 /// Both the comparison and the replay of its record must find something. Returns the first's.
 fn differences(trial: &Trial, real: Vec<Vec<u8>>) -> Vec<String> {
     let outcome = Outcome::Finished(real);
-    assert!(trial.replay(&trial.record(Mode::Cold, &outcome, Vec::new())).is_err());
+    assert!(trial.replay(&trial.record(Mode::Cold, None, &outcome, Vec::new())).is_err());
     trial.judge(&outcome).unwrap_err().details
 }
 
@@ -167,7 +167,7 @@ fn every_order_of_a_reduction_is_within_its_bound() {
                     compared += ours
                         .judge(&outcome)
                         .unwrap_or_else(|found| panic!("{dtype} {op} {modulus}: {found:?}"));
-                    assert!(ours.replay(&ours.record(Mode::Cold, &outcome, Vec::new())).is_ok());
+                    assert!(ours.replay(&ours.record(Mode::Cold, None, &outcome, Vec::new())).is_ok());
                 }
             }
         }

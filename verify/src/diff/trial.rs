@@ -37,8 +37,8 @@ pub enum Outcome {
     Finished(Vec<Vec<u8>>),
     /// With each rank's position at the deadline.
     Hung(Vec<Position>),
-    /// The library reported an error, or a worker died.
-    Failed { rank: u32, position: Position, message: String },
+    /// The library reported an error, or a worker died. `is_loss` is as the worker gave it.
+    Failed { rank: u32, position: Position, message: String, is_loss: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -129,6 +129,16 @@ impl Trial {
             trial.origins.push(translation.origins);
         }
         Ok(trial)
+    }
+
+    /// Why this run can be neither held against the verdict nor counted for it. `safe` says that no
+    /// rank gets stuck, and leaves open whether NCCL notices a lost peer first.
+    pub fn excuse(&self, outcome: &Outcome) -> Option<Skip> {
+        let is_cut_short =
+            self.verdict == Verdict::Safe && matches!(outcome, Outcome::Failed { is_loss: true, .. });
+        is_cut_short.then(|| {
+            Skip::because("NCCL noticed a lost peer, and failed a later call, such as an aborting shrink, with that asynchronous error")
+        })
     }
 
     /// Whether a worker is gone after it.
