@@ -57,7 +57,7 @@ fn call_at(code: *const std::ffi::c_void, arguments: &[usize]) -> i32 {
     let [a, b, c, d, e, f, g] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     type Function = extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> i32;
     // SAFETY: the tests call only functions of integers and pointers, and x86-64 allows more arguments.
-    unsafe { mem::transmute::<_, Function>(code)(a, b, c, d, e, f, g) }
+    unsafe { mem::transmute::<*const std::ffi::c_void, Function>(code)(a, b, c, d, e, f, g) }
 }
 
 fn cuda_status(name: &str, arguments: &[usize]) -> i32 {

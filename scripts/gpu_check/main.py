@@ -8,9 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .results import ALL_FILES, Results
-from .stages import FAILED, NO_ANSWER, PASSED, Stages
+from .results import ALL_FILES, FAILED, NO_ANSWER, PASSED, Results
+from .stages import Stages
 from .tool import Tool
+from .twin import Twin
 
 ROOT = Path(__file__).resolve().parents[2]
 STATUS = {PASSED: 0, FAILED: 1, NO_ANSWER: 3}
@@ -62,7 +63,7 @@ def _arguments() -> argparse.Namespace:
         default=jobs,
         help="campaigns at once [default: half the cores, at most 6]",
     )
-    add("--allow-test-double", action="store_true", help="run on the test double, to test this script")
+    add("--rehearse", action="store_true", help="run on the software device in place of a GPU, to test this script")
     args = parser.parse_args()
 
     if not args.count or not 1 <= args.jobs <= 64:
@@ -89,18 +90,16 @@ def _check(args: argparse.Namespace, tool: Tool, results: Results) -> str:
     if report is None:
         results.say(f"`{tool.binary} doctor` gave no answer; run it by hand to see why")
         return NO_ANSWER
-    doctor = results.summary["doctor"] = report["nccl"]
-    if doctor["test_double"]:
-        results.mark_as_double()
+    doctor = results.summary["doctor"] = report[tool.backend]
     checks = {check["name"]: check for check in doctor["checks"]}
     for check in checks.values():
         results.say(
             f"{check['name']}: {check['message']}" + ("" if check["ok"] else f"\n  help: {check['remedy']}")
         )
     # A failed trial is left to the first stage, which has fallbacks.
-    if not (checks["library"]["ok"] and checks["gpu"]["ok"]):
+    if not all(check["ok"] for name, check in checks.items() if name != "trial"):
         return NO_ANSWER
-    if doctor["test_double"] and not args.allow_test_double:
+    if doctor["test_double"]:
         results.say("a test double is no GPU; take it off the library path")
         return NO_ANSWER
 
@@ -109,16 +108,18 @@ def _check(args: argparse.Namespace, tool: Tool, results: Results) -> str:
     version = tuple(map(int, library["version"].split(".")))
     examples = sorted(args.examples.glob("*.sched"))
     stages = Stages(tool, results, version, examples, args.seed, args.count, args.jobs, args.deadline)
+    gpus = 1 if args.rehearse else len(checks["gpu"]["details"]["gpus"])
     # Each stage ends by a share of the whole time, and may use what those before it have left, up
     # to a share of its own. The rest is for stopping campaigns and replaying what they had recorded.
     plan = [
         ("one-rank", stages.one_rank, 0.30, 0.20),
-        ("two-ranks", stages.two_ranks, 0.55, 0.30),
-        ("examples", stages.example_schedules, 0.68, 0.18),
-        ("random", stages.random_schedules, 0.75, 1.00),
-        ("recovery", stages.recovery, 0.83, 1.00),
-        ("buffering", stages.buffering, 0.92, 1.00),
-        ("known-bug", stages.known_bug, 0.97, 1.00),
+        ("two-ranks", stages.two_ranks, 0.50, 0.30),
+        ("examples", stages.example_schedules, 0.62, 0.18),
+        ("random", stages.random_schedules, 0.68, 1.00),
+        ("recovery", stages.recovery, 0.76, 1.00),
+        ("buffering", stages.buffering, 0.84, 1.00),
+        ("known-bug", stages.known_bug, 0.88, 1.00),
+        ("software-device", Twin(tool, results, gpus, args.jobs).compare, 0.97, 1.00),
     ]
     outcomes = results.summary["stages"]
     for name, stage, ends_by, most in plan:
@@ -139,19 +140,20 @@ def _check(args: argparse.Namespace, tool: Tool, results: Results) -> str:
 
 def main() -> int:
     args = _arguments()
-    results = Results(args.out)
+    results = Results(args.out, args.rehearse)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        if args.rehearse:
+            results.say("REHEARSAL: the software device stands in for the GPU, and nothing below runs on one")
         with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as scratch:
-            tool = Tool(args.collcheck, Path(scratch))
+            tool = Tool(args.collcheck, Path(scratch), args.rehearse)
             tool.library = args.nccl_library and str(args.nccl_library.absolute())
             try:
                 ending = _check(args, tool, results)
             except KeyboardInterrupt:
                 results.say("interrupted")
                 ending = NO_ANSWER
-        on_double = results.summary["test_double"]
-        results.summary["result"] = f"{ending}-on-a-test-double" if on_double else ending
+        results.summary["result"] = f"{ending}-in-rehearsal" if args.rehearse else ending
         results.save_summary()
         results.say(f"{results.summary['result']}; the results are in {args.out}")
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The output folder: at most seven files of at most 16 MiB, each replaced whole."""
+"""The output folder: at most eight files of at most 16 MiB, each replaced whole."""
 
 import json
 import os
@@ -8,31 +8,28 @@ from typing import Any
 
 Json = dict[str, Any]
 
+PASSED, FAILED, NO_ANSWER = "passed", "failed", "no-answer"
+
 FILE_BYTES = 16 << 20
 # The logs get less, so that all files together stay below 64 MiB.
 LOG_BYTES = 2 << 20
 RECORD_FILES = ("records.jsonl", "records-2.jsonl")
 KNOWN_BUG = "known-bug.jsonl"
 DISAGREEMENTS = "disagreements.txt"
+DIFFERENCES = "differences.txt"
 LOG = "gpu-check.log"
 NCCL_LOG = "nccl.log"
 SUMMARY = "summary.json"
-ALL_FILES = (SUMMARY, *RECORD_FILES, KNOWN_BUG, DISAGREEMENTS, LOG, NCCL_LOG)
+ALL_FILES = (SUMMARY, *RECORD_FILES, KNOWN_BUG, DISAGREEMENTS, DIFFERENCES, LOG, NCCL_LOG)
 
 
 class Results:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, is_rehearsal: bool) -> None:
         self.folder = folder
         self.started = time.monotonic()
-        self.summary: Json = {"format": 1, "result": "unfinished", "test_double": False, "stages": {}}
-        self._prefix = ""
+        self.summary: Json = {"format": 1, "result": "unfinished", "rehearsal": is_rehearsal, "stages": {}}
+        self._prefix = "rehearsal-" if is_rehearsal else ""
         self._files: dict[str, bytes] = {}
-
-    def mark_as_double(self) -> None:
-        """Call this before anything is saved."""
-        self.summary["test_double"] = True
-        self._prefix = "test-double-"
-        self.say("TEST DOUBLE: nothing below runs on a GPU or on NCCL")
 
     def seconds(self) -> float:
         return round(time.monotonic() - self.started, 1)
@@ -61,6 +58,10 @@ class Results:
         for name, file in files.items():
             if len(file) > len(self._files.get(name, b"")):
                 self._write(name, bytes(file))
+
+    def records(self) -> list[bytes]:
+        """All that have been kept, the known bug's too."""
+        return [line for name in (*RECORD_FILES, KNOWN_BUG) for line in self._files.get(name, b"").splitlines()]
 
     def save_summary(self) -> None:
         self.summary["seconds"] = self.seconds()

@@ -1,4 +1,4 @@
-"""The seven stages. Each is given its seconds, and returns what goes into the summary."""
+"""The stages on the GPU. Each is given its seconds, and returns what goes into the summary."""
 
 import re
 import time
@@ -9,17 +9,21 @@ from pathlib import Path
 
 from . import schedules
 from .fallbacks import fallbacks
-from .results import DISAGREEMENTS, KNOWN_BUG, LOG, NCCL_LOG, Json, Results
+from .results import DISAGREEMENTS, FAILED, KNOWN_BUG, LOG, NCCL_LOG, NO_ANSWER, PASSED, Json, Results
 from .rules import RULES
 from .tool import Diff, Tool
 
-PASSED, FAILED, NO_ANSWER = "passed", "failed", "no-answer"
-
 # The version in which the bug in a one-member `avg` was reported, and the one that mends it.
 BUGGY, MENDED = (2, 28, 9), (2, 29, 7)
+# From here on, a `reduce_scatter` by PAT gives the sum for an `avg`.
+PAT_BUGGY = (2, 31, 0)
 FIRST_SHRINK = (2, 27, 0)
 ENDINGS = ["finished", "hung"]
 NO_AVG = "--ops=sum,prod,min,max"
+NO_REDUCE_SCATTER = (
+    "--calls=all_reduce,all_gather,all_to_all,broadcast,gather,scatter,reduce,send,"
+    "all_gather_v,reduce_scatter_v,all_to_all_v"
+)
 SMALLEST_PROBE, LARGEST_PROBE = 1 << 10, 256 << 20
 
 
@@ -178,7 +182,9 @@ class Stages:
         }
 
     def _avoid_bug(self, flag: str) -> list[str]:
-        """Keeps random schedules from finding the known bug, which would hide any new one."""
+        """Keeps random schedules from finding the known bugs, which would hide any new one."""
+        if self.version >= PAT_BUGGY:
+            return [NO_AVG if flag == NO_AVG else NO_REDUCE_SCATTER]
         return [flag] if self.version < MENDED else []
 
     def _start(self, ranks: int, seconds: float) -> Json:

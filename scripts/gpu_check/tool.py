@@ -56,7 +56,8 @@ class _Journal:
 
 
 class Tool:
-    def __init__(self, binary: Path, scratch: Path) -> None:
+    def __init__(self, binary: Path, scratch: Path, is_rehearsal: bool) -> None:
+        self.backend = "nccl-cpu" if is_rehearsal else "nccl"
         self.binary = binary
         self.scratch = scratch
         self.library: str | None = None
@@ -71,16 +72,21 @@ class Tool:
     def doctor(self, seconds: float) -> Json | None:
         """`None` if it gave no answer in time."""
         folder = self._folder()
-        with self._started(["doctor", "--backend=nccl", *self._library_flag()], folder) as process:
+        with self._started(["doctor", f"--backend={self.backend}", *self._library_flag()], folder) as process:
             _ends_by(process, time.monotonic() + seconds)
         return _report(folder)
 
     def diff(self, arguments: Sequence[str], seconds: float, keep: Keeper) -> Diff:
         return self.diffs([arguments], seconds, keep)[0]
 
-    def diffs(self, commands: Sequence[Sequence[str]], seconds: float, keep: Keeper) -> list[Diff]:
+    def diffs(self, commands: Sequence[Sequence[str]], seconds: float, keep: Keeper, on_software: bool = False) -> list[Diff]:
         """Runs them side by side. One that is stopped is judged by the records it had written."""
         end = time.monotonic() + seconds
+        if on_software:
+            backend = ["--backend=nccl-cpu"]
+        else:
+            # A rehearsal stands for a machine with one GPU, whose ranks talk over sockets.
+            backend = [f"--backend={self.backend}", *["--transport=socket"] * (self.backend == "nccl-cpu")]
         folders = [self._folder() for _ in commands]
         journals = [_Journal(folder / "records", keep) for folder in folders]
         with ExitStack() as stack:
@@ -90,7 +96,7 @@ class Tool:
             processes = []
             for arguments, folder in zip(commands, folders, strict=True):
                 files = [f"--record={folder.name}/records", f"--out={folder.name}/saved"]
-                common = ["diff", "--backend=nccl", "--no-launcher", *self._library_flag(), *files]
+                common = ["diff", *backend, "--no-launcher", *self._library_flag(), *files]
                 processes.append(stack.enter_context(self._started([*common, *arguments], folder)))
             stopped = [True]
             while any(stopped) and time.monotonic() < end:

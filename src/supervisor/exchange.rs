@@ -96,8 +96,8 @@ impl Exchange<'_> {
             living.for_each(|(_, link)| link.send(Request::Probe { round, probe }, Arc::default()));
         }
         match self.crew.inbox.recv_timeout(stillness.time_to_next_round().unwrap_or(TICK)) {
-            Ok((_, Message::Reply(Reply::Activity { round, moves, is_still }))) => {
-                Ok(stillness.hear(round, moves, is_still).then(|| match self.late_outside_calls() {
+            Ok((rank, Message::Reply(Reply::Activity { round, moves, is_still }))) => {
+                Ok(stillness.hear(rank, round, moves, is_still).then(|| match self.late_outside_calls() {
                     None => Outcome::Hung(self.positions.clone()),
                     Some(rank) => self.failure(rank, "it hangs outside the schedule's calls".to_owned()),
                 }))

@@ -46,6 +46,8 @@ const PATIENCE: u32 = 6;
 #[derive(Clone, Debug)]
 pub(crate) struct WorkerSettings {
     pub backend: Backend,
+    /// The `collcheck` binary, which is also the NCCL worker.
+    pub exe: PathBuf,
     pub python: PathBuf,
     pub nccl_library: Option<PathBuf>,
     /// Whether workers write to our standard error.

@@ -45,8 +45,7 @@ impl Nursery {
         let worker = match self.parent.insert(parent) {
             Parent::Gloo(server) => server.fork(socket)?,
             Parent::Nccl(setup, children) => {
-                let (child, log) =
-                    spawn(setup, place, socket, self.settings.show_output).map_err(cannot_start)?;
+                let (child, log) = spawn(setup, place, socket, &self.settings).map_err(cannot_start)?;
                 let worker = child.id();
                 children.insert(worker, (child, log));
                 worker
@@ -72,9 +71,14 @@ impl Nursery {
     }
 }
 
-fn spawn(setup: &Setup, place: Placement, socket: OwnedFd, show_output: bool) -> io::Result<(Child, Log)> {
-    let log = Log::new(show_output)?;
-    let mut command = setup.worker_command(&std::env::current_exe()?, place);
+fn spawn(
+    setup: &Setup,
+    place: Placement,
+    socket: OwnedFd,
+    settings: &WorkerSettings,
+) -> io::Result<(Child, Log)> {
+    let log = Log::new(settings.show_output)?;
+    let mut command = setup.worker_command(&settings.exe, place);
     command.stdin(socket.try_clone()?).stdout(socket).stderr(log.stdio()?).process_group(0);
     Ok((command.spawn()?, log))
 }

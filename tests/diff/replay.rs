@@ -28,8 +28,7 @@ fn every_committed_record_replays() {
         let is_known_bug = file.strip_prefix(&records).unwrap().to_string_lossy().contains("known-bug");
         let report = json(Folder::new().diff("--replay").arg(&file), is_known_bug.into());
         for library in report["recorded_on"].as_array().unwrap() {
-            let is_real = library["name"] == "nccl" && !library.to_string().to_lowercase().contains("double");
-            assert!(is_real, "{} is not from a GPU: {library}", file.display());
+            assert!(library["hardware"] == "gpu", "{} is not from a GPU: {library}", file.display());
         }
     }
 }

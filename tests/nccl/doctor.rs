@@ -88,12 +88,18 @@ fn the_flag_takes_a_file_or_a_folder_and_never_falls_back() {
     );
 }
 
+/// A library that loads, and is neither NCCL nor a driver.
+pub fn libc() -> String {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    maps.split_whitespace()
+        .find(|word| word.contains("/libc.so") || word.contains("/libc-"))
+        .unwrap()
+        .to_owned()
+}
+
 #[test]
 fn another_library_is_refused() {
-    let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    let libc =
-        maps.split_whitespace().find(|word| word.contains("/libc.so") || word.contains("/libc-")).unwrap();
-    let outcome = json(doctor(&Double::new()).args(["--nccl-library", libc]));
+    let outcome = json(doctor(&Double::new()).args(["--nccl-library", &libc()]));
     assert_missing(outcome, "nccl", "library", "lacks ncclGetVersion");
 }
 

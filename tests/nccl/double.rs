@@ -21,7 +21,7 @@ impl Double {
     /// Only its driver is where the loader looks.
     pub fn driver_only() -> Self {
         let double = Self(tempfile::tempdir().unwrap());
-        double.install("lib/libcuda.so");
+        double.install("lib/libcuda.so.1");
         double
     }
 

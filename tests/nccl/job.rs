@@ -1,39 +1,45 @@
-//! Workers driven by hand, and short ways to write their tasks.
+//! Workers on the software device, driven by hand, and short ways to write their tasks.
 
-use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::process::{Child, ChildStdout, Stdio};
+use std::sync::LazyLock;
 
-use collcheck_sim::backend::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task};
+use collcheck_backend_nccl::{Library, Placement, Setup, Topology};
+use collcheck_sim::backend::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task, Transport};
 use collcheck_sim::{DType, ReduceOp, Verb};
+use collcheck_test_support::wheel;
 
-use crate::double::{Double, EXE};
+use crate::double::EXE;
 
 pub struct Worker {
     pub process: Child,
     output: BufReader<ChildStdout>,
-    log: PathBuf,
-    pub greeting: Reply,
+    stderr: File,
+}
+
+/// So many of a job of `size`, over sockets. `None` without the wheel.
+pub fn workers(count: u32, size: u32, variables: &[(&str, &str)]) -> Option<Vec<Worker>> {
+    static SETUP: LazyLock<Setup> = LazyLock::new(|| {
+        Setup::on_software(Library::find(wheel::library(wheel::OLDEST).as_deref()).unwrap()).unwrap()
+    });
+    wheel::library(wheel::OLDEST)?;
+    let topology = Some(Topology { transport: Transport::Socket, most_ranks_a_host: 1 });
+    let start = |rank| {
+        let place =
+            Placement { rank, world_size: size, local_rank: rank, local_size: size, warm: false, topology };
+        let (mut command, stderr) =
+            (SETUP.worker_command(EXE.as_ref(), place), tempfile::tempfile().unwrap());
+        command.envs(variables.iter().copied()).stderr(stderr.try_clone().unwrap());
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut worker = Worker { output: BufReader::new(process.stdout.take().unwrap()), process, stderr };
+        assert!(matches!(worker.reply(), Reply::Ready { .. }));
+        worker
+    };
+    Some((0..count).map(start).collect())
 }
 
 impl Worker {
-    pub fn start(double: &Double, rank: u32, variables: &[(&str, &str)]) -> Self {
-        let log = double.path(&format!("calls-{rank}"));
-        let mut command = double.command(EXE);
-        command.arg("nccl-worker").arg("--library").arg(double.path("lib/libnccl.so.2"));
-        command
-            .env("NCCL_HOSTID", rank.to_string())
-            .env("NCCL_DOUBLE_LOG", &log)
-            .envs(variables.iter().copied());
-        command.stderr(fs::File::create(double.path(&format!("stderr-{rank}"))).unwrap());
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let output = BufReader::new(process.stdout.take().unwrap());
-        let mut worker = Self { process, output, log, greeting: Reply::Done };
-        worker.greeting = worker.reply();
-        worker
-    }
-
     pub fn write(&mut self, bytes: &[u8]) {
         self.process.stdin.as_mut().unwrap().write_all(bytes).unwrap();
     }
@@ -56,11 +62,9 @@ impl Worker {
         serde_json::from_str(&line).unwrap_or_else(|_| panic!("not a reply: {line:?}"))
     }
 
-    /// The calls that the double has had since this was last asked.
-    pub fn calls(&self) -> String {
-        let calls = fs::read_to_string(&self.log).unwrap();
-        fs::remove_file(&self.log).unwrap();
-        calls
+    pub fn stderr(&mut self) -> String {
+        self.stderr.rewind().unwrap();
+        std::io::read_to_string(&self.stderr).unwrap()
     }
 }
 
@@ -100,7 +104,7 @@ pub fn run(workers: &mut [Worker], task: impl Fn(u32) -> Task + Sync) -> Vec<Out
                     worker.request(&Request::Release(key));
                 }
                 Reply::At(position) => positions.push(position as usize),
-                Reply::Failed { call, message } => return Err((call, message)),
+                Reply::Failed { call, message, .. } => return Err((call, message)),
                 Reply::Done => break,
                 other => panic!("{other:?}"),
             }
@@ -116,10 +120,6 @@ pub fn run(workers: &mut [Worker], task: impl Fn(u32) -> Task + Sync) -> Vec<Out
             (0..).zip(workers).map(|(rank, worker)| scope.spawn(move || serve(worker, task(rank)))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
-}
-
-pub fn workers(double: &Double, count: u32, variables: &[(&str, &str)]) -> Vec<Worker> {
-    (0..count).map(|rank| Worker::start(double, rank, variables)).collect()
 }
 
 /// With `world`, two streams, an event, and two buffers of eight bytes.

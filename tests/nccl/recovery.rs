@@ -1,50 +1,23 @@
-//! Threads, failure and recovery through `collcheck diff --backend nccl`, on the TEST DOUBLE.
+//! Threads, failure and recovery, on real NCCL.
 
-use std::fs;
+use collcheck_test_support::wheel;
+use serde_json::json;
 
-use serde_json::{Value, json};
+use crate::device::{Device, Ran};
 
-use crate::double::{Double, EXE, json};
-
-struct Ran {
-    status: i32,
-    result: Value,
-    /// The double's calls on all ranks.
-    log: String,
+/// With NCCL's log of its calls. The record must replay alike. `None` without the wheel.
+fn diff(schedule: &str, flags: &str) -> Option<Ran> {
+    let device = Device::new(wheel::OLDEST)?;
+    let mut command = device.with_file(schedule, &format!("--record=runs --show-worker-output {flags}"));
+    let ran = Ran::of(command.envs([("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "COLL")]));
+    if ran.status < 2 {
+        assert_eq!(Ran::of(&mut device.collcheck("diff --replay=runs")).status, ran.status);
+    }
+    Some(ran)
 }
 
-fn diff(schedule: &str, flags: &str, variables: &[(&str, &str)]) -> Ran {
-    let double = Double::new();
-    fs::write(double.path("job.sched"), schedule).unwrap();
-    let mut command = double.command(EXE);
-    command.args(["diff", "--backend=nccl", "job.sched", "--shrink-time=0", "--record=runs"]);
-    command.args(flags.split(' ')).env("NCCL_DOUBLE_LOG", "log").envs(variables.iter().copied());
-    let (status, mut report) = json(&mut command);
-    if status < 2 {
-        assert_eq!(json(double.command(EXE).args(["diff", "--replay=runs"])).0, status);
-    }
-    let result = report.pointer_mut("/results/0").map(Value::take).unwrap_or(report);
-    Ran { status, result, log: fs::read_to_string(double.path("log")).unwrap_or_default() }
-}
-
-impl Ran {
-    /// Returns the first run.
-    #[track_caller]
-    fn agrees(&self, verdict: &str, outcome: &str) -> &Value {
-        let run = &self.result["runs"][0];
-        assert!(
-            self.status == 0 && run["verdict"] == verdict && run["outcome"] == outcome,
-            "{:#}",
-            self.result
-        );
-        run
-    }
-
-    fn count(&self, call: &str) -> usize {
-        self.log.lines().filter(|line| line.starts_with(call)).count()
-    }
-}
-
+const COLD: &str = "--modes=cold --transport=shm";
+const WARM: &str = "--modes=warm --transport=shm";
 const PAIRS: &str = "ranks 2\ncomm a = [0, 1]\ncomm b = [0, 1]\n";
 
 /// Each barrier needs the other rank's other thread, so no order of the text would finish.
@@ -57,19 +30,18 @@ fn threads_run_side_by_side_each_with_a_context_and_a_group() {
         on 0 { spawn outer { spawn inner { first() } }; second(); join inner }
         on 1 { spawn other { second() }; first(); join other }
         copy from=x to=y";
-    let ran = diff(&format!("{PAIRS}{schedule}"), "--modes=warm,cold", &[]);
+    let Some(ran) = diff(&format!("{PAIRS}{schedule}"), WARM) else { return };
     assert_eq!(
         ran.agrees("may-hang", "finished")["elements"],
         json!({"exact": 16, "bounded": 0, "unchecked": 0})
     );
-    assert_eq!(ran.count("cuCtxSetCurrent"), 2 * (2 + 3));
 }
 
 #[test]
 fn a_hang_names_the_call_of_the_thread_that_is_stuck() {
     let schedule =
         format!("{PAIRS}on 0 {{ spawn t {{\nhost_barrier a\n}}\nsync timeout=50; sync_device; join t }}");
-    let ran = diff(&schedule, "--modes=cold --deadline=2", &[]);
+    let Some(ran) = diff(&schedule, COLD) else { return };
     assert_eq!(ran.agrees("hangs", "hung")["notes"][0], "rank 0 is in `host_barrier a` on line 5");
 }
 
@@ -77,13 +49,17 @@ fn a_hang_names_the_call_of_the_thread_that_is_stuck() {
 fn aborts_hang_one_by_one_and_finish_in_a_group() {
     let with = |aborts| {
         let calls = format!("all_reduce a count=4; all_reduce b count=4; sync timeout=20; {aborts}");
-        diff(&format!("{PAIRS}on 0 {{ {calls} }}\non 1 {{ crash }}"), "--modes=warm --deadline=2", &[])
+        diff(&format!("{PAIRS}on 0 {{ {calls} }}\non 1 {{ crash }}"), WARM)
     };
-    let notes = with("abort b; abort a").agrees("hangs", "hung")["notes"].clone();
-    assert_eq!(notes, json!(["rank 0 is in `abort b` on line 4", "rank 1 has crashed"]));
-    let grouped = with("group { abort b; abort a }");
+    let (Some(one_by_one), Some(grouped)) = (with("abort b; abort a"), with("group { abort b; abort a }"))
+    else {
+        return;
+    };
+    assert_eq!(
+        one_by_one.agrees("hangs", "hung")["notes"],
+        json!(["rank 0 is in `abort b` on line 4", "rank 1 has crashed"])
+    );
     grouped.agrees("may-hang", "finished");
-    assert!(grouped.log.contains("ncclGroupStart\nncclCommAbort c3\nncclCommAbort c2\nncclGroupEnd\n"));
 }
 
 const RECOVERY: &str = "ranks 3
@@ -106,14 +82,21 @@ const RECOVERY: &str = "ranks 3
 
 #[test]
 fn only_defined_values_are_compared_after_a_shrink() {
-    let ran = diff(RECOVERY, "--modes=cold,warm", &[]);
-    let elements = &ran.agrees("may-hang", "finished")["elements"];
+    let Some(ran) = diff(RECOVERY, "--modes=cold,warm --transport=shm") else { return };
+    let elements = &ran.agrees("may-hang", "finished finished")["elements"];
     assert_eq!(*elements, json!({"exact": 2 * (2 + 16), "bounded": 0, "unchecked": 2 * (4 + 8)}));
-    assert_eq!(ran.count("ncclCommShrink c2 without=[1] flags=1 name=\"rest\" blocking=0"), 4);
-    assert_eq!(ran.count("ncclCommFinalize c3"), 4);
 }
 
-/// The double has NCCL 2.28.9's fault in an `avg` on one member.
+/// Over sockets the parent notices the dead peer, and NCCL then refuses to shrink it.
+#[test]
+fn an_aborting_shrink_hands_on_its_parents_error() {
+    let schedule = RECOVERY.replace("timeout=200", "timeout=2000");
+    let Some(ran) = diff(&schedule, "--modes=warm --transport=socket") else { return };
+    let note = ran.agrees("may-hang", "failed")["notes"][0].as_str().unwrap();
+    assert!(note.contains("`init rest`") && note.contains("`job` had lost a peer"), "{note}");
+}
+
+/// By the fault of NCCL 2.28.9 in an `avg` on one member.
 #[test]
 fn a_wrong_value_after_a_recovery_is_found() {
     let schedule = "ranks 2
@@ -121,35 +104,34 @@ fn a_wrong_value_after_a_recovery_is_found() {
         on 1 { crash }
         init rest
         on 0 { all_reduce rest count=4097 op=avg }";
-    let ran = diff(schedule, "--modes=cold", &[]);
-    assert!(ran.status == 1 && ran.result["runs"][0]["disagreement"]["kind"] == "values", "{}", ran.result);
-    assert_eq!(ran.count("ncclCommShrink c1 without=[1] flags=0"), 1);
-
-    let old = diff(schedule, "--modes=cold", &[("NCCL_DOUBLE_VERSION", "22606")]);
-    assert!(old.status == 3 && old.result.to_string().contains("a shrink needs NCCL 2.27"), "{}", old.result);
+    let Some(ran) = diff(schedule, COLD) else { return };
+    assert!(ran.status == 1 && ran.runs()[0]["disagreement"]["kind"] == "values", "{:#}", ran.report);
 }
 
 #[test]
 fn launches_are_left_out_after_a_poll_times_out_or_a_peer_is_lost() {
-    let with = |first: &str, variables| {
+    let launches = |first: &str, flags| {
         let calls = format!("{first}; all_gather pair count=4; poll pair timeout=20; abort pair");
-        let schedule =
-            format!("ranks 2\ncomm pair = [0, 1] nonblocking\non 1 {{ crash }}\non 0 {{ {calls} }}");
-        let ran = diff(&schedule, "--modes=cold", variables);
+        let ran = diff(
+            &format!("ranks 2\ncomm pair = [0, 1] nonblocking\non 1 {{ crash }}\non 0 {{ {calls} }}"),
+            flags,
+        )?;
         ran.agrees("safe", "finished");
-        ran.count("ncclAllGather")
+        Some(ran.stderr.matches(" AllGather: opCount").count())
     };
-    assert_eq!(with("init pair; poll pair timeout=20", &[]), 0);
-    let stuck = "all_reduce pair count=4; poll pair timeout=2000; sync timeout=1000";
-    assert_eq!(with(stuck, &[]), 1);
-    assert_eq!(with(stuck, &[("NCCL_DOUBLE_LOSS", "1")]), 0);
+    let Some(never_connected) = launches("init pair; poll pair timeout=20", COLD) else { return };
+    // Only a socket tells that its peer is gone.
+    let stuck = "all_reduce pair count=4; poll pair timeout=2000; sync timeout=2000";
+    assert_eq!(
+        (never_connected, launches(stuck, WARM), launches(stuck, "--modes=warm --transport=socket")),
+        (0, Some(1), Some(0))
+    );
 }
 
 #[test]
-fn a_timeout_longer_than_the_deadline_is_no_hang() {
+fn a_timed_wait_is_no_hang() {
     let calls = "all_reduce a count=4; sync timeout=600000; abort a";
-    diff(&format!("{PAIRS}on 0 {{ {calls} }}"), "--modes=warm --deadline=1.5", &[])
-        .agrees("may-hang", "finished");
+    diff(&format!("{PAIRS}on 0 {{ {calls} }}"), WARM).inspect(|ran| _ = ran.agrees("may-hang", "finished"));
 }
 
 #[test]
@@ -166,8 +148,8 @@ fn what_a_worker_cannot_do_is_skipped_with_its_reason() {
         ),
     ];
     for (schedule, reason) in cases {
-        let ran = diff(&format!("ranks 2\n{schedule}"), "--modes=cold", &[]);
-        let given = ran.result["skip_reason"].as_str().unwrap_or_default();
-        assert!(ran.status == 3 && given.contains(reason), "{schedule}: {}", ran.result);
+        let Some(ran) = diff(&format!("ranks 2\n{schedule}"), COLD) else { return };
+        let given = ran.report["results"][0]["skip_reason"].as_str().unwrap_or_default();
+        assert!(ran.status == 3 && given.contains(reason), "{schedule}: {:#}", ran.report);
     }
 }

@@ -1,25 +1,19 @@
 //! Our declarations against NVIDIA's real `nvidia-nccl-cu13` 2.28.9 wheel and its nccl.h. No GPU is
-//! needed. `COLLCHECK_NCCL_WHEEL` names the folder that the wheel was installed into.
+//! needed.
 
-use std::io::{self, Write};
+use std::fs;
 use std::mem::offset_of;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
 
 use collcheck_sim::{DType, ReduceOp};
+use collcheck_test_support::wheel;
 use cudarc::nccl::sys::{ncclConfig_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 
 use super::{Communicator, Nccl, Version, abi};
 
 fn wheel() -> Option<PathBuf> {
-    let folder = env::var_os("COLLCHECK_NCCL_WHEEL");
-    if folder.is_none() {
-        assert!(env::var_os("COLLCHECK_REQUIRE_NCCL").is_none(), "COLLCHECK_NCCL_WHEEL is not set");
-        // Written directly, so that the test harness does not swallow it.
-        _ = writeln!(io::stderr(), "SKIPPED: a test of the real NCCL, as COLLCHECK_NCCL_WHEEL is not set");
-    }
-    Some(Path::new(&folder?).join("nvidia/nccl"))
+    wheel::folder(wheel::OLDEST)
 }
 
 fn library() -> Option<Nccl> {

@@ -103,7 +103,7 @@ fn copy(to: u64, from: u64, size_bytes: u64, stream: Stream) -> Result {
         (false, true) => stream
             .synchronize()
             .and_then(|()| machine().memory().read(from, target()).ok_or(Error::INVALID_VALUE)),
-        (false, false) => stream.synchronize().map(|()| target().copy_from_slice(&source().to_vec())),
+        (false, false) => stream.synchronize().map(|()| target().copy_from_slice(source())),
     }
 }
 
@@ -141,7 +141,7 @@ calls! {
     }
     fn cudaHostUnregister(start: u64) {
         let is_registered = machine().memory().find(start).is_some_and(|region| matches!(region.backing, Backing::Registered));
-        if is_registered { Ok(release(start)) } else { Err(Error::NOT_REGISTERED) }
+        is_registered.then(|| release(start)).ok_or(Error::NOT_REGISTERED)
     }
     fn cudaHostGetDevicePointer(on_device: Out<u64>, address: u64) {
         if location(address) == Some(Location::Host) { on_device.set(address) } else { Err(Error::INVALID_VALUE) }

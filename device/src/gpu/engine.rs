@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use super::{Machine, StreamId, Work};
 use crate::Fault;
 use crate::exec::{Effort, Grid, Program, Progress};
-use crate::host::{self, News};
+use crate::host::{self, DEEP_SLEEP, News};
 
-/// How long kernels doze before they are looked at closely, if nobody has asked for that. It is also
-/// the longest that a store goes unseen, should the host make one and ring no bell.
+/// How long kernels doze before they are looked at closely, if nobody has asked for that.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 struct Engine {
@@ -50,13 +49,14 @@ pub(super) fn run(machine: &'static Machine) -> ! {
             Pass::Moved => quiet_since = Instant::now(),
             Pass::Working => {}
             Pass::Dozing | Pass::Settled => {
-                stirs = stirs_now;
+                let was_stirred = std::mem::replace(&mut stirs, stirs_now) != stirs_now;
+                let time = if was_stirred && pass == Pass::Settled { DEEP_SLEEP } else { PATIENCE };
                 let has_kernels = !engine.running.is_empty();
                 machine.is_settled.store(pass == Pass::Settled, Ordering::SeqCst);
                 machine.bell.wait(
                     ticket,
                     has_kernels && machine.settings.devices > 1,
-                    has_kernels.then_some(PATIENCE),
+                    has_kernels.then_some(time),
                 );
                 machine.is_settled.store(false, Ordering::SeqCst);
             }

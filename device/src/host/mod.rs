@@ -18,6 +18,6 @@ pub use activity::{Activity, Timer, activity};
 pub(crate) use bell::Bell;
 pub(crate) use hooks::replacement;
 pub(crate) use patch::{Code, Loaded};
-pub(crate) use poller::{News, announce, stirs};
+pub(crate) use poller::{DEEP_SLEEP, News, announce, stirs};
 pub use poller::{hurry, pause, stir};
 pub use shared_memory::keep_shared_memory_nameless;

@@ -47,6 +47,9 @@ const BUDGET: u32 = 32;
 const STIRRED_BUDGET: u32 = 1024;
 const FIRST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(256);
+/// How long a thread sleeps that has found nothing even after a stir. Were it to wake by itself
+/// often, a slow machine might never find all threads asleep at once.
+pub(crate) const DEEP_SLEEP: Duration = Duration::from_secs(10);
 
 /// For each kind of news, how often there has been some that wakes its sleepers.
 static NEWS: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
@@ -172,14 +175,11 @@ impl Poller {
             // It is a proxy thread, and may have told a kernel to go on.
             ring_engine();
         }
-        let nap = if was_stirred {
-            LONGEST_NAP
-        } else {
-            LONGEST_NAP.min(FIRST_NAP * (1 << (2 * self.naps.min(8))))
-        };
+        let nap = LONGEST_NAP.min(FIRST_NAP * (1 << (2 * self.naps.min(8))));
+        let time = if was_stirred { DEEP_SLEEP } else { timeout.unwrap_or(nap) };
         let sockets =
             self.tried.iter().map(|&(fd, events, _)| libc::pollfd { fd, events, revents: 0 }).collect();
-        let was_woken = self.sleep(sockets, wants, self.heard[wants as usize], timeout.unwrap_or(nap));
+        let was_woken = self.sleep(sockets, wants, self.heard[wants as usize], time);
         self.naps = if was_woken { 0 } else { self.naps.saturating_add(1) };
         self.stirs.0 = self.stirs.1;
         self.forget();

@@ -269,7 +269,10 @@ impl Args {
             Some(version) => Some(version.library(&python, backend == Backend::Nccl)?),
             None => self.nccl_library.clone(),
         };
-        Ok(WorkerSettings { backend, python, nccl_library, show_output: self.show_worker_output })
+        let exe = std::env::current_exe().map_err(|cause| {
+            Unavailable::new(format!("cannot find this program's own file: {cause}"), "mount /proc")
+        })?;
+        Ok(WorkerSettings { backend, exe, python, nccl_library, show_output: self.show_worker_output })
     }
 
     pub(super) fn deadlines(&self, backend: Backend) -> Deadlines {

@@ -1,14 +1,15 @@
 //! The tester can fail. Each test puts a faulty simulator in place of the real one, and runs a
-//! whole campaign of random schedules on real Gloo, which must catch the fault and shrink it.
+//! whole campaign of random schedules on real Gloo, and on real NCCL on the software device. Each
+//! must catch the fault and shrink it.
 //!
 //! A faulty simulator is the real one with one thing misread. The workers get the calls as written.
 
-use collcheck_test_support::torch;
+use collcheck_test_support::{torch, wheel};
 
 use clap::Parser;
 use collcheck_sim::program::{Action, Transfer};
 use collcheck_sim::{ReduceOp, Result, Verb};
-use collcheck_verify::diff::{Backend, DisagreementKind, Prediction, Simulator, Subject, predict, rewrite};
+use collcheck_verify::diff::{DisagreementKind, Prediction, Simulator, Subject, predict, rewrite};
 
 use super::{Args, Cases, Summary, Tester, campaign};
 use crate::supervisor::Supervisor;
@@ -26,30 +27,39 @@ fn misreading(subject: &Subject, data_seed: u64, misread: fn(&mut Action)) -> Re
     predict(&rewrite(subject, |_, action| misread(action))?, data_seed)
 }
 
+fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str) {
+    if let Some(python) = torch::python() {
+        catch_on(&["--backend=gloo", "--python", python], faulty, flags, kind, telltale);
+    }
+    if let Some(library) = wheel::library(wheel::NEWEST) {
+        let backend = ["--backend=nccl-cpu", "--nccl-library", library.to_str().unwrap()];
+        catch_on(&backend, faulty, flags, kind, telltale);
+    }
+}
+
 /// Runs one seed after another until one disagrees. The shrunk schedule must have `telltale` in
 /// it, and must agree with the real simulator.
-fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str) {
-    let Some(python) = torch::python() else { return };
+fn catch_on(backend: &[&str], faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str) {
     let out = tempfile::tempdir().unwrap();
     let common = [
         "diff",
-        "--backend=gloo",
         "--modes=cold",
         "--deadline=0.3",
         "--shrink-time=3600",
-        "--python",
-        python,
+        "--out",
+        out.path().to_str().unwrap(),
     ];
-    let parse = |own: &[&str]| {
-        Flags::parse_from(common.iter().chain(&["--out", out.path().to_str().unwrap()]).chain(own)).args
-    };
+    let parse = |own: &[&str]| Flags::parse_from(common.iter().chain(backend).chain(own)).args;
     let shared = parse(&[]);
-    let supervisor =
-        Supervisor::new(&shared.workers(Backend::Gloo), shared.deadlines(Backend::Gloo), None).unwrap();
-    let mut tester = Tester::new(&shared, Backend::Gloo, supervisor, None, faulty);
+    let backend = shared.backend(None).unwrap().0;
+    let mut workers = shared.workers(backend).unwrap();
+    // This test is in `deps`. Cargo builds the binary too, unless it is given `--lib`.
+    workers.exe = workers.exe.parent().unwrap().with_file_name("collcheck");
+    let supervisor = Supervisor::new(&workers, shared.deadlines(backend), None).unwrap();
+    let mut tester = Tester::new(&shared, backend, supervisor, None, faulty);
     let run = |tester: &mut Tester<'_>, own: &[&str]| {
-        let (args, mut summary) = (parse(own), Summary::new(Some(Backend::Gloo)));
-        let cases = Cases::new(&args, Backend::Gloo, args.recipe(None).unwrap()).unwrap();
+        let (args, mut summary) = (parse(own), Summary::new(Some(backend)));
+        let cases = Cases::new(&args, backend, args.recipe(None).unwrap()).unwrap();
         campaign(&args, cases, tester, &mut summary).unwrap();
         assert!(summary.unavailable.is_none(), "{:?}", summary.unavailable);
         summary
@@ -66,7 +76,11 @@ fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str)
     let caught = summaries.find(|summary| summary.results[0].saved.is_some()).expect("the fault is caught");
     let saved = caught.results[0].saved.as_ref().unwrap();
     let shrunk = std::fs::read_to_string(&saved.file).unwrap();
-    println!("{}\n{shrunk}", caught.text().lines().take(2).collect::<Vec<_>>().join("\n"));
+    println!(
+        "on {}, {}\n{shrunk}",
+        backend.name(),
+        caught.text().lines().take(2).collect::<Vec<_>>().join("\n")
+    );
     assert_eq!(saved.disagreement.kind, kind);
     assert!(saved.calls <= MOST_CALLS && saved.calls < saved.original_calls);
     assert!(shrunk.lines().any(|line| !line.starts_with('#') && line.contains(telltale)));
