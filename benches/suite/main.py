@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import rates, scale, smpi
+from . import device, rates, scale, smpi
 from .build import Build
 from .measure import ROOT, TIME, Failed, Row, Skipped
 
@@ -20,6 +20,9 @@ BENCHMARKS: dict[str, Callable[[Build], Iterator[Row]]] = {
     "uneven": scale.uneven,
     "reduce": rates.reduce,
     "small": rates.small,
+    "device": device.campaign,
+    "device-sum": device.all_reduce,
+    "device-hang": device.hang,
 }
 # These print tables of their own, and end with 2 if they lack something.
 SCRIPTS = {

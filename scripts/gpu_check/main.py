@@ -63,7 +63,11 @@ def _arguments() -> argparse.Namespace:
         default=jobs,
         help="campaigns at once [default: half the cores, at most 6]",
     )
-    add("--rehearse", action="store_true", help="run on the software device in place of a GPU, to test this script")
+    add(
+        "--rehearse",
+        action="store_true",
+        help="run on the software device in place of a GPU, to test this script",
+    )
     args = parser.parse_args()
 
     if not args.count or not 1 <= args.jobs <= 64:

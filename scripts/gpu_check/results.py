@@ -61,7 +61,9 @@ class Results:
 
     def records(self) -> list[bytes]:
         """All that have been kept, the known bug's too."""
-        return [line for name in (*RECORD_FILES, KNOWN_BUG) for line in self._files.get(name, b"").splitlines()]
+        return [
+            line for name in (*RECORD_FILES, KNOWN_BUG) for line in self._files.get(name, b"").splitlines()
+        ]
 
     def save_summary(self) -> None:
         self.summary["seconds"] = self.seconds()

@@ -79,7 +79,9 @@ class Tool:
     def diff(self, arguments: Sequence[str], seconds: float, keep: Keeper) -> Diff:
         return self.diffs([arguments], seconds, keep)[0]
 
-    def diffs(self, commands: Sequence[Sequence[str]], seconds: float, keep: Keeper, on_software: bool = False) -> list[Diff]:
+    def diffs(
+        self, commands: Sequence[Sequence[str]], seconds: float, keep: Keeper, on_software: bool = False
+    ) -> list[Diff]:
         """Runs them side by side. One that is stopped is judged by the records it had written."""
         end = time.monotonic() + seconds
         if on_software:

@@ -33,7 +33,9 @@ class Twin:
         end = time.monotonic() + seconds
         records = [json.loads(line) for line in self.results.records()]
         batches = self._batches(records)
-        compared, differences, troubles = 0, [], set()
+        compared = 0
+        differences: list[Json] = []
+        troubles: set[str] = set()
         while batches and time.monotonic() < end:
             now, batches = batches[: self.jobs], batches[self.jobs :]
             lines: list[bytes] = []
@@ -46,9 +48,8 @@ class Twin:
                 differences += _differences(originals[twin["name"]], twin)
 
         for difference in differences:
-            text = "# ==== {name}, {mode}: {on_gpu} on the GPU, {on_software} on the software device\n{schedule}\n"
-            self.results.log(DIFFERENCES, text.format(**difference))
-            del difference["schedule"]
+            head = "# ==== {name}, {mode}: {on_gpu} on the GPU, {on_software} on the software device\n"
+            self.results.log(DIFFERENCES, head.format(**difference) + difference.pop("schedule") + "\n")
         # A schedule that may hang is free to end otherwise, but not to leave other values.
         is_wrong = any(difference["kind"] == "values" for difference in differences)
         message = f"{compared} of {len(records)} schedules ran again, and {len(differences)} runs differ"

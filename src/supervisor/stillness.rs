@@ -14,7 +14,8 @@ use collcheck_sim::backend::Probe;
 /// What the workers must stay still after, in this order. NCCL's longest chain of threads that wait
 /// by memory alone is four: the caller, its group's thread, a job's thread and a proxy.
 /// The last is the round that finds no move.
-const TRIALS: [Probe; 7] = [Probe::Stir, Probe::Stir, Probe::Stir, Probe::Stir, Probe::Hurry, Probe::Stir, Probe::Look];
+const TRIALS: [Probe; 7] =
+    [Probe::Stir, Probe::Stir, Probe::Stir, Probe::Stir, Probe::Hurry, Probe::Stir, Probe::Look];
 /// Between rounds while the workers move, and while they settle after a stir.
 const PAUSE: Duration = Duration::from_millis(10);
 const SHORT_PAUSE: Duration = Duration::from_millis(1);
@@ -42,7 +43,14 @@ struct Round {
 impl Stillness {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self { round: None, moves: None, trials: 0, still: BTreeSet::new(), next: (Probe::Look, now + PAUSE), last_move: now }
+        Self {
+            round: None,
+            moves: None,
+            trials: 0,
+            still: BTreeSet::new(),
+            next: (Probe::Look, now + PAUSE),
+            last_move: now,
+        }
     }
 
     /// For any other message of a worker's, since it may have been answered.

@@ -2,26 +2,26 @@
 
 use std::cell::RefCell;
 
-use crate::ptx::{Function, Instruction, LANES, Lanes, Mask, Operand};
+use crate::ptx::{Function, Instruction, LANES, Lanes, Mask, Operand, Row};
 
 /// The frames of all calls in progress. A slot is used either as a value or as a predicate. Lanes
 /// that are in different functions can use the same slots, since no lane writes another's column.
 #[derive(Default)]
 pub(super) struct Registers {
-    pub values: Vec<Lanes>,
+    pub values: Vec<Row>,
     pub predicates: Vec<Mask>,
 }
 
 /// One function's view of them.
 pub(super) struct Operands<'a> {
-    values: &'a mut [Lanes],
+    values: &'a mut [Row],
     predicates: &'a mut [Mask],
-    constants: &'a [Lanes],
+    constants: &'a [Row],
 }
 
 thread_local! {
     /// Registers of warps that have ended. Fresh pages for each launch cost more than a small kernel.
-    static SPARE: RefCell<Vec<Vec<Lanes>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Vec<Vec<Row>>> = const { RefCell::new(Vec::new()) };
 }
 
 const MOST_SPARE: usize = 256;
@@ -33,7 +33,7 @@ impl Registers {
     }
 
     pub fn grow_to(&mut self, slots: usize) {
-        self.values.resize(slots.max(self.values.len()), [0; LANES]);
+        self.values.resize(slots.max(self.values.len()), Row([0; LANES]));
         self.predicates.resize(self.values.len(), 0);
     }
 
@@ -85,12 +85,22 @@ pub(super) fn per_lane(value: impl Fn(usize) -> u64) -> Lanes {
     all
 }
 
+/// With a table in place of a shift, the loop below becomes vector code.
+const LANE_MASKS: Lanes = {
+    let (mut masks, mut lane) = ([0; LANES], 0);
+    while lane < LANES {
+        masks[lane] = 1 << lane;
+        lane += 1;
+    }
+    masks
+};
+
 /// The lanes of which `holds` is true.
 #[inline(always)]
 pub(super) fn lanes_where(holds: impl Fn(usize) -> bool) -> Mask {
     let mut mask = 0;
-    for lane in 0..LANES {
-        mask |= u64::from(holds(lane)) << lane;
+    for (lane, bit) in LANE_MASKS.iter().enumerate() {
+        mask |= bit & 0u64.wrapping_sub(holds(lane).into());
     }
     mask as Mask
 }
@@ -102,8 +112,8 @@ impl Operands<'_> {
     #[inline(always)]
     pub fn value(&self, operand: Operand) -> &Lanes {
         match operand {
-            Operand::Register(slot) => &self.values[slot as usize],
-            Operand::Constant(index) => &self.constants[index as usize],
+            Operand::Register(slot) => &self.values[slot as usize].0,
+            Operand::Constant(index) => &self.constants[index as usize].0,
         }
     }
 
@@ -111,7 +121,7 @@ impl Operands<'_> {
     pub fn predicate(&self, operand: Operand) -> Mask {
         match operand {
             Operand::Register(slot) => self.predicates[slot as usize],
-            Operand::Constant(index) => self.constants[index as usize][0] as Mask,
+            Operand::Constant(index) => self.constants[index as usize].0[0] as Mask,
         }
     }
 
@@ -123,7 +133,7 @@ impl Operands<'_> {
 
     #[inline(always)]
     pub fn write(&mut self, result: Operand, mask: Mask, values: &Lanes) {
-        let register = &mut self.values[slot(result)];
+        let register = &mut self.values[slot(result)].0;
         if mask == Mask::MAX {
             *register = *values;
         } else {
@@ -141,7 +151,7 @@ impl Operands<'_> {
         if mask.count_ones() <= FEW_LANES {
             for lane in lanes(mask) {
                 let value = compute(self.value(a)[lane], self.value(b)[lane], self.value(c)[lane]);
-                self.values[slot(result)][lane] = value;
+                self.values[slot(result)].0[lane] = value;
             }
             return;
         }

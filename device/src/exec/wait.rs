@@ -11,10 +11,10 @@ use super::block::Surroundings;
 use super::calls::FrameId;
 use super::grid::Effort;
 use super::path::State;
-use super::registers::lanes_where;
+use super::registers::lane_bits;
 use super::step::Effects;
 use super::warp::Warp;
-use crate::ptx::{Access, Lanes, Mask};
+use crate::ptx::{Access, LANES, Lanes, Mask};
 
 /// A loop with more distinct loads than this is never left alone.
 const MOST_READINGS: usize = 256;
@@ -52,21 +52,28 @@ struct Reading {
     values: Elements,
 }
 
+#[inline(always)]
 fn same(one: &Lanes, other: &Lanes, mask: Mask) -> bool {
-    let first = mask.trailing_zeros() as usize;
-    one[first] == other[first]
-        && (mask.is_power_of_two() || lanes_where(|lane| one[lane] != other[lane]) & mask == 0)
+    let mut difference = 0;
+    for lane in 0..LANES {
+        difference |= (one[lane] ^ other[lane]) & lane_bits(mask, lane);
+    }
+    difference == 0
 }
 
 impl Watch {
+    #[inline(always)]
     pub fn note(&mut self, access: Access, addresses: &Lanes, mask: Mask, values: [&Lanes; 4]) {
-        let is_known = |known: &Reading| {
-            (known.access, known.mask) == (access, mask)
-                && same(&known.addresses, addresses, mask)
-                && (0..access.elements.into())
-                    .all(|element| same(&known.values[element], values[element], mask))
-        };
-        if self.is_whole() && !self.readings.iter().any(is_known) {
+        for known in self.readings.iter().filter(|known| (known.access, known.mask) == (access, mask)) {
+            let mut is_same = same(&known.addresses, addresses, mask);
+            for (known, values) in known.values.iter().zip(values).take(access.elements.into()) {
+                is_same = is_same && same(known, values, mask);
+            }
+            if is_same {
+                return;
+            }
+        }
+        if self.is_whole() {
             self.readings.push(Reading {
                 access,
                 mask,
@@ -167,7 +174,7 @@ impl Checkpoint {
                 registers.extend(frame.function.live_registers(position).map(|register| {
                     let slot = frame.first_slot + register as usize;
                     let (values, predicate) =
-                        (stack.registers.values[slot], stack.registers.predicates[slot]);
+                        (stack.registers.values[slot].0, stack.registers.predicates[slot]);
                     Saved { slot, mask: path.lanes, values, predicate }
                 }));
             }
@@ -181,7 +188,7 @@ impl Checkpoint {
     fn matches(&mut self, warp: &Warp) -> bool {
         let registers = &warp.stack.registers;
         let differs = |saved: &Saved| {
-            !same(&saved.values, &registers.values[saved.slot], saved.mask)
+            !same(&saved.values, &registers.values[saved.slot].0, saved.mask)
                 || (saved.predicate ^ registers.predicates[saved.slot]) & saved.mask != 0
         };
         if let Some(different) = self.registers.iter().position(differs) {

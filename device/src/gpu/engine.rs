@@ -49,8 +49,8 @@ pub(super) fn run(machine: &'static Machine) -> ! {
             Pass::Moved => quiet_since = Instant::now(),
             Pass::Working => {}
             Pass::Dozing | Pass::Settled => {
-                let was_stirred = std::mem::replace(&mut stirs, stirs_now) != stirs_now;
-                let time = if was_stirred && pass == Pass::Settled { DEEP_SLEEP } else { PATIENCE };
+                stirs = stirs_now;
+                let time = if pass == Pass::Settled { DEEP_SLEEP } else { PATIENCE };
                 let has_kernels = !engine.running.is_empty();
                 machine.is_settled.store(pass == Pass::Settled, Ordering::SeqCst);
                 machine.bell.wait(

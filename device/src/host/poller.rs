@@ -46,9 +46,8 @@ const BUDGET: u32 = 32;
 /// The same after a stir. One round of NCCL's connecting tries one socket for each of its connections.
 const STIRRED_BUDGET: u32 = 1024;
 const FIRST_NAP: Duration = Duration::from_millis(1);
-const LONGEST_NAP: Duration = Duration::from_millis(256);
-/// How long a thread sleeps that has found nothing even after a stir. Were it to wake by itself
-/// often, a slow machine might never find all threads asleep at once.
+/// Naps grow to this. Were threads to keep waking by themselves, a slow machine might never find
+/// all asleep at once.
 pub(crate) const DEEP_SLEEP: Duration = Duration::from_secs(10);
 
 /// For each kind of news, how often there has been some that wakes its sleepers.
@@ -175,8 +174,9 @@ impl Poller {
             // It is a proxy thread, and may have told a kernel to go on.
             ring_engine();
         }
-        let nap = LONGEST_NAP.min(FIRST_NAP * (1 << (2 * self.naps.min(8))));
-        let time = if was_stirred { DEEP_SLEEP } else { timeout.unwrap_or(nap) };
+        let nap =
+            if was_stirred { DEEP_SLEEP } else { DEEP_SLEEP.min(FIRST_NAP * (1 << (2 * self.naps.min(8)))) };
+        let time = nap.max(timeout.unwrap_or_default());
         let sockets =
             self.tried.iter().map(|&(fd, events, _)| libc::pollfd { fd, events, revents: 0 }).collect();
         let was_woken = self.sleep(sockets, wants, self.heard[wants as usize], time);

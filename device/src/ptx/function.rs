@@ -16,7 +16,7 @@ pub struct Function {
     /// It ends in an instruction that never falls through.
     pub code: Vec<Instruction>,
     /// Each value in every lane.
-    pub constants: Vec<Lanes>,
+    pub constants: Vec<Row>,
     pub calls: Vec<CallSite>,
     /// Each statement that the device cannot run, with the reason.
     pub refused: Vec<String>,
@@ -147,7 +147,7 @@ pub(super) struct Parser<'a, 'l> {
 impl<'a> Parser<'a, '_> {
     pub fn constant(&mut self, value: u64) -> Operand {
         Operand::Constant(*self.constants.entry(value).or_insert_with(|| {
-            self.function.constants.push([value; LANES]);
+            self.function.constants.push(Row([value; LANES]));
             self.function.constants.len() as u32 - 1
         }))
     }

@@ -8,6 +8,11 @@ pub const LANES: usize = 32;
 /// disregard the rest.
 pub type Lanes = [u64; LANES];
 
+/// The same, placed so that no vector access to it spans two cache lines.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(64))]
+pub struct Row(pub Lanes);
+
 /// One bit for each lane.
 pub type Mask = u32;
 
