@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
-use collcheck_sim::backend::{Reply, Request, Task};
+use collcheck_sim::backend::{Cause, Reply, Request, Task};
 
 use crate::{Result, lock, software};
 
@@ -116,7 +116,7 @@ impl Channel {
     /// Makes no further call, but stays: an exit would turn into errors on other ranks, and hide
     /// where they stand.
     pub(crate) fn fail(&self, call: Option<u32>, message: String) -> ! {
-        self.stop(&Reply::Failed { call, message, is_loss: false })
+        self.stop(&Reply::Failed { call, message, cause: Cause::Error })
     }
 
     pub(crate) fn stop(&self, failure: &Reply) -> ! {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, Scope};
 
-use collcheck_sim::backend::{Call, Reply};
+use collcheck_sim::backend::{Call, Cause, Reply};
 
 use crate::channel::Channel;
 use crate::cuda::Context;
@@ -63,7 +63,7 @@ impl Threads<'_> {
             if let Some(name) = was_lost.or_else(|| self.running.lost_communicator(call)) {
                 let message =
                     format!("`{name}` had lost a peer, and NCCL handed that asynchronous error on: {error}");
-                self.channel.stop(&Reply::Failed { call: Some(index), message, is_loss: true })
+                self.channel.stop(&Reply::Failed { call: Some(index), message, cause: Cause::Loss })
             }
         })
     }

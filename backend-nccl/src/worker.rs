@@ -29,6 +29,13 @@ pub fn serve(library: &Path, device: usize, software: Option<&SoftwareHost>) -> 
         channel::exit(2)
     };
     let channel = &*Box::leak(Box::new(Channel::open().unwrap_or_else(|error| cannot_start(error))));
+    // A panic is our own fault, on whichever thread, and must not be held against a schedule.
+    std::panic::set_hook(Box::new(|panic| {
+        let (reason, remedy) =
+            (format!("the NCCL worker {panic}"), "this is a bug in collcheck; please report it".to_owned());
+        channel.send(&Reply::Unavailable { reason, remedy });
+        channel::exit(101)
+    }));
     // The main thread's stack is as small as `ulimit -s` says.
     thread::scope(|scope| {
         match threads::builder().spawn_scoped(scope, || work(library, device, software, channel)) {
@@ -36,8 +43,7 @@ pub fn serve(library: &Path, device: usize, software: Option<&SoftwareHost>) -> 
             Err(error) => cannot_start(error),
         }
     });
-    // It has panicked.
-    channel::exit(101)
+    unreachable!("a worker ends with its input")
 }
 
 fn work(library: &Path, device: usize, software: Option<&SoftwareHost>, channel: &'static Channel) {

@@ -90,7 +90,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _check(args: argparse.Namespace, tool: Tool, results: Results) -> str:
-    report = tool.doctor(args.seconds / 7)
+    report = tool.doctor(tool.backend, args.seconds / 7)
     if report is None:
         results.say(f"`{tool.binary} doctor` gave no answer; run it by hand to see why")
         return NO_ANSWER

@@ -8,7 +8,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-PASSED, FAILED, NO_ANSWER = "passed", "failed", "no-answer"
+PASSED, FAILED, NO_ANSWER, SKIPPED = "passed", "failed", "no-answer", "skipped"
 
 FILE_BYTES = 16 << 20
 # The logs get less, so that all files together stay below 64 MiB.

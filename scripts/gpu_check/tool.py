@@ -69,10 +69,10 @@ class Tool:
         (self.scratch / f"{name}.sched").write_text(text)
         return f"{name}.sched"
 
-    def doctor(self, seconds: float) -> Json | None:
+    def doctor(self, backend: str, seconds: float) -> Json | None:
         """`None` if it gave no answer in time."""
         folder = self._folder()
-        with self._started(["doctor", f"--backend={self.backend}", *self._library_flag()], folder) as process:
+        with self._started(["doctor", f"--backend={backend}", *self._library_flag()], folder) as process:
             _ends_by(process, time.monotonic() + seconds)
         return _report(folder)
 

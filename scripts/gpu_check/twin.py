@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .results import DIFFERENCES, FAILED, NO_ANSWER, PASSED, Json, Results
+from .results import DIFFERENCES, FAILED, NO_ANSWER, PASSED, SKIPPED, Json, Results
 from .tool import Tool
 
 # Schedules that one command is given. It takes a second to start, and may be stopped in the middle.
@@ -31,6 +31,10 @@ class Twin:
 
     def compare(self, seconds: float) -> Json:
         end = time.monotonic() + seconds
+        # On Arm, or with a stripped NCCL, there is no device. That says nothing about the GPU.
+        checks = (self.tool.doctor("nccl-cpu", seconds) or {}).get("nccl-cpu", {}).get("checks", [])
+        if lacking := [check["message"] for check in checks if not check["ok"] and check["name"] != "trial"]:
+            return {"result": SKIPPED, "message": lacking[0]}
         records = [json.loads(line) for line in self.results.records()]
         batches = self._batches(records)
         compared = 0

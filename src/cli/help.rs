@@ -23,7 +23,14 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
     ("expand", &["expand job.sched --rank 5"]),
     ("print", &["print job.sched --set micro=8", "print job.sched --format json"]),
-    ("doctor", &["doctor", "doctor --backend gloo --python .venv/bin/python"]),
+    (
+        "doctor",
+        &[
+            "doctor",
+            "doctor --backend nccl-cpu --nccl-version 2.32.7",
+            "doctor --backend gloo --python .venv/bin/python",
+        ],
+    ),
     ("explain", &["explain", "explain may-hang", "explain buffering"]),
     ("schema", &["schema > schedule.schema.json"]),
     (

@@ -74,7 +74,7 @@ enum Command {
     Gen(generate::Args),
     /// Cut a schedule down to the few calls that show its fault
     Shrink(shrink::Args),
-    /// Run schedules on real NCCL or Gloo, and compare with the simulator
+    /// Run schedules on real NCCL, with or without a GPU, or on Gloo, and compare with the simulator
     Diff(Box<diff::Args>),
     /// Name the root cause of a real job's hang, from its Flight Recorder dumps or NCCL logs
     Diagnose(diagnose::Args),
@@ -92,7 +92,7 @@ enum Command {
     Completions(completions::Args),
     /// Print the JSON Schema of the JSON form
     Schema,
-    /// Be one rank of `diff --backend nccl`
+    /// Be one rank of `diff` on NCCL
     #[command(hide = true)]
     NcclWorker(nccl_worker::Args),
 }

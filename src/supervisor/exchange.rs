@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use collcheck_sim::backend::{Reply, Request};
+use collcheck_sim::backend::{Cause, Reply, Request};
 use collcheck_verify::diff::{Assignment, Outcome, Position};
 
 use super::crew::Crew;
@@ -18,6 +18,9 @@ const TICK: Duration = Duration::from_millis(50);
 /// Time in which a worker is busy counts this many times less, so that a slow machine is not
 /// taken for a hang, and yet a library that spins is caught.
 const BUSY_DISCOUNT: u32 = 20;
+
+/// A run on the software device that keeps moving is given up after this many set-up deadlines.
+const MOVING_PATIENCE: u32 = 10;
 
 struct Exchange<'a> {
     crew: &'a mut Crew,
@@ -79,14 +82,16 @@ impl Exchange<'_> {
     }
 
     fn step_by_probes(&mut self, sites: &mut Sites, stillness: &mut Stillness, deadlines: Deadlines) -> Step {
-        if stillness.time_without_a_move() >= deadlines.setup {
-            return Err(Unavailable::new(
-                format!(
-                    "the software device cannot tell whether a run hangs: for {:?} nothing has moved, and not all has stopped",
-                    deadlines.setup
-                ),
-                "on a slow machine, raise `--setup-deadline`",
-            ));
+        let (without_a_move, without_a_message) = stillness.tick();
+        if without_a_move >= deadlines.setup || without_a_message >= MOVING_PATIENCE * deadlines.setup {
+            let why = match without_a_move >= deadlines.setup {
+                true => format!("for {:?} nothing has moved, and not all has stopped", deadlines.setup),
+                false => {
+                    format!("for {:?} it has moved, and no call has ended", MOVING_PATIENCE * deadlines.setup)
+                }
+            };
+            let reason = format!("the software device cannot tell whether a run hangs: {why}");
+            return Err(Unavailable::new(reason, "on a slow machine, raise `--setup-deadline`"));
         }
         if stillness.time_to_next_round() == Some(Duration::ZERO) {
             self.crew.round += 1;
@@ -122,7 +127,15 @@ impl Exchange<'_> {
                 // This waits for the process, so its peers have by then lost all connections to it.
                 let cause = self.crew.cause_of_death(sites, rank, cause);
                 self.gone.push(rank);
-                return Ok((self.positions[rank] != Position::Crashed).then(|| self.failure(rank, cause)));
+                let has_crashed = self.positions[rank] == Position::Crashed;
+                if self.crew.kind.topology.is_some() && !has_crashed && cause.contains("(SIGKILL)") {
+                    let remedy = "memory may have run out: use fewer ranks, or a smaller `--large-size`";
+                    return Err(Unavailable::new(
+                        format!("rank {rank} was killed from outside: {cause}"),
+                        remedy,
+                    ));
+                }
+                return Ok((!has_crashed).then(|| self.failure(rank, cause)));
             }
         };
         match reply {
@@ -152,10 +165,10 @@ impl Exchange<'_> {
                     });
                 }
             }
-            Reply::Failed { call, message, is_loss } => {
+            Reply::Failed { call, message, cause } => {
                 self.positions[rank] = call.map_or(self.positions[rank], Position::At);
                 let (position, rank) = (self.positions[rank], rank as u32);
-                return Ok(Some(Outcome::Failed { rank, position, message, is_loss }));
+                return Ok(Some(Outcome::Failed { rank, position, message, cause }));
             }
             Reply::Unavailable { reason, remedy } => return Err(Unavailable { reason, remedy }),
             Reply::Ready { .. } | Reply::Activity { .. } => {
@@ -174,7 +187,7 @@ impl Exchange<'_> {
     }
 
     fn failure(&self, rank: usize, message: String) -> Outcome {
-        Outcome::Failed { rank: rank as u32, position: self.positions[rank], message, is_loss: false }
+        Outcome::Failed { rank: rank as u32, position: self.positions[rank], message, cause: Cause::Fault }
     }
 
     /// Only a run in which all ranks have started their calls, and some are still at them, can hang.

@@ -19,6 +19,7 @@ const TRIALS: [Probe; 7] =
 /// Between rounds while the workers move, and while they settle after a stir.
 const PAUSE: Duration = Duration::from_millis(10);
 const SHORT_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_TICK: Duration = Duration::from_millis(250);
 
 pub(super) struct Stillness {
     /// The round that is under way, if nothing else has been heard since it began.
@@ -30,7 +31,9 @@ pub(super) struct Stillness {
     /// The ranks that have been still since the last of those.
     still: BTreeSet<usize>,
     next: (Probe, Instant),
-    last_move: Instant,
+    last_tick: Instant,
+    without_a_move: Duration,
+    without_a_message: Duration,
 }
 
 struct Round {
@@ -49,7 +52,9 @@ impl Stillness {
             trials: 0,
             still: BTreeSet::new(),
             next: (Probe::Look, now + PAUSE),
-            last_move: now,
+            last_tick: now,
+            without_a_move: Duration::ZERO,
+            without_a_message: Duration::ZERO,
         }
     }
 
@@ -58,8 +63,13 @@ impl Stillness {
         *self = Self::new();
     }
 
-    pub fn time_without_a_move(&self) -> Duration {
-        self.last_move.elapsed()
+    /// Returns the times since the last move and the last message. Time in which the supervisor
+    /// itself stood still, as after Ctrl-Z, hardly counts.
+    pub fn tick(&mut self) -> (Duration, Duration) {
+        let passed = std::mem::replace(&mut self.last_tick, Instant::now()).elapsed().min(LONGEST_TICK);
+        self.without_a_move += passed;
+        self.without_a_message += passed;
+        (self.without_a_move, self.without_a_message)
     }
 
     /// `None` while a round is under way.
@@ -82,14 +92,14 @@ impl Stillness {
 
         let now = Instant::now();
         if self.moves.replace(round.moves) != Some(round.moves) {
-            (self.trials, self.next, self.last_move) = (0, (Probe::Look, now + PAUSE), now);
+            (self.trials, self.next, self.without_a_move) = (0, (Probe::Look, now + PAUSE), Duration::ZERO);
         } else if self.still.len() == round.workers || self.trials == 0 {
             // The first stir does not wait for stillness: it is what has dozing kernels proved stuck.
             let Some(&probe) = TRIALS.get(self.trials) else { return true };
             (self.trials, self.next) = (self.trials + 1, (probe, now));
             self.still.clear();
         } else {
-            self.next = (Probe::Look, now + SHORT_PAUSE.max(self.time_without_a_move() / 32));
+            self.next = (Probe::Look, now + SHORT_PAUSE.max(self.without_a_move / 32).min(LONGEST_TICK));
         }
         false
     }

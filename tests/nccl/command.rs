@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -40,10 +41,10 @@ fn a_saved_disagreement_runs_again_by_its_command() {
     let schedule = "ranks 2
         on 0 { group { recv world peer=1 count=100; send world peer=1 count=100 } }
         on 1 { send world peer=0 count=100; recv world peer=0 count=100 }";
-    let ran = device.diff(schedule, "--ranks-per-host=2");
+    let ran = device.diff(schedule, "--transport=shm --ranks-per-host=2");
     let command = ran.report["results"][0]["saved"]["command"].as_str().unwrap();
     assert!(
-        command.contains("--backend=nccl-cpu --modes=cold --transport=socket --ranks-per-host=2"),
+        command.contains("--backend=nccl-cpu --modes=cold --transport=shm --ranks-per-host=2"),
         "{command}"
     );
     let again = Ran::of(
@@ -92,6 +93,19 @@ fn what_the_device_lacks_is_no_answer_and_is_named() {
 }
 
 #[test]
+fn too_few_file_descriptors_are_no_answer() {
+    let Some(device) = Device::newest() else { return };
+    for (limit, transport) in [(40, "socket"), (50, "socket"), (40, "p2p")] {
+        let command = device
+            .with_file("ranks 6\nall_to_all world count=4", &format!("--modes=cold --transport={transport}"));
+        let mut limited = Command::new("sh");
+        limited.args(["-c", &format!("ulimit -n {limit}; exec \"$0\" \"$@\""), EXE]).args(command.get_args());
+        let ran = Ran::of(limited.current_dir(device.path("")));
+        assert!(ran.status == 3 && ran.stderr.contains("Too many open files"), "{limit}: {:#}", ran.report);
+    }
+}
+
+#[test]
 fn a_library_without_ptx_is_no_answer() {
     let double = Double::new();
     for arguments in [["diff", "--count=1"], ["doctor", "--python=none"]] {
@@ -121,6 +135,7 @@ fn flags_that_do_not_fit_are_refused() {
         ("--nccl-version=2.32", &[], "three numbers"),
         ("--nccl-version=../2.32.7", &[], "three numbers"),
         ("--nccl-version=2.32.7 --nccl-library=x", &[], "cannot be used with"),
+        ("--transport=socket --ranks-per-host=2", &[], "each rank is a host"),
         ("--ranks-per-host=0", &[], "0 is not in 1..=32"),
         ("--backend=nccl-cpu", &launcher, "--no-launcher"),
     ] {

@@ -1,9 +1,13 @@
 //! Threads, failure and recovery, on real NCCL.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use collcheck_test_support::wheel;
 use serde_json::json;
 
 use crate::device::{Device, Ran};
+use crate::leftovers::{signal, workers_of};
 
 /// With NCCL's log of its calls. The record must replay alike. `None` without the wheel.
 fn diff(schedule: &str, flags: &str) -> Option<Ran> {
@@ -126,6 +130,23 @@ fn launches_are_left_out_after_a_poll_times_out_or_a_peer_is_lost() {
         (never_connected, launches(stuck, WARM), launches(stuck, "--modes=warm --transport=socket")),
         (0, Some(1), Some(0))
     );
+}
+
+/// An error of NCCL's would be excused here, since the model has rank 0 wait for a rank that is gone.
+#[test]
+fn a_worker_that_dies_unasked_is_never_a_pass() {
+    let Some(device) = Device::new(wheel::OLDEST) else { return };
+    let schedule = "ranks 2\non 1 { crash }\non 0 { all_reduce world count=4; for k in 0..999 { sync timeout=2000 }; sync }";
+    for (name, status) in [("ABRT", 1), ("KILL", 3)] {
+        let mut command = device.with_file(schedule, &format!("{WARM} --record=runs --show-worker-output"));
+        command.envs([("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "COLL")]);
+        let mut job = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(job.stderr.take().unwrap()).lines();
+        assert!(log.any(|line| line.unwrap().contains(" count 4 ")));
+        signal(name, &workers_of(job.id())[..1]);
+        assert_eq!(job.wait().unwrap().code(), Some(status), "{name}");
+    }
+    assert_eq!(Ran::of(&mut device.collcheck("diff --replay=runs")).status, 1);
 }
 
 #[test]

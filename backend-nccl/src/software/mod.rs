@@ -5,7 +5,7 @@ use std::path::Path;
 pub use collcheck_device::Image;
 use collcheck_device::{Fault, Policy, Settings};
 pub(crate) use collcheck_device::{Timer, keep_shared_memory_nameless, pause};
-use collcheck_sim::backend::{Probe, Reply};
+use collcheck_sim::backend::{Cause, Probe, Reply};
 
 use crate::channel::Channel;
 use crate::{Driver, SoftwareHost, Unavailable};
@@ -21,7 +21,7 @@ pub(crate) fn attach(
 ) -> Result<Driver, Unavailable> {
     let on_fault = Box::new(|fault: Fault| {
         channel.send(&match fault {
-            Fault::Kernel { .. } => Reply::Failed { call: None, message: fault.to_string(), is_loss: false },
+            Fault::Kernel { .. } => Reply::Failed { call: None, message: fault.to_string(), cause: Cause::Fault },
             Fault::Lacks(_) => Reply::Unavailable {
                 reason: fault.to_string(),
                 remedy: "this says nothing about the schedule; try NCCL 2.28.9 to 2.32 with no NCCL_ variable set, or a GPU".to_owned(),

@@ -2,7 +2,8 @@
 //!
 //! The order of a warp's accesses matters. NCCL's LL protocol puts a flag after its data in one
 //! vector, and LL128 puts one at the end of the 128 bytes that eight lanes store. So stores go up
-//! through lanes and elements, and a vector is loaded from its last element down.
+//! through lanes and elements, and a vector is loaded from its last element down. Loads need no
+//! order among lanes: once LL128 has seen its flag, it loads the data again.
 
 use super::address::*;
 use super::integer::order;

@@ -7,8 +7,10 @@ use super::registers::{Registers, first_lane, lanes};
 use super::{Result, Stop};
 use crate::ptx::{CallSite, Function, LANES, Mask, Op, Operand, Parameter};
 
-/// Past any of these, a kernel has overflowed its stack.
+/// Of distinct chains of calls that one warp makes.
 const MOST_FRAMES: usize = 1 << 12;
+/// Past any of these three, a kernel has overflowed its stack.
+const MOST_DEPTH: u32 = 1 << 10;
 const MOST_SLOTS: usize = 1 << 16;
 const MOST_LOCAL_BYTES: u64 = 512 << 10;
 
@@ -92,7 +94,15 @@ impl Stack {
                 first_slot: caller.first_slot + caller.function.registers as usize,
                 local_start: caller.local_end(),
             };
-            if id == MOST_FRAMES || frame.first_slot > MOST_SLOTS || frame.local_end() > MOST_LOCAL_BYTES {
+            if id == MOST_FRAMES {
+                return Err(Stop::lacks(format!(
+                    "room for more than {MOST_FRAMES} chains of calls in one warp"
+                )));
+            }
+            if frame.depth > MOST_DEPTH
+                || frame.first_slot > MOST_SLOTS
+                || frame.local_end() > MOST_LOCAL_BYTES
+            {
                 return Err(Stop::illegal(first_lane(mask), "overflows its stack"));
             }
             self.frames.push(frame);

@@ -85,22 +85,12 @@ pub(super) fn per_lane(value: impl Fn(usize) -> u64) -> Lanes {
     all
 }
 
-/// With a table in place of a shift, the loop below becomes vector code.
-const LANE_MASKS: Lanes = {
-    let (mut masks, mut lane) = ([0; LANES], 0);
-    while lane < LANES {
-        masks[lane] = 1 << lane;
-        lane += 1;
-    }
-    masks
-};
-
 /// The lanes of which `holds` is true.
 #[inline(always)]
 pub(super) fn lanes_where(holds: impl Fn(usize) -> bool) -> Mask {
     let mut mask = 0;
-    for (lane, bit) in LANE_MASKS.iter().enumerate() {
-        mask |= bit & 0u64.wrapping_sub(holds(lane).into());
+    for lane in 0..LANES {
+        mask |= u64::from(holds(lane)) << lane;
     }
     mask as Mask
 }

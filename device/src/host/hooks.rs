@@ -14,13 +14,17 @@ use libc::{POLLIN, POLLOUT, msghdr, pollfd, size_t, sockaddr, socklen_t, ssize_t
 use super::activity::{Timer, note_move};
 use super::poller::{self, Miss, News, announce};
 use super::{Code, heap, shared_memory, sockets};
-use crate::api;
+use crate::{Fault, api};
 
 /// A longer sleep is a wait for time to pass, and no part of a polling loop.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 pub(crate) fn replacement(name: &str) -> Option<Code> {
     Some(match name {
+        "socket" => socket as Code,
+        "bind" => bind as Code,
+        "open" | "open64" => open as Code,
+        "mkstemp" | "mkstemp64" => mkstemp as Code,
         "recv" => recv as Code,
         "recvmsg" => recvmsg as Code,
         "send" => send as Code,
@@ -52,10 +56,54 @@ fn keeping_errno(ours: impl FnOnce(c_int)) {
     }
 }
 
+/// Whether this error says that the machine has run out of something, and nothing about the program.
+fn is_limit(errno: c_int) -> bool {
+    use libc::{EADDRINUSE, EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+    [EMFILE, ENFILE, ENOMEM, ENOBUFS, EADDRINUSE, EADDRNOTAVAIL].contains(&errno)
+}
+
+fn out_of(what: &str, errno: c_int) -> ! {
+    api::fail(Fault::Lacks(format!(
+        "room for the library's {what}: {}",
+        std::io::Error::from_raw_os_error(errno)
+    )))
+}
+
+/// Passes a call's result on, unless that is such an error.
+fn within_limits(what: &str, result: c_int) -> c_int {
+    keeping_errno(|errno| {
+        if result == -1 && is_limit(errno) {
+            out_of(what, errno)
+        }
+    });
+    result
+}
+
+extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
+    // SAFETY: it takes no pointer.
+    within_limits("sockets", unsafe { libc::socket(family, kind, protocol) })
+}
+
+unsafe extern "C" fn bind(socket: c_int, address: *const sockaddr, size: socklen_t) -> c_int {
+    // SAFETY: see the module's comment.
+    within_limits("sockets", unsafe { libc::bind(socket, address, size) })
+}
+
+unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
+    // SAFETY: see the module's comment.
+    within_limits("files", unsafe { shared_memory::open(path, flags, mode) })
+}
+
+unsafe extern "C" fn mkstemp(path: *mut c_char) -> c_int {
+    // SAFETY: see the module's comment.
+    within_limits("files", unsafe { shared_memory::mkstemp(path) })
+}
+
 /// Takes note of a call on a socket, and passes its result on.
 fn attempted(socket: c_int, events: i16, result: ssize_t) -> ssize_t {
     keeping_errno(|errno| match result {
         -1 if errno == libc::EAGAIN => poller::miss(Miss::Socket(socket, events)),
+        -1 if is_limit(errno) => out_of("sockets", errno),
         // No other process can tell that an error or the end of the input was read.
         -1 | 0 => poller::succeed(),
         _ => {
@@ -73,7 +121,12 @@ unsafe extern "C" fn recv(socket: c_int, to: *mut c_void, size: size_t, flags: c
 
 unsafe extern "C" fn recvmsg(socket: c_int, message: *mut msghdr, flags: c_int) -> ssize_t {
     // SAFETY: see the module's comment.
-    attempted(socket, POLLIN, unsafe { libc::recvmsg(socket, message, flags) })
+    let (result, flags) = unsafe { (libc::recvmsg(socket, message, flags), (*message).msg_flags) };
+    // A descriptor that there is no room for is dropped, with only this flag to say so.
+    if result > 0 && flags & libc::MSG_CTRUNC != 0 {
+        out_of("files", libc::EMFILE);
+    }
+    attempted(socket, POLLIN, result)
 }
 
 unsafe extern "C" fn send(socket: c_int, from: *const c_void, size: size_t, flags: c_int) -> ssize_t {
@@ -128,9 +181,11 @@ extern "C" fn sched_yield() -> c_int {
 
 fn sleep(time: Duration) -> c_int {
     if time <= LONGEST_NAP {
-        poller::miss(Miss::Nap)
+        poller::miss(Miss::Nap);
     } else {
-        poller::sleep(time)
+        poller::sleep(time);
+        // Time has passed, and the thread may act on that only after another sleep.
+        note_move();
     }
     0
 }
@@ -154,7 +209,7 @@ unsafe extern "C" fn pthread_join(thread: libc::pthread_t, result: *mut *mut c_v
 unsafe extern "C" fn thread_join(thread: &mut libc::pthread_t) {
     // SAFETY: see the module's comment.
     if *thread == 0 || unsafe { pthread_join(*thread, std::ptr::null_mut()) } != 0 {
-        api::fail(crate::Fault::Lacks("the exception of a `std::thread::join` that fails".to_owned()));
+        api::fail(Fault::Lacks("the exception of a `std::thread::join` that fails".to_owned()));
     }
     *thread = 0;
 }

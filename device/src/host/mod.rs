@@ -8,6 +8,7 @@ mod activity;
 mod bell;
 mod heap;
 mod hooks;
+mod lender;
 mod patch;
 mod poller;
 mod shared_memory;

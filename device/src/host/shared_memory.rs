@@ -3,7 +3,7 @@
 //! NCCL makes files of up to 73 MB there, and removes each only when all its users have opened it or
 //! ended in order. A worker that is killed would leave them until the machine restarts. So they are
 //! memory files here, which end with their last user however that ends. The six letters that
-//! `mkstemp` chooses say which process has the file, and a peer opens it by way of `/proc`.
+//! `mkstemp` chooses say which process has the file, and a peer asks that process for it (`lender.rs`).
 //!
 //! The functions that the library gets have the types of those that they replace, and are called with
 //! arguments that are valid for those. That is why every unsafe call here is sound.
@@ -11,21 +11,20 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::IntoRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::{Code, Loaded};
+use super::{Code, Loaded, lender};
 use crate::library::imports;
 
 const PREFIX: &[u8] = b"/dev/shm/nccl-";
 const TEMPLATE: &[u8; 6] = b"XXXXXX";
-/// Six of these hold a process id of 22 bits, which is Linux's most, and a serial number.
+/// Six of these hold the number of a lender, and a serial number.
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+_";
 const SERIAL_BITS: u32 = 14;
 
@@ -66,7 +65,7 @@ fn descriptor(file: io::Result<File>) -> c_int {
     })
 }
 
-unsafe extern "C" fn mkstemp(path: *mut c_char) -> c_int {
+pub(super) unsafe extern "C" fn mkstemp(path: *mut c_char) -> c_int {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     // SAFETY: see the module's comment.
     if unsafe { letters(path) } != Some(TEMPLATE) {
@@ -74,7 +73,10 @@ unsafe extern "C" fn mkstemp(path: *mut c_char) -> c_int {
         return unsafe { libc::mkstemp(path) };
     }
     let serial = SERIAL.fetch_add(1, Ordering::Relaxed) % (1 << SERIAL_BITS);
-    let number = u64::from(std::process::id()) << SERIAL_BITS | serial;
+    let number = match lender::start() {
+        Ok(lender) => u64::from(lender) << SERIAL_BITS | serial,
+        Err(cause) => return descriptor(Err(cause)),
+    };
     let letters: [u8; 6] = std::array::from_fn(|place| DIGITS[(number >> (6 * place)) as usize % 64]);
     // SAFETY: the template is there to be overwritten.
     unsafe { path.add(PREFIX.len()).copy_from(letters.as_ptr().cast(), letters.len()) };
@@ -82,7 +84,7 @@ unsafe extern "C" fn mkstemp(path: *mut c_char) -> c_int {
 }
 
 /// The C function is variadic. On Linux for x86-64 and Arm, `mode` is passed as a fixed argument is.
-unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
+pub(super) unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
     // SAFETY: see the module's comment.
     match unsafe { letters(path) } {
         Some(letters) if flags & libc::O_CREAT == 0 => descriptor(find(letters)),
@@ -93,16 +95,8 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t)
 
 fn find(letters: &[u8; 6]) -> io::Result<File> {
     let digit = |letter| DIGITS.iter().position(|digit| digit == letter).unwrap_or(0) as u64;
-    let process = letters.iter().rfold(0, |number, letter| number << 6 | digit(letter)) >> SERIAL_BITS;
-    let target = format!("/memfd:{}", memory_name(letters));
-    let is_it = |link: &Path| {
-        fs::read_link(link).is_ok_and(|to| to.as_os_str().as_bytes().starts_with(target.as_bytes()))
-    };
-    let links = fs::read_dir(format!("/proc/{process}/fd"))?.flatten().map(|entry| entry.path());
-    // A new file tends to have a high number.
-    let link =
-        links.collect::<Vec<_>>().into_iter().rfind(|link| is_it(link)).ok_or(io::ErrorKind::NotFound)?;
-    File::options().read(true).write(true).open(link)
+    let lender = letters.iter().rfold(0, |number, letter| number << 6 | digit(letter)) >> SERIAL_BITS;
+    lender::borrow(lender as u32, &memory_name(letters))
 }
 
 /// A file of that name in `/dev/shm` would be somebody else's.

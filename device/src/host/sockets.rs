@@ -18,20 +18,22 @@ pub(super) fn wait_for_any(sockets: &mut [libc::pollfd], time: Duration) -> bool
     unsafe { libc::ppoll(sockets.as_mut_ptr(), sockets.len() as _, &time, std::ptr::null()) > 0 }
 }
 
-/// `None` for anything but a TCP socket that has bytes which its peer has not confirmed.
+/// `None` for anything but a TCP socket that is connecting, or has bytes which its peer has not confirmed.
 fn sending(socket: RawFd) -> Option<libc::tcp_info> {
-    let (mut size, mut queued_bytes) = (size_of::<libc::tcp_info>() as libc::socklen_t, 0);
-    // One that was refused or reset still counts the bytes that it will never send.
+    // The states of Linux's `tcp_states.h`. One that was refused or reset still counts its bytes.
+    const CONNECTING: [u8; 2] = [2, 3];
     const CLOSED: u8 = 7;
+    let (mut size, mut queued_bytes) = (size_of::<libc::tcp_info>() as libc::socklen_t, 0);
     // SAFETY: zeros are a valid `tcp_info`, and both calls write no more than they are given room for.
     unsafe {
         let mut info: libc::tcp_info = std::mem::zeroed();
+        if libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut size) != 0
+        {
+            return None;
+        }
+        libc::ioctl(socket, libc::TIOCOUTQ, &mut queued_bytes as *mut libc::c_int);
         let is_sending =
-            libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut size)
-                == 0
-                && libc::ioctl(socket, libc::TIOCOUTQ, &mut queued_bytes as *mut libc::c_int) == 0
-                && queued_bytes > 0
-                && info.tcpi_state != CLOSED;
+            CONNECTING.contains(&info.tcpi_state) || (queued_bytes > 0 && info.tcpi_state != CLOSED);
         is_sending.then_some(info)
     }
 }
@@ -45,7 +47,7 @@ pub(super) fn note_shutdown(socket: BorrowedFd) {
 }
 
 /// Whether no socket of this process has bytes on their way. Those behind a full receiver are not,
-/// once that has said so within the time for which this process has been `quiet`.
+/// once that has answered a probe within the time for which this process has been `quiet`.
 pub(super) fn are_settled(quiet: Duration) -> bool {
     let Ok(entries) = std::fs::read_dir("/proc/self/fd") else { return false };
     let descriptors = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -62,8 +64,35 @@ pub(super) fn are_settled(quiet: Duration) -> bool {
             )
         };
         let is_blocked = |info: libc::tcp_info| {
-            info.tcpi_unacked == 0 && u128::from(info.tcpi_last_ack_recv) < quiet.as_millis()
+            info.tcpi_unacked == 0
+                && info.tcpi_backoff > 0
+                && u128::from(info.tcpi_last_ack_recv) < quiet.as_millis()
         };
         are_settled && sending(socket).is_none_or(is_blocked)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, connect, listen, socket_with};
+
+    use super::*;
+
+    /// A listener whose queue is full drops a SYN, and the kernel sends that again a second later.
+    #[test]
+    fn a_socket_that_is_still_connecting_is_not_settled() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listen(&listener, 0).unwrap();
+        let sockets = [(); 4].map(|()| {
+            let socket =
+                socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::NONBLOCK, None).unwrap();
+            _ = connect(&socket, &listener.local_addr().unwrap());
+            socket
+        });
+        assert!(!are_settled(Duration::MAX));
+        drop(sockets);
+        assert!(are_settled(Duration::MAX));
+    }
 }

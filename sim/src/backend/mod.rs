@@ -104,11 +104,23 @@ pub enum Reply {
     Failed {
         call: Option<u32>,
         message: String,
-        /// The call only handed on the error of a communicator that had lost a peer, in a task that
-        /// expects a loss.
         #[serde(default)]
-        is_loss: bool,
+        cause: Cause,
     },
+}
+
+/// What made a run fail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The library returned an error.
+    #[default]
+    Error,
+    /// A call only handed on the error of a communicator that had lost a peer, in a task that
+    /// expects a loss.
+    Loss,
+    /// A kernel was stopped, or the worker died. No lost peer accounts for that.
+    Fault,
 }
 
 /// One rank's share of one schedule.

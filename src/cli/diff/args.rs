@@ -193,6 +193,12 @@ impl Args {
                 "use `--backend nccl-cpu`",
             );
         }
+        if self.transport == Some(Transport::Socket) && self.ranks_per_host.is_some() {
+            return refuse(
+                "with `--transport socket` each rank is a host",
+                "leave out `--ranks-per-host`, or use `shm` or `p2p`",
+            );
+        }
         if self.nccl_version.is_some() && backend == Backend::Gloo {
             return refuse("`--nccl-version` is not for Gloo", "leave out one of the two");
         }

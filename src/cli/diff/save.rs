@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use collcheck_sim::backend::Transport;
 use collcheck_verify::diff::{Disagreement, Subject};
 use serde::Serialize;
 
@@ -99,7 +100,12 @@ fn command(args: &Args, tester: &Tester<'_>, path: &Path, way: Way) -> String {
         ("backend", Some(tester.settings.backend.name().to_owned())),
         ("modes", Some(way.mode.name().to_owned())),
         ("transport", way.transport.map(|transport| transport.name().to_owned())),
-        ("ranks-per-host", args.ranks_per_host.map(|ranks| ranks.to_string())),
+        (
+            "ranks-per-host",
+            args.ranks_per_host
+                .filter(|_| way.transport != Some(Transport::Socket))
+                .map(|ranks| ranks.to_string()),
+        ),
         ("data-seed", (args.data_seed != 0).then(|| args.data_seed.to_string())),
         ("large-size", args.large_size.map(|size| size.to_string())),
         ("memory-limit", (args.memory_limit > DEFAULT_MEMORY_BYTES).then(|| args.memory_limit.to_string())),

@@ -49,20 +49,22 @@ impl std::ops::AddAssign for Comparison {
 impl Trial {
     /// Nothing disagrees with `invalid`.
     pub fn judge(&self, outcome: &Outcome) -> Result<Comparison, Disagreement> {
-        self.judge_ending(outcome.ending())?;
+        self.judge_ending(outcome.ending(), outcome.is_fault())?;
         match outcome {
             Outcome::Finished(ranks) => self.judge_values(|rank, layout| layout.differences(&ranks[rank])),
             _ => Ok(Comparison::default()),
         }
     }
 
-    pub(super) fn judge_ending(&self, ending: Ending) -> Result<(), Disagreement> {
+    pub(super) fn judge_ending(&self, ending: Ending, is_fault: bool) -> Result<(), Disagreement> {
         let (kind, what) = match (self.verdict, ending) {
             (Verdict::Invalid, _) => return Ok(()),
             (Verdict::Safe, Ending::Hung) => (DisagreementKind::Hung, "did not finish"),
             (Verdict::Hangs, Ending::Finished) => (DisagreementKind::Finished, "finished"),
             // Where the model has a rank wait for a peer that is gone, NCCL may report the loss.
-            (Verdict::MayHang | Verdict::Hangs, Ending::Failed) if self.assignments[0].task.expects_loss => {
+            (Verdict::MayHang | Verdict::Hangs, Ending::Failed)
+                if self.assignments[0].task.expects_loss && !is_fault =>
+            {
                 return Ok(());
             }
             (_, Ending::Failed) => (DisagreementKind::Failed, "failed"),

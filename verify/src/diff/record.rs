@@ -42,6 +42,9 @@ pub struct RecordedRun {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transport: Option<Transport>,
     pub outcome: Ending,
+    /// Whether it failed because a kernel was stopped or a worker died.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    fault: bool,
     /// Each rank's last call, or the error. Replay does not compare these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -96,12 +99,12 @@ impl Trial {
             }
             _ => Vec::new(),
         };
-        RecordedRun { mode, transport, outcome: outcome.ending(), notes, outputs }
+        RecordedRun { mode, transport, outcome: outcome.ending(), fault: outcome.is_fault(), notes, outputs }
     }
 
     /// As [`judge`](Self::judge), for a run that was recorded.
     pub fn replay(&self, run: &RecordedRun) -> std::result::Result<Comparison, Disagreement> {
-        self.judge_ending(run.outcome)?;
+        self.judge_ending(run.outcome, run.fault)?;
         if run.outcome != Ending::Finished {
             return Ok(Comparison::default());
         }

@@ -103,7 +103,7 @@ fn each_verdict_allows_its_own_endings() {
     let allowed = |text: &str| {
         let trial = trial(text);
         let endings = [Ending::Finished, Ending::Hung, Ending::Failed];
-        (trial.verdict, endings.map(|ending| trial.judge_ending(ending).is_ok()))
+        (trial.verdict, endings.map(|ending| trial.judge_ending(ending, false).is_ok()))
     };
     assert_eq!(allowed(GATHER), (Verdict::Safe, [true, false, false]));
     assert_eq!(allowed("ranks 2; on 0 { all_reduce world count=1 }"), (Verdict::Hangs, [false, true, false]));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use collcheck_sim::backend::{Call, Task};
+use collcheck_sim::backend::{Call, Cause, Task};
 use collcheck_sim::program::{Action, Program};
 use collcheck_sim::run::Memory;
 use collcheck_sim::{CallPos, Problem, WorldRank};
@@ -37,8 +37,8 @@ pub enum Outcome {
     Finished(Vec<Vec<u8>>),
     /// With each rank's position at the deadline.
     Hung(Vec<Position>),
-    /// The library reported an error, or a worker died. `is_loss` is as the worker gave it.
-    Failed { rank: u32, position: Position, message: String, is_loss: bool },
+    /// The library reported an error, or a worker died.
+    Failed { rank: u32, position: Position, message: String, cause: Cause },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +60,10 @@ pub enum Position {
 }
 
 impl Outcome {
+    pub(super) fn is_fault(&self) -> bool {
+        matches!(self, Self::Failed { cause: Cause::Fault, .. })
+    }
+
     pub fn ending(&self) -> Ending {
         match self {
             Self::Finished(_) => Ending::Finished,
@@ -135,7 +139,7 @@ impl Trial {
     /// rank gets stuck, and leaves open whether NCCL notices a lost peer first.
     pub fn excuse(&self, outcome: &Outcome) -> Option<Skip> {
         let is_cut_short =
-            self.verdict == Verdict::Safe && matches!(outcome, Outcome::Failed { is_loss: true, .. });
+            self.verdict == Verdict::Safe && matches!(outcome, Outcome::Failed { cause: Cause::Loss, .. });
         is_cut_short.then(|| {
             Skip::because("NCCL noticed a lost peer, and failed a later call, such as an aborting shrink, with that asynchronous error")
         })
