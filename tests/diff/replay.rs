@@ -42,6 +42,17 @@ fn format_1_still_replays() {
     assert!(report["elements"]["bounded"].as_u64() > Some(0));
 }
 
+/// Written by a real run on the software device, with one hang. It must never be edited.
+#[test]
+fn format_1_from_the_software_device_still_replays_and_says_so() {
+    let folder = Folder::new();
+    folder.write("runs.jsonl", include_str!("nccl-cpu-format-1.jsonl"));
+    let report = json(&mut folder.diff("--replay runs.jsonl"), 0);
+    assert_eq!(counts(&report), [2, 2, 0, 0]);
+    assert_eq!(report["recorded_on"][0]["hardware"], "software-device");
+    assert_has(&text(&mut folder.diff("--replay runs.jsonl"), 0), "not a GPU");
+}
+
 fn replay_changed(line: usize, change: impl FnOnce(&mut Value), status: i32) -> String {
     let mut record = serde_json::from_str(SAMPLE.lines().nth(line).unwrap()).unwrap();
     change(&mut record);

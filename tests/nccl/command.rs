@@ -95,7 +95,7 @@ fn what_the_device_lacks_is_no_answer_and_is_named() {
 #[test]
 fn too_few_file_descriptors_are_no_answer() {
     let Some(device) = Device::newest() else { return };
-    for (limit, transport) in [(40, "socket"), (50, "socket"), (40, "p2p")] {
+    for (limit, transport) in [(24, "socket"), (36, "socket"), (40, "p2p")] {
         let command = device
             .with_file("ranks 6\nall_to_all world count=4", &format!("--modes=cold --transport={transport}"));
         let mut limited = Command::new("sh");

@@ -133,11 +133,11 @@ fn a_failure_is_a_disagreement_in_a_call_and_no_answer_in_set_up() {
 
 #[test]
 fn a_call_that_hands_on_a_lost_peer_is_no_disagreement_and_no_pass() {
-    for call in ["init rest", "destroy world"] {
+    for (call, verdict) in [("init rest", "safe"), ("destroy world", "may-hang")] {
         let schedule = format!(
             "ranks 2\ncomm rest = shrink world without [1] aborting\non 1 {{ crash }}\non 0 {{ {call} }}"
         );
-        diff(&schedule, &[]).0.agrees("safe", "finished");
+        diff(&schedule, &[]).0.agrees(verdict, "finished");
         let (ran, _) = diff(&schedule, &[("NCCL_DOUBLE_FAIL", "lost")]);
         let reason = ran.report["results"][0]["skip_reason"].as_str().unwrap_or_default();
         assert!(ran.status == 3 && reason.contains("asynchronous error"), "{:#}", ran.report);
