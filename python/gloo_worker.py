@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NoReturn
 
 Json = Any
@@ -34,6 +35,11 @@ def die_with_parent() -> None:
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def remove_openmp_file() -> None:
+    """LLVM's OpenMP makes it when it loads and after a fork, and leaves it unless the exit is plain."""
+    Path(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}").unlink(missing_ok=True)
 
 
 def encode(message: Json) -> bytes:
@@ -493,6 +499,8 @@ def end_worker(child: int) -> int:
 def serve(loopback: bool) -> None:
     """Each request is four bytes: 0 with a socket to start a worker, or the id of one to end."""
     torch.set_num_threads(1)
+    remove_openmp_file()
+    os.register_at_fork(after_in_child=remove_openmp_file)
     control, children = socket.socket(fileno=0), set()
     try:
         control.sendall(encode("ready"))

@@ -1,6 +1,7 @@
 //! No worker outlives the command, and none listens beyond loopback. These tests read `/proc`.
 #![cfg(target_os = "linux")]
 
+use std::collections::HashSet;
 use std::fs;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -97,12 +98,18 @@ fn none_is_left_after_a_hang() {
     assert_eq!(Marked::processes(&mark), [0; 0]);
 }
 
+fn shared_memory_files() -> HashSet<String> {
+    fs::read_dir("/dev/shm").unwrap().map(|file| file.unwrap().file_name().display().to_string()).collect()
+}
+
 #[test]
 fn none_is_left_after_an_interrupt_or_a_kill() {
+    let before = shared_memory_files();
     for name in ["INT", "KILL"] {
         let folder = Folder::new();
         let Some(mut job) = hanging(&folder, "--deadline 3600") else { return };
         job.await_listeners(2);
+        let processes = Marked::processes(&job.mark);
         signal(name, job.command.id());
         // A shell starts background jobs with SIGINT ignored, and their children inherit that.
         let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -114,6 +121,9 @@ fn none_is_left_after_an_interrupt_or_a_kill() {
         }
         assert!(!job.command.wait().unwrap().success());
         job.await_the_end_of_all();
+        for name in shared_memory_files().difference(&before) {
+            assert!(!processes.iter().any(|id| name.contains(&format!("_{id}_"))), "{name} is left");
+        }
     }
 }
 
