@@ -132,16 +132,22 @@ fn a_failure_is_a_disagreement_in_a_call_and_no_answer_in_set_up() {
 }
 
 #[test]
-fn a_call_that_hands_on_a_lost_peer_is_no_disagreement_and_no_pass() {
-    for (call, verdict) in [("init rest", "safe"), ("destroy world", "may-hang")] {
-        let schedule = format!(
-            "ranks 2\ncomm rest = shrink world without [1] aborting\non 1 {{ crash }}\non 0 {{ {call} }}"
-        );
-        diff(&schedule, &[]).0.agrees(verdict, "finished");
-        let (ran, _) = diff(&schedule, &[("NCCL_DOUBLE_FAIL", "lost")]);
-        let reason = ran.report["results"][0]["skip_reason"].as_str().unwrap_or_default();
-        assert!(ran.status == 3 && reason.contains("asynchronous error"), "{:#}", ran.report);
-    }
+fn a_call_that_hands_on_a_lost_peer_is_no_disagreement() {
+    let after_a_crash = |call| {
+        format!("ranks 2\ncomm rest = shrink world without [1] aborting\non 1 {{ crash }}\non 0 {{ {call} }}")
+    };
+    let lost = [("NCCL_DOUBLE_FAIL", "lost")];
+
+    // The model has this call finish, and the run neither confirms nor refutes that.
+    diff(&after_a_crash("init rest"), &[]).0.agrees("safe", "finished");
+    let (ran, _) = diff(&after_a_crash("init rest"), &lost);
+    let reason = ran.report["results"][0]["skip_reason"].as_str().unwrap_or_default();
+    assert!(ran.status == 3 && reason.contains("asynchronous error"), "{:#}", ran.report);
+
+    // The model lets this one wait for the dead peer, so the error is an outcome that it predicts.
+    diff(&after_a_crash("destroy world"), &[]).0.agrees("may-hang", "finished");
+    diff(&after_a_crash("destroy world"), &lost).0.agrees("may-hang", "failed");
+
     let without_a_loss = "ranks 2\ncomm rest = shrink world without [1]\non 0 { init rest }";
     assert_eq!(diff(without_a_loss, &[("NCCL_DOUBLE_FAIL", "ncclCommShrink")]).0.status, 1);
 }
