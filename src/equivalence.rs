@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use collcheck_sim::Problem;
 use collcheck_sim::program::Program;
+use collcheck_sim::{Favours, Problem};
 use collcheck_verify::count;
-use collcheck_verify::equiv::{Comparison, compare};
+use collcheck_verify::equiv::{Comparison, Coverage, compare};
 
 use crate::error::plain;
 use crate::render::{self, Style};
-use crate::{CheckOptions, Difference, Error, Report, Schedule, Verdict};
+use crate::{CheckOptions, Difference, Error, Favour, Report, Schedule, Verdict};
 
 /// Settings for [`Schedule::equiv_with`].
 #[derive(Clone, Debug, Default)]
@@ -42,6 +42,9 @@ pub struct Equivalence {
     pub(crate) reports: [Report; 2],
     pub(crate) buffers: Vec<String>,
     pub(crate) comparison: Comparison,
+    pub(crate) coverage: Coverage,
+    /// The rewrite gets stuck without some favours that the first schedule can do without.
+    pub(crate) adds_hang: bool,
 }
 
 impl Schedule {
@@ -80,7 +83,14 @@ impl Schedule {
         let buffers = chosen(schedules, &programs, &options.buffers)?;
         let check = options.budget.into_iter().fold(CheckOptions::new(), CheckOptions::budget);
         let reports = [self.check_with(&check)?, rewrite.check_with(&check)?];
-        let mut equivalence = Equivalence { reports, buffers, comparison: Comparison::default() };
+        let mut coverage = Coverage::new(&programs, &buffers);
+        // Whoever names the buffers has left the others out on purpose.
+        if !options.buffers.is_empty() {
+            (coverage.scratch, coverage.lost_results) = Default::default();
+        }
+        let added_hang = self.added_hang(&reports, check)?;
+        let (comparison, adds_hang) = (Comparison::default(), added_hang == Some(true));
+        let mut equivalence = Equivalence { reports, buffers, comparison, coverage, adds_hang };
         if equivalence.broken().next().is_some() {
             return Ok(equivalence);
         }
@@ -95,16 +105,42 @@ impl Schedule {
             match (0..2).find_map(|side| obstacle(side, &equivalence.reports[side], &programs[side])) {
                 Some(reason) => Comparison { undecided: Some(reason), ..Comparison::default() },
                 None => {
+                    // Both are laid out at once.
+                    self.afford(&programs[0], collcheck_sim::plan::size_bytes(&programs[1]))?;
                     let sides = [0, 1].map(|side| (&schedules[side].document.source, &programs[side]));
                     compare(sides, self == rewrite, &equivalence.buffers, options.budget)
                         .map_err(|(side, problem)| schedules[side].error(*problem))?
                 }
             };
-        // Whoever names the buffers has left the others out on purpose.
-        if !options.buffers.is_empty() {
-            equivalence.comparison.left_out.clear();
+        let hang_is_open = added_hang.is_none().then(|| {
+            "the budget does not settle whether the second schedule can hang where the first cannot; raise `--budget`"
+                .to_owned()
+        });
+        if equivalence.equivalent() == Some(true) {
+            equivalence.comparison.undecided =
+                render::equiv::uncovered(&equivalence.coverage).or(hang_is_open);
         }
         Ok(equivalence)
+    }
+
+    /// Whether the rewrite can hang where this schedule cannot. `None` if a search was cut short.
+    fn added_hang(&self, [own, rewrite]: &[Report; 2], options: CheckOptions) -> Result<Option<bool>, Error> {
+        if rewrite.verdict() != Verdict::MayHang || !matches!(own.verdict(), Verdict::Safe | Verdict::MayHang)
+        {
+            return Ok(Some(false));
+        }
+        // It does no harm if the rewrite needs a favour that this schedule needs and assumes.
+        let own = match own.settings.assumed == Favours::NONE {
+            true => own,
+            false => &self.check_with(&options.ignore_assumptions())?,
+        };
+        let known = own.hangs_without();
+        let is_known =
+            |set: &Vec<Favour>| known.iter().any(|own| own.iter().all(|favour| set.contains(favour)));
+        Ok(match rewrite.hangs_without().iter().all(is_known) {
+            true => (rewrite.judgement.undecided.is_none() || is_known(&Vec::new())).then_some(false),
+            false => own.judgement.undecided.is_none().then_some(true),
+        })
     }
 }
 
@@ -143,10 +179,11 @@ fn chosen(
 }
 
 impl Equivalence {
-    /// `Some(true)` is a proof. `Some(false)` means that some input gives different contents, or that
-    /// a schedule is `invalid` or `hangs`. `None` is no answer.
+    /// `Some(true)` is a proof. `Some(false)` means that some input gives different contents, that
+    /// a schedule is `invalid` or `hangs`, or that the rewrite can hang where the first schedule
+    /// cannot. `None` is no answer.
     pub fn equivalent(&self) -> Option<bool> {
-        if !self.differences().is_empty() || self.broken().next().is_some() {
+        if !self.differences().is_empty() || self.broken().next().is_some() || self.adds_hang {
             return Some(false);
         }
         self.comparison.undecided.is_none().then_some(true)

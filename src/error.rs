@@ -7,7 +7,7 @@ use collcheck_sim::Problem;
 
 use crate::render::{self, Document, Style};
 
-/// Input that is no schedule, or is past a limit. A schedule that hangs is not an error, but a
+/// Input that is no schedule, is past a limit, or needs more memory than there is. A schedule that hangs is not an error, but a
 /// [`Report`](crate::Report).
 ///
 /// It displays as the command line prints it, with the place, the cause and a remedy.
@@ -28,6 +28,11 @@ impl Error {
             problem.help = Some(problem.help.take().map_or(help.clone(), |own| format!("{own}\n{help}")));
         }
         self
+    }
+
+    /// Whether memory is what lacks, which is no answer and not bad input.
+    pub(crate) fn is_shortage(&self) -> bool {
+        self.problems[0].is_shortage
     }
 
     /// The first cause, without its place.

@@ -26,6 +26,7 @@ mod diagnosis;
 mod equivalence;
 mod error;
 mod files;
+mod memory;
 mod options;
 pub mod patterns;
 mod render;

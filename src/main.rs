@@ -1,7 +1,7 @@
 //! The `collcheck` command.
 
 #[global_allocator]
-static ALLOCATOR: collcheck_backend_nccl::Allocator = collcheck_backend_nccl::Allocator;
+static ALLOCATOR: collcheck_os::Allocator = collcheck_os::Allocator;
 
 fn main() -> std::process::ExitCode {
     collcheck::cli::main()

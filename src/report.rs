@@ -31,7 +31,8 @@ impl Report {
     ) -> Self {
         let witnesses = judgement.witnesses.drain(..).map(Witness).collect();
         let (ranks, calls) = (program.world_size(), program.call_count());
-        Self { document, judgement, settings, warnings: program.warnings, ranks, calls, witnesses }
+        let warnings = program.warnings.into_iter().chain(judgement.warnings.drain(..)).collect();
+        Self { document, judgement, settings, warnings, ranks, calls, witnesses }
     }
 
     /// The conclusion.

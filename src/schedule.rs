@@ -4,16 +4,16 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use collcheck_sim::program::Program;
+use collcheck_sim::program::{Program, printable};
 use collcheck_sim::run::Memory;
 use collcheck_sim::syntax::{self, Ast, json};
 use collcheck_sim::{Favour, Favours, Problem, Source, WorldRank, expand};
 use collcheck_verify::picture::Trace;
-use collcheck_verify::{RunSettings, Settings, bytes};
+use collcheck_verify::{RunSettings, Settings, bytes, count};
 
 use crate::options::SlotLimit;
 use crate::render::Document;
-use crate::{CheckOptions, Error, Report, Run, RunOptions, Witness, files, stray};
+use crate::{CheckOptions, Error, Report, Run, RunOptions, Verdict, Witness, files, memory, stray};
 
 const UNNAMED: &str = "<schedule>";
 
@@ -22,7 +22,7 @@ const UNNAMED: &str = "<schedule>";
 /// It displays as its canonical text. Two schedules are equal if that is.
 #[derive(Clone)]
 pub struct Schedule {
-    ast: Ast,
+    pub(crate) ast: Ast,
     pub(crate) document: Arc<Document>,
 }
 
@@ -72,9 +72,15 @@ impl Schedule {
         json::to_json(&self.ast)
     }
 
-    /// Overrides `ranks`.
+    /// Overrides `ranks`. A recording or an import has the calls of its own ranks alone, so with
+    /// another number, checking or running it is an error.
     pub fn set_ranks(&mut self, ranks: u32) {
         expand::set_ranks(&mut self.ast, ranks.into());
+    }
+
+    pub(crate) fn try_set_ranks(&mut self, ranks: u32) -> Result<(), Error> {
+        self.set_ranks(ranks);
+        expand::check_ranks(&self.ast, ranks.into()).map_err(|problem| self.error(*problem))
     }
 
     /// Overrides the top-level `let name` with a constant expression, such as `4096` or `[1, 2]`.
@@ -92,7 +98,29 @@ impl Schedule {
     }
 
     pub(crate) fn expand(&self) -> Result<Program, Error> {
-        expand::expand(&self.ast).map_err(|problem| self.error(*problem))
+        expand::expand_within(&self.ast, memory::afford_calls).map_err(|problem| self.error(*problem))
+    }
+
+    /// Refuses a job that the memory cannot hold, with `more_bytes` beside.
+    pub(crate) fn afford(&self, program: &Program, more_bytes: u64) -> Result<(), Error> {
+        memory::afford_job(program, more_bytes).map_err(|problem| self.error(*problem))
+    }
+
+    /// Why a run that gets stuck nowhere says nothing of the job that the calls were taken from.
+    fn gap(&self, program: &Program) -> Option<String> {
+        let mut gaps = self.ast.gaps().map(printable);
+        if let Some(first) = gaps.next() {
+            let more = match gaps.count() as u64 {
+                0 => String::new(),
+                more => format!(" (and {})", count(more, "more gap")),
+            };
+            return Some(format!(
+                "the calls that are here are safe, but they are not the whole job: {first}{more}"
+            ));
+        }
+        let is_taken = self.ast.body.iter().any(|stmt| matches!(stmt.node, syntax::Stmt::MadeFrom { .. }));
+        (is_taken && !program.communicates())
+            .then(|| "no communication call was recorded, so nothing was checked".to_owned())
     }
 
     /// Decides whether the schedule can hang, and why.
@@ -103,6 +131,7 @@ impl Schedule {
     /// [`check`](Self::check) with settings.
     pub fn check_with(&self, options: &CheckOptions) -> Result<Report, Error> {
         let mut program = self.expand()?;
+        self.afford(&program, 0)?;
         let stated = if options.ignore_assumptions { Favours::NONE } else { program.assumed };
         let settings = Settings {
             assumed: stated.iter().chain(options.assumed.iter()).collect(),
@@ -115,7 +144,7 @@ impl Schedule {
         };
         let (ast, source) = (&self.ast, &self.document.source);
         let refuse = |message: String| Err(self.error(*Problem::new(message)));
-        let judgement = match (options.crash.map(WorldRank), options.slots == Some(SlotLimit::Fewest)) {
+        let mut judgement = match (options.crash.map(WorldRank), options.slots == Some(SlotLimit::Fewest)) {
             (None, false) => collcheck_verify::check(ast, source, &program, &settings),
             (None, true) if settings.assumed.contains(Favour::Concurrency) => {
                 return refuse("slots are counted only without `concurrency`, which is assumed".to_owned());
@@ -135,6 +164,10 @@ impl Schedule {
             }
             (Some(rank), _) => collcheck_verify::check_crashes(ast, source, &mut program, &settings, rank),
         };
+        if let (Verdict::Safe, Some(gap)) = (judgement.verdict, self.gap(&program)) {
+            (judgement.verdict, judgement.undecided) = (Verdict::Inconclusive, Some(gap));
+            (judgement.assumptions, judgement.slots_needed) = (Vec::new(), None);
+        }
         Ok(Report::new(self.document.clone(), program, settings, judgement))
     }
 
@@ -182,6 +215,7 @@ impl Schedule {
                 *Problem::new(message).help("raise it with `--memory-limit`, or run with `--no-values`"),
             ));
         }
+        self.afford(&program, if options.values && fits { size_bytes } else { 0 })?;
         let settings = RunSettings {
             data_seed: (options.values && fits).then_some(options.data_seed),
             witness: witness.map(|witness| &witness.0),
@@ -220,6 +254,7 @@ impl Schedule {
         seeds: impl Iterator<Item = u64>,
     ) -> Result<Vec<u64>, Error> {
         let program = self.expand()?;
+        self.afford(&program, 0)?;
         Ok(collcheck_verify::stuck_seeds(
             &self.document.source,
             &program,
@@ -230,7 +265,7 @@ impl Schedule {
 
     fn check_subject_of(&self, witness: &Witness) -> Result<(), Error> {
         let theirs = witness.schedule()?;
-        if *self == theirs {
+        if self.ast.has_same_program(&theirs.ast) {
             return Ok(());
         }
         let (ours, theirs) = (self.to_string(), theirs.to_string());

@@ -39,5 +39,5 @@ pub(crate) fn recognise(path: &Path, text: &str) -> Option<Error> {
         }
         () => return None,
     };
-    Some(plain(Problem::new(format!("{} is {what}, and not a schedule", files::name(path))).help(help)))
+    Some(plain(Problem::new(format!("{} is {what}, and not a schedule", files::shown(path))).help(help)))
 }

@@ -5,7 +5,6 @@
 //! [`serve`]. Both libraries are loaded at run time, so nothing here needs CUDA to build. A worker
 //! knows nothing of the simulator, of deadlines or of what the right answer is.
 
-mod allocator;
 mod channel;
 mod comms;
 mod cuda;
@@ -24,7 +23,6 @@ mod threads;
 mod trial;
 mod worker;
 
-pub use allocator::Allocator;
 pub use cuda::{Driver, Gpu};
 pub use environment::{Placement, Topology};
 pub use locate::{Library, Origin};

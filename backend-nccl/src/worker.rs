@@ -23,7 +23,7 @@ pub struct SoftwareHost {
 /// Speaks [`collcheck_sim::backend`] on standard input and output, using the device with this index:
 /// a GPU, or one of that host's.
 pub fn serve(library: &Path, device: usize, software: Option<&SoftwareHost>) -> ! {
-    crate::Allocator::use_large_pages();
+    collcheck_os::Allocator::use_large_pages();
     let cannot_start = |error: io::Error| -> ! {
         _ = writeln!(io::stderr(), "error: the NCCL worker cannot start: {error}");
         channel::exit(2)

@@ -15,7 +15,7 @@ _FORMAT = 1
 
 
 class Error(Exception):
-    """Bad input, a script that failed, or a missing PyTorch. A fault that was found is not an error."""
+    """Bad input, a script that failed, a missing PyTorch, or too little memory. A fault is not an error."""
 
     # Tracebacks show the name that users catch.
     __module__ = "collcheck"
@@ -43,7 +43,8 @@ def run_check(arguments: list[str], text: str = "") -> tuple[dict[str, Any], str
     environment = {**os.environ, "NO_COLOR": "1"}
     done = _run(["--format=json", *arguments], text, environment)
     fields = _fields(done)
-    if done.returncode == _BAD_INPUT:
+    # Memory that runs out is no bad input, and no report either.
+    if done.returncode == _BAD_INPUT or "findings" not in fields:
         raise Error(done.stderr.strip())
     return fields, _run(arguments, text, environment).stdout
 

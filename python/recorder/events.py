@@ -124,6 +124,8 @@ class Note(NamedTuple):
 
     at: str
     text: str
+    # Whether calls are missing because of it, so that the verdict cannot be `safe`.
+    is_gap: bool = False
 
 
 Event = Launch | Access | Shared | Order | Joined | Created | Destroyed | Note

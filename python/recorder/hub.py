@@ -58,10 +58,6 @@ class Hub:
         link.setblocking(False)
         self._ranks.append(_Rank(pid, link))
 
-    def close_sockets(self) -> None:
-        for rank in self._ranks:
-            rank.link.close()
-
     def serve(self) -> tuple[list[list[Event]], list[Ending]]:
         self._selector = selectors.DefaultSelector()
         for number, rank in enumerate(self._ranks):

@@ -1,15 +1,14 @@
-"""The recorder's entry points: `main` for the command, and `rank_main` for a rank that is not forked."""
+"""The recorder's entry points: `main` for the command, and `rank_main` for a starter of ranks."""
 
 import contextlib
 import os
 import re
 import socket
-import subprocess
 import sys
 import traceback
 from typing import NoReturn
 
-from . import warden
+from . import starters, warden
 from .job import Job
 
 OLDEST_TORCH = (2, 8)
@@ -25,11 +24,13 @@ def main() -> NoReturn:
     job = Job.read()
     warden.stand_guard(job.folder)
     try:
+        os.environ.update(_variables(job))
+        # They import PyTorch while we do.
+        links = starters.start(job)
         if refusal := _refusal(job):
             job.answer(unavailable={"reason": refusal[0], "remedy": refusal[1]})
         else:
-            (job.folder / "started").touch()
-            _record(job)
+            _record(job, links)
     except BaseException:
         traceback.print_exc()
     sys.stderr.flush()
@@ -37,16 +38,18 @@ def main() -> NoReturn:
 
 
 def rank_main() -> NoReturn:
+    job = Job.read()
+    warden.note_processes(job.folder)
+    if _refusal(job):
+        os._exit(0)
     from .rank import script
 
-    script.run(Job.read(), socket.socket(fileno=int(os.environ.pop("COLLCHECK_SOCKET"))))
+    script.preload()
+    script.run(job, starters.become_ranks())
 
 
 def _refusal(job: Job) -> tuple[str, str] | None:
     """Why this Python will not do, and the remedy."""
-    # A real GPU must stay out of it, and a process with a pool of threads cannot safely fork.
-    os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
-    os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))
     try:
         import torch
     except Exception as error:
@@ -63,33 +66,20 @@ def _refusal(job: Job) -> tuple[str, str] | None:
     return None
 
 
-def _record(job: Job) -> None:
+def _record(job: Job, links: list[socket.socket]) -> None:
     import torch
 
     from . import lower
     from .hub import Hub
 
-    if job.fork:
-        from .rank import script
-
-        script.preload()
-    os.environ.update(_launcher_variables(job))
     hub = Hub(job)
-    for rank in range(job.ranks):
-        os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], str(rank)))
-        ours, theirs = socket.socketpair()
-        if not job.fork:
-            environment = {**os.environ, "COLLCHECK_SOCKET": str(theirs.fileno())}
-            command = [sys.executable, "-u", str(job.folder / "start.py"), *job.command]
-            process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()])
-            # The hub collects its status.
-            process.returncode, pid = 0, process.pid
-        elif (pid := os.fork()) == 0:
-            hub.close_sockets()
-            ours.close()
-            script.run(job, theirs)
-        theirs.close()
-        hub.add(pid, ours)
+    for rank, link in enumerate(links):
+        if (pid := starters.await_pid(link)) is None:
+            reason = f"the Python of rank {rank} ended while it imported PyTorch"
+            remedy = "if memory ran out, try fewer ranks, or set PYTHONHASHSEED so that all share one import"
+            return job.answer(unavailable={"reason": reason, "remedy": remedy})
+        hub.add(pid, link)
+    (job.folder / "started").touch()
     logs, endings = hub.serve()
     lowered = lower.lower(logs, endings, job.max_schedule_bytes)
     endings_json = [{"rank": rank, **ending._asdict()} for rank, ending in enumerate(lowered.endings)]
@@ -98,13 +88,20 @@ def _record(job: Job) -> None:
     )
 
 
-def _launcher_variables(job: Job) -> dict[str, str]:
-    """What `torchrun --standalone` sets, bar the ranks."""
+def _variables(job: Job) -> dict[str, str]:
+    """For every process of the recording."""
     port = 29500
     with contextlib.suppress(OSError), socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     return {
+        # A real GPU must stay out of it, and a process with a pool of threads cannot safely fork.
+        **dict.fromkeys(["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"], ""),
+        **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+        "TORCHDYNAMO_DISABLE": "1",
+        # PyTorch makes this folder on import, and it goes with ours.
+        "TORCHINDUCTOR_CACHE_DIR": str(job.folder / "inductor"),
+        # What `torchrun --standalone` sets, bar the ranks.
         **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], str(job.ranks)),
         "GROUP_RANK": "0",
         "GROUP_WORLD_SIZE": "1",

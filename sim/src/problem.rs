@@ -27,6 +27,8 @@ pub struct Problem {
     /// The rank and loop variables under which it arose.
     pub context: Option<String>,
     pub help: Option<String>,
+    /// The input may be sound, and there is not the memory for it.
+    pub is_shortage: bool,
 }
 
 /// Boxed, so that the evaluator's results stay small.
@@ -35,7 +37,7 @@ pub type Result<T> = std::result::Result<T, Box<Problem>>;
 impl Problem {
     #[cold]
     pub fn new(message: impl Into<String>) -> Box<Self> {
-        Box::new(Self { message: message.into(), span: None, context: None, help: None })
+        Box::new(Self { message: message.into(), span: None, context: None, help: None, is_shortage: false })
     }
 
     #[cold]

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::check_flags::CheckFlags;
 use super::input::Overrides;
-use super::pictures::Pictures;
+use super::pictures::{PictureFlags, Pictures};
 use super::{Format, Output, Status, batch, complain, files, sweep};
+use crate::files::{Destination, Kind};
 use crate::render::batch::Case;
 use crate::render::{self, Style};
 use crate::{Error, Schedule, Verdict};
@@ -26,19 +27,20 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     witness: Option<PathBuf>,
     #[command(flatten)]
-    pictures: Pictures,
+    pictures: PictureFlags,
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let options = args.flags.options();
-    args.pictures.keep_apart_from(&args.files)?;
+    let witness = Destination::if_given(&args.witness, Kind::Witness, &args.files)?;
+    let pictures = args.pictures.destinations(&args.files, ("--witness", &witness))?;
     let points = sweep::points(&args.overrides.axes())?;
     let (schedules, cases) = batch::check(&args.files, &args.overrides, &points, &options)?;
     let is_single = args.files.len() == 1 && points[0].is_empty();
     if let (Err(error), true) = (&cases[0].outcome, is_single && !output.sarif) {
         return Err(error.clone());
     }
-    let saved = save(args, &schedules, &cases, is_single)?;
+    let saved = save(args, (witness.as_ref(), &pictures), &schedules, &cases, is_single)?;
     for case in render::batch::explained(&cases) {
         if let Err(error) = &case.outcome {
             let help = (!case.point.is_empty()).then(|| format!("this is {}", case.title()));
@@ -54,18 +56,22 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         (Format::Json, Some(report)) => output.json(&render::json::report(report)),
         (Format::Json, None) => output.json(&render::batch::json(&cases)),
     }
-    let any = |test: fn(Option<Verdict>) -> bool| cases.iter().any(|case| test(case.verdict()));
-    Ok(match () {
-        () if any(|verdict| verdict.is_none()) => Status::BadInput,
-        () if any(|verdict| !matches!(verdict, Some(Verdict::Safe | Verdict::Inconclusive))) => Status::Found,
-        () if any(|verdict| verdict == Some(Verdict::Inconclusive)) => Status::NoAnswer,
-        () => Status::AllWell,
-    })
+    let status = |case: &Case| match &case.outcome {
+        Err(error) if error.is_shortage() => Status::NoAnswer,
+        Err(_) => Status::BadInput,
+        Ok(report) if report.verdict() == Verdict::Safe => Status::AllWell,
+        Ok(report) if report.verdict() == Verdict::Inconclusive => Status::NoAnswer,
+        Ok(_) => Status::Found,
+    };
+    let gravest_first = [Status::BadInput, Status::Found, Status::NoAnswer];
+    let gravest = gravest_first.into_iter().find(|&grave| cases.iter().any(|case| status(case) == grave));
+    Ok(gravest.unwrap_or(Status::AllWell))
 }
 
 /// Writes the files that were asked for, of the first case that fails. Returns what to say of that.
 fn save(
     args: &Args,
+    (witness, pictures): (Option<&Destination>, &Pictures),
     schedules: &[Option<Schedule>],
     cases: &[Case],
     is_single: bool,
@@ -73,14 +79,14 @@ fn save(
     let reports = || cases.iter().filter_map(|case| Some((case, case.outcome.as_ref().ok()?)));
     let mut saved = String::new();
     let hang = reports().find(|(_, report)| !report.witnesses().is_empty());
-    if let Some((first, (case, report))) = args.witness.as_ref().zip(hang) {
+    if let Some((first, (case, report))) = witness.zip(hang) {
         let which = if is_single { String::new() } else { format!(" {}", case.title()) };
+        // A second witness cannot be numbered after a descriptor or a device, and follows the first there.
+        let is_stream = first.is_stream();
         for (k, witness) in report.witnesses().iter().enumerate() {
-            let path = numbered(first, k);
-            files::keep_apart("witness", &path, &args.files)?;
-            files::write(&path, &witness.to_json())?;
-            let name = path.to_string_lossy();
-            let word = shlex::try_quote(&name).unwrap_or(name.clone());
+            let path = if is_stream { first.path().to_owned() } else { numbered(first.path(), k) };
+            Destination::new(&path, Kind::Witness, &args.files)?.write(&witness.to_json())?;
+            let word = files::shell_word(&path);
             saved += &format!("  replay{which} with: collcheck run --witness={word}\n");
         }
     }
@@ -88,9 +94,9 @@ fn save(
         saved += "  no witness was saved, as there is no hang to replay\n";
     }
     let drawn = reports().min_by_key(|(case, report)| (report.findings().is_empty(), case.is_safe()));
-    if let Some((case, report)) = drawn.filter(|_| args.pictures.are_wanted()) {
+    if let Some((case, report)) = drawn.filter(|_| pictures.are_wanted()) {
         let schedule = schedules[case.file].clone().expect("a file that has a report was read");
-        args.pictures.save(&case.title(), &args.overrides.apply(schedule, &case.point)?, report)?;
+        pictures.save(&case.title(), &args.overrides.apply(schedule, &case.point)?, report)?;
         saved.extend((!is_single).then(|| format!("  the picture is of {}\n", case.title())));
     }
     Ok(saved)

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use collcheck_trace::input;
 
 use super::progress::Progress;
-use super::{Format, Output, Status, files};
+use super::{Format, Output, Status};
+use crate::files::{Destination, Kind};
 use crate::render::{self, Style};
 use crate::{Diagnosis, Error};
 
@@ -62,11 +63,11 @@ impl input::Progress for Reading {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let page = Destination::if_given(&args.html, Kind::Page, &args.evidence.paths)?;
     let Diagnosis(diagnosis) = Diagnosis::read(&args.evidence.paths, args.evidence.ranks, &Reading::new())?;
-    if let Some(path) = &args.html {
-        files::keep_apart("picture", path, &args.evidence.paths)?;
+    if let Some(page) = page {
         let title: Vec<_> = args.evidence.paths.iter().map(|path| path.to_string_lossy()).collect();
-        files::write(path, &render::html::diagnosis::page(&title.join(" "), &diagnosis))?;
+        page.write(&render::html::diagnosis::page(&title.join(" "), &diagnosis))?;
     }
     match output.format {
         Format::Text => output.text(&render::diagnosis::text(&diagnosis, args.all, Style::Coloured)),

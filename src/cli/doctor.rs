@@ -184,7 +184,7 @@ fn describe_library(library: &Library) -> (String, Value) {
     let name = if library.is_double { "a TEST DOUBLE of NCCL" } else { "NCCL" };
     let origin = library.origin.name();
     (
-        format!("{name} {version} at {path}, from {origin}"),
+        format!("{name} {version} at {}, from {origin}", crate::files::shown(&library.path)),
         json!({"version": version, "path": path, "origin": origin}),
     )
 }

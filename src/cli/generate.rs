@@ -1,6 +1,6 @@
 //! `collcheck gen`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use collcheck_sim::Problem;
 use collcheck_verify::count;
@@ -8,6 +8,7 @@ use collcheck_verify::count;
 use super::recipe::{Made, MixArgs, Recipe};
 use super::{Format, Output, Status, files};
 use crate::error::plain;
+use crate::files::{Destination, Kind, NO_INPUTS};
 use crate::render::json::FORMAT;
 use crate::{Error, Schedule};
 
@@ -66,16 +67,16 @@ fn text(seed: u64, recipe: &Recipe, made: &Made) -> String {
 
 fn survey(args: &Args, recipe: &Recipe, output: &mut Output) -> Result<Status, Error> {
     let schedules = args.count.unwrap_or(1);
-    let folder = |folder: &Path| folder.display().to_string();
     if let Some(out) = &args.out {
-        std::fs::create_dir_all(out).map_err(|cause| files::failure("create", &folder(out), &cause))?;
+        std::fs::create_dir_all(out).map_err(|cause| files::failure("create", &files::name(out), &cause))?;
     }
     let mut coverage = recipe.coverage();
     for seed in (0..schedules).map(|offset| args.seed.wrapping_add(offset)) {
         let made = recipe.make(seed, None);
         let text = text(seed, recipe, &made);
         if let Some(out) = &args.out {
-            files::write(&out.join(format!("seed-{seed}.sched")), &text)?;
+            Destination::new(&out.join(format!("seed-{seed}.sched")), Kind::Schedule, NO_INPUTS)?
+                .write(&text)?;
         }
         made.add_to(&mut coverage);
         coverage.count("verdicts", &Schedule::parse(&text)?.check()?.verdict().to_string());
@@ -83,7 +84,7 @@ fn survey(args: &Args, recipe: &Recipe, output: &mut Output) -> Result<Status, E
     match output.format {
         Format::Text => {
             let saved =
-                args.out.as_deref().map_or(String::new(), |out| format!(", saved in {}", folder(out)));
+                args.out.as_deref().map_or(String::new(), |out| format!(", saved in {}", files::shown(out)));
             let made = count(schedules, "schedule");
             output.text(&format!(
                 "{made} from seed {}{saved}; how many have each thing:\n{coverage}",

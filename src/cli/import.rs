@@ -13,6 +13,7 @@ use super::diagnose::{Evidence, Reading};
 use super::{Format, Output, Status, files};
 use crate::Error;
 use crate::error::plain;
+use crate::files::{Destination, Kind};
 use crate::render::{self, Style};
 
 #[derive(clap::Args)]
@@ -35,9 +36,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let Evidence { paths, ranks } = &args.evidence;
-    if let Some(out) = &args.out {
-        files::keep_apart("schedule", out, paths)?;
-    }
+    let out = Destination::if_given(&args.out, Kind::Schedule, paths)?;
     let reading = Reading::new();
     let (schedule, warnings) = match input::read(paths, *ranks, &reading).map_err(plain)? {
         Input::Pipeline(_) if ranks.is_some() => {
@@ -49,8 +48,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     }
     .map_err(plain)?;
     drop(reading);
-    if let Some(out) = &args.out {
-        files::write(out, &schedule.text)?;
+    if let Some(out) = out {
+        out.write(&schedule.text)?;
     }
     if output.format == Format::Json {
         output.json(&json!({
@@ -68,7 +67,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         output.text(&schedule.text);
     }
     let mut report = render::diagnosis::warnings(&warnings, false, Style::Coloured);
-    let place = args.out.as_ref().map_or(String::new(), |out| format!(" into {}", out.display()));
+    let place = args.out.as_ref().map_or(String::new(), |out| format!(" into {}", files::shown(out)));
     report += &format!(
         "imported {} of {}{place}\n",
         count(schedule.calls, "call"),

@@ -22,6 +22,7 @@ mod recipe;
 mod record;
 mod repeat;
 mod run;
+mod shortage;
 mod shrink;
 mod sweep;
 mod wheel;
@@ -125,7 +126,7 @@ enum Format {
     Json,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
     AllWell = 0,
     Found = 1,
@@ -205,6 +206,34 @@ fn parse() -> Cli {
     cli
 }
 
+fn run(command: &Command, output: &mut Output) -> Result<Status, Error> {
+    if !matches!(command, Command::Record(_) | Command::Diff(_) | Command::Doctor(_) | Command::NcclWorker(_))
+    {
+        shortage::watch()?;
+    }
+    match command {
+        Command::Check(args) => check::run(args, output),
+        Command::Run(args) => run::run(args, output),
+        Command::Equiv(args) => equiv::run(args, output),
+        Command::Record(args) => record::run(args, output),
+        Command::Gen(args) => generate::run(args, output),
+        Command::Shrink(args) => shrink::run(args, output),
+        Command::Diff(args) => diff::run(args, output),
+        Command::Diagnose(args) => diagnose::run(args, output),
+        Command::Import(args) => import::run(args, output),
+        Command::Expand(args) => expand::run(args, output),
+        Command::Print(args) => print::run(args, output),
+        Command::Doctor(args) => doctor::run(args, output),
+        Command::Explain(args) => Ok(explain::run(args, output)),
+        Command::Completions(args) => Ok(completions::run(args, output)),
+        Command::NcclWorker(args) => nccl_worker::run(args),
+        Command::Schema => {
+            output.text(&json::schema());
+            Ok(Status::AllWell)
+        }
+    }
+}
+
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
     let cli = parse();
@@ -215,34 +244,15 @@ pub fn main() -> ExitCode {
         result: Ok(()),
         busy: cli.command.doing().filter(|_| !is_typing).map(Progress::spinner),
     };
-    let outcome = match &cli.command {
-        Command::Check(args) => check::run(args, &mut output),
-        Command::Run(args) => run::run(args, &mut output),
-        Command::Equiv(args) => equiv::run(args, &mut output),
-        Command::Record(args) => record::run(args, &mut output),
-        Command::Gen(args) => generate::run(args, &mut output),
-        Command::Shrink(args) => shrink::run(args, &mut output),
-        Command::Diff(args) => diff::run(args, &mut output),
-        Command::Diagnose(args) => diagnose::run(args, &mut output),
-        Command::Import(args) => import::run(args, &mut output),
-        Command::Expand(args) => expand::run(args, &mut output),
-        Command::Print(args) => print::run(args, &mut output),
-        Command::Doctor(args) => doctor::run(args, &mut output),
-        Command::Explain(args) => Ok(explain::run(args, &mut output)),
-        Command::Completions(args) => Ok(completions::run(args, &mut output)),
-        Command::NcclWorker(args) => nccl_worker::run(args),
-        Command::Schema => {
-            output.text(&json::schema());
-            Ok(Status::AllWell)
-        }
-    };
+    shortage::guard(output.format);
+    let outcome = run(&cli.command, &mut output);
     output.busy = None;
     let mut status = outcome.unwrap_or_else(|error| {
         complain(&error);
         if output.format == Format::Json {
             output.json(&render::json::error(&error));
         }
-        Status::BadInput
+        if error.is_shortage() { Status::NoAnswer } else { Status::BadInput }
     });
     // A reader that closes the pipe has seen all it wanted.
     if let Some(cause) = output.result.err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {

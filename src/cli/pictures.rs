@@ -6,15 +6,15 @@ use collcheck_sim::Problem;
 use collcheck_sim::program::Program;
 use collcheck_verify::picture::Subject;
 
-use super::files;
 use super::progress::Progress;
 use crate::error::plain;
+use crate::files::{Destination, Kind};
 use crate::render::{dot, html};
 use crate::{Error, Report, Schedule};
 
 #[derive(clap::Args)]
 #[group(id = "pictures")]
-pub(super) struct Pictures {
+pub(super) struct PictureFlags {
     /// Save a page with the verdict and a timeline, which works offline
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -23,16 +23,35 @@ pub(super) struct Pictures {
     dot: Option<PathBuf>,
 }
 
+pub(super) struct Pictures {
+    html: Option<Destination>,
+    dot: Option<Destination>,
+}
+
+impl PictureFlags {
+    /// `other` is the file that the command writes beside them, with its flag.
+    pub fn destinations(
+        &self,
+        inputs: &[impl AsRef<Path>],
+        other: (&str, &Option<Destination>),
+    ) -> Result<Pictures, Error> {
+        let html = Destination::if_given(&self.html, Kind::Page, inputs)?;
+        let dot = Destination::if_given(&self.dot, Kind::Graph, inputs)?;
+        let (page, graph) = (("--html", &html), ("--dot", &dot));
+        for ((flag, file), (other_flag, other_file)) in [(page, graph), (other, page), (other, graph)] {
+            if let (Some(file), Some(other_file)) = (file, other_file)
+                && file.collides_with(other_file)
+            {
+                return Err(plain(Problem::new(format!("`{flag}` and `{other_flag}` name the same file"))));
+            }
+        }
+        Ok(Pictures { html, dot })
+    }
+}
+
 impl Pictures {
     pub fn are_wanted(&self) -> bool {
         self.html.is_some() || self.dot.is_some()
-    }
-
-    pub fn keep_apart_from(&self, inputs: &[impl AsRef<Path>]) -> Result<(), Error> {
-        if self.html.is_some() && self.html == self.dot {
-            return Err(plain(Problem::new("`--html` and `--dot` name the same file")));
-        }
-        self.html.iter().chain(&self.dot).try_for_each(|path| files::keep_apart("picture", path, inputs))
     }
 
     /// `title` says what was checked, and `report` is of `schedule`.
@@ -56,8 +75,8 @@ impl Pictures {
                     .collect(),
             };
             (
-                self.html.as_ref().map(|path| (path, html::report(title, report, subject.scenes()))),
-                self.dot.as_ref().map(|path| (path, dot::graphs(report.verdict(), &subject.graphs()))),
+                self.html.as_ref().map(|file| (file, html::report(title, report, subject.scenes()))),
+                self.dot.as_ref().map(|file| (file, dot::graphs(report.verdict(), &subject.graphs()))),
             )
         };
         let mut program = schedule.expand()?;
@@ -68,6 +87,6 @@ impl Pictures {
             None => draw(&program),
         };
         drop(progress);
-        page.iter().chain(&graph).try_for_each(|(path, text)| files::write(path, text))
+        page.iter().chain(&graph).try_for_each(|(file, text)| file.write(text).map(drop))
     }
 }

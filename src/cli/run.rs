@@ -6,6 +6,7 @@ use collcheck_sim::Problem;
 
 use super::input::{FILE_HELP, Overrides};
 use super::{Format, Output, Status, favour_parser, files, parse_bytes};
+use crate::files::{Destination, Kind};
 use crate::render::{self, Style};
 use crate::{Error, Favour, RunOptions, Witness};
 
@@ -53,6 +54,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
+    let inputs: Vec<_> = args.file.iter().chain(&args.witness).collect();
+    let trace_file = Destination::if_given(&args.trace, Kind::Trace, &inputs)?;
     let read_witness =
         |path: &PathBuf| files::read(path).and_then(|(name, text)| Witness::read(&name, &text));
     let witness = args.witness.as_ref().map(read_witness).transpose()?;
@@ -85,9 +88,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     }
     buffers
         .retain(|buffer| args.buffers.is_empty() || args.buffers.contains(&run.buffers[buffer.index()].name));
-    if let (Some(path), Some(trace)) = (&args.trace, &run.simulation.trace) {
-        files::keep_apart("trace", path, args.file.iter().chain(&args.witness))?;
-        files::write(path, &render::perfetto::trace(trace))?;
+    if let (Some(file), Some(trace)) = (trace_file, &run.simulation.trace) {
+        file.write(&render::perfetto::trace(trace))?;
     }
     match output.format {
         Format::Text => output.text(&render::run::text(&run, &buffers, Style::Coloured)),

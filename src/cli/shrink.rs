@@ -11,6 +11,7 @@ use super::check_flags::CheckFlags;
 use super::input::{FILE_HELP, Overrides};
 use super::{Format, Output, Status, files};
 use crate::error::plain;
+use crate::files::{Destination, Kind};
 use crate::render::json::FORMAT;
 use crate::{CheckOptions, Error, Finding, FindingKind, Report, Schedule, Verdict};
 
@@ -89,6 +90,8 @@ fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
         ast.body.retain(|stmt| !matches!(stmt.node, Stmt::BufferLimit(_)));
         ast.body.insert(0, Stmt::BufferLimit(Term::Int(bytes.try_into().unwrap_or(i64::MAX)).into()).into());
     }
+    // What is left is no longer that job, and may have fewer ranks.
+    ast.body.retain(|stmt| !matches!(stmt.node, Stmt::MadeFrom { .. }));
     ast.body.retain(|stmt| !(args.flags.ignore_assumptions && matches!(stmt.node, Stmt::Assume(_))));
     if !args.flags.assume.is_empty() {
         ast.body.insert(0, Stmt::Assume(args.flags.assume.clone()).into());
@@ -97,7 +100,7 @@ fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
-    args.out.iter().try_for_each(|out| files::keep_apart("small schedule", out, [&args.file]))?;
+    let out = Destination::if_given(&args.out, Kind::Schedule, &[&args.file])?;
     let original = args.overrides.load(&args.file)?;
     let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
     let schedule = Schedule::parse(&ast.to_string())?;
@@ -123,10 +126,12 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         summary += "; more `--tries` may make it smaller";
     }
     let text = format!("# {summary}\n{}", shrunk.ast);
-    args.out.iter().try_for_each(|out| files::write(out, &text))?;
+    if let Some(out) = out {
+        out.write(&text)?;
+    }
     match (output.format, &args.out) {
         (Format::Text, None) => output.text(&text),
-        (Format::Text, Some(out)) => output.text(&format!("{summary}\n  saved in {}\n", out.display())),
+        (Format::Text, Some(out)) => output.text(&format!("{summary}\n  saved in {}\n", files::shown(out))),
         (Format::Json, _) => output.json(&serde_json::json!({
             "format": FORMAT,
             "verdict": verdict,

@@ -110,7 +110,7 @@ pub(super) fn apply(axes: &[&Axis], point: &Point, schedule: &mut Schedule) -> R
             Values::Swept(_) => swept.next().expect("a value for each swept name"),
         };
         match axis.is_ranks {
-            true => schedule.set_ranks(value.parse().expect("checked when the flag was read")),
+            true => schedule.try_set_ranks(value.parse().expect("checked when the flag was read"))?,
             false => schedule.set(&axis.name, value)?,
         }
     }

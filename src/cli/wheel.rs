@@ -74,7 +74,7 @@ fn install(python: &Path, requirement: &str, cache: &Path, folder: &Path) -> Res
     let partial = cache.join("partial");
     [&partial, folder].iter().for_each(|old| _ = fs::remove_dir_all(old));
 
-    _ = writeln!(io::stderr(), "Downloading {requirement} with pip, into {}", folder.display());
+    _ = writeln!(io::stderr(), "Downloading {requirement} with pip, into {}", crate::files::shown(folder));
     // A path with a folder in it counts from here, and a bare name is looked for on PATH.
     let program = if python.components().count() > 1 { std::path::absolute(python).ok() } else { None };
     let mut pip = Command::new(program.as_deref().unwrap_or(python));

@@ -46,7 +46,11 @@ impl Case {
 
     /// The verdict, with the favours that it depends on.
     fn label(&self) -> String {
-        let Ok(report) = &self.outcome else { return "bad input".to_owned() };
+        let report = match &self.outcome {
+            Ok(report) => report,
+            Err(error) if error.is_shortage() => return "not enough memory".to_owned(),
+            Err(_) => return "bad input".to_owned(),
+        };
         let sets = report.hangs_without().into_iter().filter(|set| !set.is_empty());
         match sets.map(|set| text::favours(&set)).collect::<Vec<_>>().join(" or ") {
             sets if sets.is_empty() => report.verdict().to_string(),

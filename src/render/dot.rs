@@ -5,6 +5,9 @@ use collcheck_verify::picture::{Graph, State};
 use super::{clipped, text};
 use crate::Verdict;
 
+/// How every graph starts, by which an earlier one is known.
+pub(crate) const START: &str = "digraph waits {";
+
 /// A label of these lines, in which nothing has a meaning to Graphviz.
 fn label<'a>(lines: impl IntoIterator<Item = &'a str>) -> String {
     let escaped = |line| clipped(line, 120).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;");
@@ -29,7 +32,7 @@ pub(crate) fn graphs(verdict: Verdict, graphs: &[Graph]) -> String {
     let title =
         if graphs.is_empty() { format!("{verdict}: there is no hang to draw") } else { verdict.to_string() };
     let mut out = format!(
-        "digraph waits {{\n  label={}; labelloc=t; fontname=Helvetica;\n  \
+        "{START}\n  label={}; labelloc=t; fontname=Helvetica;\n  \
          node [shape=box, fontname=Helvetica, fontsize=11];\n  \
          edge [fontname=Helvetica, fontsize=9, color=gray50];\n",
         label([title.as_str()])

@@ -2,6 +2,7 @@
 
 use annotate_snippets::{Group, Level};
 use collcheck_verify::count;
+use collcheck_verify::equiv::Coverage;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -49,7 +50,9 @@ fn difference_json(difference: &Difference) -> Value {
 pub(crate) fn text(equivalence: &Equivalence, style: Style) -> String {
     let mut out = String::new();
     for (side, report) in equivalence.reports.iter().enumerate() {
-        out += &match equivalence.broken().any(|broken| broken == side) {
+        out += &match equivalence.broken().any(|broken| broken == side)
+            || (side == 1 && equivalence.adds_hang)
+        {
             true => text::report(report, style) + "\n",
             false => text::warnings(&report.document, &report.warnings, style),
         };
@@ -100,6 +103,22 @@ fn names<'a>(all: impl Iterator<Item = &'a String>) -> String {
     if shown.is_empty() { last } else { format!("{} and {last}", shown.join(", ")) }
 }
 
+/// Why buffers that are the same are no proof, if they are not.
+pub(crate) fn uncovered(coverage: &Coverage) -> Option<String> {
+    if !coverage.lost_results.is_empty() {
+        return Some(format!(
+            "the first schedule leaves a result in {}, which the second does not declare; give it one name in both, or \
+             choose what to compare with `--buffers`",
+            names(coverage.lost_results.iter())
+        ));
+    }
+    coverage.is_idle.then(|| {
+        "neither schedule writes a buffer that was compared, so this says nothing of their calls; give them an `out`, \
+         with one name in both"
+            .to_owned()
+    })
+}
+
 fn summary(equivalence: &Equivalence) -> String {
     let broken = |side: usize| {
         let how = if equivalence.reports[side].verdict() == Verdict::Hangs { "hangs" } else { "is invalid" };
@@ -115,6 +134,9 @@ fn summary(equivalence: &Equivalence) -> String {
             "equivalent: both leave the same in {}, for all inputs ({ranks})",
             names(equivalence.buffers.iter())
         ),
+        Some(false) if equivalence.differences().is_empty() => {
+            format!("not equivalent: the second schedule can hang where the first cannot ({ranks})")
+        }
         Some(false) => {
             let differences = equivalence.differences();
             let buffers = names(differences.iter().map(|difference| &difference.buffer));
@@ -130,24 +152,29 @@ fn summary(equivalence: &Equivalence) -> String {
 fn notes(equivalence: &Equivalence) -> Vec<String> {
     let comparison = &equivalence.comparison;
     let is_proved = equivalence.equivalent() == Some(true);
-    let idle = (comparison.is_idle && is_proved).then(|| {
-        "neither schedule writes a buffer that was compared, so this says nothing of their calls".to_owned()
+    let scratch = &equivalence.coverage.scratch;
+    let left_out = (!scratch.is_empty() && is_proved).then(|| {
+        format!(
+            "not compared: {}, which the first schedule writes and the second does not declare",
+            names(scratch.iter())
+        )
     });
-    let left_out = (!comparison.left_out.is_empty() && is_proved).then(|| {
-        let names = names(comparison.left_out.iter());
-        format!("not compared: {names}, which the first schedule writes and the second does not declare")
-    });
-    let rounds = (comparison.rounds && is_proved && !comparison.is_idle)
+    let [own, theirs] = equivalence.reports.each_ref().map(|report| report.settings.assumed);
+    let added: Vec<_> = theirs.iter().filter(|&favour| !own.contains(favour)).collect();
+    let assumed = (!added.is_empty() && is_proved)
+        .then(|| format!("only the second schedule assumes {}", text::favours(&added)));
+    let rounds = (comparison.rounds && is_proved)
         .then(|| "floats may round differently, since sums and products may be regrouped".to_owned());
     let unexamined = (comparison.unexamined > 0)
         .then(|| format!("{} may differ too", count(comparison.unexamined, "more range")));
     let may_hang = (0..2).filter(|&side| equivalence.reports[side].verdict() == Verdict::MayHang).map(|side| {
         format!("the {} schedule is `may-hang`, so this is about its runs that finish; `collcheck check` says why", SIDES[side])
     });
-    idle.into_iter()
-        .chain(left_out)
+    left_out
+        .into_iter()
+        .chain(assumed)
         .chain(rounds)
         .chain(unexamined)
-        .chain(may_hang.filter(|_| equivalence.broken().next().is_none()))
+        .chain(may_hang.filter(|_| equivalence.broken().next().is_none() && !equivalence.adds_hang))
         .collect()
 }

@@ -3,7 +3,9 @@
 use collcheck_verify::picture::{Slice, Trace};
 use serde_json::{Value, json};
 
-use super::json::FORMAT;
+/// How every trace starts, by which an earlier one is known.
+pub(crate) const START: &str =
+    r#"{"format":1,"otherData":{"time":"the order of events, not a duration"},"traceEvents":["#;
 
 /// Microseconds from one event of the run to the next. A flow must start and end inside its slices.
 const TICK: u64 = 10;
@@ -12,9 +14,7 @@ pub(crate) fn trace(trace: &Trace) -> String {
     // Perfetto takes 0 for the idle task, and a thread with its process's number for the main one.
     let ranks = trace.tracks.iter().map(|track| track.rank as usize + 1).max().unwrap_or(0);
     let ids = |track: usize| (trace.tracks[track].rank + 1, ranks + 1 + track);
-    let mut text = format!(
-        r#"{{"format":{FORMAT},"otherData":{{"time":"the order of events, not a duration"}},"traceEvents":["#
-    );
+    let mut text = START.to_owned();
     let mut separator = "\n";
     let mut add = |event: Value| text.extend([std::mem::replace(&mut separator, ",\n"), &event.to_string()]);
 

@@ -128,12 +128,16 @@ impl Exchange<'_> {
                 let cause = self.crew.cause_of_death(sites, rank, cause);
                 self.gone.push(rank);
                 let has_crashed = self.positions[rank] == Position::Crashed;
+                let remedy = "memory may have run out: use fewer ranks, or a smaller `--large-size`";
                 if self.crew.kind.topology.is_some() && !has_crashed && cause.contains("(SIGKILL)") {
-                    let remedy = "memory may have run out: use fewer ranks, or a smaller `--large-size`";
                     return Err(Unavailable::new(
                         format!("rank {rank} was killed from outside: {cause}"),
                         remedy,
                     ));
+                }
+                // This is how `cli::shortage` ends a worker.
+                if cause.starts_with("the worker died: exit status: 3") && !has_crashed {
+                    return Err(Unavailable::new(format!("rank {rank} ran out of memory: {cause}"), remedy));
                 }
                 return Ok((!has_crashed).then(|| self.failure(rank, cause)));
             }

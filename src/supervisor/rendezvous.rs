@@ -54,9 +54,12 @@ impl Door {
             return Err(io::Error::other("it exists, and is something else"));
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec(&self.address)?)?;
-        file.persist(path)?;
+        // Only its owner may read it, since it holds the secret.
+        collcheck_os::hold_interrupts(|| {
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(&serde_json::to_vec(&self.address)?)?;
+            file.persist(path).map_err(|failed| failed.error)
+        })?;
         Ok(Notice(path.to_owned()))
     }
 

@@ -4,14 +4,14 @@ use collcheck_sim::machine::Machine;
 use collcheck_sim::plan::{Job, Plan, Role, StepKind, clocks};
 use collcheck_sim::program::Program;
 use collcheck_sim::syntax::Ast;
-use collcheck_sim::{Favour, Favours, Source};
+use collcheck_sim::{Favour, Favours, Problem, Source};
 use serde::Serialize;
 
 use crate::decide::{self, Decision, FewestSlots};
 use crate::finding::Findings;
 use crate::invalid::{mismatch, misuse, race};
 use crate::phrase::{Teller, bytes, count};
-use crate::{CrashPoints, Finding, Witness, explain};
+use crate::{CrashPoints, Finding, Witness, explain, unanswered};
 
 /// What `check` concludes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -64,6 +64,7 @@ pub struct Judgement {
     pub witnesses: Vec<Witness>,
     pub findings: Vec<Finding>,
     pub omitted_findings: usize,
+    pub warnings: Vec<Problem>,
     /// What a `safe` verdict rests on.
     pub assumptions: Vec<String>,
     /// What could not be decided. With `may-hang`, there may be further sets of favours.
@@ -121,6 +122,7 @@ pub(crate) fn judge(
         witnesses: Vec::new(),
         findings: findings.shown,
         omitted_findings: findings.omitted,
+        warnings: Vec::new(),
         assumptions: Vec::new(),
         undecided: None,
         slots: None,
@@ -145,6 +147,9 @@ impl Judgement {
         (self.verdict, self.undecided, self.slots) = (decision.verdict, decision.undecided(), settings.slots);
         if self.verdict == Verdict::Safe {
             self.assumptions = assumptions(job, settings);
+            if settings.assumed != Favours::NONE {
+                self.warnings = unanswered::warnings(teller, job);
+            }
         }
         self.witnesses = decision.hangs.iter().map(|hang| Witness::new(hang, ast.to_string())).collect();
         match &decision.in_any_order {

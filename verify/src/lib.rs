@@ -22,6 +22,7 @@ pub mod picture;
 mod search;
 pub mod shrink;
 mod simulate;
+mod unanswered;
 mod witness;
 
 pub use check::{Judgement, Settings, Verdict, check, check_with_fewest_slots};

@@ -18,6 +18,8 @@ class Lowered(NamedTuple):
     whole: str | None
     endings: list[Ending]
     notes: list[str]
+    # Those of the notes that say why calls are missing.
+    gaps: list[str]
 
 
 def lower(logs: list[list[Event]], endings: list[Ending], max_bytes: int) -> Lowered:
@@ -46,18 +48,23 @@ def _lower(logs: list[list[Event]], endings: list[Ending]) -> Lowered:
     finished = {rank for rank, ending in enumerate(endings) if ending.state == "finished"}
     comms, buffers, traffic = Comms(logs, finished), Buffers(logs), Traffic(logs)
     programs = [Stepper(rank, comms, buffers, traffic).steps(log) for rank, log in enumerate(logs)]
-    header = [f"ranks {len(logs)}", *comms.declarations(), *buffers.declarations()]
+    header = [*comms.declarations(), *buffers.declarations()]
     whole = _text(header, programs)
     schedule = _text(header, judged_part(programs, cut, stuck))
 
-    first_places: dict[str, str] = {}
+    firsts: dict[str, Note] = {}
     for event in (event for log in logs for event in log if isinstance(event, Note)):
-        first_places.setdefault(event.text, place(event.at))
-    notes = [f"{at}: {text}" if at else text for text, at in first_places.items()]
+        firsts.setdefault(event.text, event)
+    notes = [_placed(note) for note in firsts.values()]
+    gaps = [_placed(note) for note in firsts.values() if note.is_gap]
     notes += comms.notes + traffic.notes
     if not cut and not any(isinstance(event, Created) for log in logs for event in log):
         notes.append("the script never called `init_process_group`, so there was nothing to check")
-    return Lowered(schedule, None if whole == schedule else whole, endings, notes)
+    return Lowered(schedule, None if whole == schedule else whole, endings, notes, gaps)
+
+
+def _placed(note: Note) -> str:
+    return f"{place(note.at)}: {note.text}" if place(note.at) else note.text
 
 
 def _text(header: list[str], programs: list[list[Step]]) -> str:

@@ -60,10 +60,15 @@ def log(event: Event) -> None:
                 send()
 
 
-def note(text: str) -> None:
+def note(text: str, *, is_gap: bool = False) -> None:
     if text not in _notes:
         _notes.add(text)
-        log(Note(site.here(), text))
+        log(Note(site.here(), text, is_gap))
+
+
+def gap(text: str) -> None:
+    """Says why calls are missing from the recording."""
+    note(text, is_gap=True)
 
 
 def send(*messages: wire.Message) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -16,6 +17,8 @@ from .patch import Function, native, unobserved, wrap
 
 _Keys = native.DispatchKey
 _FAKE_MODE = native._TorchDispatchModeKey.FAKE
+_PROXY_MODE = native._TorchDispatchModeKey.PROXY
+_COMMUNICATION = {"c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor"}
 _CPU = torch.device("cpu")
 
 # These look at their arguments' shapes alone.
@@ -89,6 +92,10 @@ class Operators(TorchDispatchMode):
             named, kwargs = (placement.index_of(device),), {**kwargs, "device": _CPU}
         if kwargs.get("pin_memory"):
             kwargs = {**kwargs, "pin_memory": False}
+        if getattr(func, "namespace", "") in _COMMUNICATION and _is_without_data((args, [*kwargs.values()])):
+            link.gap(
+                "a communication call on fake or meta tensors was not recorded; give it real, small ones"
+            )
         if native._get_dispatch_mode(_FAKE_MODE) or not isinstance(func, torch._ops.OpOverload):
             return func(*args, **kwargs)
         if any(kind is not torch.Tensor and kind is not torch.nn.Parameter for kind in types):
@@ -101,6 +108,15 @@ class Operators(TorchDispatchMode):
                 return func._op_dk(kind.composite, *args, **kwargs)
         with native.DisableTorchFunction():
             return func(*args, **kwargs) if kind.is_no_work else _run(func, kind, named, args, kwargs)
+
+
+def _is_without_data(arguments: object) -> bool:
+    """Not while a graph is traced, since its calls are seen when it runs."""
+    if native._get_dispatch_mode(_PROXY_MODE):
+        return False
+    with native.DisableTorchFunction():
+        has_no_data = any(tensor.is_meta or is_fake(tensor) for tensor in tensors_in(arguments))
+    return has_no_data or native._get_dispatch_mode(_FAKE_MODE) is not None
 
 
 def _run(func: Any, kind: _Kind, named: tuple[int | None] | None, args: Any, kwargs: dict[str, Any]) -> Any:

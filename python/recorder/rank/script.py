@@ -41,7 +41,7 @@ _PLUMBING = ("<frozen runpy>", "/runpy.py", "/torch/overrides.py", "/torch/_ops.
 
 
 def preload() -> None:
-    """Imports, once for all ranks, what nearly every script ends up importing."""
+    """Imports, once for all ranks of a starter, what nearly every script ends up importing."""
     for name in ("torch._dynamo", "torch.utils._device"):
         importlib.import_module(name)
     gc.freeze()
@@ -69,7 +69,6 @@ def run(job: Job, hub: socket.socket) -> NoReturn:
 
 
 def _install(job: Job) -> None:
-    preload()
     channel.max_calls = job.max_calls
     with warnings.catch_warnings():
         # PyTorch warns of each kernel that is replaced.
@@ -106,7 +105,7 @@ def _install(job: Job) -> None:
     @wrap(threading, "excepthook")
     def _(old: Function, failure: Any) -> None:
         if failure.exc_type is not SystemExit:
-            link.note(f"a thread died of {failure.exc_type.__name__}, so the rest of its calls are missing")
+            link.gap(f"a thread died of {failure.exc_type.__name__}, so the rest of its calls are missing")
         old(failure)
 
     exit_at_once = os._exit

@@ -130,7 +130,8 @@ pub(super) struct Block {
 pub(super) struct Shape {
     /// What one pass costs at least, with no branch taken and no loop entered.
     pub least: Cost,
-    /// The most calls that one pass makes, if it has no loop.
+    /// The most calls that one pass makes, if it has no loop. `u64::MAX` if it has a list or an
+    /// uneven form, whose cost only a walk tells.
     pub most_calls: u64,
     pub has_loop: bool,
     /// What its branches and loop bounds change with.
@@ -219,6 +220,17 @@ pub(super) struct Site {
     /// The call stays the same until the variable at this depth changes.
     pub depth: usize,
     pub what: What,
+}
+
+impl Site {
+    /// How many calls an uneven form stands for, for each member. 0 for any other call.
+    pub fn parts_per_member(&self) -> u64 {
+        match self.what {
+            What::Call(Verb::AllToAllV, _) => 2,
+            What::Call(Verb::AllGatherV | Verb::ReduceScatterV, _) => 1,
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -123,6 +123,8 @@ impl<'a> Compiler<'a> {
                 Stmt::Call(Box::new(self.site(span, varies, What::Call(call.verb, Box::new(args)))))
             }
             S::Ranks(_)
+            | S::MadeFrom { .. }
+            | S::Incomplete(_)
             | S::Assume(_)
             | S::BufferLimit(_)
             | S::SharedThread(_)
@@ -170,7 +172,11 @@ impl<'a> Compiler<'a> {
             Stmt::Invoke { proc, .. } => nest(self.code.procs[*proc].shape, Varies::NEVER).plus(Cost::STEP),
         };
         shape.least = shape.least.plus(least);
-        shape.most_calls = shape.most_calls.saturating_add(least.calls);
+        shape.most_calls = match &stmt {
+            Stmt::Bind(Binding::Value(_, Value::List(List::Comprehension(..)), _)) => u64::MAX,
+            Stmt::Call(site) if site.parts_per_member() > 0 => u64::MAX,
+            _ => shape.most_calls.saturating_add(least.calls),
+        };
         if shape.depth > limits::NESTING {
             let message = format!("blocks and procedures nest deeper than the limit of {}", limits::NESTING);
             return Err(Problem::at(span, message));

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
 use super::compile::Compiler;
+use super::overrides;
 use super::scope::{Meaning, noun};
 use crate::program::{
     BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seat, Seats, Shrink, printable,
@@ -50,7 +51,7 @@ pub(super) fn world_size(ast: &Ast) -> Result<i64> {
     }
     let value = compiler.constant(size, "ranks").map_err(|problem| first_fault.unwrap_or(problem))?;
     if (1..=limits::RANKS).contains(&value) {
-        return Ok(value);
+        return overrides::check_ranks(ast, value).map(|()| value);
     }
     Err(Problem::at(
         size.span,
@@ -71,7 +72,7 @@ impl<'a> Compiler<'a> {
         let mut main = super::code::Block::default();
         for stmt in &ast.body {
             match &stmt.node {
-                syntax::Stmt::Ranks(_) => {}
+                syntax::Stmt::Ranks(_) | syntax::Stmt::MadeFrom { .. } | syntax::Stmt::Incomplete(_) => {}
                 syntax::Stmt::Assume(favours) => {
                     assumed = assumed.iter().chain(favours.iter().copied()).collect()
                 }

@@ -4,13 +4,22 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::Afford;
 use super::action::Evaluator;
 use super::code::{Cost, Site};
 use super::walk::{Detail, Position, Sink};
 use crate::program::{Action, BufferDecl, Call};
 use crate::{CallPos, CommName, IndexSet, NameId, Problem, Result, Verb, limits};
 
+/// Memory is asked for before each stretch of so many calls, but the first.
+const STRETCH_CALLS: u64 = 1 << 14;
+/// What one call may add, beside its place in the lists.
+const CALL_BYTES: u64 = 256;
+
 pub(super) struct Emitter<'a> {
+    afford: Afford,
+    /// The calls so far at which the next stretch begins.
+    next_stretch: u64,
     buffers: &'a [BufferDecl],
     offsets: FxHashSet<Arc<[u64]>>,
     /// What each site gave when it was last evaluated.
@@ -28,14 +37,25 @@ struct Evaluated {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(buffers: &'a [BufferDecl], sites: usize) -> Self {
+    pub fn new(buffers: &'a [BufferDecl], sites: usize, afford: Afford) -> Self {
         Self {
+            afford,
+            next_stretch: STRETCH_CALLS,
             buffers,
             offsets: FxHashSet::default(),
             latest: vec![None; sites],
             calls: IndexSet::default(),
             script: Vec::new(),
         }
+    }
+
+    /// The two lists may double, and are copied once when shares are joined.
+    #[cold]
+    fn begin_stretch(&mut self, calls: u64) -> Result<()> {
+        // Asking is slow, so stretches grow with the schedule.
+        self.next_stretch = calls + STRETCH_CALLS.max(calls / 256);
+        let listed = self.calls.len() * (size_of::<Call>() + 24) + self.script.len() * size_of::<u32>();
+        (self.afford)(2 * listed as u64 + (self.next_stretch - calls) * CALL_BYTES)
     }
 
     fn evaluate(&mut self, site: &Site, at: &mut Position<'_>) -> Result<Evaluated> {
@@ -72,6 +92,9 @@ impl Sink<'_> for Emitter<'_> {
         self.latest[site.id] = Some(evaluated);
         if evaluated.extra_parts > 0 {
             at.env.spend(Cost::CALL.times(evaluated.extra_parts.into()), site.span)?;
+        }
+        if at.env.spent.calls >= self.next_stretch {
+            self.begin_stretch(at.env.spent.calls)?;
         }
         self.script.push(evaluated.call);
         Ok(())

@@ -11,10 +11,23 @@ use crate::{CommName, NameId, Problem, Result, Span, WorldRank, limits};
 #[derive(Debug, Default)]
 pub(super) struct Env {
     pub ints: Vec<i64>,
-    lists: Vec<Arc<[i64]>>,
+    /// `None` where it was skipped.
+    lists: Vec<Option<Arc<[i64]>>>,
+    pub lists_are: Lists,
     pub names: Names,
     pub spent: Cost,
     pub held_elements: u64,
+}
+
+/// What a `let` of a `[... for ...]` does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Lists {
+    #[default]
+    Computed,
+    /// It spends the steps, and computes nothing.
+    Skipped,
+    /// One that was skipped has been read, which failed the walk.
+    Missed,
 }
 
 impl Env {
@@ -26,7 +39,7 @@ impl Env {
 
     pub fn grow(&mut self, slots: usize) {
         self.ints.resize(slots, 0);
-        self.lists.resize(slots, Arc::default());
+        self.lists.resize(slots, Some(Arc::default()));
     }
 
     pub fn rank(&self) -> WorldRank {
@@ -67,9 +80,16 @@ impl Env {
         match binding {
             Binding::Value(slot, Value::Int(value), _) => self.ints[*slot] = self.int(comms, value)?,
             Binding::Value(slot, Value::List(value), span) => {
-                let list = self.list(comms, value)?;
-                self.held_elements -= self.lists[*slot].len() as u64;
-                self.hold(list.len(), *span)?;
+                let list = match value {
+                    List::Comprehension(_, parts, span) if self.lists_are == Lists::Skipped => {
+                        self.paid_range(comms, parts, *span).map(|_| None)?
+                    }
+                    List::Slot(other) => self.lists[*other].clone(),
+                    _ => Some(self.list(comms, value)?),
+                };
+                let len = |list: &Option<Arc<[i64]>>| list.as_ref().map_or(0, |list| list.len());
+                self.held_elements -= len(&self.lists[*slot]) as u64;
+                self.hold(len(&list), *span)?;
                 self.lists[*slot] = list;
             }
             Binding::Window(slot, range) => {
@@ -189,7 +209,10 @@ impl Env {
     pub fn list(&mut self, comms: &Comms, expr: &List) -> Result<Arc<[i64]>> {
         match expr {
             List::Const(list) => Ok(list.clone()),
-            List::Slot(slot) => Ok(self.lists[*slot].clone()),
+            List::Slot(slot) => self.lists[*slot].clone().ok_or_else(|| {
+                self.lists_are = Lists::Missed;
+                Problem::new("this list was skipped")
+            }),
             List::Items(items, span) => {
                 self.spend(Cost::STEP.times(items.len() as u64), *span)?;
                 items.iter().map(|item| self.int(comms, item)).collect()
@@ -204,14 +227,9 @@ impl Env {
         }
     }
 
-    fn comprehension(
-        &mut self,
-        comms: &Comms,
-        slot: Slot,
-        parts: &[Int; 3],
-        span: Span,
-    ) -> Result<Arc<[i64]>> {
-        let [item, from, to] = parts;
+    /// The values that a comprehension goes through, with its steps spent.
+    fn paid_range(&mut self, comms: &Comms, parts: &[Int; 3], span: Span) -> Result<std::ops::Range<i64>> {
+        let [_, from, to] = parts;
         let (from, to) = (self.int(comms, from)?, self.int(comms, to)?);
         let len = to.max(from).abs_diff(from);
         if len > limits::LIST_ELEMENTS as u64 {
@@ -219,10 +237,20 @@ impl Env {
             return Err(Problem::at(span, message));
         }
         self.spend(Cost::STEP.times(len * limits::STEPS_PER_ELEMENT), span)?;
-        let mut list: Arc<[i64]> = (from..to).collect();
+        Ok(from..to)
+    }
+
+    fn comprehension(
+        &mut self,
+        comms: &Comms,
+        slot: Slot,
+        parts: &[Int; 3],
+        span: Span,
+    ) -> Result<Arc<[i64]>> {
+        let mut list: Arc<[i64]> = self.paid_range(comms, parts, span)?.collect();
         for element in Arc::make_mut(&mut list) {
             self.ints[slot] = *element;
-            *element = self.int(comms, item)?;
+            *element = self.int(comms, &parts[0])?;
         }
         Ok(list)
     }

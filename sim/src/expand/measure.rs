@@ -1,21 +1,39 @@
 //! Refuses a schedule that is past the limits, before any memory is spent on its calls.
 
-use super::code::{Code, Site, Stmt};
+use super::code::{Code, Cost, Site, Stmt, What};
+use super::eval::Lists;
 use super::walk::{Detail, Position, Sink, Walker};
 use crate::program::{Comms, Names};
-use crate::{Result, Span, WorldRank, limits};
+use crate::{CommName, Result, Span, WorldRank, limits};
 
 impl Sink<'_> for Detail {
     fn detail(&self) -> Detail {
         *self
     }
 
-    fn call(&mut self, _: &Site, _: &mut Position<'_>) -> Result<()> {
-        Ok(())
+    /// An uneven form counts as the calls that it stands for.
+    fn call(&mut self, site: &Site, at: &mut Position<'_>) -> Result<()> {
+        let (What::Call(_, args), parts_per_member @ 1..) = (&site.what, site.parts_per_member()) else {
+            return Ok(());
+        };
+        let comm = at.env.int(at.comms, args.subject.as_ref().expect("it is on a communicator"))?;
+        let seat = at.comms.seat(CommName(comm as u32), at.env.rank());
+        let members = seat.map_or(0, |seat| at.comms.members(seat.comm).len() as u64);
+        at.env.spend(Cost::CALL.times((parts_per_member * members).saturating_sub(1)), site.span)
     }
 }
 
 pub(super) fn check_size(code: &Code, comms: &Comms, names: &Names, world_size: u32) -> Result<()> {
+    // Most lists only go into calls, and then their lengths are all that the cost depends on.
+    let mut lists = Lists::Skipped;
+    let quick = measure(code, comms, names, world_size, &mut lists);
+    match lists {
+        Lists::Missed => measure(code, comms, names, world_size, &mut Lists::Computed),
+        _ => quick,
+    }
+}
+
+fn measure(code: &Code, comms: &Comms, names: &Names, world_size: u32, lists: &mut Lists) -> Result<()> {
     let first_loop = code.main.stmts.iter().find_map(|stmt| match stmt {
         Stmt::For(lp) => Some(lp.span),
         _ => None,
@@ -24,21 +42,27 @@ pub(super) fn check_size(code: &Code, comms: &Comms, names: &Names, world_size: 
     // Outer loops first: each pass costs far less than the next, and may already settle it.
     for detail in [0, 1, 2, usize::MAX].map(Detail::Skim).into_iter().chain([Detail::Count]) {
         let mut walker = Walker::new(code, comms, names.clone(), detail);
-        walker
-            .at
-            .env
-            .afford(code.main.shape.least.plus(code.prelude.shape.least).times(world_size.into()), span)?;
-        if code.main.shape.control.has(0) {
-            (0..world_size).try_for_each(|rank| {
-                walker.rank(WorldRank(rank))?;
-                walker.at.env.afford(Default::default(), span)
-            })?;
-        } else {
-            walker.scaled(world_size.into(), span, |walker| walker.rank(WorldRank(0)))?;
-        }
+        walker.at.env.lists_are = *lists;
+        let walked = walk(&mut walker, code, world_size, span);
+        *lists = walker.at.env.lists_are;
+        walked?;
         if walker.at.env.spent.calls.saturating_add(walker.unseen_calls) <= limits::CALLS {
             break;
         }
     }
     Ok(())
+}
+
+fn walk(walker: &mut Walker<'_, Detail>, code: &Code, world_size: u32, span: Span) -> Result<()> {
+    walker
+        .at
+        .env
+        .afford(code.main.shape.least.plus(code.prelude.shape.least).times(world_size.into()), span)?;
+    if !code.main.shape.control.has(0) {
+        return walker.scaled(world_size.into(), span, |walker| walker.rank(WorldRank(0)));
+    }
+    (0..world_size).try_for_each(|rank| {
+        walker.rank(WorldRank(rank))?;
+        walker.at.env.afford(Cost::default(), span)
+    })
 }

@@ -26,7 +26,7 @@ mod warnings;
 pub use buffers::RankBuffers;
 pub(crate) use code::Code;
 pub use formula::Formula;
-pub use overrides::{set_ranks, set_variable};
+pub use overrides::{check_ranks, set_ranks, set_variable};
 pub use teams::Teams;
 pub(crate) use teams::Visit;
 pub use walk::Frame;
@@ -39,6 +39,14 @@ use scripts::Scripts;
 
 /// `ast` must come from the parser, which checks that each call has the attributes it needs.
 pub fn expand(ast: &Ast) -> Result<Program> {
+    expand_within(ast, |_| Ok(()))
+}
+
+/// Says whether so many more bytes may be taken.
+pub type Afford = fn(u64) -> Result<()>;
+
+/// [`expand`], which asks `afford` before each stretch of a large schedule.
+pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
     let world_size = declare::world_size(ast)?;
     let mut compiler = Compiler::new();
     let (assumed, buffer_limit_bytes) = compiler.file(ast, world_size)?;
@@ -47,7 +55,7 @@ pub fn expand(ast: &Ast) -> Result<Program> {
     buffers::check(&code, &comms, world_size as u32)?;
 
     let Scripts { names, calls, scripts, script_of } =
-        scripts::walk(&code, &comms, &buffers, &env.names, world_size as usize)?;
+        scripts::walk(&code, &comms, &buffers, &env.names, world_size as usize, afford)?;
     let mut program = Program {
         comms,
         buffers,

@@ -2,6 +2,7 @@
 
 use super::code::{Int, List, Value};
 use super::compile::Compiler;
+use crate::program::printable;
 use crate::syntax::{Ast, Expr, Spanned, Stmt, Term, parse_expr, suggest};
 use crate::{Problem, Result};
 
@@ -14,6 +15,24 @@ pub fn set_ranks(ast: &mut Ast, world_size: i64) {
         Some(size) => size.node = Term::Int(world_size),
         None => ast.body.insert(0, Stmt::Ranks(Term::Int(world_size).into()).into()),
     }
+}
+
+/// Refuses any number of ranks but that of the job that the calls were taken from.
+pub fn check_ranks(ast: &Ast, world_size: i64) -> Result<()> {
+    for stmt in &ast.body {
+        if let Stmt::MadeFrom { source, ranks } = &stmt.node
+            && i64::from(*ranks) != world_size
+        {
+            let source = printable(source);
+            let message =
+                format!("this schedule has the calls of {ranks} ranks, and says nothing of {world_size}");
+            let help = format!(
+                "it was made from {source}; record or import the job at the size that you want checked"
+            );
+            return Err(Problem::new(message).help(help));
+        }
+    }
+    Ok(())
 }
 
 /// Gives the first top-level `let` of this name the value of a constant expression.

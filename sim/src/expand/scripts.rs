@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::prelude::*;
 
+use super::Afford;
 use super::code::{Code, Cost};
 use super::emit::Emitter;
 use super::walk::Walker;
@@ -40,9 +41,10 @@ pub(super) fn walk(
     buffers: &[BufferDecl],
     names: &Names,
     world_size: usize,
+    afford: Afford,
 ) -> Result<Scripts> {
     let share = || Share {
-        walker: Walker::new(code, comms, names.clone(), Emitter::new(buffers, code.sites)),
+        walker: Walker::new(code, comms, names.clone(), Emitter::new(buffers, code.sites, afford)),
         crashes: code.crashes,
         scripts: IndexMap::default(),
     };

@@ -53,7 +53,8 @@ pub enum Wire {
 
 impl<'p> Job<'p> {
     pub fn new(program: &'p Program) -> Self {
-        let (plans, plan_of) = distinct_plans(program);
+        let (examples, plan_of) = distinct_shapes(program);
+        let plans: Vec<_> = examples.into_iter().map(|rank| lower::lower(program, rank)).collect();
         let mut layouts = vec![Layout::default()];
         for (rank, &plan) in plan_of.iter().enumerate() {
             layouts[rank].plan = plan;
@@ -196,13 +197,13 @@ impl<'p> Job<'p> {
     }
 }
 
-/// The plans, and each rank's.
-fn distinct_plans(program: &Program) -> (Vec<Plan>, Vec<u32>) {
+/// One rank for each plan that is needed, and each rank's plan.
+pub(super) fn distinct_shapes(program: &Program) -> (Vec<WorldRank>, Vec<u32>) {
     let mut shapes = IndexSet::default();
     let shape_of: Vec<u32> =
         program.calls.iter().map(|call| shapes.insert_full(call.action.shape()).0 as u32).collect();
     drop(shapes);
-    let (mut plans, mut plan_of) = (Vec::new(), vec![0; program.world_size()]);
+    let (mut examples, mut plan_of) = (Vec::new(), vec![0; program.world_size()]);
     let mut known = FxHashMap::default();
     for script in &program.scripts {
         let shape: Rc<[u32]> = script.calls.iter().map(|&call| shape_of[call as usize]).collect();
@@ -210,11 +211,11 @@ fn distinct_plans(program: &Program) -> (Vec<Plan>, Vec<u32>) {
         for ranks in script.ranks.chunk_by(|&a, &b| program.teams.visits(a) == program.teams.visits(b)) {
             let visits: &[Visit] = program.teams.visits(ranks[0]);
             let plan = *known.entry((shape.clone(), visits)).or_insert_with(|| {
-                plans.push(lower::lower(program, ranks[0]));
-                plans.len() as u32 - 1
+                examples.push(ranks[0]);
+                examples.len() as u32 - 1
             });
             ranks.iter().for_each(|rank| plan_of[rank.index()] = plan);
         }
     }
-    (plans, plan_of)
+    (examples, plan_of)
 }

@@ -15,6 +15,7 @@ mod lower_launch;
 mod lower_manage;
 mod lower_threads;
 pub(crate) mod sharing;
+mod size;
 mod slots;
 mod stops;
 
@@ -23,6 +24,7 @@ use std::ops::Range;
 pub(crate) use fold::Folded;
 pub use job::{Job, Wire};
 pub use sharing::{Item, Rivals};
+pub use size::{rough_size_bytes, size_bytes};
 pub use slots::Slots;
 
 use crate::program::Threads;

@@ -108,6 +108,10 @@ impl Region {
         self.start..self.start + self.len
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.buffer == other.buffer && self.start < other.range().end && other.start < self.range().end
+    }
+
     fn part(self, offset: u64, len: u64) -> Option<Self> {
         (len > 0).then_some(Self { start: self.start + offset, len, ..self })
     }
@@ -303,8 +307,7 @@ impl Transfer {
     ) -> Self {
         (self.input, self.output) = (input, output);
         self.bad_overlap = input.zip(output).is_some_and(|(a, b)| {
-            let overlap = a.buffer == b.buffer && a.start < b.range().end && b.start < a.range().end;
-            overlap && self.in_place_shift(me) != Some(a.start as i64 - b.start as i64)
+            a.overlaps(b) && self.in_place_shift(me) != Some(a.start as i64 - b.start as i64)
         });
         self
     }

@@ -100,6 +100,13 @@ impl Program {
         self.scripts.iter().map(|script| per_rank(script) as u64 * script.ranks.len() as u64).sum()
     }
 
+    /// Whether some rank makes a collective, a send, a recv or a `host_barrier`.
+    pub fn communicates(&self) -> bool {
+        self.calls
+            .iter()
+            .any(|call| call.action.whole().is_some() || call.action.verb() == Some(Verb::HostBarrier))
+    }
+
     /// Whether some rank crashes or stops work, which leaves outputs undefined.
     pub fn stops_work(&self) -> bool {
         self.calls.iter().any(|call| match call.action {

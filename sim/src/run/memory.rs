@@ -42,7 +42,7 @@ impl Memory {
                 let mut bytes = Vec::new();
                 bytes
                     .try_reserve_exact(len as usize * size)
-                    .map_err(|_| Problem::at(decl.span, "out of memory"))?;
+                    .map_err(|_| Problem { is_shortage: true, ..*Problem::at(decl.span, "out of memory") })?;
                 bytes.resize(len as usize * size, 0);
                 let mut elements = bytes.chunks_exact_mut(size);
                 let given = with_element!(decl.dtype, T => buffers.given(buffer, 0..len, |value| {

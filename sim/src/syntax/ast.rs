@@ -14,6 +14,23 @@ pub struct Ast {
     pub body: Block,
 }
 
+impl Ast {
+    /// The reasons that its `incomplete` statements give.
+    pub fn gaps(&self) -> impl Iterator<Item = &str> {
+        self.body.iter().filter_map(|stmt| match &stmt.node {
+            Stmt::Incomplete(reason) => Some(reason.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Whether the two differ in nothing but what they say of where their calls came from.
+    pub fn has_same_program(&self, other: &Self) -> bool {
+        let is_program =
+            |stmt: &&Spanned<Stmt>| !matches!(stmt.node, Stmt::MadeFrom { .. } | Stmt::Incomplete(_));
+        self.body.iter().filter(is_program).eq(other.body.iter().filter(is_program))
+    }
+}
+
 pub type Block = Vec<Spanned<Stmt>>;
 pub type Expr = Spanned<Term>;
 pub type Name = Spanned<Ident>;
@@ -54,6 +71,10 @@ impl Name {
 pub enum Stmt {
     /// The size of `world`.
     Ranks(Expr),
+    /// The calls were taken from a job of this many ranks, and say nothing of any other number.
+    MadeFrom { source: String, ranks: u32 },
+    /// Why some of that job's calls are missing or guessed. The verdict is then never `safe`.
+    Incomplete(String),
     /// Favours that the cluster is known to grant.
     Assume(Vec<Favour>),
     /// The largest message, in bytes, that can be buffered.

@@ -1,6 +1,7 @@
 //! The schedule language as text and as JSON. Nothing here evaluates anything.
 
 mod ast;
+mod headings;
 pub mod json;
 mod lexer;
 mod parse;
@@ -10,4 +11,5 @@ mod print;
 pub(crate) mod suggest;
 
 pub use ast::*;
+pub use headings::within_limit;
 pub use parse::{parse, parse_expr};

@@ -1,13 +1,17 @@
 //! Recursive descent over statements. After an error it goes on at the next statement.
 
 use super::lexer::{Kind, Token, tokens};
-use super::{Ast, Block, Branch, Expr, Ident, Members, Name, Param, RankRange, Spanned, Stmt, suggest};
+use super::{
+    Ast, Block, Branch, Expr, Ident, Members, Name, Param, RankRange, Spanned, Stmt, Term, headings, suggest,
+};
 use crate::{DType, Favour, Namespace, Problem, Result, Span, Verb, limits};
 
 const MOST_PROBLEMS: usize = 10;
 const TEXT: &str = "text in double quotes";
-const KEYWORDS: [&str; 16] = [
+const KEYWORDS: [&str; 18] = [
     "ranks",
+    "made_from",
+    "incomplete",
     "assume",
     "buffer_limit",
     "let",
@@ -28,8 +32,9 @@ const KEYWORDS: [&str; 16] = [
 /// Reads a whole schedule, or says all that is wrong with its syntax.
 pub fn parse(text: &str) -> std::result::Result<Ast, Vec<Problem>> {
     let mut parser = Parser::new(text).map_err(|problem| vec![*problem])?;
-    let body = parser.statements();
-    if parser.problems.is_empty() { Ok(Ast { body }) } else { Err(parser.problems) }
+    let mut ast = Ast { body: parser.statements() };
+    headings::migrate(text, &mut ast);
+    if parser.problems.is_empty() { Ok(ast) } else { Err(parser.problems) }
 }
 
 /// Reads one expression and nothing else.
@@ -136,6 +141,10 @@ impl<'a> Parser<'a> {
     /// `="..."`, with JSON's escapes.
     pub fn text_value(&mut self) -> Result<String> {
         self.expect("=")?;
+        self.quoted()
+    }
+
+    fn quoted(&mut self) -> Result<String> {
         if self.peek().kind != Kind::Text {
             return Err(self.expected(TEXT));
         }
@@ -247,6 +256,8 @@ impl<'a> Parser<'a> {
             "assume" => Stmt::Assume(
                 self.separated(|parser| Ok(parser.word("favour", "-", Favour::ALL, Favour::name)?.node))?,
             ),
+            "made_from" => self.made_from()?,
+            "incomplete" => Stmt::Incomplete(self.quoted()?),
             "buffer_limit" => Stmt::BufferLimit(self.expr()?),
             "shared_thread" => Stmt::SharedThread(self.expr()?),
             "each_device" => Stmt::EachDevice(self.block()?),
@@ -285,6 +296,16 @@ impl<'a> Parser<'a> {
             return Err(self.expected("the end of the statement"));
         }
         Ok(Spanned { node, span: self.since(word.span) })
+    }
+
+    fn made_from(&mut self) -> Result<Stmt> {
+        let source = self.quoted()?;
+        self.expect("ranks").and_then(|()| self.expect("="))?;
+        let number = self.expr()?;
+        match number.node {
+            Term::Int(ranks @ 1..=limits::RANKS) => Ok(Stmt::MadeFrom { source, ranks: ranks as u32 }),
+            _ => Err(Problem::at(number.span, "expected the job's number of ranks, such as 8")),
+        }
     }
 
     fn thread(&mut self) -> Result<Name> {

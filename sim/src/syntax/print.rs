@@ -37,7 +37,11 @@ fn optional<T: Display>(before: &str, item: &Option<T>, after: &str) -> impl Dis
 }
 
 fn text(before: &str, text: &Option<String>) -> String {
-    text.as_deref().map_or(String::new(), |text| format!("{before}{}", serde_json::Value::from(text)))
+    text.as_deref().map_or(String::new(), |text| format!("{before}{}", quoted(text)))
+}
+
+fn quoted(text: &str) -> impl Display {
+    serde_json::Value::from(text)
 }
 
 /// A block whose statements stand at this depth.
@@ -65,6 +69,8 @@ impl Nested<'_> {
         let inner = |body| Nested(body, self.1 + 1);
         match stmt {
             Stmt::Ranks(size) => write!(f, "ranks {size}"),
+            Stmt::MadeFrom { source, ranks } => write!(f, "made_from {} ranks={ranks}", quoted(source)),
+            Stmt::Incomplete(reason) => write!(f, "incomplete {}", quoted(reason)),
             Stmt::Assume(favours) => write!(f, "assume {}", commas(favours)),
             Stmt::BufferLimit(bytes) => write!(f, "buffer_limit {bytes}"),
             Stmt::SharedThread(colour) => write!(f, "shared_thread {colour}"),

@@ -28,7 +28,7 @@ use summary::Summary;
 use tester::Tester;
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
-    collcheck_backend_nccl::Allocator::use_large_pages();
+    collcheck_os::Allocator::use_large_pages();
     let summary = if args.replay.is_empty() {
         let launch = args.launch()?;
         let (backend, why) = args.backend(launch.as_ref())?;

@@ -48,7 +48,7 @@ fn read(path: &Path, records: &mut Vec<(String, Record)>) -> Result<(), Error> {
             break;
         }
         if !line.trim().is_empty() {
-            let place = format!("{}:{number}", path.display());
+            let place = format!("{}:{number}", files::shown(path));
             let record = Record::from_json(&line).map_err(|problem| at(&place, *problem))?;
             records.push((place, record));
         }

@@ -13,7 +13,7 @@ use super::cases::Case;
 use super::summary::Way;
 use super::tester::Tester;
 use crate::Error;
-use crate::cli::files;
+use crate::files::{self, Destination, Kind, shell_word};
 
 #[derive(Serialize)]
 pub(super) struct Saved {
@@ -82,7 +82,7 @@ fn save(
     for note in notes.chain([format!("reproduce with: {command}")]) {
         text.extend(note.split(['\n', '\r']).map(|line| format!("# {line}\n")));
     }
-    files::write(path, &text)?;
+    Destination::new(path, Kind::Schedule, &args.files)?.write(&text)?;
     let calls = subject.program.call_count();
     Ok(Saved {
         file: path.display().to_string(),
@@ -116,10 +116,7 @@ fn command(args: &Args, tester: &Tester<'_>, path: &Path, way: Way) -> String {
         ("nccl-library", args.nccl_library.as_deref().map(show)),
     ];
     let file = if show(path).starts_with('-') { show(&Path::new(".").join(path)) } else { show(path) };
-    let flags = flags.into_iter().filter_map(|(name, value)| Some(format!(" --{name}={}", quote(&value?))));
-    format!("collcheck diff {}{}", quote(&file), flags.collect::<String>())
-}
-
-fn quote(word: &str) -> String {
-    shlex::try_quote(word).expect("arguments and paths hold no NUL").into_owned()
+    let flags =
+        flags.into_iter().filter_map(|(name, value)| Some(format!(" --{name}={}", shell_word(value?))));
+    format!("collcheck diff {}{}", shell_word(file), flags.collect::<String>())
 }

@@ -123,17 +123,22 @@ impl CaseResult {
             let mut parts: Vec<_> = runs.collect();
             parts.extend(self.skip_reason().map(|reason| format!("skipped: {reason}")));
             let verdict = self.runs.first().map_or(String::new(), |run| format!("`{}`; ", run.verdict));
-            _ = writeln!(text, "{}: {verdict}{}", self.name, parts.join(", "));
+            _ = writeln!(text, "{}: {verdict}{}", printable(&self.name), parts.join(", "));
             let notes = self.runs.iter().map(|run| &run.notes).find(|notes| !notes.is_empty());
             return notes.into_iter().flatten().for_each(|note| _ = writeln!(text, "  {note}"));
         };
-        _ = writeln!(text, "disagreement: {}, {way}: {}", self.name, found.message);
+        _ = writeln!(text, "disagreement: {}, {way}: {}", printable(&self.name), found.message);
         let shown = self.saved.as_ref().map_or(&found, |saved| &saved.disagreement);
         match &self.saved {
             Some(Saved { original: Some(_), original_calls, calls, file, .. }) => {
-                _ = writeln!(text, "  shrunk from {} to {calls}, in {file}:", count(*original_calls, "call"));
+                _ = writeln!(
+                    text,
+                    "  shrunk from {} to {calls}, in {}:",
+                    count(*original_calls, "call"),
+                    printable(file)
+                );
             }
-            Some(Saved { file, .. }) => _ = writeln!(text, "  saved as it is, in {file}:"),
+            Some(Saved { file, .. }) => _ = writeln!(text, "  saved as it is, in {}:", printable(file)),
             None => {}
         }
         shown.details.iter().for_each(|detail| _ = writeln!(text, "  {detail}"));

@@ -11,9 +11,10 @@ use std::time::Duration;
 use collcheck_sim::Problem;
 
 use super::diff::seconds;
-use super::pictures::Pictures;
+use super::pictures::PictureFlags;
 use super::{Output, Status, favour_parser, files, parse_bytes};
 use crate::error::plain;
+use crate::files::{Destination, Kind};
 use crate::{CheckOptions, Error, Favour, Report, Schedule, Verdict};
 use recorder::{Answer, Recording};
 
@@ -41,7 +42,7 @@ pub(super) struct Args {
     /// Stop each rank after this many communication calls, and check those
     #[arg(long, value_name = "N", default_value = "20000", value_parser = clap::value_parser!(u64).range(1..))]
     max_calls: u64,
-    /// Start a new Python for each rank, which is slower, but gives each its own order of sets
+    /// Start a new Python for each rank, even where ranks share a hash seed
     #[arg(long)]
     no_fork: bool,
     /// Try a version of PyTorch that is not supported
@@ -54,7 +55,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     buffer_limit: Option<u64>,
     #[command(flatten)]
-    pictures: Pictures,
+    pictures: PictureFlags,
     /// The script, or `-m` and a module, with its arguments
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -82,22 +83,12 @@ impl Args {
         }
         let script = self.script();
         if let Some(cause) = script.metadata().err().filter(|_| !self.is_module()) {
-            let problem = Problem::new(format!("cannot read {}: {cause}", script.display()));
+            let problem = Problem::new(format!("cannot read {}: {cause}", files::shown(script)));
             return Err(plain(
                 problem.help("after `--`, write the script itself, without `python` or `torchrun`"),
             ));
         }
-        self.pictures.keep_apart_from(&[script])?;
-        let Some(output) = &self.output else { return Ok(()) };
-        let refuse =
-            |reason| Err(plain(Problem::new(format!("cannot write {}: {reason}", output.display()))));
-        if output.is_dir() {
-            return refuse("it is a folder");
-        }
-        if output.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
-            return refuse("its folder does not exist");
-        }
-        files::keep_apart("schedule", output, [script])
+        Ok(())
     }
 }
 
@@ -111,6 +102,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
 
 fn record(args: &Args, output: &mut Output) -> Result<Status, Error> {
     args.validate()?;
+    let out = Destination::if_given(&args.output, Kind::Schedule, &[args.script()])?;
+    let pictures = args.pictures.destinations(&[args.script()], ("--out", &out))?;
     let recording = match recorder::run(args)? {
         Answer::Recorded(recording) => recording,
         Answer::Unavailable(unavailable) => return Ok(report::unavailable(args, &unavailable, output)),
@@ -122,8 +115,10 @@ fn record(args: &Args, output: &mut Output) -> Result<Status, Error> {
         Some(invalid) => invalid,
         None => check(args, &recording, &recording.schedule)?,
     };
-    let saved = args.output.as_deref().map_or(Ok(()), |path| files::write(path, &text));
-    saved.and_then(|()| report::print(args, &recording, &text, report, output))
+    if let Some(out) = out {
+        out.write(&text)?;
+    }
+    report::print(args, &recording, (&text, report), &pictures, output)
 }
 
 fn check(args: &Args, recording: &Recording, calls: &str) -> Result<(String, Report), Error> {

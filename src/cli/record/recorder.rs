@@ -38,6 +38,8 @@ pub(super) struct Recording {
     pub whole: Option<String>,
     pub endings: Vec<Ending>,
     pub notes: Vec<String>,
+    /// Those of the notes that say why calls are missing.
+    pub gaps: Vec<String>,
     pub torch: String,
 }
 

@@ -1,12 +1,15 @@
 //! What `record` says beside the verdict: how each rank ended, and what a run on CPUs cannot show.
 
 use anstream::adapter::strip_str;
+use collcheck_sim::program::printable;
+use collcheck_sim::syntax::{Ast, Stmt, Term, within_limit};
 use collcheck_sim::{IndexMap, Problem, WorldRank};
 use serde_json::{Value, json};
 
 use super::Args;
 use super::recorder::{Ending, Recording, State};
-use crate::cli::{Format, Output, Status, complain};
+use crate::cli::pictures::Pictures;
+use crate::cli::{Format, Output, Status, complain, files};
 use crate::error::plain;
 use crate::render::batch::Case;
 use crate::render::{self, Style};
@@ -44,42 +47,42 @@ pub(super) fn unavailable(args: &Args, unavailable: &Unavailable, output: &mut O
     Status::NoAnswer
 }
 
-/// The comments at the top of the saved schedule.
+/// The top of the saved schedule, which says what it is of and what it lacks.
 pub(super) fn heading(args: &Args, recording: &Recording) -> String {
     let script = args.script().display();
     let mut lines = vec![format!("Recorded from {script} on CPUs, with PyTorch {}.", recording.torch)];
     lines.push(format!("It covers {COVERS}."));
     lines.extend(remarks(recording).into_iter().map(|remark| format!("Note: {remark}.")));
-    lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
+    let comments: String = lines.iter().map(|line| format!("# {}\n", one_line(line))).collect();
+
+    let source = within_limit(&format!("a recording of {script}"));
+    let size =
+        [Stmt::Ranks(Term::Int(args.ranks.into()).into()), Stmt::MadeFrom { source, ranks: args.ranks }];
+    let gaps = early_ends(recording).chain(recording.gaps.iter().take(MOST_NOTES).cloned());
+    let gaps = gaps.map(|gap| Stmt::Incomplete(within_limit(&one_line(&gap))));
+    comments + &Ast { body: size.into_iter().chain(gaps).map(Into::into).collect() }.to_string()
 }
 
 pub(super) fn print(
     args: &Args,
     recording: &Recording,
-    schedule: &str,
-    mut report: Report,
+    (schedule, report): (&str, Report),
+    pictures: &Pictures,
     output: &mut Output,
 ) -> Result<Status, Error> {
     let failures = alike(recording, |ending| ending.state == State::Failed);
     let is_complete = recording.endings.iter().all(|ending| ending.state == State::Finished);
     let status = match report.verdict() {
-        Verdict::Safe if is_complete => Status::AllWell,
-        Verdict::Safe | Verdict::Inconclusive if failures.is_empty() => Status::NoAnswer,
-        Verdict::Safe | Verdict::Inconclusive => Status::BadInput,
+        Verdict::Safe => Status::AllWell,
+        Verdict::Inconclusive if failures.is_empty() => Status::NoAnswer,
+        Verdict::Inconclusive => Status::BadInput,
         _ => Status::Found,
     };
-    if report.verdict() == Verdict::Safe && !is_complete {
-        let judgement = &mut report.judgement;
-        judgement.verdict = Verdict::Inconclusive;
-        judgement.undecided =
-            Some("the recorded calls are safe, but the script did not run to its end".to_owned());
-        judgement.assumptions.clear();
-    }
-    if args.pictures.are_wanted() {
+    if pictures.are_wanted() {
         let script = args.script().display();
         let title = format!("{script}, recorded on CPUs; it covers {COVERS}");
         let schedule = Schedule::read(&report.document.name, schedule)?;
-        args.pictures.save(&title, &schedule, &with_remarks(args, recording, report.clone()))?;
+        pictures.save(&title, &schedule, &with_remarks(args, recording, report.clone()))?;
     }
     let mut errors = Vec::new();
     for (ranks, ending) in failures {
@@ -141,9 +144,7 @@ fn ending_json(ending: &Ending) -> Value {
 
 fn text(args: &Args, recording: &Recording) -> String {
     let mut text = format!("\nrecorded on CPUs with PyTorch {}", one_line(&recording.torch));
-    text.extend(
-        args.output.iter().map(|path| format!(", and saved as {}", one_line(&path.to_string_lossy()))),
-    );
+    text.extend(args.output.iter().map(|path| format!(", and saved as {}", files::shown(path))));
     text.extend(remarks(recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
     text += &format!("\n  it covers {COVERS}\n  a run on CPUs cannot see\n");
     text.extend(UNSEEN.iter().map(|unseen| format!("    - {unseen}\n")));
@@ -152,6 +153,10 @@ fn text(args: &Args, recording: &Recording) -> String {
 
 /// How ranks ended that did not finish, and the recorder's notes.
 fn remarks(recording: &Recording) -> Vec<String> {
+    early_ends(recording).chain(recording.notes.iter().take(MOST_NOTES).cloned()).collect()
+}
+
+fn early_ends(recording: &Recording) -> impl Iterator<Item = String> {
     let remark = |(ranks, ending): (Vec<u32>, &Ending)| {
         let at = place(ending).map_or(String::new(), |place| format!(" at {place}"));
         let detail = ending.detail.as_deref().unwrap_or_default();
@@ -166,7 +171,7 @@ fn remarks(recording: &Recording) -> Vec<String> {
         format!("the recording of {} stops{at}: {reason}", names(&ranks))
     };
     let endings = alike(recording, |ending| ending.state != State::Finished).into_iter().map(remark);
-    endings.take(MOST_NOTES).chain(recording.notes.iter().take(MOST_NOTES).cloned()).collect()
+    endings.take(MOST_NOTES)
 }
 
 /// The wanted endings, with the ranks that share each.
@@ -190,5 +195,5 @@ fn place(ending: &Ending) -> Option<&str> {
 
 /// The script's text, with nothing that a terminal would obey or that would end a comment.
 fn one_line(text: &str) -> String {
-    strip_str(text).to_string().replace(char::is_control, " ")
+    printable(&strip_str(text).to_string().replace(char::is_control, " "))
 }

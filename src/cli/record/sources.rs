@@ -52,6 +52,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rank/transfer.py"
     "rank/work.py"
     "start.py"
+    "starters.py"
     "warden.py"
     "wire.py"
 ];

@@ -32,6 +32,13 @@ pub(crate) struct Page<'a> {
     pub schedule: Option<&'a Document>,
 }
 
+/// How every page starts, by which an earlier one is known.
+pub(crate) const START: &str = r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"#;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Tone {
     Good,

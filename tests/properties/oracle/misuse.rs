@@ -92,6 +92,10 @@ impl Host<'_> {
             Act::Abort(names) => {
                 forbid((0..names.len()).any(|at| names[..at].contains(&names[at])), "call after abort")
             }
+            Act::Plain(Call::Copy { from, to, .. }) => {
+                let is_shifted = from.start != to.start;
+                forbid(is_shifted && from.overlaps(to.first(from.range().len())), "copy overlaps itself")
+            }
             Act::Plain(_) | Act::Free => Ok(()),
         }
     }

@@ -176,6 +176,13 @@ fn fold(findings: Vec<Finding>) -> Vec<Finding> {
     sets.into_values().map(merge).collect()
 }
 
+const HEALTHY_DUMPS: &str = "every recorded call matches and has finished, which does not rule out a hang \
+    in creating a group or outside these calls; if the job did hang, run `py-spy dump` on each rank, and \
+    look for `new_group` or `init_process_group`";
+const HEALTHY_LOGS: &str = "every logged call has its counterparts, which does not show that it finished, \
+    nor rule out a hang in a split or outside NCCL; if the job did hang, run `py-spy dump` or `gdb` on each \
+    rank, and ask NCCL with `ncclras`";
+
 fn verdict(job: &Job, diagnosis: &Diagnosis) -> (Option<bool>, String) {
     let Diagnosis { culprits, suspects, findings, missing, source, .. } = diagnosis;
     let suspected = if suspects.is_empty() {
@@ -221,8 +228,8 @@ fn verdict(job: &Job, diagnosis: &Diagnosis) -> (Option<bool>, String) {
         () if trouble => {
             "every call has its counterparts, but the logs report errors or lack lines".to_owned()
         }
-        () if job.log.is_some() => return (Some(true), "every logged call has its counterparts".to_owned()),
-        () => return (Some(true), "every recorded call matches and has finished".to_owned()),
+        () if job.log.is_some() => return (Some(true), HEALTHY_LOGS.to_owned()),
+        () => return (Some(true), HEALTHY_DUMPS.to_owned()),
     };
     (None, why)
 }

@@ -8,6 +8,7 @@ mod window;
 
 use std::fmt::Write;
 
+use collcheck_sim::syntax::{Ast, Stmt, Term};
 use collcheck_sim::{IndexMap, IndexSet, Problem, Result, expand, limits, syntax};
 pub use pipeline::Pipeline;
 
@@ -30,15 +31,21 @@ pub struct Import {
 }
 
 impl Import {
-    fn new(from: &str, assumptions: Vec<String>, body: &str) -> Result<Self> {
+    /// `gaps` are those of the assumptions without which the schedule would lack calls.
+    fn new(from: &str, ranks: usize, assumptions: Vec<String>, gaps: &[String], body: &str) -> Result<Self> {
         let mut text = format!("# Imported from {from}.\n");
         text.extend(assumptions.iter().map(|assumption| format!("# Assumed: {assumption}.\n")));
+        let source = syntax::within_limit(from);
+        let mut head =
+            vec![Stmt::Ranks(Term::Int(ranks as i64).into()), Stmt::MadeFrom { source, ranks: ranks as u32 }];
+        head.extend(gaps.iter().map(|gap| Stmt::Incomplete(syntax::within_limit(gap))));
+        text += &Ast { body: head.into_iter().map(Into::into).collect() }.to_string();
         text += body;
         collcheck_sim::check_file_size(text.len())?;
         let ast =
             syntax::parse(&text).map_err(|mut problems| Problem::new(problems.swap_remove(0).message))?;
         let program = expand::expand(&ast).map_err(|problem| Problem::new(problem.message))?;
-        Ok(Self { text, assumptions, ranks: program.world_size(), calls: program.call_count() })
+        Ok(Self { text, assumptions, ranks, calls: program.call_count() })
     }
 }
 
@@ -74,7 +81,7 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
     for id in 0..job.ranks.len() as u32 {
         scripts.entry(lines.of_rank(id)).or_default().push(id);
     }
-    let mut body = format!("ranks {}\n{}", job.ranks.len(), comms.declarations());
+    let mut body = comms.declarations();
     for (script, who) in scripts.iter().filter(|(script, _)| !script.is_empty()) {
         if who.len() == job.ranks.len() {
             body += "\n";
@@ -90,6 +97,7 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
     }
 
     let mut assumed: IndexSet<_> = diagnosis.assumptions.iter().cloned().collect();
+    let mut gaps = Vec::new();
     if window.dropped > 0 {
         let why = if halvings > 0 {
             "a schedule has no room for them"
@@ -97,6 +105,9 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
             "their counterparts are not in the input"
         };
         assumed.insert(format!("{} that are left out, as {why}, did no harm", count(window.dropped, "call")));
+        if halvings > 0 {
+            gaps.push(format!("{} are left out, as {why}", count(window.dropped, "call")));
+        }
     }
     if window.is_guessed {
         assumed.insert(
@@ -113,6 +124,13 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
             format!("{}, without a {}, made {which}, and no other call", ranks(&who), job.medium())
         }));
     }
+    if !diagnosis.missing.is_empty() {
+        gaps.push(format!(
+            "the calls of {}, without a {}, are guessed",
+            ranks(&diagnosis.missing),
+            job.medium()
+        ));
+    }
     assumed.extend(comms.has_pairs().then(|| {
         "unbatched messages have a communicator for each pair, as PyTorch gives them without `device_id`"
             .to_owned()
@@ -120,7 +138,9 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
     assumed.extend(lines.assumed.into_iter().map(str::to_owned));
     Import::new(
         &format!("the {} of {}", diagnosis.source, count(job.ranks.len() as u64, "rank")),
+        job.ranks.len(),
         assumed.into_iter().collect(),
+        &gaps,
         &body,
     )
 }

@@ -159,8 +159,7 @@ impl Pipeline {
             sends.iter().rev().for_each(|item| _ = writeln!(body, "  wait sent_{item}"));
             body += "}\n";
         }
-        let mut head =
-            format!("ranks {}\nlet n = 1024 * 1024\ncomm pp = split 0 desc=\"pipeline\"\n", self.rows.len());
+        let mut head = "let n = 1024 * 1024\ncomm pp = split 0 desc=\"pipeline\"\n".to_owned();
         pairs.iter().for_each(|(low, high)| _ = writeln!(head, "comm pair_{low}_{high} = [{low}, {high}]"));
         let assumptions = [
             match lazy_init {
@@ -174,6 +173,6 @@ impl Pipeline {
         ];
         let from =
             format!("{}, a pipeline of {}", self.name, count(self.rank_of_stage.len() as u64, "stage"));
-        Import::new(&from, assumptions.map(str::to_owned).into(), &(head + &body))
+        Import::new(&from, self.rows.len(), assumptions.map(str::to_owned).into(), &[], &(head + &body))
     }
 }

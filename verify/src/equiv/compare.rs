@@ -12,6 +12,7 @@ use super::describe::Describer;
 use super::memory::Memory;
 use super::prove::{Doubt, Prover};
 use super::refute::Refuter;
+use super::sample::Apart;
 use super::slices::{Slice, aligned};
 use super::terms::{At, Marks, Terms};
 use super::{Comparison, Contents, Difference, DifferenceKind};
@@ -226,6 +227,11 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    fn repeated_tag(&self) -> &str {
+        let repeated = self.terms.functions.iter().find(|function| function.repeat > 0);
+        repeated.and_then(|function| function.tag).map_or("", |tag| &self.terms.names[tag])
+    }
+
     fn first_call(&self, is_wanted: impl Fn(&Action) -> bool) -> Option<String> {
         let teller = self.tellers[0];
         teller.program.scripts.iter().map(|script| script.ranks[0]).find_map(|rank| {
@@ -249,15 +255,21 @@ impl<'a> Walk<'a> {
             if self.is_settled {
                 refutation?;
             }
-            let rests_on_ranks = self.result.undecided.is_none()
-                && refutation.is_ok()
-                && self.refuter.rests_on_ranks(&mut self.terms, doubt);
+            let is_told = self.result.undecided.is_none() && refutation.is_ok();
+            let rests_on = [Apart::Repeats, Apart::Ranks]
+                .into_iter()
+                .find(|&apart| is_told && self.refuter.rests_on(apart, &mut self.terms, doubt));
             self.give_up(|walk| {
                 let [a, b] = [(0, doubt.first), (1, doubt.second)]
                     .map(|(side, at)| walk.describer.slice(&walk.terms, side, Slice { at, len: doubt.len }));
                 let why = match refutation.err().or(doubt.is_unfinished.then_some(Exhausted::Steps)) {
                     Some(exhausted) => format!("to compare them, {}", exhausted.reason(walk.budget)),
-                    None if rests_on_ranks => {
+                    None if rests_on == Some(Apart::Repeats) => format!(
+                        "they differ if a `compute` that reads nothing, such as `{}`, gives new data each time. If it \
+                         does, index its tag, as in `tag=batch[step]`; if not, have it `read` what its result depends on",
+                        walk.repeated_tag()
+                    ),
+                    None if rests_on == Some(Apart::Ranks) => {
                         "they differ if a `compute` depends on its rank, as it does in `run`".to_owned()
                     }
                     None => {

@@ -172,8 +172,9 @@ impl<'a> Describer<'a> {
 /// The `compute` that wrote this, and its rank.
 pub(super) fn function(terms: &Terms, at: At) -> Option<(String, WorldRank)> {
     let function = &terms.functions[terms.application(at)?.function];
-    Some((
-        function.tag.map_or("a `compute`".to_owned(), |tag| format!("`{}`", terms.names[tag])),
-        function.rank,
-    ))
+    let name = function.tag.map_or("a `compute`".to_owned(), |tag| format!("`{}`", terms.names[tag]));
+    match function.repeat {
+        0 => Some((name, function.rank)),
+        repeat => Some((format!("run {} of {name}", repeat + 1), function.rank)),
+    }
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use collcheck_sim::expand::Formula;
 use collcheck_sim::program::{Program, Region};
-use collcheck_sim::{BufferId, CallPos, DType, IndexSet, WorldRank};
+use collcheck_sim::{BufferId, CallPos, DType, WorldRank};
 use rangemap::RangeMap;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::number::whole;
 use super::prove::Prover;
@@ -74,13 +74,6 @@ impl<'p> Memory<'p> {
             .enumerate()
             .map(|(id, decl)| (decl.name.as_str(), BufferId::new(id)))
             .collect()
-    }
-
-    /// The names of the buffers that some rank has written, in the order of their declarations.
-    pub fn written_buffers(&self) -> IndexSet<&'p str> {
-        let written: FxHashSet<_> = self.written.keys().map(|(_, buffer)| buffer.index()).collect();
-        let declared = self.program.buffers.iter().enumerate();
-        declared.filter(|(id, _)| written.contains(id)).map(|(_, decl)| decl.name.as_str()).collect()
     }
 
     pub fn initial(&self, rank: WorldRank, buffer: BufferId) -> Slice {

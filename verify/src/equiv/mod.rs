@@ -8,6 +8,7 @@
 mod budget;
 mod compare;
 mod contrast;
+mod coverage;
 mod describe;
 mod difference;
 mod memory;
@@ -31,6 +32,7 @@ use collcheck_sim::{Favours, Problem, Source};
 use crate::phrase::Teller;
 use crate::search::pass;
 use budget::{Budget, Exhausted, MOST_HELD};
+pub use coverage::Coverage;
 pub use difference::{Contents, Difference, DifferenceKind};
 use memory::Memory;
 use prove::Prover;
@@ -49,11 +51,6 @@ pub struct Comparison {
     pub undecided: Option<String>,
     /// Whether floats are added or multiplied, and so may round differently.
     pub rounds: bool,
-    /// Buffers that the first schedule writes and the second does not declare. One may be a result
-    /// that was renamed.
-    pub left_out: Vec<String>,
-    /// Neither schedule writes any buffer that was compared.
-    pub is_idle: bool,
 }
 
 /// Why there is no comparison.
@@ -121,14 +118,7 @@ pub fn compare(
         return Ok(Comparison { undecided: Some(undecided), ..Comparison::default() });
     }
     let comparison = compare::buffers(terms, prover, tellers, [&memories[0], &memories[1]], buffers, budget);
-    let (written, theirs) = ([0, 1].map(|side| memories[side].written_buffers()), memories[1].ids());
-    let left_out = written[0].iter().filter(|&name| !theirs.contains_key(name));
-    Ok(Comparison {
-        rounds: seen.rounds,
-        left_out: left_out.map(|&name| name.to_owned()).collect(),
-        is_idle: !buffers.iter().any(|name| written.iter().any(|all| all.contains(name.as_str()))),
-        ..comparison
-    })
+    Ok(Comparison { rounds: seen.rounds, ..comparison })
 }
 
 /// The contents after a run with every favour.

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::budget::Result;
 use super::number::Number;
 use super::prove::{Doubt, Prover};
-use super::sample::{Band, Probes, Sample};
+use super::sample::{Apart, Band, Probes, Sample};
 use super::slices::aligned;
 use super::terms::{Application, At, Marks, Terms};
 
@@ -51,11 +51,12 @@ impl Refuter {
         Ok(None)
     }
 
-    /// Whether a doubt that was not refuted would be, if each rank had functions of its own.
-    pub fn rests_on_ranks(&self, terms: &mut Terms, doubt: &Doubt) -> bool {
+    /// Whether a doubt that was not refuted would be, if these were told apart.
+    pub fn rests_on(&self, apart: Apart, terms: &mut Terms, doubt: &Doubt) -> bool {
         let pair = [doubt.first, doubt.second];
         let is_free = pair.iter().all(|&at| terms.marks(at).any(Marks::FREE));
-        let shows = |seed| differs(&mut Sample::new(seed, Band::Odd).by_rank(), terms, &self.probes, pair);
+        let shows =
+            |seed| differs(&mut Sample::new(seed, Band::Odd).with_apart(apart), terms, &self.probes, pair);
         is_free && (0..4).map(shows).any(|found| matches!(found, Ok(Some(_))))
     }
 

@@ -37,10 +37,18 @@ pub(super) struct Sample {
     outliers: (FxHashSet<At>, Band),
     /// With outliers, the band of each result that has been drawn, so that equal arguments keep it.
     bands: FxHashMap<u64, Band>,
-    /// Whether each rank's functions are its own after all.
-    is_by_rank: bool,
+    apart: Option<Apart>,
     /// `None` where the value could not be told.
     values: FxHashMap<At, Option<Number>>,
+}
+
+/// What a proof allows to differ, and a sample usually takes to be the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Apart {
+    /// One tag's function on different ranks.
+    Ranks,
+    /// The results of a `compute` that reads nothing, from one time to the next.
+    Repeats,
 }
 
 impl Sample {
@@ -49,15 +57,15 @@ impl Sample {
 
     pub fn new(seed: u64, band: Band) -> Self {
         let (outliers, bands, values) = Default::default();
-        Self { seed, band, outliers: (outliers, band), bands, is_by_rank: false, values }
+        Self { seed, band, outliers: (outliers, band), bands, apart: None, values }
     }
 
     pub fn with_outliers(self, outliers: FxHashSet<At>, band: Band) -> Self {
         Self { outliers: (outliers, band), ..self }
     }
 
-    pub fn by_rank(self) -> Self {
-        Self { is_by_rank: true, ..self }
+    pub fn with_apart(self, apart: Apart) -> Self {
+        Self { apart: Some(apart), ..self }
     }
 
     /// `probes` must be the same in all calls.
@@ -91,7 +99,10 @@ impl Sample {
             }
             &Node::Computed(application) => {
                 let Application { function, family, .. } = terms.applications[application];
-                let function = [1, if self.is_by_rank { function } else { family } as u64].into_iter();
+                let own =
+                    if terms.functions[function].reads.is_empty() { Apart::Repeats } else { Apart::Ranks };
+                let function =
+                    [1, if self.apart == Some(own) { function } else { family } as u64].into_iter();
                 Some(self.draw(terms, at, function.chain(operands.iter().map(|value| value.fingerprint()))))
             }
             &Node::Given(formula) => Some(Number::given(dtype, terms.formulas[formula].at(at.offset)?)),

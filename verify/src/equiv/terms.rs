@@ -70,6 +70,8 @@ pub(super) struct Function {
     pub rank: WorldRank,
     /// How many elements of each dtype it reads, in order.
     pub reads: Box<[(DType, u64)]>,
+    /// If it reads nothing, how often its rank has run its tag so before. It may load new data each time.
+    pub repeat: u32,
 }
 
 /// What a term has in it, at any depth.

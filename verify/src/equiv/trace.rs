@@ -38,6 +38,8 @@ pub(super) struct Tracer<'a, 'p> {
     /// In the second schedule: how often each function has been applied.
     applied: Option<FxHashMap<usize, usize>>,
     in_flight: FxHashMap<ExchangeId, Exchange>,
+    /// [`Function::repeat`] where it is not 0, for each rank that has been asked about.
+    repeats: FxHashMap<WorldRank, FxHashMap<CallPos, u32>>,
     outcome: Result<()>,
 }
 
@@ -72,7 +74,17 @@ impl<'a, 'p> Tracer<'a, 'p> {
         is_second: bool,
     ) -> Self {
         let (applied, in_flight) = (is_second.then(FxHashMap::default), FxHashMap::default());
-        Self { job, terms, prover, memory, seen, applied, in_flight, outcome: Ok(()) }
+        Self {
+            job,
+            terms,
+            prover,
+            memory,
+            seen,
+            applied,
+            in_flight,
+            repeats: FxHashMap::default(),
+            outcome: Ok(()),
+        }
     }
 
     /// Whether the run finished.
@@ -138,9 +150,11 @@ impl<'a, 'p> Tracer<'a, 'p> {
             arguments = vec![self.terms.rejoin(&arguments)?];
         }
         let runs = read.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, total(run)));
+        let repeat = if read.is_empty() && tag.is_some() { self.repeat(rank, at) } else { 0 };
         let tag = tag.map(|tag| self.terms.name(&self.job.program.names.show(tag)));
-        let own = Function { tag, rank, reads: runs.collect() };
-        let shared = Function { rank: if read.is_empty() { rank } else { WorldRank(0) }, ..own.clone() };
+        let own = Function { tag, rank, reads: runs.collect(), repeat };
+        let shared =
+            Function { rank: if read.is_empty() { rank } else { WorldRank(0) }, repeat: 0, ..own.clone() };
         let [function, family] = [own, shared].map(|function| self.terms.functions.insert_full(function).0);
         let application =
             Application { function, family, writes: written.into(), arguments: arguments.into() };
@@ -152,6 +166,25 @@ impl<'a, 'p> Tracer<'a, 'p> {
             position += region.len as i64;
         }
         Ok(())
+    }
+
+    /// Counted in the order of the text, which does not depend on how streams interleave.
+    fn repeat(&mut self, rank: WorldRank, at: CallPos) -> u32 {
+        let of_rank = self.repeats.entry(rank).or_insert_with(|| {
+            let (mut counts, mut repeats) = (FxHashMap::default(), FxHashMap::default());
+            for (at, call) in self.job.program.calls(rank) {
+                let is_empty = |regions: &[Region]| regions.iter().all(|region| region.len == 0);
+                if let Action::Compute { reads, writes, tag: Some(tag), .. } = &call.action
+                    && is_empty(reads)
+                    && !is_empty(writes)
+                    && let repeat @ 1.. = *counts.entry(*tag).and_modify(|count| *count += 1).or_default()
+                {
+                    repeats.insert(at, repeat);
+                }
+            }
+            repeats
+        });
+        of_rank.get(&at).copied().unwrap_or(0)
     }
 
     /// Equal arguments can be different terms. So a new application in the second schedule is

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use collcheck_sim::program::{Action, Comms, Threads, Transfer};
+use collcheck_sim::program::{Action, Comms, Region, Threads, Transfer};
 use collcheck_sim::{CommName, IndexMap, NameId, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,6 +20,8 @@ pub(super) enum Misuse {
     Unordered(CommName, At),
     NoSuchTarget,
     Overlap,
+    /// `cudaMemcpyAsync` is undefined if its ranges overlap. A copy onto itself changes nothing.
+    OverlappingCopy(Region, Region),
     /// How many sends to and recvs from itself one kernel has.
     UnpairedSelf(u64, u64),
     /// The call touches something of the launch or `init` that is still in progress.
@@ -221,6 +223,12 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
                 }
                 self.grouped.extend(transfer.is_launched().then_some((at, transfer)));
             }
+        }
+        if let Action::Copy { from, to, .. } = *action
+            && from.overlaps(to)
+            && from != to
+        {
+            (self.report)(at, Misuse::OverlappingCopy(from, to));
         }
         let stream = action.stream();
         if stream.is_none() && *action != Action::SyncDevice {

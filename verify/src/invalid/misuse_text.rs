@@ -78,6 +78,14 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
         ),
         Misuse::NoSuchTarget => target_text(teller, at, &make),
         Misuse::Overlap => overlap_text(teller, at, &make),
+        Misuse::OverlappingCopy(from, to) => {
+            let [from, to] = [from, to].map(|region| teller.program.show_region(region));
+            (
+                format!("{make} copy with `from` and `to` overlapping, which CUDA leaves undefined"),
+                format!("rank {} reads {from} and writes {to}", at.rank),
+                "copy to a scratch buffer, and from there to the target".to_owned(),
+            )
+        }
         Misuse::UnpairedSelf(sends, recvs) => (
             format!(
                 "on {}, one launch has {} to self and {} from self",

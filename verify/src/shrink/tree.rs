@@ -11,6 +11,7 @@ pub(super) fn is_written_out(ast: &Ast) -> bool {
             Stmt::On { body, .. } | Stmt::Group(body) => is_plain(body),
             Stmt::Call(call) => !call.to_string().contains("rank"),
             Stmt::Ranks(_)
+            | Stmt::Incomplete(_)
             | Stmt::Assume(_)
             | Stmt::BufferLimit(_)
             | Stmt::Comm { .. }

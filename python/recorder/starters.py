@@ -1,0 +1,79 @@
+"""Starts the ranks' processes.
+
+Under torchrun each rank is a new Python with a hash seed of its own, so a `set` of strings has another
+order on each. A seed is fixed when Python starts, so each seed needs a *starter*: a new Python that imports
+PyTorch, forks any other ranks that have its seed, and becomes a rank itself.
+"""
+
+import os
+import socket
+import struct
+import subprocess
+import sys
+
+from . import warden
+from .job import Job
+
+# Each costs an import of PyTorch. It is a prime, so that ranks a usual stride apart have different seeds.
+MOST_SEEDS = 17
+
+_PID = struct.Struct("<Q")
+
+
+def start(job: Job) -> list[socket.socket]:
+    """Returns our end of each rank's socket, before the ranks are ready."""
+    # Forked ranks lose their parents at once, and become our children.
+    warden.adopt_orphans()
+    given = os.environ.get("PYTHONHASHSEED", "")
+    is_given = given not in ("", "random")
+    count = min(job.ranks, 1 if is_given else MOST_SEEDS) if job.fork else job.ranks
+    links: dict[int, socket.socket] = {}
+    for first in range(count):
+        theirs: dict[int, socket.socket] = {}
+        for rank in range(first, job.ranks, count):
+            links[rank], theirs[rank] = socket.socketpair()
+        environment = {
+            **os.environ,
+            # Fixed, so that runs repeat. A seed of 0 would turn the mixing off.
+            "PYTHONHASHSEED": given if is_given else str(first + 1),
+            "COLLCHECK_SOCKET": ",".join(f"{rank}:{link.fileno()}" for rank, link in theirs.items()),
+        }
+        command = [sys.executable, "-u", str(job.folder / "start.py"), *job.command]
+        process = subprocess.Popen(
+            command, env=environment, pass_fds=[link.fileno() for link in theirs.values()]
+        )
+        # The hub collects its status.
+        process.returncode = 0
+        for link in theirs.values():
+            link.close()
+    return [links[rank] for rank in range(job.ranks)]
+
+
+def await_pid(link: socket.socket) -> int | None:
+    """None if the rank's process has ended before it was ready."""
+    greeting = link.recv(_PID.size, socket.MSG_WAITALL)
+    return _PID.unpack(greeting)[0] if len(greeting) == _PID.size else None
+
+
+def become_ranks() -> socket.socket:
+    """In a starter. Returns once in each of its ranks' processes, with that rank's socket."""
+    pairs = [pair.split(":") for pair in os.environ.pop("COLLCHECK_SOCKET").split(",")]
+    links = {rank: socket.socket(fileno=int(descriptor)) for rank, descriptor in pairs}
+    first, *others = links
+    own = next((rank for rank in others if _fork_orphan()), first)
+    link = links.pop(own)
+    for other in links.values():
+        other.close()
+    os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], own))
+    link.sendall(_PID.pack(os.getpid()))
+    return link
+
+
+def _fork_orphan() -> bool:
+    """True in the new process."""
+    if parent := os.fork():
+        os.waitpid(parent, 0)
+        return False
+    if os.fork():
+        os._exit(0)
+    return True

@@ -1,0 +1,76 @@
+//! Whether the buffers that are compared hold what the schedules make. A proof about other buffers
+//! would say nothing of their calls.
+
+use collcheck_sim::program::{Action, Program, Region};
+use collcheck_sim::{BufferId, IndexSet};
+
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    /// Neither schedule writes any buffer that is compared.
+    pub is_idle: bool,
+    /// Buffers that the first schedule writes, reads again, and the second does not declare.
+    pub scratch: Vec<String>,
+    /// The same, but nothing reads what is last written there. One may be a result that was renamed.
+    pub lost_results: Vec<String>,
+}
+
+/// How a schedule's ranks leave one buffer. A later variant wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    Unwritten,
+    LastWritten,
+    ReadAfterwards,
+}
+
+impl Coverage {
+    pub fn new(programs: &[Program; 2], compared: &[String]) -> Self {
+        let uses = programs.each_ref().map(uses);
+        let compared: IndexSet<_> = compared.iter().collect();
+        let any_compared = |test: &dyn Fn(usize, usize) -> bool| {
+            let names = |side: usize| programs[side].buffers.iter().map(|decl| &decl.name).enumerate();
+            (0..2).any(|side| names(side).any(|(id, name)| compared.contains(name) && test(side, id)))
+        };
+        let given = programs.each_ref().map(Program::rank_buffers);
+        // Without any call, given contents are all that a schedule makes.
+        let is_idle = match programs.iter().all(|program| program.call_count() == 0) {
+            true => !any_compared(&|side, id| given[side].is_given(BufferId::new(id))),
+            false => !any_compared(&|side, id| uses[side][id] != Use::Unwritten),
+        };
+        let theirs: IndexSet<_> = programs[1].buffers.iter().map(|decl| &decl.name).collect();
+        let ours_alone = |wanted| {
+            let ours = programs[0].buffers.iter().zip(&uses[0]);
+            let found = ours.filter(|&(decl, &used)| used == wanted && !theirs.contains(&decl.name));
+            found.map(|(decl, _)| decl.name.clone()).collect()
+        };
+        Self { is_idle, scratch: ours_alone(Use::ReadAfterwards), lost_results: ours_alone(Use::LastWritten) }
+    }
+}
+
+fn uses(program: &Program) -> Vec<Use> {
+    let mut all = vec![Use::Unwritten; program.buffers.len()];
+    for script in &program.scripts {
+        let mut own = vec![Use::Unwritten; all.len()];
+        for (_, call) in program.calls(script.ranks[0]) {
+            let (reads, writes) = regions(&call.action);
+            for region in reads.iter().filter(|region| region.len > 0) {
+                if own[region.buffer.index()] == Use::LastWritten {
+                    own[region.buffer.index()] = Use::ReadAfterwards;
+                }
+            }
+            for region in writes.iter().filter(|region| region.len > 0) {
+                own[region.buffer.index()] = Use::LastWritten;
+            }
+        }
+        all.iter_mut().zip(own).for_each(|(all, own)| *all = own.max(*all));
+    }
+    all
+}
+
+/// What a call reads, and what it writes.
+fn regions(action: &Action) -> (&[Region], &[Region]) {
+    match action {
+        Action::Compute { reads, writes, .. } => (reads, writes),
+        Action::Copy { from, to, .. } => (std::slice::from_ref(from), std::slice::from_ref(to)),
+        _ => action.whole().map_or((&[], &[]), |whole| (whole.input.as_slice(), whole.output.as_slice())),
+    }
+}

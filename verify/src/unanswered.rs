@@ -1,0 +1,60 @@
+//! Calls that finish by a favour, although their counterparts are never made.
+//!
+//! No run gets stuck on one, so the verdict is `safe`. But its data goes nowhere, and NCCL would hand
+//! it to the next call on that link or communicator.
+
+use collcheck_sim::plan::{Job, PortKind, Wire};
+use collcheck_sim::{IndexMap, OpId, PortId, Problem, Span, Verb, WorldRank};
+
+use crate::phrase::{At, Teller, ranks};
+
+const MOST_WARNINGS: usize = 8;
+
+/// One for each line with such a call. After a crash or an abort they are to be expected.
+pub(crate) fn warnings(teller: Teller<'_>, job: &Job<'_>) -> Vec<Problem> {
+    if teller.program.stops_work() {
+        return Vec::new();
+    }
+    let mut by_line: IndexMap<Span, (At, Vec<WorldRank>)> = IndexMap::default();
+    for (rank, op, absent) in messages(job).chain(collectives(job)) {
+        let at = At::op(job, rank, op);
+        by_line.entry(teller.span(at)).or_insert((at, absent));
+    }
+    by_line.into_values().take(MOST_WARNINGS).map(|(at, absent)| warning(teller, at, &absent)).collect()
+}
+
+/// A rank, its first call at some port that lacks a counterpart, and the ranks that do not make one.
+type Unanswered = (WorldRank, OpId, Vec<WorldRank>);
+
+fn messages<'a>(job: &'a Job<'_>) -> impl Iterator<Item = Unanswered> + 'a {
+    let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
+    job.program.ranks().flat_map(ports).filter_map(|(rank, port)| {
+        let Wire::Peer(peer, opposite) = job.wire(rank, port) else { return None };
+        let answered = opposite.map_or(0, |port| job.plan(peer).port(port).1.ops.len());
+        Some((rank, *job.plan(rank).port(port).1.ops.get(answered)?, vec![peer]))
+    })
+}
+
+fn collectives<'a>(job: &'a Job<'_>) -> impl Iterator<Item = Unanswered> + 'a {
+    job.meetings().filter(|(port, _)| port.kind == PortKind::Collective).filter_map(|(port, comm)| {
+        let members = job.program.comms.members(comm);
+        let made =
+            |rank| job.port_on(comm, rank, port).map_or(&[][..], |port| &job.plan(rank).port(port).1.ops);
+        let fewest = members.iter().map(|&rank| made(rank).len()).min()?;
+        let (rank, op) = members.iter().find_map(|&rank| Some((rank, *made(rank).get(fewest)?)))?;
+        Some((rank, op, members.iter().copied().filter(|&rank| made(rank).len() == fewest).collect()))
+    })
+}
+
+fn warning(teller: Teller<'_>, at: At, absent: &[WorldRank]) -> Problem {
+    let (call, absent) = (format!("rank {}'s {}", at.rank, teller.call(at)), ranks(absent));
+    let (message, counterpart) = match teller.transfer(at).expect("a communication call").verb {
+        Verb::Send => (format!("{call} is never received"), "recv"),
+        Verb::Recv => (format!("{call} is never sent a message"), "send"),
+        _ => (format!("{call} is never made by {absent}"), "call"),
+    };
+    let help = format!(
+        "add the {counterpart} on {absent}, or remove this call; it finishes only by an assumed favour, and a later call would pair with it"
+    );
+    Problem { span: Some(teller.span(at)), ..*Problem::new(message).help(help) }
+}
