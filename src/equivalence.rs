@@ -101,17 +101,18 @@ impl Schedule {
                 problem.help("declare the inputs and results as buffers, with the same names in both"),
             ));
         }
-        equivalence.comparison =
-            match (0..2).find_map(|side| obstacle(side, &equivalence.reports[side], &programs[side])) {
-                Some(reason) => Comparison { undecided: Some(reason), ..Comparison::default() },
-                None => {
-                    // Both are laid out at once.
-                    self.afford(&programs[0], collcheck_sim::plan::size_bytes(&programs[1]))?;
-                    let sides = [0, 1].map(|side| (&schedules[side].document.source, &programs[side]));
-                    compare(sides, self == rewrite, &equivalence.buffers, options.budget)
-                        .map_err(|(side, problem)| schedules[side].error(*problem))?
-                }
-            };
+        equivalence.comparison = match (0..2)
+            .find_map(|side| obstacle(side, &equivalence.reports[side], &programs[side]))
+        {
+            Some(reason) => Comparison { undecided: Some(reason), ..Comparison::default() },
+            None => {
+                // Both are laid out at once.
+                let spare_bytes = self.afford(&programs[0], collcheck_sim::plan::size_bytes(&programs[1]))?;
+                let sides = [0, 1].map(|side| (&schedules[side].document.source, &programs[side]));
+                compare(sides, self == rewrite, &equivalence.buffers, options.budget, spare_bytes)
+                    .map_err(|(side, problem)| schedules[side].error(*problem))?
+            }
+        };
         let hang_is_open = added_hang.is_none().then(|| {
             "the budget does not settle whether the second schedule can hang where the first cannot; raise `--budget`"
                 .to_owned()

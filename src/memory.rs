@@ -18,44 +18,55 @@ pub(crate) const REMEDY: &str = "use fewer ranks, steps or inputs, or give it mo
 const LEAST_PERCENT: u64 = 70;
 const MOST_PERCENT: u64 = 250;
 
-/// For checking or running `program`, with `more_bytes` beside.
-pub(crate) fn afford_job(program: &Program, more_bytes: u64) -> Result<()> {
-    let percent = if Allocator::is_guarded() { LEAST_PERCENT } else { MOST_PERCENT };
+/// What reading a schedule takes for each byte of its text.
+const BYTES_PER_TEXT_BYTE: u64 = 64;
+
+/// For checking or running `program`, with `more_bytes` beside. Returns the bytes that a search or a
+/// proof must then keep within, if it must.
+pub(crate) fn afford_job(program: &Program, more_bytes: u64) -> Result<Option<u64>> {
+    let is_guarded = Allocator::is_guarded();
+    let percent = if is_guarded { LEAST_PERCENT } else { MOST_PERCENT };
     let feared = |job_bytes: u64| (job_bytes / 100 * percent).saturating_add(more_bytes);
-    let Some(room) = lacking(feared(plan::rough_size_bytes(program))) else { return Ok(()) };
-    let job_bytes = plan::size_bytes(program);
-    if feared(job_bytes) <= room.free_bytes {
+    let mut job_bytes = plan::rough_size_bytes(program);
+    let Some(room) = room_if_large(feared(job_bytes)) else { return Ok(None) };
+    if feared(job_bytes) > room.free_bytes / 2 {
+        job_bytes = plan::size_bytes(program);
+    }
+    match (room.free_bytes.checked_sub(feared(job_bytes)), is_guarded) {
+        (Some(_), true) => Ok(None),
+        (Some(spare_bytes), false) => Ok(Some(spare_bytes)),
+        (None, true) => {
+            Err(shortage("this schedule needs about", job_bytes.saturating_add(more_bytes), room))
+        }
+        (None, false) => Err(shortage("this schedule may need", feared(job_bytes), room)),
+    }
+}
+
+pub(crate) fn afford_text(text: &str) -> Result<()> {
+    afford_at_most(text.len() as u64 * BYTES_PER_TEXT_BYTE)
+}
+
+/// For a step that takes at most so much.
+pub(crate) fn afford_at_most(bytes: u64) -> Result<()> {
+    if Allocator::is_guarded() {
         return Ok(());
     }
-    let need = match Allocator::is_guarded() {
-        true => {
-            format!("needs about {}", rounded(feared(job_bytes).max(job_bytes.saturating_add(more_bytes))))
-        }
-        false => format!("may need {}", rounded(feared(job_bytes))),
-    };
-    Err(shortage(&format!("this schedule {need} more"), room))
-}
-
-/// For the next stretch of an expansion, which takes at most so much.
-pub(crate) fn afford_calls(most_bytes: u64) -> Result<()> {
-    match lacking(most_bytes).filter(|_| !Allocator::is_guarded()) {
-        Some(room) => {
-            Err(shortage(&format!("this schedule's calls may need {} more", rounded(most_bytes)), room))
-        }
-        None => Ok(()),
+    match room_if_large(bytes) {
+        Some(room) if room.free_bytes < bytes => Err(shortage("going on may need", bytes, room)),
+        _ => Ok(()),
     }
 }
 
-fn lacking(wanted_bytes: u64) -> Option<Room> {
-    if wanted_bytes < SMALL_BYTES {
-        return None;
-    }
-    Room::least().filter(|room| room.free_bytes < wanted_bytes)
+fn room_if_large(wanted_bytes: u64) -> Option<Room> {
+    if wanted_bytes < SMALL_BYTES { None } else { Room::least() }
 }
 
-fn shortage(need: &str, room: Room) -> Box<Problem> {
+fn shortage(needs: &str, bytes: u64, room: Room) -> Box<Problem> {
     let (free, total, cap) = (rounded(room.free_bytes), rounded(room.total_bytes), cap_name(room.cap));
-    let message = format!("not enough memory: {need}, and {free} is left of the {total} of {cap}");
+    let message = format!(
+        "not enough memory: {needs} {} more, and {free} is left of the {total} of {cap}",
+        rounded(bytes)
+    );
     Box::new(Problem { is_shortage: true, ..*Problem::new(message).help(REMEDY) })
 }
 

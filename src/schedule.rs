@@ -55,6 +55,7 @@ impl Schedule {
     }
 
     fn from_document(document: Arc<Document>) -> Result<Self, Error> {
+        memory::afford_text(document.source.text()).map_err(|problem| Error::new(&document, *problem))?;
         match syntax::parse(document.source.text()) {
             Ok(ast) => Ok(Self { ast, document }),
             Err(problems) => Err(Error { problems, document: Some(document) }),
@@ -62,7 +63,9 @@ impl Schedule {
     }
 
     fn from_json_document(document: &Arc<Document>) -> Result<Self, Error> {
-        let ast = json::from_json(&document.source).map_err(|problem| Error::new(document, *problem))?;
+        let ast =
+            memory::afford_text(document.source.text()).and_then(|()| json::from_json(&document.source));
+        let ast = ast.map_err(|problem| Error::new(document, *problem))?;
         let (name, source) = (document.name.clone(), Source::new(&ast.to_string()));
         Self::from_document(Arc::new(Document { name, source, is_converted: true }))
     }
@@ -98,11 +101,12 @@ impl Schedule {
     }
 
     pub(crate) fn expand(&self) -> Result<Program, Error> {
-        expand::expand_within(&self.ast, memory::afford_calls).map_err(|problem| self.error(*problem))
+        expand::expand_within(&self.ast, memory::afford_at_most).map_err(|problem| self.error(*problem))
     }
 
-    /// Refuses a job that the memory cannot hold, with `more_bytes` beside.
-    pub(crate) fn afford(&self, program: &Program, more_bytes: u64) -> Result<(), Error> {
+    /// Refuses a job that the memory cannot hold, with `more_bytes` beside. Returns the bytes
+    /// that a search must keep within.
+    pub(crate) fn afford(&self, program: &Program, more_bytes: u64) -> Result<Option<u64>, Error> {
         memory::afford_job(program, more_bytes).map_err(|problem| self.error(*problem))
     }
 
@@ -131,7 +135,7 @@ impl Schedule {
     /// [`check`](Self::check) with settings.
     pub fn check_with(&self, options: &CheckOptions) -> Result<Report, Error> {
         let mut program = self.expand()?;
-        self.afford(&program, 0)?;
+        let spare_bytes = self.afford(&program, 0)?;
         let stated = if options.ignore_assumptions { Favours::NONE } else { program.assumed };
         let settings = Settings {
             assumed: stated.iter().chain(options.assumed.iter()).collect(),
@@ -141,6 +145,7 @@ impl Schedule {
                 _ => None,
             },
             budget: options.budget,
+            spare_bytes,
         };
         let (ast, source) = (&self.ast, &self.document.source);
         let refuse = |message: String| Err(self.error(*Problem::new(message)));

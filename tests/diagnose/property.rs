@@ -100,8 +100,14 @@ fn every_import_loads_and_a_healthy_job_stays_sound() {
             }
             Ok(_) if case.fault == Fault::None => {
                 let verdict = verdict(&files);
+                // The calls of a rank whose dump is lost are guessed.
+                let sound = if case.lost.is_empty() {
+                    collcheck::Verdict::Safe
+                } else {
+                    collcheck::Verdict::Inconclusive
+                };
                 assert!(
-                    matches!(verdict, collcheck::Verdict::Safe | collcheck::Verdict::MayHang),
+                    [sound, collcheck::Verdict::MayHang].contains(&verdict),
                     "seed {seed}: {verdict} for {case:?}"
                 );
             }

@@ -1,6 +1,7 @@
 //! `equiv`: chosen pairs, large ones, random ones against `run`, and the command.
 
 mod command;
+mod earned;
 mod given;
 mod known;
 mod large;

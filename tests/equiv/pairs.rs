@@ -140,7 +140,7 @@ fn one_member_copies() {
     }
     same(&grid("f32"), "copy from=x to=y", "all_gather_v solo counts=[8] in=x out=y");
     same(&grid("f32"), "copy from=x to=y", "all_to_all_v solo send_counts=[8] recv_counts=[8] in=x out=y");
-    same(&grid("f32"), "", "all_reduce world count=0 in=x out=y");
+    same(&grid("f32"), "copy from=y to=y", "all_reduce world count=0 in=x out=y");
 }
 
 #[test]
@@ -149,7 +149,11 @@ fn ranges_may_be_cut_and_rejoined() {
     let staged = "buffer t i32 20; copy from=x[5..] to=t; copy from=x[..5] to=t[9..]
         all_reduce world count=14 in=t out=t; copy from=t[..3] to=x[5..]; copy from=t[9..14] to=x";
     same(&head, &reduce("world", "sum"), staged);
-    same(&head, "copy from=x[..7] to=x[1..]", "for k in 0..7 { copy from=x[6 - k..7 - k] to=x[7 - k..] }");
+    same(
+        &head,
+        "buffer t i32 7; copy from=x[..7] to=t; copy from=t to=x[1..]",
+        "for k in 0..7 { copy from=x[6 - k..7 - k] to=x[7 - k..] }",
+    );
     differ(
         &head,
         "copy from=x[..4] to=y",
@@ -243,7 +247,7 @@ fn what_has_no_name_proves_nothing() {
     let private = "all_reduce world count=8 out=x";
     undecided(&head, private, &format!("sync; {private}"), "depends on the private memory of a call");
     assert_eq!(equiv(&head, &reduce("world", "sum"), private).equivalent(), Some(false));
-    same(&head, "", "all_reduce world count=8 in=x; all_gather world count=3");
+    same(&head, "copy from=x to=x", "all_reduce world count=8 in=x; all_gather world count=3");
 }
 
 #[test]
@@ -270,12 +274,16 @@ fn declarations_must_agree() {
         "buffer x i32 2 = 0",
         "rank 0, x[0..2]: holds 0, not rank 0's `x[0..2]`",
     );
-    same("ranks 2", "buffer x f32 0; buffer y i32 3", "buffer y i32 3; buffer z f32 1; buffer x f32 0");
+    same(
+        "ranks 2",
+        "buffer x f32 0; buffer y i32 3 = i",
+        "buffer y i32 3 = i; buffer z f32 1; buffer x f32 0",
+    );
 }
 
 #[test]
 fn chosen_buffers_alone_are_compared() {
-    let [first, second] = ["copy from=x to=y", "sync"]
+    let [first, second] = ["copy from=x to=y; copy from=x to=x", "sync"]
         .map(|body| Schedule::parse(&format!("{}\n{body}", grid("f32"))).unwrap());
     let on = |name| first.equiv_with(&second, &EquivOptions::new().buffers([name]));
     assert_eq!([on("x").unwrap().equivalent(), on("y").unwrap().equivalent()], [Some(true), Some(false)]);
@@ -283,24 +291,21 @@ fn chosen_buffers_alone_are_compared() {
 }
 
 #[test]
-fn a_proof_says_when_it_may_miss_the_result() {
-    const IDLE: &str = "neither schedule writes a buffer that was compared";
-    const LEFT_OUT: &str = "not compared: `out`, which the first schedule writes";
-    let first = "buffer out f32 8; buffer unused f32 1; all_reduce world count=8 in=x out=out\n";
-    let (renamed, flat) = ("buffer output f32 8; copy from=x to=output\n", reduce("world", "sum"));
-    let notes = |first: &str, second: &str, options: EquivOptions| {
+fn a_proof_says_what_it_leaves_out() {
+    let (first, flat) = ("buffer out f32 8; all_reduce world count=8 in=x out=out\n", reduce("world", "sum"));
+    let compared = |first: &str, options: EquivOptions| {
         let [first, second] =
-            [first, second].map(|body| Schedule::parse(&format!("{}\n{body}", grid("f32"))).unwrap());
-        let found = first.equiv_with(&second, &options).unwrap();
-        found.assert_equivalent();
-        [IDLE, LEFT_OUT].map(|note| found.to_string().contains(note))
+            [first, &flat].map(|body| Schedule::parse(&format!("{}\n{body}", grid("f32"))).unwrap());
+        first.equiv_with(&second, &options).unwrap()
     };
-    assert_eq!(notes(first, renamed, EquivOptions::new()), [true, true]);
-    let (first, renamed) = (first.to_owned() + &flat, renamed.to_owned() + &flat);
-    assert_eq!(notes(&first, &renamed, EquivOptions::new()), [false, true]);
-    assert_eq!(notes(&first, &renamed, EquivOptions::new().buffers(["x"])), [false, false]);
-    assert_eq!(notes(&first, &renamed, EquivOptions::new().buffers(["y"])), [true, false]);
-    assert_eq!(notes(&flat, &first, EquivOptions::new()), [false, false]);
+    let through_scratch = compared(&format!("{first} copy from=out to=x"), EquivOptions::new());
+    through_scratch.assert_equivalent();
+    assert!(through_scratch.to_string().contains("not compared: `out`, which the first schedule writes"));
+
+    let with_a_result = first.to_owned() + &flat;
+    assert_eq!(compared(&with_a_result, EquivOptions::new()).equivalent(), None);
+    compared(&with_a_result, EquivOptions::new().buffers(["x"])).assert_equivalent();
+    assert_eq!(compared(&with_a_result, EquivOptions::new().buffers(["y"])).equivalent(), None);
 }
 
 #[test]
@@ -325,9 +330,9 @@ fn verdicts() {
         "group { send row peer=(1 - row.rank) count=8 in=x; recv row peer=(1 - row.rank) count=8 out=y }",
     );
     let ungrouped = grouped.trim_start_matches("group {").trim_end_matches('}');
-    let found = equiv(&head, grouped, ungrouped);
+    let found = equiv(&head, ungrouped, grouped);
     found.assert_equivalent();
-    assert!(found.to_string().contains("the second schedule is `may-hang`"), "{found}");
+    assert!(found.to_string().contains("the first schedule is `may-hang`"), "{found}");
 
     let racing = "copy from=x to=y; copy from=y to=x stream=other";
     for (body, verdict) in [("on 0 { all_reduce world count=1 }", Verdict::Hangs), (racing, Verdict::Invalid)]
@@ -347,7 +352,7 @@ fn threads_are_followed_and_failures_are_not() {
     let halves = "all_reduce world count=4 in=x out=x; all_reduce twin count=4 in=x[4..] out=x[4..]";
     let either = "if rank == 0 { spawn t { all_reduce twin count=4 in=x[4..] out=x[4..] } }
         all_reduce world count=4 in=x out=x; if rank > 0 { all_reduce twin count=4 in=x[4..] out=x[4..] }";
-    same(&format!("{head}; comm twin = split 0"), halves, either);
+    equiv(&format!("{head}; comm twin = split 0"), either, halves).assert_equivalent();
     for failure in ["abort world", "sync; on 3 { crash }"] {
         undecided(&head, &flat, &(flat.clone() + failure), "a rank crashes or aborts");
     }

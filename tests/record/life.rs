@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::{Ran, record, scripts, torch};
+use crate::{Ran, collcheck, record, scripts, torch};
 
 fn command(python: &str, folder: &Path, flags: &[&str], way: &str) -> Command {
     fs::create_dir_all(folder.join("tmp")).unwrap();
@@ -15,15 +15,17 @@ fn command(python: &str, folder: &Path, flags: &[&str], way: &str) -> Command {
     command
 }
 
-/// The processes that left their ids and are still there, and the recorder's temporary folder.
+/// The processes that left their ids and are still there, their files in `/dev/shm`, and any temporary file.
 fn leftovers(folder: &Path) -> Vec<String> {
     let names = |folder: &Path| {
         fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
     };
     let ids: Vec<_> = names(folder).filter_map(|name| Some(name.strip_suffix(".pid")?.to_owned())).collect();
     assert_eq!(ids.len(), 5, "the hub, two ranks and their two children");
-    let processes = ids.into_iter().filter(|id| Path::new("/proc").join(id).exists());
-    processes.chain(names(&folder.join("tmp")).filter(|name| name.starts_with("collcheck-"))).collect()
+    let processes = ids.iter().filter(|id| Path::new("/proc").join(id).exists()).cloned();
+    let is_ours =
+        |name: &String| ids.iter().any(|id| name.starts_with(&format!("__KMP_REGISTERED_LIB_{id}_")));
+    processes.chain(names(&folder.join("tmp"))).chain(names(Path::new("/dev/shm")).filter(is_ours)).collect()
 }
 
 fn run(flags: &[&str], way: &str) -> Option<Ran> {
@@ -85,6 +87,7 @@ fn what_threads_leave_unchecked_is_noted() {
     let Some(ran) = run(&[], "thread") else { return };
     let notes = ran.json["recording"]["notes"].to_string();
     assert!(notes.contains("a second thread calls NCCL") && notes.contains("died of KeyError"), "{ran}");
+    ran.expect(3, "inconclusive");
 }
 
 #[test]
@@ -136,8 +139,18 @@ fn killing_the_command_ends_every_process() {
     let folder = tempfile::tempdir().unwrap();
     let mut child = command(python, folder.path(), &[], "sleep").stderr(Stdio::null()).spawn().unwrap();
     wait_until(|| folder.path().join("asleep").exists());
-    assert_eq!(leftovers(folder.path()).len(), 6);
+    assert!(leftovers(folder.path()).len() >= 6);
     child.kill().unwrap();
     child.wait().unwrap();
     wait_until(|| leftovers(folder.path()).is_empty());
+}
+
+#[test]
+fn check_finds_a_saved_recording_as_incomplete_as_record_did() {
+    let Some(python) = torch::python() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    Ran::new(&mut command(python, folder.path(), &["--max-calls=3", "--out=job.sched"], "loop"))
+        .expect(3, "inconclusive");
+    let checked = Ran::new(collcheck(folder.path()).args(["check", "job.sched", "--format=json"]));
+    assert!(checked.expect(3, "inconclusive").json["undecided"].as_str().unwrap().contains("`--max-calls`"));
 }

@@ -1,6 +1,7 @@
 //! `collcheck record` on real PyTorch.
 
 mod life;
+mod seeds;
 mod usage;
 mod verdicts;
 

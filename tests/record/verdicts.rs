@@ -50,8 +50,15 @@ fn run(python: &str, file: &str, source: &str, arguments: &[&str], expected: &st
     let saved = folder.path().join("job.sched");
     let flags = ["--format=json", "--ranks", arguments[0], "-o", saved.to_str().unwrap(), "--", file];
     let words: Vec<_> = expected.split(';').next().unwrap().split(' ').collect();
-    let status = i32::from(words[0] != "safe");
-    let ran = Ran::new(record(python, &scripts(), &flags).args(&arguments[1..])).expect(status, words[0]);
+    let status = match words[0] {
+        "safe" => 0,
+        "inconclusive" => 3,
+        _ => 1,
+    };
+    // With one seed, the ranks share one import of PyTorch.
+    let seed = if file == "set_order.py" { "" } else { "0" };
+    let ran = Ran::new(record(python, &scripts(), &flags).args(&arguments[1..]).env("PYTHONHASHSEED", seed))
+        .expect(status, words[0]);
     assert!(ran.json.get("errors").is_none() && ran.json["warnings"] == serde_json::json!([]), "{ran}");
     if status == 0 || expected.contains("; finishes") {
         assert!(ran.json["recording"]["complete"] == true && ran.json["calls"].as_u64() > Some(0), "{ran}");
@@ -95,5 +102,5 @@ macro_rules! scripts {
 scripts! {
     collectives cuda_api ddp groups overlap pipeline serving sharded spawned transformer
     bystanders disagreement missing_wait one_name_two_groups opposite_orders rank_zero_alone send_first
-    skipped_group uneven_batches
+    set_order skipped_group uneven_batches unseen
 }

@@ -10,7 +10,12 @@ fn format_1_schedules_open_whole() {
     for path in files("tests/frozen", "sched") {
         let schedule = Schedule::from_file(&path).unwrap();
         assert_eq!(Schedule::from_file(path.with_extension("json")).unwrap(), schedule);
-        schedule.check().unwrap().assert_verdict(Verdict::Safe);
+        let is_whole = !path.ends_with("schedule-1-incomplete.sched");
+        schedule.check().unwrap().assert_verdict(if is_whole {
+            Verdict::Safe
+        } else {
+            Verdict::Inconclusive
+        });
     }
 }
 

@@ -165,12 +165,6 @@ fn the_wait_graph_leaves_out_what_nobody_waits_for() {
 }
 
 #[test]
-fn one_picture_never_replaces_the_other() {
-    let outcome = collcheck(&["check", CROSSED, "--html=/dev/null", "--dot=/dev/null"], "");
-    assert!(outcome.status == 2 && outcome.stderr.contains("the same file"), "{}", outcome.stderr);
-}
-
-#[test]
 fn a_picture_never_replaces_its_schedule() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();

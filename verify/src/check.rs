@@ -49,11 +49,13 @@ pub struct Settings {
     pub slots: Option<u32>,
     /// By default it grows with the schedule.
     pub budget: Option<u64>,
+    /// The memory that a search must keep within, which lowers its budget.
+    pub spare_bytes: Option<u64>,
 }
 
 impl Settings {
     pub fn new(assumed: Favours, buffer_limit_bytes: u64) -> Self {
-        Self { assumed, buffer_limit_bytes, slots: None, budget: None }
+        Self { assumed, buffer_limit_bytes, slots: None, budget: None, spare_bytes: None }
     }
 }
 

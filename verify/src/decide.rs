@@ -20,10 +20,12 @@ pub(crate) struct Decision<'j> {
     open: Vec<(Favours, u64)>,
 }
 
+/// The most that a step of the budget was seen to add to a formula.
+const BYTES_PER_STEP: u64 = 16;
+
 pub(crate) fn budget(job: &Job<'_>, settings: &Settings) -> u64 {
-    settings
-        .budget
-        .unwrap_or_else(|| 20_000_000 + 400 * job.step_count().min(1_000_000) + 40 * job.step_count())
+    let usual = || 20_000_000 + 400 * job.step_count().min(1_000_000) + 40 * job.step_count();
+    settings.budget.unwrap_or_else(usual).min(settings.spare_bytes.unwrap_or(u64::MAX) / BYTES_PER_STEP)
 }
 
 pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> {

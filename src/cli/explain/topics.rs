@@ -230,7 +230,8 @@ all_reduce column count=8",
         summary: "a rank breaks a rule of NCCL's API",
         text: "\
 It calls on a communicator that it is not in, before `init` or after `destroy`, or from two threads
-at once; names a root or a peer outside the communicator; overlaps `in` and `out` other than in place;
+at once; names a root or a peer outside the communicator; overlaps `in` and `out` other than in place,
+or the two ranges of a `copy` in part;
 or goes on with a `nonblocking` communicator before its `poll`. After a misuse it is anyone's guess
 which calls match, so no other finding is listed.",
         flags: &[],

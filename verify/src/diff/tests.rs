@@ -79,7 +79,7 @@ fn private_memory_is_compared_too() {
 fn a_compute_is_copies_that_leave_what_the_simulator_did() {
     let trial = trial(
         "ranks 1; buffer x f16 9; buffer y u8 4
-         compute read=[x[2..5], y] write=[x, y[1..]]; copy from=x[0..6] to=x[2..]; compute read=x",
+         compute read=[x[2..5], y] write=[x, y[1..]]; copy from=x[0..4] to=x[4..]; copy from=y to=y; compute read=x",
     );
     let (task, mut memory) = (&trial.assignments[0].task, trial.assignments[0].contents.to_vec());
     let place = |pointer: collcheck_sim::backend::Pointer| {

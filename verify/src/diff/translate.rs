@@ -152,7 +152,7 @@ impl Translator<'_> {
             Action::Compute { stream, ref reads, ref writes, .. } => {
                 return self.compute(at, line, stream, reads, writes);
             }
-            Action::Copy { stream, from, to } => return self.copy(stream, from, to, line),
+            Action::Copy { stream, from, to } => return self.copy(stream, from, to),
             _ => self.plain(action),
         };
         self.calls.push(call);
@@ -218,16 +218,16 @@ impl Translator<'_> {
         }
     }
 
-    /// A device's copy between overlapping ranges is undefined, so that one goes by way of scratch.
-    fn copy(&mut self, stream: NameId, from: Region, to: Region, line: usize) {
-        let (size_bytes, mut source) = (self.size_bytes(from.buffer, from.len), self.pointer(from));
-        if from.buffer == to.buffer && from.start < to.range().end && to.start < from.range().end {
-            let scratch =
-                self.memory.add_scratch(format!("the scratch of the `copy` on line {line}"), size_bytes);
-            self.push_copy(stream, source, scratch, size_bytes);
-            source = scratch;
+    /// A copy onto itself changes nothing in the model, and is undefined on a device.
+    fn copy(&mut self, stream: NameId, from: Region, to: Region) {
+        if from != to {
+            self.push_copy(
+                stream,
+                self.pointer(from),
+                self.pointer(to),
+                self.size_bytes(from.buffer, from.len),
+            );
         }
-        self.push_copy(stream, source, self.pointer(to), size_bytes);
     }
 
     fn compute(&mut self, at: CallPos, line: usize, stream: NameId, reads: &[Region], writes: &[Region]) {

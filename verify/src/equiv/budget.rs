@@ -15,11 +15,17 @@ pub(super) struct Budget {
     /// The steps that are left.
     left: u64,
     held: u64,
+    most_held: u64,
 }
 
 impl Budget {
     pub fn new(steps: u64) -> Self {
-        Self { left: steps, held: 0 }
+        Self { left: steps, held: 0, most_held: MOST_HELD }
+    }
+
+    /// Keeps to so much memory. Tables that double take twice what they hold.
+    pub fn within(self, bytes: u64) -> Self {
+        Self { most_held: MOST_HELD.min(bytes / 64), ..self }
     }
 
     pub fn left(&self) -> u64 {
@@ -34,7 +40,7 @@ impl Budget {
 
     pub fn hold(&mut self, items: u64) -> Result<()> {
         self.held += items;
-        if self.held <= MOST_HELD { Ok(()) } else { Err(Exhausted::Memory) }
+        if self.held <= self.most_held { Ok(()) } else { Err(Exhausted::Memory) }
     }
 
     /// Leaves at most `steps`, and returns the rest for [`Self::refund`].

@@ -36,6 +36,7 @@ impl Coverage {
             true => !any_compared(&|side, id| given[side].is_given(BufferId::new(id))),
             false => !any_compared(&|side, id| uses[side][id] != Use::Unwritten),
         };
+        let is_idle = is_idle && !is_empty(&programs[0]);
         let theirs: IndexSet<_> = programs[1].buffers.iter().map(|decl| &decl.name).collect();
         let ours_alone = |wanted| {
             let ours = programs[0].buffers.iter().zip(&uses[0]);
@@ -44,6 +45,13 @@ impl Coverage {
         };
         Self { is_idle, scratch: ours_alone(Use::ReadAfterwards), lost_results: ours_alone(Use::LastWritten) }
     }
+}
+
+/// Whether it has no element to work on, as a property test's smallest case has none.
+fn is_empty(program: &Program) -> bool {
+    let mut calls = program.scripts.iter().flat_map(|script| program.calls(script.ranks[0]));
+    program.longest_buffers().is_ok_and(|lengths| lengths.iter().all(|&len| len == 0))
+        && calls.all(|(_, call)| call.action.parts().all(|part| part.count == 0))
 }
 
 fn uses(program: &Program) -> Vec<Use> {

@@ -79,7 +79,9 @@ impl Exhausted {
                 format!("it takes more than the budget of {budget} steps; raise it with `--budget`")
             }
             Self::Memory => {
-                format!("the contents fall into more than the limit of {MOST_HELD} pieces and operands")
+                format!(
+                    "the contents fall into more than the limit of {MOST_HELD} pieces and operands, or than the memory holds"
+                )
             }
         }
     }
@@ -92,6 +94,7 @@ pub fn compare(
     is_same_text: bool,
     buffers: &[String],
     budget: Option<u64>,
+    spare_bytes: Option<u64>,
 ) -> Result<Comparison, (usize, Box<Problem>)> {
     if is_same_text {
         return Ok(Comparison::default());
@@ -102,7 +105,10 @@ pub fn compare(
     let budget = budget.unwrap_or_else(|| {
         jobs.iter().fold(200_000_000, |sum, job| sum + 100 * (job.step_count() + ops(job)))
     });
-    let mut terms = Terms::new(tellers[0].program.world_size(), Budget::new(budget));
+    let mut terms = Terms::new(
+        tellers[0].program.world_size(),
+        Budget::new(budget).within(spare_bytes.unwrap_or(u64::MAX)),
+    );
     let (mut prover, mut seen) = (Prover::new(budget / 2), Seen::default());
     let mut memories = Vec::new();
     for (side, job) in jobs.into_iter().enumerate() {
