@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use collcheck::{Schedule, Verdict};
-use collcheck_verify::generate::{Mix, generate};
+use collcheck_generate::{Mix, generate};
 use serde_json::{Value, json};
 
 const RANKS: usize = 8;

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use collcheck_sim::program::Program;
+use collcheck_sim::text::count;
 use collcheck_sim::{Favours, Problem};
-use collcheck_verify::count;
 use collcheck_verify::equiv::{Comparison, Coverage, compare};
 
 use crate::error::plain;

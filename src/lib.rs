@@ -36,7 +36,6 @@ mod schedule;
 #[cfg(feature = "proptest")]
 pub mod strategy;
 mod stray;
-mod supervisor;
 mod witness;
 
 pub use builder::{Arg, Builder, Call};

@@ -4,12 +4,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use collcheck_sim::program::{Program, printable};
+use collcheck_sim::program::Program;
 use collcheck_sim::run::Memory;
 use collcheck_sim::syntax::{self, Ast, json};
+use collcheck_sim::text::printable;
+use collcheck_sim::text::{bytes, count};
 use collcheck_sim::{Favour, Favours, Problem, Source, WorldRank, expand};
 use collcheck_verify::picture::Trace;
-use collcheck_verify::{RunSettings, Settings, bytes, count};
+use collcheck_verify::{RunSettings, Settings};
 
 use crate::options::SlotLimit;
 use crate::render::Document;
@@ -162,7 +164,7 @@ impl Schedule {
                     program.world_size()
                 ));
             }
-            (Some(_), _) if !program.teams.is_empty() => {
+            (Some(_), _) if !program.shared_threads.is_empty() => {
                 return refuse(
                     "a crash ends one rank, and so cannot be tried with `shared_thread`".to_owned(),
                 );

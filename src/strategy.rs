@@ -13,9 +13,9 @@
 use std::ops::RangeInclusive;
 use std::sync::mpsc::{self, Receiver, Sender};
 
+use collcheck_generate::minimize::shrink;
+use collcheck_generate::{Mix, generate};
 use collcheck_sim::syntax::Ast;
-use collcheck_verify::generate::{Mix, generate};
-use collcheck_verify::shrink::shrink;
 use proptest::strategy::{NewTree, Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::process::{Command, Output};
 
 use collcheck::{DType, FindingKind, ReduceOp, Schedule, Value, Verdict};
+use collcheck_generate::{Coverage, Fault, Feature, Mix, generate};
 use collcheck_sim::Verb;
-use collcheck_verify::generate::{Coverage, Fault, Feature, Mix, generate};
 
 const FLOATS: [DType; 6] = [DType::F8E4M3, DType::F8E5M2, DType::Bf16, DType::F16, DType::F32, DType::F64];
 

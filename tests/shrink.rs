@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::process::{Command, Output};
 
 use collcheck::{Report, Schedule, Verdict};
+use collcheck_generate::minimize::{shrink, shrink_within};
+use collcheck_generate::{Mix, generate};
 use collcheck_sim::expand::expand;
 use collcheck_sim::syntax::{Ast, parse};
-use collcheck_verify::generate::{Mix, generate};
-use collcheck_verify::shrink::{shrink, shrink_within};
 
 fn check(ast: &Ast) -> Report {
     Schedule::parse(&ast.to_string()).unwrap().check().unwrap()

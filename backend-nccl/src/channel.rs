@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
-use collcheck_sim::backend::{Cause, Reply, Request, Task};
+use crate::protocol::{Cause, Reply, Request, Task};
 
 use crate::{Result, lock, software};
 

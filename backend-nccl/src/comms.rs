@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use collcheck_sim::backend::{Call, Comm, Reply, Seat, Task};
+use crate::protocol::{Call, Comm, Reply, Seat, Task};
 use collcheck_sim::{DType, ReduceOp, Verb};
 
 use crate::channel::Channel;

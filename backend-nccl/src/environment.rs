@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use collcheck_sim::backend::Transport;
+use crate::protocol::Transport;
 
 /// Where one worker stands in its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

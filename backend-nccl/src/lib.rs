@@ -12,6 +12,7 @@ mod environment;
 mod locate;
 mod nccl;
 mod operation;
+pub mod protocol;
 mod query;
 mod resources;
 mod setup;

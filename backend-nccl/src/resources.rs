@@ -1,7 +1,7 @@
 //! A task's buffers, streams and events. All are made before its first call, because making or
 //! freeing one can wait for a running kernel.
 
-use collcheck_sim::backend::{Pointer, Task};
+use crate::protocol::{Pointer, Task};
 
 use crate::Result;
 use crate::cuda::{Context, Event, Memory, Span, Stream};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::process::Command;
 
-use collcheck_sim::backend::Transport;
+use crate::protocol::Transport;
 
 use crate::{Driver, Library, Placement, software};
 

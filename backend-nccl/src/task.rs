@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use collcheck_sim::backend::{Call, Communication, Reply, Task};
+use crate::protocol::{Call, Communication, Reply, Task};
 
 use crate::channel::Channel;
 use crate::comms::Comms;

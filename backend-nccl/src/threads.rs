@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, Scope};
 
-use collcheck_sim::backend::{Call, Cause, Reply};
+use crate::protocol::{Call, Cause, Reply};
 
 use crate::channel::Channel;
 use crate::cuda::Context;

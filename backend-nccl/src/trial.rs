@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use collcheck_sim::backend::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task, Transport};
+use crate::protocol::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task, Transport};
 use collcheck_sim::{DType, ReduceOp, Verb};
 
 use crate::{Hardware, Placement, Setup, Topology, Unavailable};

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use collcheck_sim::backend::Reply;
+use crate::protocol::Reply;
 
 use crate::channel::{self, Channel};
 use crate::cuda::Context;
@@ -20,7 +20,7 @@ pub struct SoftwareHost {
     pub has_peer_access: bool,
 }
 
-/// Speaks [`collcheck_sim::backend`] on standard input and output, using the device with this index:
+/// Speaks [`crate::protocol`] on standard input and output, using the device with this index:
 /// a GPU, or one of that host's.
 pub fn serve(library: &Path, device: usize, software: Option<&SoftwareHost>) -> ! {
     collcheck_os::Allocator::use_large_pages();

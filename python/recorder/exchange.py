@@ -1,4 +1,4 @@
-"""The data that ranks pass through the hub: messages, reductions and the key-value store.
+"""The data that ranks pass through the coordinator: messages, reductions and the key-value store.
 
 It buffers without limit and orders nothing, so it grants every favour that NCCL might.
 """

@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from . import starters, warden
+from . import starters, reaper
 from .job import Job
 
 OLDEST_TORCH = (2, 8)
@@ -22,7 +22,7 @@ _INSTALL = (
 
 def main() -> NoReturn:
     job = Job.read()
-    warden.stand_guard(job.folder)
+    reaper.stand_guard(job.folder)
     try:
         os.environ.update(_variables(job))
         # They import PyTorch while we do.
@@ -39,7 +39,7 @@ def main() -> NoReturn:
 
 def rank_main() -> NoReturn:
     job = Job.read()
-    warden.note_processes(job.folder)
+    reaper.note_processes(job.folder)
     if _refusal(job):
         os._exit(0)
     from .rank import script
@@ -70,17 +70,17 @@ def _record(job: Job, links: list[socket.socket]) -> None:
     import torch
 
     from . import lower
-    from .hub import Hub
+    from .coordinator import Coordinator
 
-    hub = Hub(job)
+    coordinator = Coordinator(job)
     for rank, link in enumerate(links):
         if (pid := starters.await_pid(link)) is None:
             reason = f"the Python of rank {rank} ended while it imported PyTorch"
             remedy = "if memory ran out, try fewer ranks, or set PYTHONHASHSEED so that all share one import"
             return job.answer(unavailable={"reason": reason, "remedy": remedy})
-        hub.add(pid, link)
+        coordinator.add(pid, link)
     (job.folder / "started").touch()
-    logs, endings = hub.serve()
+    logs, endings = coordinator.serve()
     lowered = lower.lower(logs, endings, job.max_schedule_bytes)
     endings_json = [{"rank": rank, **ending._asdict()} for rank, ending in enumerate(lowered.endings)]
     job.answer(

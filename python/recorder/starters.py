@@ -11,7 +11,7 @@ import struct
 import subprocess
 import sys
 
-from . import warden
+from . import reaper
 from .job import Job
 
 # Each costs an import of PyTorch. It is a prime, so that ranks a usual stride apart have different seeds.
@@ -23,7 +23,7 @@ _PID = struct.Struct("<Q")
 def start(job: Job) -> list[socket.socket]:
     """Returns our end of each rank's socket, before the ranks are ready."""
     # Forked ranks lose their parents at once, and become our children.
-    warden.adopt_orphans()
+    reaper.adopt_orphans()
     given = os.environ.get("PYTHONHASHSEED", "")
     is_given = given not in ("", "random")
     count = min(job.ranks, 1 if is_given else MOST_SEEDS) if job.fork else job.ranks
@@ -42,7 +42,7 @@ def start(job: Job) -> list[socket.socket]:
         process = subprocess.Popen(
             command, env=environment, pass_fds=[link.fileno() for link in theirs.values()]
         )
-        # The hub collects its status.
+        # The coordinator collects its status.
         process.returncode = 0
         for link in theirs.values():
             link.close()

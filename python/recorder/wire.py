@@ -1,4 +1,4 @@
-"""Messages between the hub and a rank, over a socket pair that only they hold."""
+"""Messages between the coordinator and a rank, over a socket pair that only they hold."""
 
 import pickle
 import socket

@@ -6,23 +6,28 @@
 //! the steps, and [`run`] adds a seeded chooser and values. There is no clock, I/O or judgement
 //! here, and threads have no effect on any result.
 
-pub mod backend;
+mod code;
 pub mod expand;
+pub mod flat;
 mod ids;
 pub mod limits;
 pub mod machine;
 pub mod plan;
 mod problem;
 pub mod program;
+pub mod progress;
 pub mod run;
 mod source;
 pub mod syntax;
+pub mod text;
+mod verb;
 mod words;
 
 pub use ids::*;
 pub use problem::{Problem, Result, Span};
 pub use source::Source;
-pub use words::{Attr, DType, Favour, Favours, Namespace, ReduceOp, Verb};
+pub use verb::{CommOp, Verb, VerbClass};
+pub use words::{Attr, DType, Favour, Favours, Namespace, ReduceOp};
 
 pub type IndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
 pub type IndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;

@@ -125,19 +125,6 @@ impl FromIterator<Favour> for Favours {
 }
 
 words! {
-    /// The first word of a call.
-    Verb {
-        AllReduce = "all_reduce", ReduceScatter = "reduce_scatter", AllGather = "all_gather",
-        AllToAll = "all_to_all", Broadcast = "broadcast", Gather = "gather", Scatter = "scatter",
-        Reduce = "reduce", Send = "send", Recv = "recv", AllGatherV = "all_gather_v",
-        ReduceScatterV = "reduce_scatter_v", AllToAllV = "all_to_all_v", Compute = "compute",
-        Copy = "copy", Record = "record", Wait = "wait", Sync = "sync", SyncEvent = "sync_event",
-        SyncDevice = "sync_device", HostBarrier = "host_barrier", Init = "init",
-        Destroy = "destroy", Poll = "poll", Finalize = "finalize", Abort = "abort", Crash = "crash",
-    }
-}
-
-words! {
     /// The name of a call's attribute.
     Attr {
         Peer = "peer", Count = "count", Counts = "counts", SendCounts = "send_counts",
@@ -152,58 +139,5 @@ words! {
     Namespace {
         Int = "int", List = "list", Comm = "comm", Buffer = "buffer", Stream = "stream",
         Event = "event", Tag = "tag",
-    }
-}
-
-impl Verb {
-    pub fn communicates(self) -> bool {
-        self <= Self::AllToAllV
-    }
-
-    pub fn is_message(self) -> bool {
-        matches!(self, Self::Send | Self::Recv)
-    }
-
-    pub fn has_root(self) -> bool {
-        self.required().contains(&Attr::Root)
-    }
-
-    pub fn reduces(self) -> bool {
-        use Verb::*;
-        matches!(self, AllReduce | ReduceScatter | Reduce | ReduceScatterV)
-    }
-
-    /// What the word after the verb names.
-    pub(crate) fn subject(self) -> Option<Namespace> {
-        match self {
-            Self::Compute | Self::Copy | Self::Sync | Self::SyncDevice | Self::Crash => None,
-            Self::Record | Self::Wait | Self::SyncEvent => Some(Namespace::Event),
-            _ => Some(Namespace::Comm),
-        }
-    }
-
-    pub(crate) fn required(self) -> &'static [Attr] {
-        use Verb::*;
-        match self {
-            AllReduce | ReduceScatter | AllGather | AllToAll => &[Attr::Count],
-            Broadcast | Gather | Scatter | Reduce => &[Attr::Count, Attr::Root],
-            Send | Recv => &[Attr::Peer, Attr::Count],
-            AllGatherV | ReduceScatterV => &[Attr::Counts],
-            AllToAllV => &[Attr::SendCounts, Attr::RecvCounts],
-            Copy => &[Attr::From, Attr::To],
-            _ => &[],
-        }
-    }
-
-    pub(crate) fn takes(self, attr: Attr) -> bool {
-        match attr {
-            Attr::Op => self.reduces(),
-            Attr::Dtype | Attr::In | Attr::Out => self.communicates(),
-            Attr::Tag => self.communicates() || self == Self::Compute,
-            Attr::Read | Attr::Write => self == Self::Compute,
-            Attr::Timeout => matches!(self, Self::Sync | Self::SyncEvent | Self::Poll),
-            Attr::Stream => self <= Self::Sync,
-            _ => self.required().contains(&attr),
-        }
     }
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use collcheck_backend_nccl::{Driver, Hardware, Library, Setup, Unavailable, output_within};
-use collcheck_sim::program::printable;
+use collcheck_sim::text::printable;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use collcheck_sim::program::{Action, Program};
+use collcheck_sim::text::ranks;
 use collcheck_sim::{Problem, Source, Verb, WorldRank};
-use collcheck_verify::ranks;
 use serde_json::json;
 
 use super::input::{FILE_HELP, Overrides};
@@ -45,14 +45,16 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     Ok(Status::AllWell)
 }
 
-/// Ranks whose calls read the same. A shared script's peers are relative, so they do not.
+/// Ranks whose calls read the same. A shared call list's peers are relative, so they do not.
 fn like_ranks(program: &Program) -> Vec<Vec<WorldRank>> {
     let mut groups = Vec::new();
-    for script in &program.scripts {
-        match program.calls(script.ranks[0]).any(|(_, call)| call.action.verb().is_some_and(Verb::is_message))
+    for call_list in &program.call_lists {
+        match program
+            .calls(call_list.ranks[0])
+            .any(|(_, call)| call.action.verb().is_some_and(Verb::is_message))
         {
-            true => groups.extend(script.ranks.iter().map(|&rank| vec![rank])),
-            false => groups.push(script.ranks.clone()),
+            true => groups.extend(call_list.ranks.iter().map(|&rank| vec![rank])),
+            false => groups.push(call_list.ranks.clone()),
         }
     }
     groups.sort_unstable();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use collcheck_sim::Problem;
-use collcheck_verify::count;
+use collcheck_sim::text::count;
 
 use super::recipe::{Made, MixArgs, Recipe};
 use super::{Format, Output, Status, files};

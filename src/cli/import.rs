@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use collcheck_sim::Problem;
+use collcheck_sim::text::count;
 use collcheck_trace::import::import;
 use collcheck_trace::input::{self, Input};
-use collcheck_verify::count;
 use serde_json::json;
 
 use super::diagnose::{Evidence, Reading};

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use collcheck_diff::trial::Backend;
+use collcheck_generate::{Coverage, Fault, Feature, Generated, Mix, generate};
 use collcheck_sim::Verb;
-use collcheck_verify::diff::Backend;
-use collcheck_verify::generate::{Coverage, Fault, Feature, Generated, Mix, generate};
 
 use crate::error::plain;
 use crate::patterns::Kind;

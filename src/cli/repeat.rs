@@ -1,6 +1,7 @@
 //! `collcheck run --repeat`: many seeds, and how often they got stuck.
 
-use collcheck_verify::{Ending, count};
+use collcheck_sim::text::count;
+use collcheck_verify::Ending;
 use serde_json::json;
 
 use super::progress::Progress;

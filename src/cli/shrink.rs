@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use collcheck_generate::minimize::shrink_within;
 use collcheck_sim::Problem;
 use collcheck_sim::syntax::{self, Ast, Stmt, Term};
-use collcheck_verify::count;
-use collcheck_verify::shrink::shrink_within;
+use collcheck_sim::text::count;
 
 use super::check_flags::CheckFlags;
 use super::input::{FILE_HELP, Overrides};

@@ -2,9 +2,9 @@
 
 use std::io::{self, Read};
 
+use collcheck_diff::trial::Record;
 use collcheck_sim::limits;
 use collcheck_sim::syntax::Stmt;
-use collcheck_verify::diff::Record;
 
 use crate::render::{dot, html, perfetto};
 use crate::{Schedule, Witness};

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use collcheck_sim::program::printable;
+use collcheck_sim::text::printable;
 use collcheck_sim::{Problem, limits};
 
 use crate::Error;

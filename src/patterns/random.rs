@@ -1,7 +1,7 @@
 //! Patterns with random parameters, for `gen` and `diff`.
 
+use collcheck_generate::Mix;
 use collcheck_sim::run::Seeded;
-use collcheck_verify::generate::Mix;
 
 use super::{Fault, Kind, Pattern};
 

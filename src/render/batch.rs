@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use collcheck_sim::program::printable;
+use collcheck_sim::text::count;
+use collcheck_sim::text::printable;
 use collcheck_sim::{IndexMap, IndexSet};
-use collcheck_verify::count;
 use serde_json::{Map, Value, json};
 
 use super::json::{self, FORMAT};

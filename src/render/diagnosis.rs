@@ -1,8 +1,8 @@
 //! A diagnosis as text that fits one screen whatever the job's size, and as JSON.
 
 use annotate_snippets::{Group, Level, Origin};
+use collcheck_sim::text::count;
 use collcheck_trace::diagnose::{Diagnosis, Finding, Severity, Warning};
-use collcheck_verify::count;
 use serde::Serialize;
 
 use super::Style;

@@ -1,7 +1,7 @@
 //! What `equiv` found, as text and as JSON.
 
 use annotate_snippets::{Group, Level};
-use collcheck_verify::count;
+use collcheck_sim::text::count;
 use collcheck_verify::equiv::Coverage;
 use serde::Serialize;
 use serde_json::{Value, json};

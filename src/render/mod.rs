@@ -1,6 +1,7 @@
 //! Reports, runs and errors as text and as JSON.
 
 pub(crate) mod batch;
+pub(crate) mod campaign;
 pub(crate) mod diagnosis;
 pub(crate) mod dot;
 pub(crate) mod equiv;
@@ -14,7 +15,7 @@ pub(crate) mod text;
 use std::sync::Arc;
 
 use collcheck_sim::Source;
-use collcheck_sim::program::printable;
+use collcheck_sim::text::printable;
 
 /// A text that messages point into.
 #[derive(Debug)]

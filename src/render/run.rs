@@ -2,8 +2,9 @@
 
 use annotate_snippets::Level;
 use collcheck_sim::run::Memory;
+use collcheck_sim::text::{count, ranks};
 use collcheck_sim::{BufferId, IndexMap, WorldRank};
-use collcheck_verify::{Ending, count, ranks};
+use collcheck_verify::Ending;
 
 use super::{Style, text};
 use crate::{DType, FindingKind, Run, Value};

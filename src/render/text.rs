@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use anstream::adapter::strip_str;
+use collcheck_sim::text::{count, ranks};
 use collcheck_sim::{IndexMap, Problem, WorldRank};
-use collcheck_verify::{count, ranks};
 
 use super::{Document, Style};
 use crate::{CrashPoints, Error, Favour, Finding, Place, Report, Verdict};

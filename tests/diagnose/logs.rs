@@ -329,3 +329,27 @@ fn a_timeout_names_its_world_rank_and_condemns_only_an_inversion_that_came_last(
     let alone = collcheck_trace::input::read_memory(&[("err".to_owned(), TIMEOUT.into())], None);
     assert!(alone.err().unwrap().message.contains("err: it has errors, but none of the calls"));
 }
+
+/// The model finishes these with its favours, so the logs cannot show that they hung.
+#[test]
+fn logs_are_read_by_the_models_rules() {
+    let a_broadcast_needs_only_its_root = |rank, log: &mut Log| {
+        if rank == 2 {
+            log.call("Recv", 0, (8, 0, 1), 1);
+        }
+        log.call("Broadcast", 0, (8, 0, 0), 1);
+        if rank == 1 {
+            log.call("Send", 0, (8, 0, 2), 1);
+        }
+    };
+    let an_empty_recv_needs_nobody = |rank, log: &mut Log| {
+        let (received, sent) = if rank % 2 == 0 { (0, 8) } else { (8, 0) };
+        log.call("Recv", 0, (received, 0, rank ^ 1), 1).call("Send", 0, (sent, 0, rank ^ 1), 1);
+    };
+    let files =
+        [forms(true, a_broadcast_needs_only_its_root), forms(true, an_empty_recv_needs_nobody)].concat();
+    for files in files {
+        let (healthy, _, culprits) = answer(&files);
+        assert_eq!((healthy, culprits, verdict(&files)), (None, vec![], Verdict::MayHang));
+    }
+}

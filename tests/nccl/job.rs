@@ -5,8 +5,10 @@ use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::process::{Child, ChildStdout, Stdio};
 use std::sync::LazyLock;
 
+use collcheck_backend_nccl::protocol::{
+    Call, Comm, Communication, Pointer, Reply, Request, Seat, Task, Transport,
+};
 use collcheck_backend_nccl::{Library, Placement, Setup, Topology};
-use collcheck_sim::backend::{Call, Comm, Communication, Pointer, Reply, Request, Seat, Task, Transport};
 use collcheck_sim::{DType, ReduceOp, Verb};
 use collcheck_test_support::wheel;
 

@@ -1,8 +1,8 @@
 //! How a worker starts, fails and ends, on real NCCL.
 
+use collcheck_backend_nccl::protocol::Call::{self, Communicate};
+use collcheck_backend_nccl::protocol::{Communication, Reply};
 use collcheck_sim::Verb;
-use collcheck_sim::backend::Call::{self, Communicate};
-use collcheck_sim::backend::{Communication, Reply};
 
 use crate::job::{at, op, run, task, workers};
 

@@ -21,7 +21,7 @@ fn leftovers(folder: &Path) -> Vec<String> {
         fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
     };
     let ids: Vec<_> = names(folder).filter_map(|name| Some(name.strip_suffix(".pid")?.to_owned())).collect();
-    assert_eq!(ids.len(), 5, "the hub, two ranks and their two children");
+    assert_eq!(ids.len(), 5, "the coordinator, two ranks and their two children");
     let processes = ids.iter().filter(|id| Path::new("/proc").join(id).exists()).cloned();
     let is_ours =
         |name: &String| ids.iter().any(|id| name.starts_with(&format!("__KMP_REGISTERED_LIB_{id}_")));

@@ -1,6 +1,6 @@
 //! Stored formats. The files in `tests/frozen` were written by a release, and are never edited.
 
-use collcheck::{Schedule, Verdict, Witness};
+use collcheck::{Schedule, Verdict};
 use serde_json::{Value, json};
 
 use crate::support::{collcheck, files, load, read};
@@ -47,25 +47,10 @@ fn a_whole_number_may_have_a_point_in_json() {
 }
 
 #[test]
-fn format_1_witnesses_replay() {
-    for name in ["communicators", "launches"] {
-        let text = read(format!("tests/frozen/witness-1-{name}.json"));
-        let stuck = |text: &str| {
-            let witness = Witness::from_json(text).unwrap();
-            !witness.schedule().unwrap().replay(&witness).unwrap().standings().is_empty()
-        };
-        assert!(stuck(&text), "{name}");
-
-        // It is the saved order that makes them hang.
-        let mut plain: Value = serde_json::from_str(&text).unwrap();
-        (plain["communicator_order"], plain["launch_orders"]) = (Value::Null, json!([]));
-        assert!(!stuck(&plain.to_string()), "{name}");
-    }
-}
-
-#[test]
 fn format_2_witnesses_replay() {
-    for (name, field) in [("slots", "late"), ("threads", "late"), ("crash", "crash")] {
+    for (name, field) in
+        [("slots", "late"), ("threads", "late"), ("crash", "crash"), ("communicators", "communicator_order")]
+    {
         let mut witness: Value =
             serde_json::from_str(&read(format!("tests/frozen/witness-2-{name}.json"))).unwrap();
         let status = |witness: &Value| collcheck(&["run", "--witness", "-"], witness.to_string()).status;
@@ -78,6 +63,7 @@ fn format_2_witnesses_replay() {
 #[test]
 fn a_witness_that_does_not_fit_its_schedule_is_refused() {
     let edits = [
+        ("format", json!(1)),
         ("format", json!(3)),
         ("slots", json!(0)),
         ("crash", json!({"rank": 0, "before_call": 99})),
@@ -86,11 +72,11 @@ fn a_witness_that_does_not_fit_its_schedule_is_refused() {
         ("without", json!(["luck"])),
         ("communicator_order", json!([{"name": "nobody", "rank": 0}])),
         ("communicator_order", json!([{"name": "a", "rank": 99}])),
-        ("launch_orders", json!([{"rank": 0, "calls": [0, 9]}])),
-        ("launch_orders", json!([{"rank": 99, "calls": [0]}])),
+        ("late", json!([{"rank": 0, "call": 9, "what": "effect"}])),
+        ("late", json!([{"rank": 99, "call": 0, "what": "effect"}])),
     ];
     for (field, value) in edits {
-        let mut witness: Value = serde_json::from_str(&read("tests/frozen/witness-1-launches.json")).unwrap();
+        let mut witness: Value = serde_json::from_str(&read("tests/frozen/witness-2-threads.json")).unwrap();
         witness[field] = value;
         assert_eq!(collcheck(&["run", "--witness", "-"], witness.to_string()).status, 2, "{witness}");
     }

@@ -1,28 +1,23 @@
 //! Text from a job, made safe to show, and the words for ranks.
 
 use collcheck_sim::WorldRank;
-pub use collcheck_verify::count;
+pub use collcheck_sim::text::count;
+use collcheck_sim::text::printable;
 
 /// Escapes what a terminal would obey, and shortens the middle of what is too long for a report.
 pub(crate) fn clean(text: &str) -> String {
     const END_CHARACTERS: usize = 100;
     let length = text.chars().count();
-    let mut cleaned = String::new();
-    for (at, c) in text.chars().enumerate() {
-        if at >= END_CHARACTERS && at + END_CHARACTERS < length {
-            cleaned += if at == END_CHARACTERS { "..." } else { "" };
-        } else if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            cleaned.extend(c.escape_default());
-        } else {
-            cleaned.push(c);
-        }
+    if length <= 2 * END_CHARACTERS {
+        return printable(text);
     }
-    cleaned
+    let (start, end) = (text.chars().take(END_CHARACTERS), text.chars().skip(length - END_CHARACTERS));
+    printable(&start.chain("...".chars()).chain(end).collect::<String>())
 }
 
 /// Such as "rank 3" or "ranks 0-6, 8".
 pub fn ranks(list: &[u32]) -> String {
-    collcheck_verify::ranks(&list.iter().copied().map(WorldRank).collect::<Vec<_>>())
+    collcheck_sim::text::ranks(&list.iter().copied().map(WorldRank).collect::<Vec<_>>())
 }
 
 /// The word that agrees with so many ranks.

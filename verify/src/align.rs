@@ -13,7 +13,7 @@ use collcheck_sim::program::Transfer;
 use collcheck_sim::{DType, NameId, ReduceOp, Verb, WorldRank};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 
 /// What matched calls must agree on. A send and a recv count as one verb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,18 +88,18 @@ pub(crate) enum Divergence {
 }
 
 impl Track {
-    pub fn new(teller: Teller<'_>, job: &Job<'_>, rank: WorldRank, port: Port) -> Self {
+    pub fn new(describer: CallDescriber<'_>, job: &Job<'_>, rank: WorldRank, port: Port) -> Self {
         let offers = (0..).map_while(|index| job.plan(rank).offer(port, index));
         let item = |(step, op)| {
             let at = At::step(job, rank, step, op);
-            let transfer = teller.transfer(at);
+            let transfer = describer.transfer(at);
             let buffers = FxBuildHasher.hash_one(transfer.map(|transfer| transfer.input.or(transfer.output)));
             Item {
                 at,
                 signature: transfer.as_ref().map(Signature::of),
-                site: match teller.origin(at) {
+                site: match describer.origin(at) {
                     Some(origin) => FxBuildHasher.hash_one(origin),
-                    None => FxBuildHasher.hash_one(teller.span(at).range()),
+                    None => FxBuildHasher.hash_one(describer.span(at).range()),
                 },
                 loops: 0,
                 frames: 0,
@@ -108,7 +108,7 @@ impl Track {
         };
         let mut items: Vec<Item> = offers.map(item).collect();
         let mut left = items.iter_mut().peekable();
-        teller.program.trace(rank, |call, frames| {
+        describer.program.trace(rank, |call, frames| {
             while let Some(item) = left.next_if(|item| item.at.call == call) {
                 let loops = frames.iter().filter(|frame| matches!(frame, Frame::Loop { .. }));
                 item.loops = loops.fold(0, |hash, frame| FxBuildHasher.hash_one((hash, frame)));
@@ -213,12 +213,12 @@ impl Item {
 
 impl Surplus {
     /// The doubt that remains, if any.
-    pub fn caveat(self, teller: Teller<'_>, track: &Track) -> Option<String> {
+    pub fn caveat(self, describer: CallDescriber<'_>, track: &Track) -> Option<String> {
         (self.lookalikes > 0).then(|| {
             format!(
                 "{} calls in a row look alike, from {} on, so any of them may be the odd one; a `tag` on each would tell",
                 self.lookalikes + 1,
-                teller.location(track.at(self.index - self.lookalikes))
+                describer.location(track.at(self.index - self.lookalikes))
             )
         })
     }

@@ -1,10 +1,11 @@
-//! Ranks that make equally many calls need not lack, or add, the same one.
+//! Sorts ranks by the calls that they make at one port. Two ranks with equally many calls may have
+//! skipped different ones, and then each needs a finding of its own.
 
 use collcheck_sim::plan::{Job, Port};
 use collcheck_sim::{IndexMap, WorldRank};
 
 use crate::align::Track;
-use crate::phrase::{At, Teller, ranks, ranks_do};
+use crate::phrase::{At, CallDescriber, ranks, ranks_do};
 
 /// Each comparison walks one rank again, so only this many steps are spent on them.
 const EFFORT: usize = 1 << 21;
@@ -21,7 +22,7 @@ pub(crate) struct Sides {
 impl Sides {
     /// Of the side at fault, keeps the ranks whose odd call is that of its first.
     pub fn new(
-        teller: Teller<'_>,
+        describer: CallDescriber<'_>,
         job: &Job<'_>,
         port: Port,
         [makers, lackers]: [&[WorldRank]; 2],
@@ -34,9 +35,9 @@ impl Sides {
         if odd.len() == 1 {
             return sides;
         }
-        let theirs = Track::new(teller, job, other, port);
+        let theirs = Track::new(describer, job, other, port);
         let odd_call = |rank| {
-            let own = Track::new(teller, job, rank, port);
+            let own = Track::new(describer, job, rank, port);
             let (longer, shorter) = if skip { (&theirs, &own) } else { (&own, &theirs) };
             longer.surplus_over(shorter).map(|surplus| (surplus.index, longer.at(surplus.index)))
         };
@@ -58,7 +59,7 @@ impl Sides {
                 Some(at) => sides.notes.push(format!(
                     "{} another call: {}",
                     ranks_do(&who, if skip { "skip" } else { "add" }),
-                    teller.call(At { part: None, ..at })
+                    describer.call(At { part: None, ..at })
                 )),
                 None => rest.extend(who),
             }

@@ -7,7 +7,7 @@ use collcheck_sim::program::Transfer;
 use collcheck_sim::{PortId, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::phrase::{At, Teller, count, ranks, ranks_do};
+use crate::phrase::{At, CallDescriber, count, ranks, ranks_do};
 
 /// For a question about the calls at a port, how many ranks of the whole world give each answer.
 pub(crate) struct Census<Q, A>(FxHashMap<Q, FxHashMap<A, usize>>);
@@ -71,18 +71,18 @@ pub(crate) fn narrow(culprits: &mut Vec<WorldRank>, ends: [WorldRank; 2], hubs: 
 
 /// A message, a label and a repair for a call that `makers` make and `lackers` do not.
 pub(crate) fn surplus_text(
-    teller: Teller<'_>,
+    describer: CallDescriber<'_>,
     at: At,
     makers: &[WorldRank],
     lackers: &[WorldRank],
     culprits: &[WorldRank],
 ) -> (String, String, String) {
-    if let Some(text) = zero_count_text(teller, at, makers, lackers) {
+    if let Some(text) = zero_count_text(describer, at, makers, lackers) {
         return text;
     }
     // Otherwise an uneven form is skipped whole, not part by part.
     let at = At { part: None, ..at };
-    let (call, us, them) = (teller.call(at), ranks(makers), ranks(lackers));
+    let (call, us, them) = (describer.call(at), ranks(makers), ranks(lackers));
     let (added, skipped) = (culprits.contains(&makers[0]), culprits.contains(&lackers[0]));
     let (mut message, mut label) = match (added, skipped) {
         (false, _) => {
@@ -100,12 +100,12 @@ pub(crate) fn surplus_text(
         ),
     };
     let mut add = format!("make this call on {them} too");
-    if let Some(transfer) = teller.transfer(at).filter(|transfer| transfer.verb.is_message()) {
+    if let Some(transfer) = describer.transfer(at).filter(|transfer| transfer.verb.is_message()) {
         let wanted = if transfer.verb == Verb::Send { Verb::Recv } else { Verb::Send };
-        let me = teller.program.comms.seat(transfer.comm, at.rank).map_or(0, |seat| seat.rank.0);
+        let me = describer.program.comms.seat(transfer.comm, at.rank).map_or(0, |seat| seat.rank.0);
         let line = format!(
             "{wanted} {} peer={me} count={} dtype={}",
-            teller.comm(transfer.comm),
+            describer.comm(transfer.comm),
             transfer.count,
             transfer.dtype
         );
@@ -123,15 +123,15 @@ pub(crate) fn surplus_text(
 
 /// NCCL drops a part of count 0, so a rank that makes an uneven form can still lack a part of it.
 fn zero_count_text(
-    teller: Teller<'_>,
+    describer: CallDescriber<'_>,
     at: At,
     makers: &[WorldRank],
     lackers: &[WorldRank],
 ) -> Option<(String, String, String)> {
-    let (whole, part) = (teller.action(at).whole()?, teller.transfer(at)?);
+    let (whole, part) = (describer.action(at).whole()?, describer.transfer(at)?);
     let is_like = |other: &Transfer| (other.verb, other.comm) == (whole.verb, whole.comm);
     let made = |rank| {
-        teller.program.calls(rank).filter(|(_, call)| call.action.whole().is_some_and(is_like)).count()
+        describer.program.calls(rank).filter(|(_, call)| call.action.whole().is_some_and(is_like)).count()
     };
     if part.verb == whole.verb || part.verb.is_message() || made(makers[0]) != made(lackers[0]) {
         return None;
@@ -140,7 +140,7 @@ fn zero_count_text(
     Some((
         format!(
             "in {}, `{entry}` is 0 on {them} and {} on {us}",
-            teller.call(At { part: None, ..at }),
+            describer.call(At { part: None, ..at }),
             part.count
         ),
         format!("{entry} = {} on {us}, but 0 on {them}", part.count),

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::decide::{self, Decision, FewestSlots};
 use crate::finding::Findings;
 use crate::invalid::{mismatch, misuse, race};
-use crate::phrase::{Teller, bytes, count};
+use crate::phrase::{CallDescriber, bytes, count};
 use crate::{CrashPoints, Finding, Witness, explain, unanswered};
 
 /// What `check` concludes.
@@ -80,8 +80,8 @@ pub struct Judgement {
 }
 
 pub fn check(ast: &Ast, source: &Source, program: &Program, settings: &Settings) -> Judgement {
-    judge(Teller { program, source }, |judgement, teller, job| {
-        judgement.adopt(teller, ast, job, settings, &decide::decide(job, settings));
+    judge(CallDescriber { program, source }, |judgement, describer, job| {
+        judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
     })
 }
 
@@ -92,9 +92,9 @@ pub fn check_with_fewest_slots(
     program: &Program,
     settings: &Settings,
 ) -> Judgement {
-    judge(Teller { program, source }, |judgement, teller, job| {
+    judge(CallDescriber { program, source }, |judgement, describer, job| {
         let FewestSlots { count: slots, decision, is_exact } = decide::fewest_slots(job, settings);
-        judgement.adopt(teller, ast, job, &Settings { slots: Some(slots), ..settings.clone() }, &decision);
+        judgement.adopt(describer, ast, job, &Settings { slots: Some(slots), ..settings.clone() }, &decision);
         judgement.slots_needed = (is_exact && decision.verdict == Verdict::Safe).then_some(slots);
         if let Some(finding) = judgement.findings.first_mut() {
             finding.notes.push("more slots would not help".to_owned());
@@ -108,16 +108,16 @@ pub fn check_with_fewest_slots(
 
 /// Calls `progress` unless the schedule is invalid.
 pub(crate) fn judge(
-    teller: Teller<'_>,
-    progress: impl FnOnce(&mut Judgement, Teller<'_>, &Job<'_>),
+    describer: CallDescriber<'_>,
+    progress: impl FnOnce(&mut Judgement, CallDescriber<'_>, &Job<'_>),
 ) -> Judgement {
     let mut findings = Findings::default();
     // After a misuse, which calls match is anyone's guess.
-    misuse::find(teller, &mut findings);
-    let job = findings.shown.is_empty().then(|| Job::new(teller.program));
+    misuse::find(describer, &mut findings);
+    let job = findings.shown.is_empty().then(|| Job::new(describer.program));
     if let Some(job) = &job {
-        mismatch::find(teller, job, &mut findings);
-        race::find(teller, job, &mut findings);
+        mismatch::find(describer, job, &mut findings);
+        race::find(describer, job, &mut findings);
     }
     let mut judgement = Judgement {
         verdict: Verdict::Invalid,
@@ -132,7 +132,7 @@ pub(crate) fn judge(
         crashes: Vec::new(),
     };
     if let Some(job) = job.as_ref().filter(|_| judgement.findings.is_empty()) {
-        progress(&mut judgement, teller, job);
+        progress(&mut judgement, describer, job);
     }
     judgement
 }
@@ -140,7 +140,7 @@ pub(crate) fn judge(
 impl Judgement {
     pub(crate) fn adopt(
         &mut self,
-        teller: Teller<'_>,
+        describer: CallDescriber<'_>,
         ast: &Ast,
         job: &Job<'_>,
         settings: &Settings,
@@ -150,24 +150,24 @@ impl Judgement {
         if self.verdict == Verdict::Safe {
             self.assumptions = assumptions(job, settings);
             if settings.assumed != Favours::NONE {
-                self.warnings = unanswered::warnings(teller, job);
+                self.warnings = unanswered::warnings(describer, job);
             }
         }
         self.witnesses = decision.hangs.iter().map(|hang| Witness::new(hang, ast.to_string())).collect();
         match &decision.in_any_order {
-            Some(hang) => self.explain(teller, [hang]),
-            None => self.explain(teller, &decision.hangs),
+            Some(hang) => self.explain(describer, [hang]),
+            None => self.explain(describer, &decision.hangs),
         }
     }
 
     /// Replaces the findings with those of these stuck runs.
     pub(crate) fn explain<'m>(
         &mut self,
-        teller: Teller<'_>,
+        describer: CallDescriber<'_>,
         hangs: impl IntoIterator<Item = &'m Machine<'m>>,
     ) {
         let mut findings = Findings::default();
-        hangs.into_iter().for_each(|hang| explain::hang(teller, hang, &mut findings));
+        hangs.into_iter().for_each(|hang| explain::hang(describer, hang, &mut findings));
         (self.findings, self.omitted_findings) = (findings.shown, findings.omitted);
     }
 }

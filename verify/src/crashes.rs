@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use crate::check::judge;
 use crate::decide::{self, Decision};
-use crate::phrase::{At, Teller};
-use crate::{Judgement, Settings, Verdict, Witness, count};
+use crate::phrase::count;
+use crate::phrase::{At, CallDescriber};
+use crate::{Judgement, Settings, Verdict, Witness};
 
 /// Consecutive points at which a crash has the same result.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -39,9 +40,9 @@ fn points(program: &Program, rank: WorldRank) -> Vec<CallPos> {
     points
 }
 
-fn name(teller: Teller<'_>, rank: WorldRank, at: CallPos) -> String {
-    match teller.program.calls(rank).nth(at.index()) {
-        Some(_) => format!("before {}", teller.call(At::new(rank, at))),
+fn name(describer: CallDescriber<'_>, rank: WorldRank, at: CallPos) -> String {
+    match describer.program.calls(rank).nth(at.index()) {
+        Some(_) => format!("before {}", describer.call(At::new(rank, at))),
         None => "after its last call".to_owned(),
     }
 }
@@ -63,8 +64,8 @@ pub fn check_crashes(
     rank: WorldRank,
 ) -> Judgement {
     let mut affordable = 0;
-    let mut whole = judge(Teller { program, source }, |judgement, teller, job| {
-        judgement.adopt(teller, ast, job, settings, &decide::decide(job, settings));
+    let mut whole = judge(CallDescriber { program, source }, |judgement, describer, job| {
+        judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
         // Each point takes several passes, so a very large job gets an evenly spread share of them.
         affordable = (decide::budget(job, settings) / (1 + job.step_count())).max(2) as usize;
     });
@@ -98,7 +99,7 @@ pub fn check_crashes(
                     whole.witnesses.push(Witness::new(hang, text.clone()).with_crash(rank, at));
                     if shown.is_none_or(|fewest| withheld.iter().count() < fewest) {
                         shown = Some(withheld.iter().count());
-                        whole.explain(Teller { program, source }, [hang]);
+                        whole.explain(CallDescriber { program, source }, [hang]);
                     }
                 }
             }
@@ -116,10 +117,10 @@ pub fn check_crashes(
         }
     }
 
-    let teller = Teller { program, source };
+    let describer = CallDescriber { program, source };
     let named = |(first, last, points)| CrashPoints {
-        first: name(teller, rank, first),
-        last: name(teller, rank, last),
+        first: name(describer, rank, first),
+        last: name(describer, rank, last),
         ..points
     };
     whole.crashes = stretches.into_iter().map(named).collect();

@@ -6,8 +6,9 @@ use collcheck_sim::machine::Machine;
 use collcheck_sim::plan::{Job, Slots};
 use collcheck_sim::{Favour, Favours};
 
+use crate::phrase::count;
 use crate::search::{Answer, Goal, Search, stuck_in_any_order};
-use crate::{Settings, Verdict, count};
+use crate::{Settings, Verdict};
 
 pub(crate) struct Decision<'j> {
     search: Search<'j>,

@@ -1,9 +1,11 @@
-//! The words for calls, places, ranks and sizes, so that every finding uses the same ones.
+//! The words for calls and places, so that every finding uses the same ones.
 
 use collcheck_sim::expand::Frame;
 use collcheck_sim::plan::Job;
 use collcheck_sim::program::{Action, Origin, Program, Threads, Transfer};
 use collcheck_sim::{CallPos, CommId, CommName, NameId, OpId, Source, Span, StepId, Verb, WorldRank};
+
+pub(crate) use collcheck_sim::text::{bytes, count, ranks};
 
 use crate::Place;
 
@@ -31,12 +33,12 @@ impl At {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Teller<'a> {
+pub(crate) struct CallDescriber<'a> {
     pub program: &'a Program,
     pub source: &'a Source,
 }
 
-impl<'a> Teller<'a> {
+impl<'a> CallDescriber<'a> {
     pub fn action(self, at: At) -> &'a Action {
         &self.program.call(at.rank, at.call).action
     }
@@ -179,36 +181,6 @@ impl<'a> Teller<'a> {
     }
 }
 
-/// Such as "rank 3", "ranks 0 and 1" or "ranks 0-6, 8". Long lists are cut short, with a count.
-pub fn ranks(ranks: &[WorldRank]) -> String {
-    const MOST_PIECES: usize = 6;
-    let mut all: Vec<u32> = ranks.iter().map(|rank| rank.0).collect();
-    all.sort_unstable();
-    all.dedup();
-    match all[..] {
-        [] => return "no rank".to_owned(),
-        [one] => return format!("rank {one}"),
-        [one, other] => return format!("ranks {one} and {other}"),
-        _ => {}
-    }
-    let (mut pieces, mut rest, mut elided) = (Vec::new(), &all[..], false);
-    while let [first, ..] = *rest {
-        let stride = rest.get(1).map_or(1, |second| second - first);
-        let run = 1 + rest.windows(2).take_while(|pair| pair[1] - pair[0] == stride).count();
-        let (piece, used) = match run {
-            _ if pieces.len() == MOST_PIECES && rest.len() > 1 => ("...".to_owned(), rest.len() - 1),
-            3.. if stride == 1 => (format!("{first}-{}", rest[run - 1]), run),
-            5.. => (format!("{first}, {}, ..., {}", rest[1], rest[run - 1]), run),
-            _ => (first.to_string(), 1),
-        };
-        elided |= piece.contains("...");
-        pieces.push(piece);
-        rest = &rest[used..];
-    }
-    let total = if elided { format!(" ({} in all)", all.len()) } else { String::new() };
-    format!("ranks {}{total}", pieces.join(", "))
-}
-
 /// The ranks with a verb that agrees: "rank 3 skips", "ranks 0-2 skip".
 pub(crate) fn ranks_do(who: &[WorldRank], verb: &str) -> String {
     let verb = match (who.len(), verb) {
@@ -217,22 +189,6 @@ pub(crate) fn ranks_do(who: &[WorldRank], verb: &str) -> String {
         _ => verb.to_owned(),
     };
     format!("{} {verb}", ranks(who))
-}
-
-/// Such as "1 call" or "3 calls".
-pub fn count(n: u64, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
-}
-
-/// Such as "8 bytes" or "64 MiB (67108864 bytes)".
-pub fn bytes(size: u64) -> String {
-    let power = size.max(1).ilog2() / 10;
-    let Some(unit) = ["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"].get(power as usize).filter(|_| power > 0)
-    else {
-        return count(size, "byte");
-    };
-    let scaled = format!("{:.1}", size as f64 / (1u64 << (10 * power)) as f64);
-    format!("{} {unit} ({size} bytes)", scaled.trim_end_matches(".0"))
 }
 
 /// Of a position counted from 0.
@@ -246,28 +202,4 @@ pub(crate) fn ordinal(index: usize) -> String {
         _ => "th",
     };
     format!("{n}{suffix}")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn shown(list: impl IntoIterator<Item = u32>) -> String {
-        ranks(&list.into_iter().map(WorldRank).collect::<Vec<_>>())
-    }
-
-    #[test]
-    fn ranks_fold_into_ranges_and_strides() {
-        assert_eq!(shown([3, 3]), "rank 3");
-        assert_eq!(shown([1, 0]), "ranks 0 and 1");
-        assert_eq!(shown([0, 1, 2, 4, 6, 7, 8]), "ranks 0-2, 4, 6-8");
-        assert_eq!(shown((0..128).map(|k| 41 + 128 * k)), "ranks 41, 169, ..., 16297 (128 in all)");
-        assert_eq!(shown((0..100).map(|k| k * k)), "ranks 0, 1, 4, 9, 16, 25, ..., 9801 (100 in all)");
-    }
-
-    #[test]
-    fn sizes_keep_their_exact_value() {
-        assert_eq!([0, 1, 1023].map(bytes), ["0 bytes", "1 byte", "1023 bytes"]);
-        assert_eq!([1536, 64 << 20].map(bytes), ["1.5 KiB (1536 bytes)", "64 MiB (67108864 bytes)"]);
-    }
 }

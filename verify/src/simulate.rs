@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use collcheck_sim::machine::{Conditions, Prefer, Turns};
+use collcheck_sim::machine::{ChoicePolicy, Conditions, Prefer};
 use collcheck_sim::plan::{Job, Slots};
 use collcheck_sim::program::Program;
 use collcheck_sim::run::{self, Memory, Seeded};
@@ -10,7 +10,7 @@ use collcheck_sim::{Favours, Result, Source};
 
 use crate::finding::Findings;
 use crate::invalid::{mismatch, misuse, race};
-use crate::phrase::Teller;
+use crate::phrase::CallDescriber;
 use crate::picture::Trace;
 use crate::search::pass;
 use crate::{Finding, Standing, Witness, explain};
@@ -57,15 +57,15 @@ impl RunSettings<'_> {
 fn seeded_conditions(job: &Job<'_>, base: &Conditions, seed: u64, seeded: &mut Seeded) -> Conditions {
     Conditions {
         comm_order: seeded.comm_order(job),
-        turns: Turns::prefer(Prefer::Seeded(seed)),
+        choice_policy: ChoicePolicy::prefer(Prefer::Seeded(seed)),
         ..base.clone()
     }
 }
 
-fn runnable<'p>(teller: Teller<'p>, findings: &mut Findings) -> Option<Job<'p>> {
-    misuse::find(teller, findings);
-    let job = findings.shown.is_empty().then(|| Job::new(teller.program))?;
-    mismatch::find(teller, &job, findings).then_some(job)
+fn runnable<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> Option<Job<'p>> {
+    misuse::find(describer, findings);
+    let job = findings.shown.is_empty().then(|| Job::new(describer.program))?;
+    mismatch::find(describer, &job, findings).then_some(job)
 }
 
 /// Those of `seeds` with which [`simulate`] gets stuck.
@@ -75,7 +75,9 @@ pub fn stuck_seeds(
     settings: &RunSettings<'_>,
     seeds: impl Iterator<Item = u64>,
 ) -> Vec<u64> {
-    let Some(job) = runnable(Teller { program, source }, &mut Findings::default()) else { return Vec::new() };
+    let Some(job) = runnable(CallDescriber { program, source }, &mut Findings::default()) else {
+        return Vec::new();
+    };
     let base = settings.base(&job);
     seeds
         .filter(|&seed| {
@@ -85,7 +87,7 @@ pub fn stuck_seeds(
 }
 
 pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) -> Result<Simulation> {
-    let teller = Teller { program, source };
+    let describer = CallDescriber { program, source };
     let not_run = |ending, findings: Findings| {
         Ok(Simulation {
             ending,
@@ -97,8 +99,8 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
         })
     };
     let mut findings = Findings::default();
-    let Some(job) = runnable(teller, &mut findings) else { return not_run(Ending::Refused, findings) };
-    race::find(teller, &job, &mut findings);
+    let Some(job) = runnable(describer, &mut findings) else { return not_run(Ending::Refused, findings) };
+    race::find(describer, &job, &mut findings);
 
     let mut seeded = Seeded::new(settings.seed);
     let conditions = match settings.witness {
@@ -110,8 +112,8 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
     let (machine, memory) = run::run(&job, conditions, seeded, memory, log.as_mut());
     let (mut ending, mut standings) = (Ending::Finished, Vec::new());
     if !machine.is_finished() {
-        explain::stuck(teller, &machine, &mut findings);
-        (ending, standings) = (Ending::Stuck, explain::standings(teller, &machine));
+        explain::stuck(describer, &machine, &mut findings);
+        (ending, standings) = (Ending::Stuck, explain::standings(describer, &machine));
     }
     Ok(Simulation {
         ending,
@@ -119,6 +121,6 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
         memory,
         findings: findings.shown,
         standings,
-        trace: log.map(|log| Trace::new(teller, &machine, &log)),
+        trace: log.map(|log| Trace::new(describer, &machine, &log)),
     })
 }

@@ -6,21 +6,21 @@
 use collcheck_sim::plan::{Job, PortKind, Wire};
 use collcheck_sim::{IndexMap, OpId, PortId, Problem, Span, Verb, WorldRank};
 
-use crate::phrase::{At, Teller, ranks};
+use crate::phrase::{At, CallDescriber, ranks};
 
 const MOST_WARNINGS: usize = 8;
 
 /// One for each line with such a call. After a crash or an abort they are to be expected.
-pub(crate) fn warnings(teller: Teller<'_>, job: &Job<'_>) -> Vec<Problem> {
-    if teller.program.stops_work() {
+pub(crate) fn warnings(describer: CallDescriber<'_>, job: &Job<'_>) -> Vec<Problem> {
+    if describer.program.stops_work() {
         return Vec::new();
     }
     let mut by_line: IndexMap<Span, (At, Vec<WorldRank>)> = IndexMap::default();
     for (rank, op, absent) in messages(job).chain(collectives(job)) {
         let at = At::op(job, rank, op);
-        by_line.entry(teller.span(at)).or_insert((at, absent));
+        by_line.entry(describer.span(at)).or_insert((at, absent));
     }
-    by_line.into_values().take(MOST_WARNINGS).map(|(at, absent)| warning(teller, at, &absent)).collect()
+    by_line.into_values().take(MOST_WARNINGS).map(|(at, absent)| warning(describer, at, &absent)).collect()
 }
 
 /// A rank, its first call at some port that lacks a counterpart, and the ranks that do not make one.
@@ -46,9 +46,9 @@ fn collectives<'a>(job: &'a Job<'_>) -> impl Iterator<Item = Unanswered> + 'a {
     })
 }
 
-fn warning(teller: Teller<'_>, at: At, absent: &[WorldRank]) -> Problem {
-    let (call, absent) = (format!("rank {}'s {}", at.rank, teller.call(at)), ranks(absent));
-    let (message, counterpart) = match teller.transfer(at).expect("a communication call").verb {
+fn warning(describer: CallDescriber<'_>, at: At, absent: &[WorldRank]) -> Problem {
+    let (call, absent) = (format!("rank {}'s {}", at.rank, describer.call(at)), ranks(absent));
+    let (message, counterpart) = match describer.transfer(at).expect("a communication call").verb {
         Verb::Send => (format!("{call} is never received"), "recv"),
         Verb::Recv => (format!("{call} is never sent a message"), "send"),
         _ => (format!("{call} is never made by {absent}"), "call"),
@@ -56,5 +56,5 @@ fn warning(teller: Teller<'_>, at: At, absent: &[WorldRank]) -> Problem {
     let help = format!(
         "add the {counterpart} on {absent}, or remove this call; it finishes only by an assumed favour, and a later call would pair with it"
     );
-    Problem { span: Some(teller.span(at)), ..*Problem::new(message).help(help) }
+    Problem { span: Some(describer.span(at)), ..*Problem::new(message).help(help) }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use collcheck_sim::machine::{CommOrder, Conditions, Machine, Turn, Turns};
+use collcheck_sim::machine::{ChoicePolicy, CommOrder, Conditions, Machine, Turn};
 use collcheck_sim::plan::{Job, Slots, StepKind};
 use collcheck_sim::program::Program;
 use collcheck_sim::syntax::json;
@@ -30,9 +30,6 @@ pub struct Witness {
     communicator_order: Option<Vec<NamedComm>>,
     #[serde(default)]
     late: Vec<LateMove>,
-    /// Format 1 has these in place of `late`.
-    #[serde(default, skip_serializing)]
-    launch_orders: Vec<LaunchOrder>,
     /// Canonical text, with overrides applied.
     pub schedule: String,
 }
@@ -92,15 +89,6 @@ struct NamedComm {
     rank: u32,
 }
 
-/// Overlapping launches of `rank` in the order that they take effect, each by the position of its
-/// first call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct LaunchOrder {
-    rank: u32,
-    calls: Vec<u32>,
-}
-
 impl Witness {
     pub(crate) fn new(stuck: &Machine<'_>, schedule: String) -> Self {
         let (job, conditions) = (stuck.job, stuck.conditions());
@@ -112,8 +100,8 @@ impl Witness {
             let step = job.plan(rank).step(step);
             Some(LateMove { rank: rank.0, call: step.call.0, what: Moment::of(step.kind)?, part })
         };
-        let late = match &conditions.turns {
-            Turns::Picked { late, .. } => late.iter().filter_map(named).collect(),
+        let late = match &conditions.choice_policy {
+            ChoicePolicy::Picked { late, .. } => late.iter().filter_map(named).collect(),
             _ => Vec::new(),
         };
         Self {
@@ -124,7 +112,6 @@ impl Witness {
             crash: None,
             communicator_order,
             late,
-            launch_orders: Vec::new(),
             schedule,
         }
     }
@@ -138,18 +125,10 @@ impl Witness {
     }
 
     pub fn from_json(source: &Source) -> Result<Self> {
-        let mut witness: Self = json::read(source, "witness", FORMAT)?;
-        for LaunchOrder { rank, calls } in std::mem::take(&mut witness.launch_orders) {
-            witness.late.extend(calls.into_iter().map(|call| LateMove {
-                rank,
-                call,
-                what: Moment::Effect,
-                part: 0,
-            }));
-        }
+        let witness: Self = json::read(source, "witness", FORMAT)?;
         match witness.slots {
             Some(0) => Err(Problem::new("the witness has 0 slots")),
-            _ => Ok(Self { format: FORMAT, ..witness }),
+            _ => Ok(witness),
         }
     }
 
@@ -218,7 +197,7 @@ impl Witness {
         Ok(Conditions {
             comm_order,
             slots: self.slots.map(|count| Arc::new(Slots::new(job, count))),
-            turns: Turns::late(self.late.iter().map(turn).collect::<Result<_>>()?),
+            choice_policy: ChoicePolicy::late(self.late.iter().map(turn).collect::<Result<_>>()?),
             ..Conditions::new(self.without.iter().copied().collect(), self.buffer_limit)
         })
     }

@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use crate::protocol::Shrink;
 use collcheck_sim::Verb;
-use collcheck_sim::backend::Shrink;
 use cudarc::nccl::sys::{ncclComm, ncclComm_t, ncclUniqueId};
 
 use super::{Nccl, abi};

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use collcheck_sim::backend::{Probe, Reply};
+use crate::protocol::{Probe, Reply};
 
 use crate::channel::Channel;
 use crate::{Driver, Result, SoftwareHost, Unavailable};

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use crate::protocol::{Cause, Probe, Reply};
 pub use collcheck_device::Image;
 use collcheck_device::{Fault, Policy, Settings};
 pub(crate) use collcheck_device::{Timer, keep_shared_memory_nameless, pause};
-use collcheck_sim::backend::{Cause, Probe, Reply};
 
 use crate::channel::Channel;
 use crate::{Driver, SoftwareHost, Unavailable};

@@ -55,11 +55,11 @@ class Comms:
         """`ends` are in the group's order, or on Gloo the sender and the receiver."""
         if (group, ends) not in self._comms:
             created = self._first[group]
-            wish = "_".join([self._wish(created), *map(str, ends)])
+            preferred_name = "_".join([self._wish(created), *map(str, ends)])
             desc = f"PyTorch's communicator for their unbatched sends and recvs in {self._describe(created)}"
             if group.backend == "gloo":
                 desc = f"a blocking send from rank {ends[0]} to rank {ends[1]} in {self._describe(created)}"
-            self._comms[group, ends] = self._listed(wish, ends, desc)
+            self._comms[group, ends] = self._listed(preferred_name, ends, desc)
         return self._comms[group, ends]
 
     def split(self, rank: int, parent: Group, position: int) -> Comm:
@@ -74,7 +74,7 @@ class Comms:
             self._comms[epoch] = self._listed("rendezvous", self.world, "the store of `init_process_group`")
         return self._comms[epoch]
 
-    def roll_call(self, created: Created) -> Comm | None:
+    def skipped_group_barrier(self, created: Created) -> Comm | None:
         """Stands at a `new_group` that some ranks skip, if a later group can therefore never form.
 
         PyTorch does not wait here but at that group's first use. The fault is here, though.
@@ -83,12 +83,12 @@ class Comms:
             return None
         if all(self._is_whole(group) for group in self._used if self._first[group].is_counted):
             return None
-        if "roll call" not in self._comms:
+        if "skipped group" not in self._comms:
             desc = "every rank must call `new_group`, member or not, since groups are found by their number"
-            self._comms["roll call"] = self._listed("new_group", self.world, desc)
-        return self._comms["roll call"]
+            self._comms["skipped group"] = self._listed("new_group", self.world, desc)
+        return self._comms["skipped group"]
 
-    def usurper(self, group: Group) -> Comm | None:
+    def same_name_group(self, group: Group) -> Comm | None:
         """Another group of the same name. Both publish their NCCL id under one key of the store."""
         if group.backend != "nccl" or self._first[group].parent or not self._is_whole(group):
             return None
@@ -100,19 +100,19 @@ class Comms:
     def _is_whole(self, group: Group) -> bool:
         return self._makers[group] >= set(group.members)
 
-    def _listed(self, wish: str, members: tuple[int, ...], desc: str) -> Comm:
-        return Comm(self._declare(wish, words.listed(members), desc), members)
+    def _listed(self, preferred_name: str, members: tuple[int, ...], desc: str) -> Comm:
+        return Comm(self._declare(preferred_name, words.listed(members), desc), members)
 
-    def _declare(self, wish: str, definition: str, desc: str) -> str:
-        name = self._names.fresh(wish)
+    def _declare(self, preferred_name: str, definition: str, desc: str) -> str:
+        name = self._names.fresh(preferred_name)
         self._declarations.append(f"comm {name} = {definition} desc={words.quoted(desc)}")
         return name
 
     def _wish(self, created: Created) -> str:
         name = created.group.name
         unnamed = f"group{name}" if name.isdigit() else "group"
-        wish = "world" if created.is_default else created.desc or unnamed
-        return wish if created.group.backend == "nccl" else f"gloo_{wish}"
+        preferred_name = "world" if created.is_default else created.desc or unnamed
+        return preferred_name if created.group.backend == "nccl" else f"gloo_{preferred_name}"
 
     def _describe(self, created: Created) -> str:
         kind = "group" if created.group.backend == "nccl" else "Gloo group"

@@ -64,16 +64,16 @@ class Stepper:
         live = self._live.setdefault(group, {})
         if ends not in live:
             live[ends] = self._comms.pair(group, ends) if ends else self._comms.of(group)
-            if not ends and (usurper := self._comms.usurper(group)):
-                self._init(usurper, at)
+            if not ends and (same_name_group := self._comms.same_name_group(group)):
+                self._init(same_name_group, at)
             self._init(live[ends], at)
         return live[ends]
 
     def _create(self, event: Created) -> None:
         if event.is_default and (rendezvous := self._comms.rendezvous(event)):
             self._meet("host_barrier", rendezvous, event.at)
-        if roll_call := self._comms.roll_call(event):
-            self._init(roll_call, event.at)
+        if skipped_group_barrier := self._comms.skipped_group_barrier(event):
+            self._init(skipped_group_barrier, event.at)
         if event.parent is not None:
             self._connect(event.parent, event.at)
             self._init(self._comms.split(self._rank, event.parent, self._positions[event.parent]), event.at)

@@ -31,8 +31,8 @@ class Names:
         self._taken = set(reserved)
         self._last: dict[str, int] = {}
 
-    def fresh(self, wish: str) -> str:
-        name = base = identifier(wish)
+    def fresh(self, preferred_name: str) -> str:
+        name = base = identifier(preferred_name)
         while name in self._taken:
             self._last[base] = self._last.get(base, 1) + 1
             name = f"{base}_{self._last[base]}"

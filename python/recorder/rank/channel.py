@@ -1,4 +1,4 @@
-"""One backend of one process group: it reports calls, and gives each its place in the hub."""
+"""One backend of one process group: it reports calls, and gives each its place in the coordinator."""
 
 import threading
 from collections import Counter

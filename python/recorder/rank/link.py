@@ -1,4 +1,4 @@
-"""The rank's end of its socket to the hub: events out, data both ways, and waiting."""
+"""The rank's end of its socket to the coordinator: events out, data both ways, and waiting."""
 
 import os
 import select
@@ -128,7 +128,7 @@ def wait(is_done: Callable[[], bool], what: str, *, soft: bool) -> bool:
                     told = is_still
             poller.poll(20 if patience else None)
     except BaseException:
-        # A signal handler has raised, so the hub's idea of us is stale.
+        # A signal handler has raised, so the coordinator's idea of us is stale.
         send(("busy",))
         raise
     finally:

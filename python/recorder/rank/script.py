@@ -47,9 +47,9 @@ def preload() -> None:
     gc.freeze()
 
 
-def run(job: Job, hub: socket.socket) -> NoReturn:
+def run(job: Job, coordinator: socket.socket) -> NoReturn:
     try:
-        link.connect(hub, int(os.environ["RANK"]), job.ranks)
+        link.connect(coordinator, int(os.environ["RANK"]), job.ranks)
         _install(job)
     except BaseException:
         link.end(Ending("unsupported", None, f"this build of PyTorch:\n{traceback.format_exc()}"))

@@ -1,4 +1,4 @@
-"""One call's data, on its way through the hub."""
+"""One call's data, on its way through the coordinator."""
 
 import ctypes
 from dataclasses import dataclass, field

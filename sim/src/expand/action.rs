@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::code::{Args, Int, List, Range, What};
 use super::walk::Position;
+use crate::code::{Args, Int, List, Range, What};
 use crate::program::{Action, BufferDecl, Region, Transfer, Uneven};
-use crate::{BufferId, CommName, CommRank, DType, NameId, Problem, ReduceOp, Result, Span, Verb};
+use crate::{BufferId, CommName, CommOp, CommRank, DType, NameId, Problem, ReduceOp, Result, Span, Verb};
 
 /// Sizes stay below this, so that products of counts and element sizes cannot overflow.
 pub(super) const MOST_ELEMENTS: u64 = 1 << 59;
@@ -47,6 +47,7 @@ impl Evaluator<'_, '_> {
         expr.as_ref().map(|expr| Ok(NameId(self.int(expr)? as u32))).transpose()
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn call(&mut self, verb: Verb, args: &Args) -> Result<Action> {
         let stream = self.name(&args.stream)?.unwrap_or(self.at.stream);
         let subject = args.subject.as_ref().map_or(Ok(0), |subject| self.int(subject))? as u32;
@@ -69,13 +70,32 @@ impl Evaluator<'_, '_> {
             Verb::SyncEvent => Action::SyncEvent(event),
             Verb::SyncDevice => Action::SyncDevice,
             Verb::Crash => Action::Crash,
-            Verb::HostBarrier | Verb::Init | Verb::Destroy | Verb::Poll | Verb::Finalize | Verb::Abort => {
-                let is_in = |comm| self.at.comms.seat(comm, self.at.env.rank()).is_some();
-                let in_parent = self.at.comms.decl(comm).parent.is_some_and(is_in);
-                Action::Manage { verb, comm, member: is_in(comm), in_parent }
-            }
-            _ => self.communication(verb, comm, stream, args)?,
+            Verb::HostBarrier => self.manage(CommOp::HostBarrier, comm),
+            Verb::Init => self.manage(CommOp::Init, comm),
+            Verb::Poll => self.manage(CommOp::Poll, comm),
+            Verb::Finalize => self.manage(CommOp::Finalize, comm),
+            Verb::Destroy => self.manage(CommOp::Destroy, comm),
+            Verb::Abort => self.manage(CommOp::Abort, comm),
+            Verb::AllReduce
+            | Verb::ReduceScatter
+            | Verb::AllGather
+            | Verb::AllToAll
+            | Verb::Broadcast
+            | Verb::Gather
+            | Verb::Scatter
+            | Verb::Reduce
+            | Verb::Send
+            | Verb::Recv
+            | Verb::AllGatherV
+            | Verb::ReduceScatterV
+            | Verb::AllToAllV => self.communication(verb, comm, stream, args)?,
         })
+    }
+
+    fn manage(&self, op: CommOp, comm: CommName) -> Action {
+        let is_in = |comm| self.at.comms.seat(comm, self.at.env.rank()).is_some();
+        let in_parent = self.at.comms.decl(comm).parent.is_some_and(is_in);
+        Action::Manage { op, comm, member: is_in(comm), in_parent }
     }
 
     fn communication(&mut self, verb: Verb, comm: CommName, stream: NameId, args: &Args) -> Result<Action> {

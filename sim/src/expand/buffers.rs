@@ -1,9 +1,9 @@
 //! The lengths and given contents of buffers, which are evaluated when they are needed.
 
 use super::action::MOST_ELEMENTS;
-use super::code::{BufferCode, Code, Contents};
 use super::eval::Env;
 use super::formula::{Formula, Specialiser};
+use crate::code::{BufferCode, Code, Contents};
 use crate::program::{Comms, Names, Program};
 use crate::{BufferId, Problem, Result, WorldRank};
 

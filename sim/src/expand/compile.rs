@@ -1,11 +1,13 @@
 //! Statements to [`super::code`]. The top level's declarations are in [`super::declare`].
 
-use super::code::{
+use std::collections::BTreeMap;
+
+use super::eval::Env;
+use super::scope::{Meaning, Scope};
+use crate::code::{
     Args, Binding, Block, Code, Condition, Cost, Int, List, Loop, RANK, Shape, Site, Slot, Stmt, Value,
     Varies, What,
 };
-use super::eval::Env;
-use super::scope::{Meaning, Scope};
 use crate::program::{BufferDecl, Comms, Origin};
 use crate::syntax::{self, CallStmt, Expr, Name, Param, RankRange, Spanned, Term, suggest};
 use crate::{Attr, DType, IndexMap, Namespace, Problem, ReduceOp, Result, Span, Verb, WorldRank, limits};
@@ -13,13 +15,15 @@ use crate::{Attr, DType, IndexMap, Namespace, Problem, ReduceOp, Result, Span, V
 #[derive(Default)]
 pub(super) struct Compiler<'a> {
     pub code: Code,
+    /// By the byte at which a statement starts.
+    pub origins: BTreeMap<u32, Origin>,
     pub env: Env,
     pub scope: Scope<'a>,
     pub comms: Comms,
     pub buffers: Vec<BufferDecl>,
     pub warnings: Vec<Problem>,
     /// The ranks of each shared thread, once `shared_thread` has been read.
-    pub teams: Option<Vec<Vec<WorldRank>>>,
+    pub shared_threads: Option<Vec<Vec<WorldRank>>>,
     /// Each procedure's parameters with their slots, in the order of `code.procs`.
     pub procs: IndexMap<&'a str, Vec<(&'a Param, Slot)>>,
     /// How many loop variables and parameter lists are bound here.
@@ -118,7 +122,7 @@ impl<'a> Compiler<'a> {
             }
             S::Call(call) => {
                 self.code.crashes |= call.verb == Verb::Crash;
-                self.code.origins.extend(call.at.as_deref().map(|at| (span.start, Origin::parse(at))));
+                self.origins.extend(call.at.as_deref().map(|at| (span.start, Origin::parse(at))));
                 let (args, varies) = self.tracked(|compiler| compiler.arguments(call))?;
                 Stmt::Call(Box::new(self.site(span, varies, What::Call(call.verb, Box::new(args)))))
             }
@@ -137,9 +141,9 @@ impl<'a> Compiler<'a> {
             }
         };
         if matches!(compiled, Stmt::Scope { .. })
-            && let Some((_, first)) = self.code.origins.range(span.start..span.end).next()
+            && let Some((_, first)) = self.origins.range(span.start..span.end).next()
         {
-            self.code.origins.insert(span.start, first.clone());
+            self.origins.insert(span.start, first.clone());
         }
         block.shape.control |= control;
         self.push(block, compiled, span)
@@ -306,7 +310,7 @@ impl<'a> Compiler<'a> {
 
     fn arguments(&mut self, call: &'a CallStmt) -> Result<Args> {
         let mut args = Args::default();
-        if let (Some(space), Some(subject)) = (call.verb.subject(), &call.subject) {
+        if let (Some(space), Some(subject)) = (call.verb.spec().subject, &call.subject) {
             args.subject = Some(self.named(space, subject)?);
         }
         for (&attr, value) in &call.attrs {

@@ -1,8 +1,8 @@
 //! Expressions to [`super::code`]. Each method adds what its result varies with to `self.varies`.
 
-use super::code::{Bounds, Cost, Int, List, Range, Value, Varies};
 use super::compile::Compiler;
 use super::scope::{Meaning, noun};
+use crate::code::{Bounds, Cost, Int, List, Range, Value, Varies};
 use crate::syntax::{Comprehension, Expr, Term};
 use crate::{Namespace, Problem, Result, Span, limits};
 

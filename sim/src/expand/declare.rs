@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
 use super::compile::Compiler;
 use super::overrides;
 use super::scope::{Meaning, noun};
-use crate::program::{
-    BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seat, Seats, Shrink, printable,
-};
+use crate::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
+use crate::program::{BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seat, Seats, Shrink};
 use crate::syntax::{self, Ast, Expr, Members, Name, Param, Spanned, Term};
+use crate::text::printable;
 use crate::{
     CommId, CommName, CommRank, DType, Favours, IndexMap, Namespace, Problem, Result, Span, WorldRank, limits,
 };
@@ -69,7 +68,7 @@ impl<'a> Compiler<'a> {
         self.add_comm("world", None, None, false, seats);
 
         let (mut assumed, mut buffer_limit) = (Favours::NONE, None);
-        let mut main = super::code::Block::default();
+        let mut main = crate::code::Block::default();
         for stmt in &ast.body {
             match &stmt.node {
                 syntax::Stmt::Ranks(_) | syntax::Stmt::MadeFrom { .. } | syntax::Stmt::Incomplete(_) => {}
@@ -84,8 +83,8 @@ impl<'a> Compiler<'a> {
                     }
                 }
                 syntax::Stmt::SharedThread(colour) => {
-                    let teams = self.teams(colour)?;
-                    if self.teams.replace(teams).is_some() {
+                    let shared_threads = self.shared_threads(colour)?;
+                    if self.shared_threads.replace(shared_threads).is_some() {
                         return Err(Problem::at(stmt.span, "`shared_thread` is given twice"));
                     }
                 }
@@ -269,17 +268,17 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn teams(&mut self, colour: &'a Expr) -> Result<Vec<Vec<WorldRank>>> {
+    fn shared_threads(&mut self, colour: &'a Expr) -> Result<Vec<Vec<WorldRank>>> {
         let code = self.int(colour)?;
-        let mut teams: IndexMap<i64, Vec<WorldRank>> = IndexMap::default();
+        let mut shared_threads: IndexMap<i64, Vec<WorldRank>> = IndexMap::default();
         self.each_rank(colour.span, |compiler, rank| {
-            teams.entry(compiler.env.int(&compiler.comms, &code)?).or_default().push(rank);
+            shared_threads.entry(compiler.env.int(&compiler.comms, &code)?).or_default().push(rank);
             Ok(())
         })?;
-        Ok(teams
+        Ok(shared_threads
             .into_iter()
             .filter(|(colour, ranks)| *colour >= 0 && ranks.len() > 1)
-            .map(|team| team.1)
+            .map(|shared_thread| shared_thread.1)
             .collect())
     }
 

@@ -6,10 +6,11 @@ use rustc_hash::FxHashSet;
 
 use super::Afford;
 use super::action::Evaluator;
-use super::code::{Cost, Site};
 use super::walk::{Detail, Position, Sink};
+use crate::code::{Cost, Site};
 use crate::program::{Action, BufferDecl, Call};
-use crate::{CallPos, CommName, IndexSet, NameId, Problem, Result, Verb, limits};
+use crate::verb::InGroup;
+use crate::{CallPos, CommName, CommOp, IndexSet, NameId, Problem, Result, Verb, limits};
 
 /// Memory is asked for before each stretch of so many calls, but the first.
 const STRETCH_CALLS: u64 = 1 << 14;
@@ -25,7 +26,7 @@ pub(super) struct Emitter<'a> {
     /// What each site gave when it was last evaluated.
     latest: Vec<Option<Evaluated>>,
     pub calls: IndexSet<Call>,
-    pub script: Vec<u32>,
+    pub call_list: Vec<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +46,7 @@ impl<'a> Emitter<'a> {
             offsets: FxHashSet::default(),
             latest: vec![None; sites],
             calls: IndexSet::default(),
-            script: Vec::new(),
+            call_list: Vec::new(),
         }
     }
 
@@ -54,7 +55,7 @@ impl<'a> Emitter<'a> {
     fn begin_stretch(&mut self, calls: u64) -> Result<()> {
         // Asking is slow, so stretches grow with the schedule.
         self.next_stretch = calls + STRETCH_CALLS.max(calls / 256);
-        let listed = self.calls.len() * (size_of::<Call>() + 24) + self.script.len() * size_of::<u32>();
+        let listed = self.calls.len() * (size_of::<Call>() + 24) + self.call_list.len() * size_of::<u32>();
         (self.afford)(2 * listed as u64 + (self.next_stretch - calls) * CALL_BYTES)
     }
 
@@ -96,7 +97,7 @@ impl Sink<'_> for Emitter<'_> {
         if at.env.spent.calls >= self.next_stretch {
             self.begin_stretch(at.env.spent.calls)?;
         }
-        self.script.push(evaluated.call);
+        self.call_list.push(evaluated.call);
         Ok(())
     }
 }
@@ -123,9 +124,10 @@ impl Sequence {
     fn next(&mut self, call: &Call) -> Result<()> {
         let fault = |message: &str| Problem::at(call.span, message);
         let grouped = self.open_groups > 0;
-        let may_be_grouped = |verb: &Verb| match verb {
-            Verb::Init => self.shares_threads,
-            _ => !matches!(verb, Verb::Destroy | Verb::Finalize | Verb::Poll | Verb::Crash),
+        let may_be_grouped = |verb: &Verb| match verb.spec().in_group {
+            InGroup::Allowed => true,
+            InGroup::WithSharedThread => self.shares_threads,
+            InGroup::Refused => false,
         };
         if grouped && let Some(verb) = call.action.verb().filter(|verb| !may_be_grouped(verb)) {
             return Err(
@@ -138,7 +140,7 @@ impl Sequence {
             Action::Crash if self.shares_threads => {
                 return Err(fault("`crash` ends one rank, and so cannot be used with `shared_thread`"));
             }
-            Action::Manage { verb: Verb::Init, comm, .. } if !self.initialised.insert(comm) => {
+            Action::Manage { op: CommOp::Init, comm, .. } if !self.initialised.insert(comm) => {
                 return Err(fault("a second `init` of one communicator")
                     .help("declare another `comm` for the second one"));
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::code::{Binding, Bounds, Cost, Int, List, Range, Slot, Value};
+use crate::code::{Binding, Bounds, Cost, Int, List, Range, Slot, Value};
 use crate::program::{Comms, Names};
 use crate::syntax::{BinOp, Field, Fold};
 use crate::{CommName, NameId, Problem, Result, Span, WorldRank, limits};
@@ -43,7 +43,7 @@ impl Env {
     }
 
     pub fn rank(&self) -> WorldRank {
-        WorldRank(self.ints[super::code::RANK] as u32)
+        WorldRank(self.ints[crate::code::RANK] as u32)
     }
 
     /// Refuses work that would pass a limit, without spending it.

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use super::code::{Bounds, Int, List, Slot, Value};
 use super::eval::{Env, apply};
 use crate::Span;
+use crate::code::{Bounds, Int, List, Slot, Value};
 use crate::program::Comms;
 use crate::syntax::{BinOp, Fold};
 

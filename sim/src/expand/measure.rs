@@ -1,8 +1,8 @@
 //! Refuses a schedule that is past the limits, before any memory is spent on its calls.
 
-use super::code::{Code, Cost, Site, Stmt, What};
 use super::eval::Lists;
 use super::walk::{Detail, Position, Sink, Walker};
+use crate::code::{Code, Cost, Site, Stmt, What};
 use crate::program::{Comms, Names};
 use crate::{CommName, Result, Span, WorldRank, limits};
 

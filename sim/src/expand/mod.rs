@@ -6,7 +6,7 @@
 
 mod action;
 mod buffers;
-mod code;
+mod call_lists;
 mod compile;
 mod compile_expr;
 mod declare;
@@ -17,25 +17,21 @@ mod intervals;
 mod measure;
 mod overrides;
 mod scope;
-mod scripts;
-mod teams;
+mod shared_threads;
 mod trace;
 mod walk;
 mod warnings;
 
 pub use buffers::RankBuffers;
-pub(crate) use code::Code;
 pub use formula::Formula;
 pub use overrides::{check_ranks, set_ranks, set_variable};
-pub use teams::Teams;
-pub(crate) use teams::Visit;
 pub use walk::Frame;
 
-use crate::program::{Action, Program, Threads};
+use crate::program::{Action, Program, SharedThreads, Threads};
 use crate::syntax::Ast;
-use crate::{Result, Verb};
+use crate::{CommOp, Result};
+use call_lists::CallLists;
 use compile::Compiler;
-use scripts::Scripts;
 
 /// `ast` must come from the parser, which checks that each call has the attributes it needs.
 pub fn expand(ast: &Ast) -> Result<Program> {
@@ -50,29 +46,30 @@ pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
     let world_size = declare::world_size(ast)?;
     let mut compiler = Compiler::new();
     let (assumed, buffer_limit_bytes) = compiler.file(ast, world_size)?;
-    let Compiler { code, env, comms, buffers, warnings, teams, .. } = compiler;
+    let Compiler { code, env, comms, buffers, warnings, shared_threads, origins, .. } = compiler;
     measure::check_size(&code, &comms, &env.names, world_size as u32)?;
     buffers::check(&code, &comms, world_size as u32)?;
 
-    let Scripts { names, calls, scripts, script_of } =
-        scripts::walk(&code, &comms, &buffers, &env.names, world_size as usize, afford)?;
+    let CallLists { names, calls, call_lists, call_list_of } =
+        call_lists::walk(&code, &comms, &buffers, &env.names, world_size as usize, afford)?;
     let mut program = Program {
         comms,
         buffers,
         names,
-        scripts,
+        call_lists,
         assumed,
         buffer_limit_bytes,
         warnings,
-        teams: Teams::default(),
+        shared_threads: SharedThreads::default(),
         has_threads: calls.iter().any(|call| matches!(call.action, Action::SpawnStart(_) | Action::Join(_))),
         calls,
-        script_of,
+        call_list_of,
         code,
+        origins,
     };
-    let checked = program.each_script(|script| {
-        let rank = script.ranks[0];
-        emit::check_sequence(program.calls(rank), teams.is_some())
+    let checked = program.each_call_list(|call_list| {
+        let rank = call_list.ranks[0];
+        emit::check_sequence(program.calls(rank), shared_threads.is_some())
             .and_then(|()| Threads::read(&program, rank))
             .err()
             .map(|fault| (rank, fault))
@@ -82,11 +79,11 @@ pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
         return Err(problem);
     }
     for call in &program.calls {
-        if let Action::Manage { verb: Verb::Init, comm, .. } = call.action {
+        if let Action::Manage { op: CommOp::Init, comm, .. } = call.action {
             program.comms.decls[comm.index()].needs_init = true;
         }
     }
-    program.teams = Teams::new(&program, teams.unwrap_or_default());
+    program.shared_threads = shared_threads::lay_out(&program, shared_threads.unwrap_or_default());
     program.warnings.extend(warnings::unrecorded_events(&program));
     program.warnings.extend(warnings::overlapped_splits(&program));
     program.warnings.sort_by_key(|warning| warning.span);

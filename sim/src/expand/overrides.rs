@@ -1,9 +1,9 @@
 //! `--ranks` and `--set`, as edits of the syntax tree.
 
-use super::code::{Int, List, Value};
 use super::compile::Compiler;
-use crate::program::printable;
+use crate::code::{Int, List, Value};
 use crate::syntax::{Ast, Expr, Spanned, Stmt, Term, parse_expr, suggest};
+use crate::text::printable;
 use crate::{Problem, Result};
 
 pub fn set_ranks(ast: &mut Ast, world_size: i64) {

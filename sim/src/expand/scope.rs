@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Int, Value, Varies};
+use crate::code::{Int, Value, Varies};
 use crate::syntax::suggest;
 use crate::{Namespace, Problem, Result, Span};
 

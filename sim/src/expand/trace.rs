@@ -1,7 +1,7 @@
 //! The loop variables and procedures behind a rank's calls, found by walking it again.
 
-use super::code::Site;
 use super::walk::{Detail, Frame, Position, Sink, Walker};
+use crate::code::Site;
 use crate::program::{Names, Program};
 use crate::{CallPos, Problem, Result, WorldRank};
 

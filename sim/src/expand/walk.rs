@@ -1,7 +1,7 @@
 //! Follows one rank's control flow and hands each call that it reaches to a [`Sink`].
 
-use super::code::{Binding, Block, Code, Condition, Cost, Loop, RANK, Site, Stmt, Value, Varies};
 use super::eval::Env;
+use crate::code::{Binding, Block, Code, Condition, Cost, Loop, RANK, Site, Stmt, Value, Varies};
 use crate::program::{Comms, Names};
 use crate::{NameId, Problem, Result, Span, WorldRank};
 

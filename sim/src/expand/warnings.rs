@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::program::{Action, Program};
 use crate::syntax::suggest;
-use crate::{IndexSet, Problem, Verb};
+use crate::{CommOp, IndexSet, Problem, Verb};
 
 /// A split's `init` that is not polled at once. In NCCL the parent's mode decides whether a split
 /// blocks, and it is the parent that is busy meanwhile (`ncclCommInitChildComm`).
@@ -12,10 +12,10 @@ pub(super) fn overlapped_splits(program: &Program) -> Vec<Problem> {
     let is_affected =
         |comm| program.comms.decl(comm).nonblocking && program.comms.decl(comm).parent.is_some();
     let mut spans = IndexSet::default();
-    for script in program.scripts.iter().filter(|_| program.comms.names().any(is_affected)) {
-        let calls = || program.calls(script.ranks[0]).map(|(_, call)| call);
+    for call_list in program.call_lists.iter().filter(|_| program.comms.names().any(is_affected)) {
+        let calls = || program.calls(call_list.ranks[0]).map(|(_, call)| call);
         for (call, next) in calls().zip(calls().skip(1)) {
-            if let Action::Manage { verb: Verb::Init, comm, member: true, .. } = call.action
+            if let Action::Manage { op: CommOp::Init, comm, member: true, .. } = call.action
                 && is_affected(comm)
                 && (next.action.verb(), next.action.comm()) != (Some(Verb::Poll), Some(comm))
             {

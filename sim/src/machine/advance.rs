@@ -1,6 +1,6 @@
 //! One move of an actor whose needs are met.
 
-use super::{Actor, ActorState, Driver, Event, Machine, Phase, Turns};
+use super::{Actor, ActorState, ChoicePolicy, Driver, Event, Machine, Phase};
 use crate::plan::{Kernel, Plan, StepKind, Wire};
 use crate::{Favour, OpId, PortId, StepId, WorldRank};
 
@@ -9,10 +9,10 @@ impl Machine<'_> {
     pub(super) fn advance(&mut self, plan: &Plan, actor: Actor, step: StepId, driver: &mut impl Driver) {
         let (rank, phase) = (actor.rank, self.phase(actor));
         let kind = plan.step(step).kind;
-        let is_stopped = self.is_open && self.is_cut_short(plan, actor, step);
+        let is_stopped = self.has_choices && self.is_cut_short(plan, actor, step);
         let next = match (kind, phase) {
             (StepKind::Kernel(kernel), _) => {
-                if self.is_open && phase == Phase::Start {
+                if self.has_choices && phase == Phase::Start {
                     self.take_slot(rank);
                 }
                 let next = if is_stopped {
@@ -36,8 +36,9 @@ impl Machine<'_> {
                 None
             }
             (StepKind::Yield, _) => {
-                let team = self.job.program.teams.team(rank).expect("a rank of a shared thread");
-                self.counters.bump(self.counters.teams + team, &mut self.ready);
+                let shared_thread =
+                    self.job.program.shared_threads.shared_thread(rank).expect("a rank of a shared thread");
+                self.counters.bump(self.counters.shared_threads + shared_thread, &mut self.ready);
                 None
             }
             (StepKind::Issue | StepKind::Stop(_) | StepKind::Crash | StepKind::Resume(_), _) => None,
@@ -49,7 +50,7 @@ impl Machine<'_> {
         }
         driver.ended(rank, step);
         *self.state_mut(actor) = ActorState::default();
-        if self.is_open {
+        if self.has_choices {
             return self.finish_open(plan, actor, step);
         }
         self.counters.bump(self.index(actor), &mut self.ready);
@@ -75,7 +76,8 @@ impl Machine<'_> {
 
     /// Whether the step ends without offering more.
     fn is_cut_short(&self, plan: &Plan, actor: Actor, step: StepId) -> bool {
-        let is_spared = matches!(self.conditions.turns, Turns::Ignored) && self.phase(actor) == Phase::Start;
+        let is_spared = matches!(self.conditions.choice_policy, ChoicePolicy::Ignored)
+            && self.phase(actor) == Phase::Start;
         plan.stops.any() && !is_spared && self.is_stopped(actor.rank, step)
     }
 
@@ -87,7 +89,7 @@ impl Machine<'_> {
         };
         *started += 1;
         let running = *started - self.counters.value(self.counters.kernels + rank.index());
-        if running == slots.count && !matches!(self.conditions.turns, Turns::Unproven) {
+        if running == slots.count && !matches!(self.conditions.choice_policy, ChoicePolicy::Unproven) {
             self.withdraw(rank);
         }
     }
@@ -152,7 +154,7 @@ impl Machine<'_> {
                 Err(_) => return Some(Phase::Connect),
             }
         }
-        (phase != Phase::Leave && self.is_open && self.is_contested(plan, rank, launch.step))
+        (phase != Phase::Leave && self.has_choices && self.is_contested(plan, rank, launch.step))
             .then_some(Phase::Leave)
     }
 

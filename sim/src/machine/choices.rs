@@ -5,7 +5,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Actor, Machine, Phase, Prefer, Turn, Turns};
+use super::{Actor, ChoicePolicy, Machine, Phase, Prefer, Turn};
 use crate::plan::{Plan, StepKind, Why};
 use crate::{Favour, LaneId, StepId, WorldRank};
 
@@ -21,15 +21,15 @@ impl Machine<'_> {
             (StepKind::Launch(_), _) => phase != Phase::Leave && self.lacks(Favour::AsyncHost),
             _ => phase == Phase::Start,
         };
-        let is_contested = || match (&self.conditions.turns, kind) {
-            (Turns::Unproven, _) => phase == Phase::Start && self.may_be_held_up(rank, step),
+        let is_contested = || match (&self.conditions.choice_policy, kind) {
+            (ChoicePolicy::Unproven, _) => phase == Phase::Start && self.may_be_held_up(rank, step),
             (_, StepKind::Kernel(kernel)) => phase == Phase::Start && self.is_crowded(rank, kernel),
             (_, StepKind::Launch(_)) => phase == Phase::Leave && self.is_contested(plan, rank, step),
             (_, StepKind::Issue) => self.is_contested(plan, rank, step),
             (_, StepKind::Stop(_) | StepKind::Crash) => !plan.stops.fragile.is_empty(),
             _ => false,
         };
-        !matches!(self.conditions.turns, Turns::Ignored)
+        !matches!(self.conditions.choice_policy, ChoicePolicy::Ignored)
             && ((offers && plan.is_fragile(step) && !self.is_stopped(rank, step)) || is_contested())
     }
 
@@ -48,7 +48,7 @@ impl Machine<'_> {
 
     /// Whether some choice could hold up what is left of `step`, or cut it short.
     pub fn is_in_doubt(&self, rank: WorldRank, step: StepId) -> bool {
-        self.is_open
+        self.has_choices
             && (self.job.plan(rank).is_fragile(step)
                 || (!self.has_begun(rank, step) && self.may_be_held_up(rank, step)))
     }
@@ -74,7 +74,7 @@ impl Machine<'_> {
     fn place(&self, actor: Actor) -> (u64, Actor) {
         const LATE: u64 = 1 << 63;
         let turn = self.turn(actor);
-        let Turns::Picked { late, prefer } = &self.conditions.turns else {
+        let ChoicePolicy::Picked { late, prefer } = &self.conditions.choice_policy else {
             return (turn.step.0.into(), actor);
         };
         let hash =

@@ -15,7 +15,7 @@ pub struct Conditions {
     pub comm_order: CommOrder,
     /// In place of launch order, where `concurrency` is withheld.
     pub slots: Option<Arc<Slots>>,
-    pub turns: Turns,
+    pub choice_policy: ChoicePolicy,
 }
 
 impl Conditions {
@@ -26,14 +26,14 @@ impl Conditions {
             buffer_limit_bytes,
             comm_order: CommOrder::FirstUse,
             slots: None,
-            turns: Turns::prefer(Prefer::Text),
+            choice_policy: ChoicePolicy::prefer(Prefer::Text),
         }
     }
 
     /// With nothing held up by an order or a turn. With all favours, no real run is better off.
     #[must_use]
     pub fn in_no_order(self) -> Self {
-        Self { comm_order: CommOrder::Ignored, turns: Turns::Ignored, ..self }
+        Self { comm_order: CommOrder::Ignored, choice_policy: ChoicePolicy::Ignored, ..self }
     }
 
     pub fn active_slots(&self) -> Option<&Slots> {
@@ -52,8 +52,8 @@ impl Conditions {
         reasons
     }
 
-    /// Whether `turns` can change where a run ends.
-    pub fn have_turns(&self, job: &Job<'_>) -> bool {
+    /// Whether `choice_policy` can change where a run ends.
+    pub fn have_choices(&self, job: &Job<'_>) -> bool {
         self.active_slots().is_some_and(Slots::is_any_crowded)
             || job.plans.iter().any(|plan| {
                 !plan.stops.fragile.is_empty()
@@ -77,7 +77,7 @@ pub enum CommOrder {
 
 /// How the choices within each rank are made: between threads, for slots, and against a stop.
 #[derive(Clone, Debug)]
-pub enum Turns {
+pub enum ChoicePolicy {
     /// One at a time by preference. The `late` ones wait until there is no other, and go in their order.
     Picked { late: Arc<IndexSet<Turn>>, prefer: Prefer },
     /// By the caller.
@@ -105,7 +105,7 @@ pub struct Turn {
     pub part: u32,
 }
 
-impl Turns {
+impl ChoicePolicy {
     pub fn prefer(prefer: Prefer) -> Self {
         Self::Picked { late: Arc::default(), prefer }
     }

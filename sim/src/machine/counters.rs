@@ -21,7 +21,7 @@ pub(super) struct Counters {
     pub kernels: usize,
     pub gates: usize,
     pub clusters: usize,
-    pub teams: usize,
+    pub shared_threads: usize,
     pub never: usize,
 }
 
@@ -46,8 +46,8 @@ impl Counters {
         let kernels = ports + job.port_count();
         let gates = kernels + job.program.world_size();
         let clusters = gates + job.gate_sizes.len();
-        let teams = clusters + job.clusters.sizes.len();
-        let never = teams + job.program.teams.members.len();
+        let shared_threads = clusters + job.clusters.sizes.len();
+        let never = shared_threads + job.program.shared_threads.members.len();
         let actor = Actor { rank: crate::WorldRank(0), lane: crate::plan::HOST };
         Self {
             counters: vec![Counter { value: 0, first_waiter: NOBODY }; never + 1],
@@ -57,7 +57,7 @@ impl Counters {
             kernels,
             gates,
             clusters,
-            teams,
+            shared_threads,
             never,
         }
     }

@@ -1,6 +1,6 @@
 //! A call that takes effect among other threads' calls, and work that is stopped.
 
-use super::{Machine, Turns};
+use super::{ChoicePolicy, Machine};
 use crate::plan::sharing::{Effect, Resource};
 use crate::plan::{Plan, Rivals, Why};
 use crate::{StepId, WorldRank};
@@ -39,12 +39,14 @@ impl<'j> Machine<'j> {
     pub(super) fn take_effect(&mut self, plan: &Plan, rank: WorldRank, step: StepId) {
         let Some(sharing) = &plan.sharing else { return };
         let Some(effect) = sharing.effect_at.get(&step).map(|&effect| sharing.effect(effect)) else { return };
-        if self.has_happened(rank, effect, Why::Issued) || matches!(self.conditions.turns, Turns::Ignored) {
+        if self.has_happened(rank, effect, Why::Issued)
+            || matches!(self.conditions.choice_policy, ChoicePolicy::Ignored)
+        {
             return;
         }
         for watcher in plan.watchers(effect) {
             let mut ahead = Vec::new();
-            if matches!(self.conditions.turns, Turns::Unproven) {
+            if matches!(self.conditions.choice_policy, ChoicePolicy::Unproven) {
                 let rivals = self.rivals(rank, watcher).into_iter();
                 ahead.extend(
                     rivals.filter_map(|rivals| Some((rivals.items[..rivals.sure].last()?.step, rivals.why))),

@@ -17,8 +17,8 @@ impl<'j> Machine<'j> {
 
     /// Whether nothing but the job itself tells ranks apart.
     fn is_symmetric(&self) -> bool {
-        !self.is_open
-            && self.job.program.teams.is_empty()
+        !self.has_choices
+            && self.job.program.shared_threads.is_empty()
             && matches!(self.conditions.comm_order, CommOrder::FirstUse | CommOrder::Ignored)
     }
 

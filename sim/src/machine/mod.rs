@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use conditions::{CommOrder, Conditions, PartialOrder, Prefer, Turn, Turns};
+pub use conditions::{ChoicePolicy, CommOrder, Conditions, PartialOrder, Prefer, Turn};
 pub use need::{Because, Need};
 pub use providers::Provider;
 
@@ -100,9 +100,12 @@ pub struct Machine<'j> {
     pub job: &'j Job<'j>,
     conditions: Conditions,
     reasons: Reasons,
-    /// False if no rank has threads, unpolled launches, stops or a want of slots.
-    is_open: bool,
+    /// Whether the order of moves can matter: some rank has threads, unpolled launches, an abort or a
+    /// crash, or fewer slots than kernels. If not, `parked` and the maps below stay empty.
+    has_choices: bool,
+    /// One for each lane of each rank. An actor only moves forward.
     actors: Vec<ActorState>,
+    /// They only grow, so a wait that is over stays over.
     counters: Counters,
     /// Actors that may be able to move.
     ready: Vec<Actor>,
@@ -112,6 +115,7 @@ pub struct Machine<'j> {
     parked: BTreeSet<(u64, Actor)>,
     chosen: Vec<Turn>,
     passed_over: IndexSet<Turn>,
+    /// The actors that have a step left. The run has finished when this is 0.
     unfinished_lanes: usize,
     /// By rank, where slots are limited.
     kernels_started: Vec<u32>,
@@ -131,7 +135,7 @@ impl<'j> Machine<'j> {
         let mut machine = Self {
             job,
             reasons: conditions.reasons(),
-            is_open: slots.is_some()
+            has_choices: slots.is_some()
                 || job.plans.iter().any(|plan| plan.sharing.is_some() || plan.stops.any()),
             kernels_started: vec![0; slots.map_or(0, |_| job.program.world_size())],
             conditions,
@@ -180,12 +184,15 @@ impl<'j> Machine<'j> {
     #[inline]
     fn try_move(&mut self, actor: Actor, plan: &Plan, driver: &mut impl Driver) -> bool {
         let Some(step) = self.current_in(plan, actor) else { return false };
-        if self.is_open && self.has_crashed(actor.rank) && !matches!(self.conditions.turns, Turns::Ignored) {
+        if self.has_choices
+            && self.has_crashed(actor.rank)
+            && !matches!(self.conditions.choice_policy, ChoicePolicy::Ignored)
+        {
             return false;
         }
         self.moves += 1;
         match self.first_unmet(plan, actor, step) {
-            None if self.is_open
+            None if self.has_choices
                 && !self.actors[self.index(actor)].chosen
                 && self.is_choice(plan, actor, step) =>
             {
@@ -206,7 +213,8 @@ impl<'j> Machine<'j> {
 
     /// Makes the preferred choice, if that is the machine's to do.
     fn pick(&mut self) -> bool {
-        let picks = self.undecided.is_empty() && matches!(self.conditions.turns, Turns::Picked { .. });
+        let picks =
+            self.undecided.is_empty() && matches!(self.conditions.choice_policy, ChoicePolicy::Picked { .. });
         let first = self.parked().next().filter(|_| picks);
         first.inspect(|&actor| self.choose(actor)).is_some()
     }

@@ -71,7 +71,9 @@ impl Machine<'_> {
         match need {
             Need::Step(dep) => (job.lane_index(rank, dep.lane), dep.count),
             Need::EarlierKernels(count) | Need::Slot(count) => (counters.kernels + rank.index(), count),
-            Need::Thread(count) => (counters.teams + job.program.teams.team(rank).unwrap_or(0), count),
+            Need::Thread(count) => {
+                (counters.shared_threads + job.program.shared_threads.shared_thread(rank).unwrap_or(0), count)
+            }
             Need::Sibling(step) => (job.lane_index(rank, plan.step(step).lane), plan.step(step).ordinal + 1),
             Need::Everyone { port, index, .. } => (across(port), index + 1),
             Need::Peer(op, _) => (across(plan.op(op).port), plan.op(op).index + 1),

@@ -48,7 +48,7 @@ impl Machine<'_> {
                     let is_waiting = matches!(job.plan(rank).step(step).kind, StepKind::Resume(_));
                     (!is_waiting).then_some(Provider::Step { rank, step, op: None })
                 };
-                job.program.teams.mates(rank).iter().filter_map(busy).collect()
+                job.program.shared_threads.driven_with(rank).iter().filter_map(busy).collect()
             }
             Need::Everyone { port, index, .. } => {
                 let members = job.program.comms.members(job.comm_at(rank, plan.port(port).0));

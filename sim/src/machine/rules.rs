@@ -2,9 +2,10 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::{Actor, Because, CommOrder, Machine, Need, Phase, Turns};
+use super::{Actor, Because, ChoicePolicy, CommOrder, Machine, Need, Phase};
 use crate::plan::{Kernel, Launch, Plan, PortKind, StepKind, Why};
-use crate::{Favour, OpId, StepId, Verb, WorldRank};
+use crate::progress::{Awaited, Operation};
+use crate::{Favour, OpId, StepId, WorldRank};
 
 type Flow = ControlFlow<Need>;
 
@@ -31,7 +32,7 @@ impl Machine<'_> {
         phase: Phase,
         visit: &mut impl FnMut(Need) -> Flow,
     ) -> Flow {
-        if self.is_open && phase != Phase::Start && self.is_stopped(actor.rank, step) {
+        if self.has_choices && phase != Phase::Start && self.is_stopped(actor.rank, step) {
             return Continue(());
         }
         match (plan.step(step).kind, phase) {
@@ -87,7 +88,7 @@ impl Machine<'_> {
         for &dep in plan.deps(step).iter().filter(|dep| self.reasons.has(dep.why)) {
             visit(Need::Step(dep))?;
         }
-        match self.is_open.then(|| self.bound.get(&(rank, step))).flatten() {
+        match self.has_choices.then(|| self.bound.get(&(rank, step))).flatten() {
             Some(deps) => deps.iter().try_for_each(|&dep| visit(Need::Step(dep))),
             None => Continue(()),
         }
@@ -96,26 +97,23 @@ impl Machine<'_> {
     #[inline(always)]
     fn counterparts(&self, plan: &Plan, id: OpId, visit: &mut impl FnMut(Need) -> Flow) -> Flow {
         let op = plan.op(id);
-        let everyone = |because| Need::Everyone { port: op.port, index: op.index, op: Some(id), because };
-        let over_limit =
-            (op.size_bytes > self.conditions.buffer_limit_bytes).then_some(Because::OverBufferLimit);
-        let with_buffering = match (op.verb, op.is_root) {
-            (Verb::Recv, _) => (op.size_bytes > 0).then_some(Need::Peer(id, Because::Always)),
-            (Verb::Send, _) => over_limit.map(|because| Need::Peer(id, because)),
-            (Verb::Broadcast | Verb::Scatter, true) => over_limit.map(everyone),
-            (Verb::Broadcast | Verb::Scatter, false) => Some(Need::Root(id, Because::Always)),
-            (Verb::Reduce | Verb::Gather, false) => over_limit.map(|because| Need::Root(id, because)),
-            _ => Some(everyone(Because::Always)),
+        let operation = Operation { verb: op.verb, is_root: op.is_root, size_bytes: op.size_bytes };
+        let mut wait_for = |awaited, because| match awaited {
+            Awaited::Nobody => Continue(()),
+            Awaited::Peer => visit(Need::Peer(id, because)),
+            Awaited::Root => visit(Need::Root(id, because)),
+            Awaited::Everyone => {
+                visit(Need::Everyone { port: op.port, index: op.index, op: Some(id), because })
+            }
         };
-        let without = Because::Withheld(Favour::Buffering);
-        if let Some(need) = with_buffering {
-            visit(need)?;
+        let buffered = operation.awaits_with_buffering(self.conditions.buffer_limit_bytes);
+        let is_always = buffered == operation.always_awaits();
+        wait_for(buffered, if is_always { Because::Always } else { Because::OverBufferLimit })?;
+        let unbuffered = operation.awaits_without_buffering();
+        if unbuffered != buffered && self.lacks(Favour::Buffering) {
+            wait_for(unbuffered, Because::Withheld(Favour::Buffering))?;
         }
-        match with_buffering {
-            Some(Need::Everyone { .. } | Need::Peer(..)) => Continue(()),
-            _ if !self.lacks(Favour::Buffering) => Continue(()),
-            _ => visit(if op.verb.is_message() { Need::Peer(id, without) } else { everyone(without) }),
-        }
+        Continue(())
     }
 
     #[inline(always)]
@@ -134,7 +132,8 @@ impl Machine<'_> {
         if siblings.len() > 1 && !(self.ignores_order(actor) && self.current(actor) == Some(kernel.step)) {
             self.siblings(plan, actor, kernel, visit)?;
         }
-        let counts_slots = self.is_open && !matches!(self.conditions.turns, Turns::Unproven | Turns::Ignored);
+        let counts_slots = self.has_choices
+            && !matches!(self.conditions.choice_policy, ChoicePolicy::Unproven | ChoicePolicy::Ignored);
         match self.conditions.active_slots().filter(|_| counts_slots && self.is_crowded(actor.rank, id)) {
             Some(slots) => {
                 visit(Need::Slot((self.kernels_started[actor.rank.index()] + 1).saturating_sub(slots.count)))

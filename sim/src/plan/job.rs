@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::fold::{Classes, Folded};
 use super::links::Clusters;
 use super::{Plan, Port, PortKind, lower};
-use crate::expand::Visit;
+use crate::program::Visit;
 use crate::program::{Program, Transfer};
 use crate::{CommId, CommName, IndexSet, LaneId, OpId, PortId, WorldRank};
 
@@ -205,11 +205,14 @@ pub(super) fn distinct_shapes(program: &Program) -> (Vec<WorldRank>, Vec<u32>) {
     drop(shapes);
     let (mut examples, mut plan_of) = (Vec::new(), vec![0; program.world_size()]);
     let mut known = FxHashMap::default();
-    for script in &program.scripts {
-        let shape: Rc<[u32]> = script.calls.iter().map(|&call| shape_of[call as usize]).collect();
-        // Ranks of one script can have different places in their shared threads.
-        for ranks in script.ranks.chunk_by(|&a, &b| program.teams.visits(a) == program.teams.visits(b)) {
-            let visits: &[Visit] = program.teams.visits(ranks[0]);
+    for call_list in &program.call_lists {
+        let shape: Rc<[u32]> = call_list.calls.iter().map(|&call| shape_of[call as usize]).collect();
+        // Ranks of one call list can have different places in their shared threads.
+        for ranks in call_list
+            .ranks
+            .chunk_by(|&a, &b| program.shared_threads.visits(a) == program.shared_threads.visits(b))
+        {
+            let visits: &[Visit] = program.shared_threads.visits(ranks[0]);
             let plan = *known.entry((shape.clone(), visits)).or_insert_with(|| {
                 examples.push(ranks[0]);
                 examples.len() as u32 - 1

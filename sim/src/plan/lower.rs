@@ -9,7 +9,7 @@ use super::lower_threads::Survey;
 use super::sharing::{Resource, Sharing};
 use super::{Dep, HOST, Lane, Plan, Port, PortKind, Role, Step, StepKind, Why};
 use crate::program::{Action, Program};
-use crate::{CallPos, CommName, IndexMap, LaneId, NameId, PortId, StepId, Verb, WorldRank};
+use crate::{CallPos, CommName, CommOp, IndexMap, LaneId, NameId, PortId, StepId, WorldRank};
 
 pub(super) struct Lowering<'a> {
     pub program: &'a Program,
@@ -40,7 +40,7 @@ pub(super) struct Lowering<'a> {
 
 pub(super) fn lower(program: &Program, rank: WorldRank) -> Plan {
     let mut lowering = Lowering::new(program, rank);
-    let mut visits = program.teams.visits(rank).iter().peekable();
+    let mut visits = program.shared_threads.visits(rank).iter().peekable();
     let mut grouped = Vec::new();
     let mut open_groups = 0;
     for (at, call) in program.calls(rank) {
@@ -260,10 +260,8 @@ impl<'a> Lowering<'a> {
                 }
                 self.watch(effect, Resource::Device, Why::HostWait);
             }
-            Action::Manage { verb, comm, member, in_parent }
-                if member || (verb == Verb::Init && in_parent) =>
-            {
-                self.manage(at, verb, comm);
+            Action::Manage { op, comm, member, in_parent } if member || (op == CommOp::Init && in_parent) => {
+                self.manage(at, op, comm);
             }
             Action::Timed { ref wait, .. } => {
                 wait.comm().into_iter().for_each(|comm| self.timed_poll(at, comm))

@@ -3,27 +3,28 @@
 use super::lower::Lowering;
 use super::sharing::Resource;
 use super::{PortKind, Role, StepKind, Why};
-use crate::{CallPos, CommName, StepId, Verb};
+use crate::{CallPos, CommName, CommOp, StepId};
 
 impl Lowering<'_> {
-    pub fn manage(&mut self, at: CallPos, verb: Verb, comm: CommName) {
-        match verb {
-            Verb::HostBarrier => {
+    #[deny(clippy::wildcard_enum_match_arm)]
+    pub fn manage(&mut self, at: CallPos, op: CommOp, comm: CommName) {
+        match op {
+            CommOp::HostBarrier => {
                 let kind = self.meeting(comm, PortKind::Barrier);
                 self.step(at, self.host, kind);
             }
-            Verb::Init => {
+            CommOp::Init => {
                 if let Some(shrink) = self.program.comms.decl(comm).shrink.filter(|shrink| shrink.aborting) {
                     self.stop(at, vec![shrink.parent]);
                 }
                 self.meet_in_background(at, comm, PortKind::Init);
             }
-            Verb::Finalize => {
+            CommOp::Finalize => {
                 self.finalized.insert(comm);
                 self.meet_in_background(at, comm, PortKind::Destroy);
                 self.depend_on_kernels(comm);
             }
-            Verb::Destroy => {
+            CommOp::Destroy => {
                 if !self.finalized.contains(&comm) {
                     let kind = self.meeting(comm, PortKind::Destroy);
                     self.step(at, self.host, kind);
@@ -31,8 +32,8 @@ impl Lowering<'_> {
                 }
                 self.free_memory(at);
             }
-            Verb::Abort => self.aborts.push((at, comm)),
-            _ => {
+            CommOp::Abort => self.aborts.push((at, comm)),
+            CommOp::Poll => {
                 if self.unpolled.contains_key(&comm) {
                     self.step(at, self.host, StepKind::Local);
                     self.depend_on_background(comm);
@@ -119,8 +120,8 @@ impl Lowering<'_> {
 
     /// `cudaFree` can wait for all that is queued on the device.
     fn free_memory(&mut self, at: CallPos) {
-        let is_open = self.plan.threads.are_several() || !self.unpolled.is_empty();
-        let effect = is_open.then(|| self.issue(at, None)).flatten();
+        let has_rivals = self.plan.threads.are_several() || !self.unpolled.is_empty();
+        let effect = has_rivals.then(|| self.issue(at, None)).flatten();
         self.step(at, self.host, StepKind::Local);
         self.unsynced(at, Why::Teardown).into_iter().for_each(|dep| self.depend(dep));
         self.watch(effect, Resource::Device, Why::Teardown);

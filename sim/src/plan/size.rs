@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::job::distinct_shapes;
-use crate::program::{Program, Script};
+use crate::program::{CallList, Program};
 use crate::{Verb, WorldRank};
 
 // Fitted to the peak memory of `check` on long loops, uneven all-to-alls and worlds of a million ranks.
@@ -15,11 +15,11 @@ const RANK_BYTES: u64 = 450;
 
 /// Quick, and often far too high.
 pub fn rough_size_bytes(program: &Program) -> u64 {
-    let of_script = |script: &Script| {
-        let (calls, ops) = calls_and_ops(program, script.ranks[0]);
-        plan_bytes(calls, ops, ops, script.ranks.len() as u64)
+    let of_call_list = |call_list: &CallList| {
+        let (calls, ops) = calls_and_ops(program, call_list.ranks[0]);
+        plan_bytes(calls, ops, ops, call_list.ranks.len() as u64)
     };
-    program.scripts.iter().map(of_script).sum()
+    program.call_lists.iter().map(of_call_list).sum()
 }
 
 /// A search for an unlucky order takes more, by its budget.

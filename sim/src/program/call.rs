@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{BufferId, CommName, CommRank, DType, NameId, ReduceOp, Span, Verb};
+use crate::{BufferId, CommName, CommOp, CommRank, DType, NameId, ReduceOp, Span, Verb};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
@@ -48,7 +48,7 @@ pub enum Action {
     /// `host_barrier`, `init`, `poll`, `finalize`, `destroy` or `abort`. The flags say whether the
     /// caller is in the communicator, and in the parent that it is split from.
     Manage {
-        verb: Verb,
+        op: CommOp,
         comm: CommName,
         member: bool,
         in_parent: bool,
@@ -129,10 +129,12 @@ impl Action {
             Self::Sync { .. } => Verb::Sync,
             Self::SyncEvent(_) => Verb::SyncEvent,
             Self::SyncDevice => Verb::SyncDevice,
-            Self::Manage { verb, .. } => *verb,
+            Self::Manage { op, .. } => op.verb(),
             Self::Timed { wait, .. } => wait.verb()?,
             Self::Crash => Verb::Crash,
-            _ => return None,
+            Self::GroupStart | Self::GroupEnd | Self::SpawnStart(_) | Self::SpawnEnd | Self::Join(_) => {
+                return None;
+            }
         })
     }
 
@@ -167,13 +169,9 @@ impl Action {
 
     /// The collectives, sends and recvs that this call stands for.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = Transfer> {
-        let count = match self.whole() {
-            None => 0,
-            Some(whole) => match whole.verb {
-                Verb::AllToAllV => 2 * whole.members,
-                Verb::AllGatherV | Verb::ReduceScatterV => whole.members,
-                _ => 1,
-            },
+        let count = match self {
+            Self::Uneven(uneven) => uneven.whole.verb.parts_per_member() * uneven.whole.members,
+            _ => u32::from(matches!(self, Self::Transfer(_))),
         };
         (0..count).map(|part| self.part(part))
     }

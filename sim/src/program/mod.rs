@@ -1,30 +1,35 @@
 //! What each rank calls, after all expressions are evaluated.
 //!
-//! Calls are interned and relative to the caller, so ranks that behave alike share one [`Script`].
+//! Calls are interned and relative to the caller, so ranks that behave alike share one [`CallList`].
 
 mod call;
 mod comms;
 mod display;
 mod names;
 mod origin;
+mod shared_threads;
 mod threads;
 
 pub use call::{Action, Call, Region, Transfer, Uneven};
 pub(crate) use comms::Seats;
 pub use comms::{CommDecl, Comms, Seat, Shrink};
 pub use names::Names;
-pub use origin::{Origin, origin_at, printable};
+pub use origin::{Origin, origin_at};
+pub use shared_threads::SharedThreads;
+pub(crate) use shared_threads::Visit;
 pub use threads::Threads;
+
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use crate::expand::{Code, Teams};
-use crate::{CallPos, DType, Favours, IndexSet, Problem, Span, Verb, WorldRank};
+use crate::code::Code;
+use crate::{CallPos, CommOp, DType, Favours, IndexSet, Problem, Span, Verb, WorldRank};
 
 /// The largest message that is buffered, unless the schedule or the user says otherwise.
 pub const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
 
-/// Fewer calls than this, in all scripts, are not worth threads.
+/// Fewer calls than this, in all call lists, are not worth threads.
 const THREADED_CALLS: usize = 1 << 16;
 
 #[derive(Debug)]
@@ -32,21 +37,24 @@ pub struct Program {
     pub comms: Comms,
     pub buffers: Vec<BufferDecl>,
     pub names: Names,
-    pub scripts: Vec<Script>,
+    pub call_lists: Vec<CallList>,
     /// What the file's `assume` statements grant.
     pub assumed: Favours,
     pub buffer_limit_bytes: u64,
     pub warnings: Vec<Problem>,
-    pub teams: Teams,
+    pub shared_threads: SharedThreads,
     pub(crate) has_threads: bool,
     pub(crate) calls: IndexSet<Call>,
-    pub(crate) script_of: Vec<u32>,
+    pub(crate) call_list_of: Vec<u32>,
+    /// What the calls were made from. A report walks it again to find a call's loop variables.
     pub(crate) code: Code,
+    /// By the byte at which a statement starts.
+    pub(crate) origins: BTreeMap<u32, Origin>,
 }
 
 /// One list of calls, with every rank that makes exactly these.
 #[derive(Debug)]
-pub struct Script {
+pub struct CallList {
     pub(crate) calls: Vec<u32>,
     pub ranks: Vec<WorldRank>,
 }
@@ -60,44 +68,48 @@ pub struct BufferDecl {
 
 impl Program {
     pub fn world_size(&self) -> usize {
-        self.script_of.len()
+        self.call_list_of.len()
     }
 
     pub fn ranks(&self) -> impl Iterator<Item = WorldRank> + use<> {
         (0..self.world_size()).map(WorldRank::new)
     }
 
-    fn script(&self, rank: WorldRank) -> &Script {
-        &self.scripts[self.script_of[rank.index()] as usize]
+    fn call_list(&self, rank: WorldRank) -> &CallList {
+        &self.call_lists[self.call_list_of[rank.index()] as usize]
     }
 
     pub fn call(&self, rank: WorldRank, at: CallPos) -> &Call {
-        &self.calls[self.script(rank).calls[at.index()] as usize]
+        &self.calls[self.call_list(rank).calls[at.index()] as usize]
     }
 
     pub fn calls(&self, rank: WorldRank) -> impl Iterator<Item = (CallPos, &Call)> {
-        let ids = self.script(rank).calls.iter().enumerate();
+        let ids = self.call_list(rank).calls.iter().enumerate();
         ids.map(|(at, &id)| (CallPos::new(at), &self.calls[id as usize]))
     }
 
-    /// The result of `work` on each script, in order. Long scripts are spread over threads.
-    pub fn each_script<T: Send>(&self, work: impl Fn(&Script) -> T + Send + Sync) -> Vec<T> {
-        match self.scripts.iter().map(|script| script.calls.len()).sum::<usize>() < THREADED_CALLS {
-            true => self.scripts.iter().map(work).collect(),
-            false => self.scripts.par_iter().map(work).collect(),
+    /// The result of `work` on each call list, in order. Long call lists are spread over threads.
+    pub fn each_call_list<T: Send>(&self, work: impl Fn(&CallList) -> T + Send + Sync) -> Vec<T> {
+        match self.call_lists.iter().map(|call_list| call_list.calls.len()).sum::<usize>() < THREADED_CALLS {
+            true => self.call_lists.iter().map(work).collect(),
+            false => self.call_lists.par_iter().map(work).collect(),
         }
     }
 
     /// What the `at` of the call at `span` says. A group or an `async` block has its first call's.
     pub fn origin(&self, span: Span) -> Option<&Origin> {
-        self.code.origins.get(&span.start)
+        self.origins.get(&span.start)
     }
 
     /// Of all ranks together, without the marks of groups and threads.
     pub fn call_count(&self) -> u64 {
         let is_call: Vec<_> = self.calls.iter().map(|call| call.action.verb().is_some()).collect();
-        let per_rank = |script: &Script| script.calls.iter().filter(|&&id| is_call[id as usize]).count();
-        self.scripts.iter().map(|script| per_rank(script) as u64 * script.ranks.len() as u64).sum()
+        let per_rank =
+            |call_list: &CallList| call_list.calls.iter().filter(|&&id| is_call[id as usize]).count();
+        self.call_lists
+            .iter()
+            .map(|call_list| per_rank(call_list) as u64 * call_list.ranks.len() as u64)
+            .sum()
     }
 
     /// Whether some rank makes a collective, a send, a recv or a `host_barrier`.
@@ -110,8 +122,8 @@ impl Program {
     /// Whether some rank crashes or stops work, which leaves outputs undefined.
     pub fn stops_work(&self) -> bool {
         self.calls.iter().any(|call| match call.action {
-            Action::Crash | Action::Manage { verb: Verb::Abort, .. } => true,
-            Action::Manage { verb: Verb::Init, comm, .. } => {
+            Action::Crash | Action::Manage { op: CommOp::Abort, .. } => true,
+            Action::Manage { op: CommOp::Init, comm, .. } => {
                 self.comms.decl(comm).shrink.is_some_and(|shrink| shrink.aborting)
             }
             _ => false,
@@ -119,11 +131,16 @@ impl Program {
     }
 
     /// Whether it has a `crash`, an `abort`, a `finalize`, a shrink, a timeout or a shared thread.
-    pub fn has_recovery_or_teams(&self) -> bool {
+    pub fn has_recovery_or_shared_threads(&self) -> bool {
         let is_recovery = |call: &Call| {
-            matches!(call.action, Action::Timed { .. }) || call.action.verb() > Some(Verb::Poll)
+            matches!(
+                call.action,
+                Action::Timed { .. }
+                    | Action::Crash
+                    | Action::Manage { op: CommOp::Finalize | CommOp::Abort, .. }
+            )
         };
-        !self.teams.is_empty()
+        !self.shared_threads.is_empty()
             || self.calls.iter().any(is_recovery)
             || self.comms.decls.iter().any(|decl| decl.shrink.is_some())
     }
@@ -131,31 +148,31 @@ impl Program {
     /// Whether `rank` could crash in place of its call `at`, which may be one past its last.
     pub fn can_crash(&self, rank: WorldRank, at: CallPos) -> bool {
         rank.index() < self.world_size()
-            && self.teams.is_empty()
-            && (1.max(at.index())..).contains(&self.script(rank).calls.len())
+            && self.shared_threads.is_empty()
+            && (1.max(at.index())..).contains(&self.call_list(rank).calls.len())
             && self.calls(rank).take(at.index()).all(|(_, call)| call.action != Action::Crash)
             && self.calls(rank).take(at.index()).map(|(_, call)| call.action.opens_blocks()).sum::<i32>() == 0
     }
 
     /// Calls `visit` with `rank` crashing in place of its call `at`, as it [can](Self::can_crash).
     pub fn with_crash<T>(&mut self, rank: WorldRank, at: CallPos, visit: impl FnOnce(&Self) -> T) -> T {
-        if self.script(rank).ranks.len() > 1 {
-            let shared = &mut self.scripts[self.script_of[rank.index()] as usize];
+        if self.call_list(rank).ranks.len() > 1 {
+            let shared = &mut self.call_lists[self.call_list_of[rank.index()] as usize];
             shared.ranks.retain(|&other| other != rank);
-            let own = Script { calls: shared.calls.clone(), ranks: vec![rank] };
-            self.script_of[rank.index()] = self.scripts.len() as u32;
-            self.scripts.push(own);
+            let own = CallList { calls: shared.calls.clone(), ranks: vec![rank] };
+            self.call_list_of[rank.index()] = self.call_lists.len() as u32;
+            self.call_lists.push(own);
         }
-        let script = self.script_of[rank.index()] as usize;
-        let whole = std::mem::take(&mut self.scripts[script].calls);
+        let call_list = self.call_list_of[rank.index()] as usize;
+        let whole = std::mem::take(&mut self.call_lists[call_list].calls);
         // It stands at the start of the call that it replaces, or at the end of the last.
         let near = self.calls[whole[at.index().min(whole.len() - 1)] as usize].span;
         let byte = if at.index() < whole.len() { near.start } else { near.end };
         let span = Span { start: byte, end: byte };
         let (crash, is_new) = self.calls.insert_full(Call { span, action: Action::Crash });
-        self.scripts[script].calls = [&whole[..at.index()], &[crash as u32]].concat();
+        self.call_lists[call_list].calls = [&whole[..at.index()], &[crash as u32]].concat();
         let result = visit(self);
-        self.scripts[script].calls = whole;
+        self.call_lists[call_list].calls = whole;
         self.calls.truncate(self.calls.len() - usize::from(is_new));
         result
     }

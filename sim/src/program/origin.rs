@@ -1,5 +1,7 @@
 //! Where a call came from in the user's own program, as its `at` attribute says.
 
+use crate::text::printable;
+
 /// The parts of `"train.py:42: dist.all_reduce(x)"`. Text of any other form is all `file`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 #[non_exhaustive]
@@ -38,20 +40,6 @@ impl std::fmt::Display for Origin {
         f.write_str(&self.file)?;
         self.line.iter().try_for_each(|line| write!(f, ":{line}"))
     }
-}
-
-/// Free text with nothing left that a terminal would obey.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '\t' => shown.push(' '),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => shown.extend(c.escape_unicode()),
-            _ if c.is_control() => shown.extend(c.escape_default()),
-            _ => shown.push(c),
-        }
-    }
-    shown
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The JSON form of a schedule, and the reading of every versioned JSON file.
 //!
 //! Statements are objects. An expression is a number, an array, or a string in the language's own
-//! syntax, so that a script can write `"count": 8` and `"peer": "(rank + 1) % ranks"`.
+//! syntax, so that a call list can write `"count": 8` and `"peer": "(rank + 1) % ranks"`.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -64,7 +64,7 @@ pub fn read<T: DeserializeOwned>(source: &Source, what: &str, format: u64) -> Re
         return Err(Problem::new(format!("the JSON nests deeper than the limit of {MOST_DEPTH}")));
     }
     let found = deserialize::<Version>(source, what)?.format;
-    if !(1..=format).contains(&found) {
+    if found != format {
         let message = format!("this {what} has format {found}, and this collcheck reads format {format}");
         return Err(Problem::new(message).maybe_help((found > format).then(|| "upgrade collcheck".into())));
     }

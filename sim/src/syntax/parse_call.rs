@@ -8,7 +8,7 @@ use crate::{Attr, DType, Namespace, Problem, ReduceOp, Result, Span, Verb};
 
 impl Parser<'_> {
     pub fn call(&mut self, verb: Verb, verb_span: Span) -> Result<CallStmt> {
-        let subject = verb.subject().map(|kind| self.subject(verb.name(), kind)).transpose()?;
+        let subject = verb.spec().subject.map(|kind| self.subject(verb.name(), kind)).transpose()?;
         let (mut attrs, mut at) = (BTreeMap::new(), None);
         while !self.at_statement_end() {
             let comma = (self.look(0) == ",").then(|| "attributes are separated by spaces".into());
@@ -29,7 +29,7 @@ impl Parser<'_> {
                 return Err(Problem::at(name.span, format!("`{attr}` is given twice")));
             }
         }
-        match verb.required().iter().find(|attr| !attrs.contains_key(attr)) {
+        match verb.spec().required.iter().find(|attr| !attrs.contains_key(attr)) {
             Some(attr) => Err(Problem::at(self.since(verb_span), format!("`{verb}` needs `{attr}`"))
                 .help(format!("add `{attr}=...`"))),
             None => Ok(CallStmt { verb, subject, attrs, at }),

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use collcheck_backend_nccl::{Driver, Topology};
+use collcheck_backend_nccl::Driver;
+use collcheck_backend_nccl::protocol::Transport;
+use collcheck_diff::campaign::CampaignSettings;
+use collcheck_diff::trial::{Backend, Mode, TrialSettings};
 use collcheck_sim::Problem;
-use collcheck_sim::backend::Transport;
-use collcheck_verify::diff::{Backend, Mode, TrialSettings};
 
 use crate::Error;
 use crate::cli::recipe::{MixArgs, Recipe};
 use crate::cli::sweep::Axis;
 use crate::cli::{parse_bytes, wheel};
 use crate::error::plain;
-use crate::supervisor::{Deadlines, Launch, Unavailable, WorkerSettings};
+use collcheck_diff::supervisor::{Deadlines, Launch, Unavailable, WorkerSettings};
 
 pub(super) const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 pub(super) const DEFAULT_WORKERS: u32 = 16;
@@ -211,25 +212,18 @@ impl Args {
         Ok((backend, why))
     }
 
-    /// What to run a schedule on in the mode with this index. A file takes every transport. A random
-    /// schedule takes one, which goes round with its seed and its modes.
-    pub(super) fn topologies(
-        &self,
-        backend: Backend,
-        seed: Option<u64>,
-        mode: usize,
-    ) -> Vec<Option<Topology>> {
-        let transports = match (self.transport, seed) {
-            _ if backend != Backend::NcclCpu => return vec![None],
-            (Some(transport), _) => vec![transport],
-            (None, Some(seed)) => vec![Transport::ALL[((seed % 3) as usize + mode) % 3]],
-            (None, None) => Transport::ALL.to_vec(),
-        };
-        transports.into_iter().map(|transport| Some(self.topology(transport))).collect()
-    }
-
-    pub(super) fn topology(&self, transport: Transport) -> Topology {
-        Topology { transport, most_ranks_a_host: self.ranks_per_host.unwrap_or(MOST_RANKS_A_HOST) }
+    pub(super) fn campaign(&self, backend: Backend, launched_ranks: Option<u32>) -> CampaignSettings {
+        let wanted = if self.modes.is_empty() { backend.default_modes() } else { &self.modes };
+        CampaignSettings {
+            trial: self.trials(backend),
+            modes: Mode::ALL.into_iter().filter(|mode| wanted.contains(mode)).collect(),
+            transport: self.transport,
+            ranks_per_host: self.ranks_per_host.unwrap_or(MOST_RANKS_A_HOST),
+            max_workers: self.max_workers,
+            launched_ranks,
+            shrink_time: self.shrink_time,
+            is_recorded: self.record.is_some(),
+        }
     }
 
     /// Of random schedules.
@@ -251,11 +245,6 @@ impl Args {
             recipe.mix.ranks = *recipe.mix.ranks.start()..=most;
         }
         Ok(recipe)
-    }
-
-    pub(super) fn modes(&self, backend: Backend) -> Vec<Mode> {
-        let wanted = if self.modes.is_empty() { backend.default_modes() } else { &self.modes };
-        Mode::ALL.into_iter().filter(|mode| wanted.contains(mode)).collect()
     }
 
     pub(super) fn trials(&self, backend: Backend) -> TrialSettings {

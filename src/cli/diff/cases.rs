@@ -1,7 +1,7 @@
 //! The schedules of a campaign: the user's files, then random ones.
 
-use collcheck_verify::diff::{Backend, Subject};
-use collcheck_verify::generate::Coverage;
+use collcheck_diff::trial::{Backend, Subject};
+use collcheck_generate::Coverage;
 
 use super::Args;
 use crate::cli::input;

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use collcheck_verify::diff::Record;
+use collcheck_diff::trial::Record;
 
 use crate::Error;
 use crate::files::{Destination, Kind};

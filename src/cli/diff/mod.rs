@@ -5,27 +5,25 @@ mod cases;
 mod journal;
 #[cfg(test)]
 mod planted;
-mod progress;
 mod replay;
 mod save;
-mod summary;
-mod tester;
 
 use std::io::{self, Write};
 use std::time::Instant;
 
-use collcheck_verify::diff::predict;
+use collcheck_diff::campaign::{Standing, Summary, Tester};
+use collcheck_diff::trial::predict;
+use collcheck_sim::text::printable;
 
 pub(super) use args::{Args, seconds};
 
+use super::progress::Progress;
 use super::{Format, Output, Status};
-use crate::Error;
-use crate::supervisor::{self, Supervisor, Unavailable};
+use crate::error::plain;
+use crate::{Error, render};
 use cases::Cases;
+use collcheck_diff::supervisor::{self, Supervisor, Unavailable};
 use journal::Journal;
-use progress::Progress;
-use summary::Summary;
-use tester::Tester;
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     collcheck_os::Allocator::use_large_pages();
@@ -52,7 +50,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         let mut summary = Summary::new(Some(backend));
         match launched.unwrap_or_else(|| start(None)) {
             Ok(supervisor) => {
-                let mut tester = Tester::new(args, backend, supervisor, ranks, predict);
+                let mut tester = Tester::new(args.campaign(backend, ranks), supervisor, predict);
                 campaign(args, cases, &mut tester, &mut summary)?;
             }
             Err(unavailable) => summary.unavailable = Some(unavailable),
@@ -62,34 +60,41 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         replay::run(args)?
     };
     match output.format {
-        Format::Json => output.json(&summary.json()),
+        Format::Json => output.json(&render::campaign::json(&summary)),
         Format::Text if summary.unavailable.is_some() && summary.results.is_empty() => {}
-        Format::Text => output.text(&summary.text()),
+        Format::Text => output.text(&render::campaign::text(&summary)),
     }
     summary.unavailable.iter().for_each(complain);
-    Ok(summary.status())
+    Ok(if summary.count(Standing::Disagreed) > 0 {
+        Status::Found
+    } else if summary.unavailable.is_some() || summary.count(Standing::Agreed) == 0 {
+        Status::NoAnswer
+    } else {
+        Status::AllWell
+    })
 }
 
 fn complain(unavailable: &Unavailable) {
-    super::complain(&unavailable.error());
+    super::complain(&plain(unavailable.problem()));
 }
 
-fn campaign(
-    args: &Args,
-    mut cases: Cases,
-    tester: &mut Tester<'_>,
-    summary: &mut Summary,
-) -> Result<(), Error> {
+fn campaign(args: &Args, mut cases: Cases, tester: &mut Tester, summary: &mut Summary) -> Result<(), Error> {
     save::check_folder(&args.out)?;
     let mut journal = args.record.as_deref().map(|path| Journal::new(path, &args.files)).transpose()?;
-    let (started, total, progress) = (Instant::now(), cases.total(), Progress::new(cases.total()));
+    let (started, total, progress) = (Instant::now(), cases.total(), Progress::bar(cases.total()));
+    let show = |summary: &Summary, doing: &str| {
+        if progress.is_shown() {
+            progress.bar.set_position(summary.results.len() as u64);
+            progress.bar.set_message(format!("{}; {}", summary.counts(), printable(doing)));
+        }
+    };
     while let Some(case) = cases.next() {
         if args.time_limit.is_some_and(|limit| started.elapsed() >= limit) {
             summary.not_started = total - summary.results.len() as u64;
             break;
         }
-        progress.show(summary, &case.name);
-        let (mut result, runs) = match tester.test(&case) {
+        show(summary, &case.name);
+        let (mut result, runs) = match tester.test(&case.name, case.seed, &case.subject) {
             Ok(tested) => tested,
             Err(unavailable) => {
                 summary.unavailable = Some(unavailable);
@@ -97,11 +102,12 @@ fn campaign(
                 break;
             }
         };
-        if let Some((journal, record)) = journal.as_mut().zip(tester.record(&case, runs)) {
+        if let Some((journal, record)) = journal.as_mut().zip(tester.record(&case.name, &case.subject, runs))
+        {
             journal.add(&record)?;
         }
         if let Some((way, disagreement)) = result.disagreement() {
-            progress.show(summary, &format!("shrinking {}", case.name));
+            show(summary, &format!("shrinking {}", case.name));
             result.saved = Some(save::shrink_and_save(args, tester, &case, way, disagreement)?);
         }
         if result.was_compared() {

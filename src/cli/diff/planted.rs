@@ -7,12 +7,12 @@
 use collcheck_test_support::{torch, wheel};
 
 use clap::Parser;
+use collcheck_diff::trial::{DisagreementKind, Prediction, Simulator, Subject, predict, rewrite};
 use collcheck_sim::program::{Action, Transfer};
-use collcheck_sim::{ReduceOp, Result, Verb};
-use collcheck_verify::diff::{DisagreementKind, Prediction, Simulator, Subject, predict, rewrite};
+use collcheck_sim::{CommOp, ReduceOp, Result};
 
 use super::{Args, Cases, Summary, Tester, campaign};
-use crate::supervisor::Supervisor;
+use collcheck_diff::supervisor::Supervisor;
 
 /// Of all ranks together.
 const MOST_CALLS: u64 = 4;
@@ -56,8 +56,8 @@ fn catch_on(backend: &[&str], faulty: Simulator, flags: &str, kind: Disagreement
     // This test is in `deps`. Cargo builds the binary too, unless it is given `--lib`.
     workers.exe = workers.exe.parent().unwrap().with_file_name("collcheck");
     let supervisor = Supervisor::new(&workers, shared.deadlines(backend), None).unwrap();
-    let mut tester = Tester::new(&shared, backend, supervisor, None, faulty);
-    let run = |tester: &mut Tester<'_>, own: &[&str]| {
+    let mut tester = Tester::new(shared.campaign(backend, None), supervisor, faulty);
+    let run = |tester: &mut Tester, own: &[&str]| {
         let (args, mut summary) = (parse(own), Summary::new(Some(backend)));
         let cases = Cases::new(&args, backend, args.recipe(None).unwrap()).unwrap();
         campaign(&args, cases, tester, &mut summary).unwrap();
@@ -79,7 +79,7 @@ fn catch_on(backend: &[&str], faulty: Simulator, flags: &str, kind: Disagreement
     println!(
         "on {}, {}\n{shrunk}",
         backend.name(),
-        caught.text().lines().take(2).collect::<Vec<_>>().join("\n")
+        crate::render::campaign::text(&caught).lines().take(2).collect::<Vec<_>>().join("\n")
     );
     assert_eq!(saved.disagreement.kind, kind);
     assert!(saved.calls <= MOST_CALLS && saved.calls < saved.original_calls);
@@ -128,8 +128,8 @@ fn an_offset_is_caught() {
 #[test]
 fn a_missed_hang_is_caught() {
     fn barrier_waits_for_nobody(action: &mut Action) {
-        if let Action::Manage { verb: verb @ Verb::HostBarrier, .. } = action {
-            *verb = Verb::Poll;
+        if let Action::Manage { op: op @ CommOp::HostBarrier, .. } = action {
+            *op = CommOp::Poll;
         }
     }
     let faulty: Simulator = |subject, seed| misreading(subject, seed, barrier_waits_for_nobody);

@@ -4,16 +4,16 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use collcheck_diff::trial::{Record, Trial, TrialSettings, predict};
 use collcheck_sim::{Problem, limits};
-use collcheck_verify::diff::{Record, Trial, TrialSettings, predict};
 
 use super::Args;
 use super::cases::Case;
-use super::summary::{CaseResult, RunResult, Summary, Way};
 use crate::Error;
 use crate::cli::files;
 use crate::error::plain;
-use crate::supervisor::Library;
+use collcheck_diff::campaign::{CaseResult, RunResult, Summary, Way};
+use collcheck_diff::supervisor::Library;
 
 /// Room for the largest schedule, with every character escaped, and its outputs.
 const MOST_LINE_BYTES: u64 = 4 * limits::FILE_BYTES as u64;

@@ -3,29 +3,15 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use collcheck_sim::backend::Transport;
-use collcheck_verify::diff::{Disagreement, Subject};
-use serde::Serialize;
+use collcheck_backend_nccl::protocol::Transport;
+use collcheck_diff::campaign::{Saved, Tester, Way};
+use collcheck_diff::trial::{Disagreement, Subject};
 
 use super::Args;
 use super::args::{DEFAULT_MEMORY_BYTES, DEFAULT_WORKERS};
 use super::cases::Case;
-use super::summary::Way;
-use super::tester::Tester;
 use crate::Error;
 use crate::files::{self, Destination, Kind, shell_word};
-
-#[derive(Serialize)]
-pub(super) struct Saved {
-    /// The smallest schedule that shows it, with its number of calls and what it showed.
-    pub file: String,
-    pub calls: u64,
-    pub disagreement: Disagreement,
-    pub command: String,
-    /// The schedule as it was, if it was shrunk.
-    pub original: Option<String>,
-    pub original_calls: u64,
-}
 
 /// The folder is made only when it is needed, but what is plainly in its way is refused at once.
 pub(super) fn check_folder(folder: &Path) -> Result<(), Error> {
@@ -40,7 +26,7 @@ pub(super) fn check_folder(folder: &Path) -> Result<(), Error> {
 /// The schedule is saved before it is shrunk, in case the command is stopped meanwhile.
 pub(super) fn shrink_and_save(
     args: &Args,
-    tester: &mut Tester<'_>,
+    tester: &mut Tester,
     case: &Case,
     way: Way,
     disagreement: Disagreement,
@@ -68,7 +54,7 @@ fn free_names(folder: &Path, stem: &str) -> (PathBuf, PathBuf) {
 
 fn save(
     args: &Args,
-    tester: &Tester<'_>,
+    tester: &Tester,
     path: &Path,
     subject: &Subject,
     way: Way,
@@ -94,10 +80,10 @@ fn save(
     })
 }
 
-fn command(args: &Args, tester: &Tester<'_>, path: &Path, way: Way) -> String {
+fn command(args: &Args, tester: &Tester, path: &Path, way: Way) -> String {
     let show = |path: &Path| path.to_string_lossy().into_owned();
     let flags = [
-        ("backend", Some(tester.settings.backend.name().to_owned())),
+        ("backend", Some(tester.settings.trial.backend.name().to_owned())),
         ("modes", Some(way.mode.name().to_owned())),
         ("transport", way.transport.map(|transport| transport.name().to_owned())),
         (

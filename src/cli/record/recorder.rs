@@ -16,7 +16,7 @@ use serde_json::json;
 use super::{Args, sources};
 use crate::Error;
 use crate::cli::files;
-use crate::supervisor::Unavailable;
+use collcheck_diff::supervisor::Unavailable;
 
 /// Room for the comments that head a schedule.
 const HEADING_BYTES: usize = 1 << 20;

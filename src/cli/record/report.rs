@@ -1,8 +1,8 @@
 //! What `record` says beside the verdict: how each rank ended, and what a run on CPUs cannot show.
 
 use anstream::adapter::strip_str;
-use collcheck_sim::program::printable;
 use collcheck_sim::syntax::{Ast, Stmt, Term, within_limit};
+use collcheck_sim::text::printable;
 use collcheck_sim::{IndexMap, Problem, WorldRank};
 use serde_json::{Value, json};
 
@@ -13,8 +13,8 @@ use crate::cli::{Format, Output, Status, complain, files};
 use crate::error::plain;
 use crate::render::batch::Case;
 use crate::render::{self, Style};
-use crate::supervisor::Unavailable;
 use crate::{Error, Report, Schedule, Verdict};
+use collcheck_diff::supervisor::Unavailable;
 
 const COVERS: &str = "the one path that the script took with these inputs and this many ranks";
 
@@ -33,7 +33,7 @@ pub(super) fn failure_case(args: &Args, error: Error) -> Case {
 }
 
 pub(super) fn unavailable(args: &Args, unavailable: &Unavailable, output: &mut Output) -> Status {
-    let error = unavailable.error();
+    let error = plain(unavailable.problem());
     complain(&error);
     if output.sarif {
         output.sarif(&[failure_case(args, error)]);
@@ -185,7 +185,7 @@ fn alike(recording: &Recording, is_wanted: impl Fn(&Ending) -> bool) -> Vec<(Vec
 }
 
 fn names(ranks: &[u32]) -> String {
-    collcheck_verify::ranks(&ranks.iter().copied().map(WorldRank).collect::<Vec<_>>())
+    collcheck_sim::text::ranks(&ranks.iter().copied().map(WorldRank).collect::<Vec<_>>())
 }
 
 /// Without the line's code.

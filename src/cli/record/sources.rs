@@ -18,7 +18,7 @@ const FILES: &[(&str, &str)] = embedded![
     "__init__.py"
     "events.py"
     "exchange.py"
-    "hub.py"
+    "coordinator.py"
     "job.py"
     "lower/__init__.py"
     "lower/comms.py"
@@ -53,7 +53,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rank/work.py"
     "start.py"
     "starters.py"
-    "warden.py"
+    "reaper.py"
     "wire.py"
 ];
 

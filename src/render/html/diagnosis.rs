@@ -2,8 +2,8 @@
 
 use collcheck_sim::IndexMap;
 use collcheck_sim::program::origin_at;
+use collcheck_sim::text::count;
 use collcheck_trace::diagnose::{Call, Diagnosis, Finding, Kind, Location, Reason, Standing, Wait};
-use collcheck_verify::count;
 use collcheck_verify::picture::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State, Tie};
 
 use super::{Card, Page, Spot, Tone};

@@ -1,8 +1,8 @@
 //! A scene in pixels: a band for each rank, a line for each of its lanes, and a box for each call.
 
+use collcheck_sim::text::{count, ranks};
 use collcheck_sim::{IndexSet, WorldRank};
 use collcheck_verify::picture::{Mark, MarkId, Piece, Row, Scene, State};
-use collcheck_verify::{count, ranks};
 
 use super::arrows::{self, Curve, Rect};
 use super::columns::Columns;

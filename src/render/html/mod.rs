@@ -9,7 +9,7 @@ mod prose;
 mod strip;
 
 use askama::Template;
-use collcheck_verify::count;
+use collcheck_sim::text::count;
 use collcheck_verify::picture::Scene;
 
 use super::{Document, clipped, text};

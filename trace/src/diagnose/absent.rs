@@ -27,7 +27,7 @@ fn issued_before(rank: &Rank, group: u32, at: usize) -> Option<(u64, u64)> {
 /// look finished all the same, unless some member has gone on.
 pub(super) fn may_have_failed(view: &View<'_>, id: u32) -> Vec<u32> {
     let (job, rank) = (view.job, view.job.rank(id));
-    let Some(last) = rank.entries.last().filter(|_| rank.on_host && !view.absent.is_empty()) else {
+    let Some(last) = rank.entries.last().filter(|_| rank.is_gloo && !view.absent.is_empty()) else {
         return Vec::new();
     };
     let has_gone_on =

@@ -139,7 +139,7 @@ pub(super) fn of_all(view: &View<'_>) -> Vec<Front> {
         })
         .collect();
     let front = |(id, rank): (u32, &Rank)| {
-        if rank.on_host {
+        if rank.is_gloo {
             return Front {
                 entries: failed(job, rank, &lowest, &held),
                 reach: rank.entries.len(),

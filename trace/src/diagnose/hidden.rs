@@ -14,8 +14,8 @@ fn others<'a>(graph: &'a Graph<'_>, id: u32) -> impl Iterator<Item = u32> + 'a {
 
 /// A group on which Gloo's messages show, as gaps before its collectives. Any other may have them too.
 fn with_messages(job: &Job) -> Option<u32> {
-    let is_on_host = |group| job.seats(group).any(|(_, member, _)| member.on_host);
-    (0..job.groups.len() as u32).find(|&group| job.group(group).has_messages && is_on_host(group))
+    let is_gloo_group = |group| job.seats(group).any(|(_, member, _)| member.is_gloo);
+    (0..job.groups.len() as u32).find(|&group| job.group(group).has_messages && is_gloo_group(group))
 }
 
 /// Gloo records no message.
@@ -66,7 +66,7 @@ fn in_creation(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) -> O
 pub(super) fn wait(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) -> Option<String> {
     let (job, rank) = (graph.job, graph.job.rank(id));
     let Some(log) = &job.log else {
-        return match job.rank(graph.meetings[meeting].sample.0).on_host {
+        return match job.rank(graph.meetings[meeting].sample.0).is_gloo {
             true => in_message(graph, id, meeting),
             false => in_creation(view, graph, id, meeting),
         };
@@ -86,7 +86,7 @@ pub(super) fn wait(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) 
 /// Where Gloo may carry messages, a rank that seems to have stalled may be waiting for another root.
 /// A pipeline's group may carry nothing else, and then leaves no gaps between entries.
 pub(super) fn among_roots(job: &Job, findings: Vec<Finding>) -> Vec<Finding> {
-    let is_silent = job.has_silent_group && job.ranks.iter().any(|rank| rank.on_host);
+    let is_silent = job.has_silent_group && job.ranks.iter().any(|rank| rank.is_gloo);
     if !(is_silent || with_messages(job).is_some()) || all_of(&findings, |finding| &finding.ranks).len() < 2 {
         return findings;
     }

@@ -59,7 +59,7 @@ fn causes(view: &View<'_>, graph: &Graph<'_>, mut findings: Vec<Finding>) -> Vec
     findings.extend(cycle::find(view, graph, &findings));
     findings = hidden::among_roots(view.job, findings);
     findings = findings.into_iter().map(|finding| moment::unless_late(view.job, finding)).collect();
-    // Where something is known to be wrong, what may be its wake is only noise.
+    // Once a culprit is known, drop the findings that it may explain.
     if findings.iter().any(|finding| !finding.ranks.is_empty()) {
         findings.retain(|finding| {
             !finding.ranks.is_empty()
@@ -284,7 +284,7 @@ pub fn diagnose(job: &mut Job) -> Diagnosis {
     diagnosis.not_recorded = match &job.log {
         Some(log) if log.groups_guessed => "whether a call finished (so a GPU or link that stopped), host waits, events, source lines, and where groups end",
         Some(_) => "whether a call finished (so a GPU or link that stopped), host waits, events and source lines",
-        None if job.ranks.iter().any(|rank| rank.on_host) => "roots, operators, split sizes, sends and recvs, the creation of groups, and whether a call failed",
+        None if job.ranks.iter().any(|rank| rank.is_gloo) => "roots, operators, split sizes, sends and recvs, the creation of groups, and whether a call failed",
         None => "roots, operators, split sizes, streams, host waits, the creation of groups, and calls on other backends",
     }
     .to_owned();

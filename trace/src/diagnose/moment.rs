@@ -16,7 +16,7 @@ fn is_beyond(job: &Job, rank: &Rank, seat: &Seat, issued: u64) -> bool {
     let is_proof = |entry: &&Entry| {
         entry.is_finished() && job.call(entry).needs_all() && job.call(entry).op != Op::AllToAll
     };
-    if !rank.on_host {
+    if !rank.is_gloo {
         return later().any(|entry| is_proof(&entry)) || seat.finished > issued.saturating_add(64);
     }
     // A call that failed looks finished, and so does every later one.
@@ -37,7 +37,7 @@ fn outrun(job: &Job) -> Vec<(u32, u32)> {
                 .any(|(_, other, _)| other.entry(group, seq).is_some_and(|entry| !entry.is_finished()))
         };
         for (behind, _, other) in job.seats(group).filter(|(_, _, other)| other.most < seat.finished) {
-            if is_beyond(job, rank, seat, other.most) && !(rank.on_host && is_awaited(other.most + 1)) {
+            if is_beyond(job, rank, seat, other.most) && !(rank.is_gloo && is_awaited(other.most + 1)) {
                 pairs.push((behind, ahead));
             }
         }
@@ -69,23 +69,23 @@ pub(super) fn examine(job: &mut Job) -> Option<(String, Vec<u32>)> {
     }
     if let Some(&(_, ahead)) = pairs.first() {
         let behind = sorted(pairs.iter().map(|&(behind, _)| behind));
-        let or_failed = if job.rank(ahead).on_host { ", unless those calls failed" } else { "" };
+        let or_failed = if job.rank(ahead).is_gloo { ", unless those calls failed" } else { "" };
         let evidence = format!(
             "rank {ahead} has finished collectives that {} had not issued{or_failed}",
             ranks(&behind)
         );
         return Some((evidence, behind));
     }
-    let lively = job.ranks.iter().filter(|rank| rank.lively).count();
+    let recently_active = job.ranks.iter().filter(|rank| rank.recently_active).count();
     let evidence = "most ranks have finished a call so lately that PyTorch's watchdog has not yet seen it";
-    (2 * lively > job.ranks.len()).then(|| (evidence.to_owned(), Vec::new()))
+    (2 * recently_active > job.ranks.len()).then(|| (evidence.to_owned(), Vec::new()))
 }
 
 /// A rank is only late if it, or a rank that waits for it, was not at rest.
 pub(super) fn unless_late(job: &Job, finding: Finding) -> Finding {
     let is_delay = matches!(finding.kind, Kind::StalledRank | Kind::ExtraCall | Kind::DeadRank);
     let mut involved = finding.ranks.iter().chain(&finding.suspects).chain(&finding.victims).copied();
-    match involved.find(|&id| is_delay && job.rank(id).lively) {
+    match involved.find(|&id| is_delay && job.rank(id).recently_active) {
         Some(id) => finding.doubt(
             Severity::Unsure,
             format!("rank {id} finished a call just before its dump, so the job may have been running"),

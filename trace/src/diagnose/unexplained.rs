@@ -74,7 +74,7 @@ pub(super) fn find(graph: &Graph<'_>, has_cause: bool) -> Vec<Finding> {
                 job.ranks.len()
             )
         });
-        let help = match job.rank(meeting.sample.0).on_host {
+        let help = match job.rank(meeting.sample.0).is_gloo {
             true => {
                 "a running job or a broken link looks like this too; dump again, and see whether the job has moved"
             }

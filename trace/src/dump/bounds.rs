@@ -30,8 +30,8 @@ fn pair_in_order(dump: &Dump) -> Option<Vec<(u64, &str)>> {
 pub(super) fn rank(mut dump: Dump, ids: &[u32], job: &Job) -> (Rank, Unseen) {
     let mut rank = Rank {
         entries: std::mem::take(&mut dump.entries),
-        on_host: dump.on_host,
-        lively: dump.lively,
+        is_gloo: dump.is_gloo,
+        recently_active: dump.recently_active,
         last_ns: dump.times_ns.1,
         whole: dump.from_the_start,
         ..Rank::default()
@@ -43,7 +43,7 @@ pub(super) fn rank(mut dump: Dump, ids: &[u32], job: &Job) -> (Rank, Unseen) {
         let listed = rank.seat_mut(id).collectives.iter().map(|&at| at as usize);
         let (first, last) = (listed.clone().next(), listed.clone().next_back());
         let (first, last) = (first.map(|at| rank.entries[at]), last.map(|at| rank.entries[at]));
-        let is_plain = !dump.on_host && !job.group(id).has_messages;
+        let is_plain = !dump.is_gloo && !job.group(id).has_messages;
         let is_calm = rank.entries.iter().rfind(|entry| entry.group == id).is_some_and(Entry::is_finished);
         let seat = rank.seat_mut(id);
         (seat.local_id, seat.least, seat.most) = (usage.local_id, usage.issued, usage.issued);

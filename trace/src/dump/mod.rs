@@ -33,8 +33,8 @@ pub(crate) struct Dump {
     pub from_the_start: bool,
     /// Finished calls may have been left out.
     pub only_active: bool,
-    pub on_host: bool,
-    pub lively: bool,
+    pub is_gloo: bool,
+    pub recently_active: bool,
     /// The host's clock at the first and last records.
     pub times_ns: (u64, u64),
     pub has_frames: bool,

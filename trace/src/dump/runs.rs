@@ -65,12 +65,12 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
         records.sort_by_key(|record| record.id);
     }
     let never_tracked = records.iter().all(|record| record.state == State::Issued);
-    dump.on_host = records.iter().any(|record| record.named.is_gloo)
+    dump.is_gloo = records.iter().any(|record| record.named.is_gloo)
         || (never_tracked && records.iter().filter(|record| record.retired).count() * 2 > records.len());
-    dump.only_active = !dump.on_host && records.iter().all(|record| record.state != State::Finished);
+    dump.only_active = !dump.is_gloo && records.iter().all(|record| record.state != State::Finished);
     dump.from_the_start = records.first().is_none_or(|first| first.id == Some(0))
         && records.windows(2).all(|pair| follows(&pair[0], &pair[1]));
-    dump.lively = records.iter().any(|record| record.retired)
+    dump.recently_active = records.iter().any(|record| record.retired)
         && records.iter().any(|record| {
             record.state == State::Finished
                 && !record.retired
@@ -93,7 +93,7 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
         let counters = usage.local_id.and_then(|id| dump.counters.get(&id)).copied();
 
         let mut state = last.state;
-        if last.named.is_gloo || dump.on_host {
+        if last.named.is_gloo || dump.is_gloo {
             // Gloo counts a call as completed a moment before it retires the entry.
             if last.retired || counters.is_some_and(|counters| counters.completed == last.op_id) {
                 state = State::Finished;
@@ -107,7 +107,7 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
             }
         }
         usage.has_batches |= is_batch && run.len() > 1;
-        if seen.last.is_none() && state != State::Finished && !dump.on_host && !members.is_empty() {
+        if seen.last.is_none() && state != State::Finished && !dump.is_gloo && !members.is_empty() {
             let lags =
                 |counters: Counters| counters.enqueued > 0 && counters.completed < number_before(first);
             usage.lacks_unfinished = counters.is_some_and(lags);
@@ -128,9 +128,9 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
         seen.last = Some((last.collective_seq, last.p2p_seq, last.op_id));
         usage.issued = usage.issued.max(first.collective_seq.saturating_sub(seen.burnt));
         usage.has_messages |=
-            is_batch || first.p2p_seq > 0 || (dump.on_host && first.op_id > first.collective_seq);
+            is_batch || first.p2p_seq > 0 || (dump.is_gloo && first.op_id > first.collective_seq);
         usage.last_work = match () {
-            () if dump.on_host => last.op_id,
+            () if dump.is_gloo => last.op_id,
             () if is_batch => last.p2p_seq,
             () => last.collective_seq,
         };
@@ -139,7 +139,7 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
             before.map_or(0, |before| first.created_ns.saturating_sub(before.created_ns) / 1_000_000);
         let entry = Entry {
             site: first.site,
-            unrecorded: if dump.on_host { skipped.min(255) as u8 } else { 0 },
+            unrecorded: if dump.is_gloo { skipped.min(255) as u8 } else { 0 },
             after_gap,
             after_timeout: before.is_some_and(|before| (1..=waited_ms).contains(&before.timeout_ms)),
             ..Entry::new(

@@ -49,7 +49,7 @@ impl<'a> Lines<'a> {
         assumed.extend(
             job.ranks
                 .iter()
-                .any(|rank| rank.on_host)
+                .any(|rank| rank.is_gloo)
                 .then_some("there are no sends and recvs, which Gloo does not record"),
         );
         assumed.insert("each call has memory of its own, so no race can show");
@@ -113,7 +113,7 @@ impl<'a> Lines<'a> {
             let slot = series[group as usize].slot(seq)?;
             // On Gloo a last call may have failed.
             let is_last = |rank: &crate::job::Rank| {
-                rank.on_host && rank.entries.last().is_some_and(|last| (last.group, last.seq) == (group, seq))
+                rank.is_gloo && rank.entries.last().is_some_and(|last| (last.group, last.seq) == (group, seq))
             };
             let is_through = slot.finishers == slot.holders
                 && !job.seats(group).all(|(_, rank, _)| !rank.is_present() || is_last(rank));

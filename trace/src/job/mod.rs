@@ -52,11 +52,11 @@ pub(crate) struct Rank {
     /// `entries` has every call since the start of the job.
     pub whole: bool,
     /// As on Gloo: groups run apart from one another, and a call that failed looks finished.
-    pub on_host: bool,
+    pub is_gloo: bool,
     /// Counters show an unfinished call that has no entry.
     pub busy_unseen: bool,
     /// A call finished within one round of the watchdog before the dump, so the rank was not at rest.
-    pub lively: bool,
+    pub recently_active: bool,
     /// The host's clock at its last call, or 0.
     pub last_ns: u64,
     /// Counters that could not be tied to a group.

@@ -1,6 +1,12 @@
 //! Which of a log's calls can finish. A launch starts once the earlier ones on its streams and
-//! communicators have finished, and a call finishes once its counterparts have started.
+//! communicators have finished. Whom each call then waits for is the model's rule, `sim::progress`.
+//!
+//! A log is not run on the simulator's machine, since it need not be a valid schedule: its calls may
+//! mismatch, and its ranks may be absent.
 
+use collcheck_sim::Verb;
+use collcheck_sim::program::DEFAULT_BUFFER_LIMIT_BYTES;
+use collcheck_sim::progress::{Awaited, Operation};
 use rustc_hash::FxHashMap;
 
 use crate::job::{Entry, Job, NONE, Op, State};
@@ -11,9 +17,6 @@ pub(crate) enum Favours {
     Granted,
     Withheld,
 }
-
-/// As in `check`.
-const BUFFER_LIMIT_BYTES: u64 = 256 << 20;
 
 /// A collective of a group, or a message from one rank to another, with its number.
 type Key = (u32, u32, u32, u64);
@@ -33,7 +36,38 @@ struct Meeting {
     arrived: u32,
     /// A member never issues it.
     is_hopeless: bool,
+    has_root: bool,
+    /// Launches that wait for all members, and for the root alone.
     waiting: Vec<u32>,
+    waiting_for_root: Vec<u32>,
+}
+
+/// `None` if the call has no root, or the log does not show which rank that is.
+fn root(job: &Job, entry: &Entry) -> Option<u32> {
+    let group = job.group(entry.group);
+    job.call(entry).root.filter(|_| !group.open).and_then(|root| group.members.get(root as usize).copied())
+}
+
+fn awaited(job: &Job, rank: u32, entry: &Entry, favours: Favours) -> Awaited {
+    if entry.is_finished() {
+        return Awaited::Nobody;
+    }
+    let (call, root) = (job.call(entry), root(job, entry));
+    // The creation of a communicator, or a call of which too little is known.
+    let Some(verb) = Verb::from_name(call.op.name())
+        .filter(|verb| verb.communicates() && (root.is_some() || !verb.has_root()))
+    else {
+        return Awaited::Everyone;
+    };
+    let operation = Operation { verb, is_root: root == Some(rank), size_bytes: call.size_bytes() };
+    let awaited = match favours {
+        Favours::Granted => operation.awaits_with_buffering(DEFAULT_BUFFER_LIMIT_BYTES),
+        Favours::Withheld => operation.awaits_without_buffering(),
+    };
+    match awaited {
+        Awaited::Root if root.is_some_and(|root| !job.rank(root).is_present()) => Awaited::Nobody,
+        awaited => awaited,
+    }
 }
 
 /// The furthest state of each entry. One without all its counterparts never counts as finished.
@@ -94,18 +128,6 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
         meeting_of.push(of_rank);
     }
 
-    let needs_nobody = |rank: u32, entry: &Entry| {
-        let (call, group) = (job.call(entry), job.group(entry.group));
-        let root = call.root.filter(|_| !group.open).and_then(|root| group.members.get(root as usize));
-        let only_gives = match call.op {
-            Op::Send => true,
-            Op::Broadcast | Op::Scatter => root == Some(&rank),
-            Op::Reduce | Op::Gather => root.is_some_and(|&root| root != rank),
-            _ => false,
-        };
-        entry.is_finished()
-            || (only_gives && favours == Favours::Granted && call.size_bytes() <= BUFFER_LIMIT_BYTES)
-    };
     let mut ready: Vec<_> =
         (0..launches.len() as u32).filter(|&at| launches[at as usize].before == 0).collect();
     let mut released = Vec::new();
@@ -114,12 +136,23 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
         for k in launch.entries.clone() {
             let meeting = &mut meetings[meeting_of[launch.rank as usize][k] as usize];
             meeting.arrived += 1;
-            if !needs_nobody(launch.rank, &job.rank(launch.rank).entries[k]) {
+            let entry = &job.rank(launch.rank).entries[k];
+            meeting.has_root |= root(job, entry) == Some(launch.rank);
+            let queue = match awaited(job, launch.rank, entry, favours) {
+                Awaited::Nobody => None,
+                Awaited::Root => Some(&mut meeting.waiting_for_root),
+                Awaited::Peer | Awaited::Everyone => Some(&mut meeting.waiting),
+            };
+            if let Some(queue) = queue {
                 launch.unfinished += 1;
-                meeting.waiting.push(at);
+                queue.push(at);
+            }
+            if meeting.has_root {
+                released.append(&mut meeting.waiting_for_root);
             }
             if meeting.arrived == meeting.expected && !meeting.is_hopeless {
-                released.extend(std::mem::take(&mut meeting.waiting));
+                // Where members disagree on the root, none of them may be it.
+                released.extend(meeting.waiting.drain(..).chain(meeting.waiting_for_root.drain(..)));
             }
         }
         released.push(at);
@@ -138,7 +171,12 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
         let rank = launch.rank as usize;
         states[rank].extend(launch.entries.clone().map(|k| {
             let (entry, meeting) = (&job.ranks[rank].entries[k], &meetings[meeting_of[rank][k] as usize]);
-            let can_finish = meeting.arrived == meeting.expected || needs_nobody(launch.rank, entry);
+            let can_finish = meeting.arrived == meeting.expected
+                || match awaited(job, launch.rank, entry, favours) {
+                    Awaited::Nobody => true,
+                    Awaited::Root => meeting.has_root,
+                    Awaited::Peer | Awaited::Everyone => false,
+                };
             match launch.before {
                 0 if can_finish && !meeting.is_hopeless => State::Finished,
                 0 if !entry.is_finished() => State::Started,

@@ -8,7 +8,7 @@ use collcheck_sim::{BufferId, IndexMap, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Exhausted, Result};
-use super::describe::Describer;
+use super::describe::TermDescriber;
 use super::memory::Memory;
 use super::prove::{Doubt, Prover};
 use super::refute::Refuter;
@@ -16,7 +16,7 @@ use super::sample::Apart;
 use super::slices::{Slice, aligned};
 use super::terms::{At, Marks, Terms};
 use super::{Comparison, Contents, Difference, DifferenceKind};
-use crate::phrase::{self, Teller, count, ranks};
+use crate::phrase::{self, CallDescriber, count, ranks};
 
 const MOST_DIFFERENCES: usize = 100;
 /// Once the answer is known, further differences get this many steps in all.
@@ -54,8 +54,8 @@ struct Walk<'a> {
     terms: Terms,
     prover: Prover,
     refuter: Refuter,
-    describer: Describer<'a>,
-    tellers: [Teller<'a>; 2],
+    term_describer: TermDescriber<'a>,
+    describers: [CallDescriber<'a>; 2],
     memories: [&'a Memory<'a>; 2],
     budget: u64,
     examined: FxHashMap<Question, Option<Rc<Shown>>>,
@@ -67,19 +67,19 @@ struct Walk<'a> {
 pub(super) fn buffers<'a>(
     terms: Terms,
     prover: Prover,
-    tellers: [Teller<'a>; 2],
+    describers: [CallDescriber<'a>; 2],
     memories: [&'a Memory<'a>; 2],
     names: &'a [String],
     budget: u64,
 ) -> Comparison {
-    let (refuter, describer) = (Refuter::new(), Describer::new(memories));
+    let (refuter, term_describer) = (Refuter::new(), TermDescriber::new(memories));
     let (examined, folded, is_settled, result) = Default::default();
     let mut walk = Walk {
         terms,
         prover,
         refuter,
-        describer,
-        tellers,
+        term_describer,
+        describers,
         memories,
         budget,
         examined,
@@ -90,7 +90,7 @@ pub(super) fn buffers<'a>(
     let ids = memories.map(Memory::ids);
     for name in names {
         let ids = [0, 1].map(|side| ids[side][name.as_str()]);
-        for site in tellers[0].program.ranks().map(|rank| Site { name, rank, ids }) {
+        for site in describers[0].program.ranks().map(|rank| Site { name, rank, ids }) {
             let mut found = Vec::new();
             match walk.site(site, &mut found) {
                 Err(_) if walk.is_settled => walk.result.unexamined += 1,
@@ -119,7 +119,7 @@ impl<'a> Walk<'a> {
 
     fn site(&mut self, site: Site<'a>, found: &mut Vec<Found>) -> Result<()> {
         let lens = [0, 1].map(|side| self.memories[side].initial(site.rank, site.ids[side]).len);
-        let dtypes = [0, 1].map(|side| self.tellers[side].program.buffers[site.ids[side].index()].dtype);
+        let dtypes = [0, 1].map(|side| self.describers[side].program.buffers[site.ids[side].index()].dtype);
         let (shorter, longer) = (lens[0].min(lens[1]), lens[0].max(lens[1]));
         let declared = |kind, range: Range<u64>, verb, holds: [String; 2]| {
             let headline = format!("{verb} {}, not {}", holds[1], holds[0]);
@@ -233,10 +233,10 @@ impl<'a> Walk<'a> {
     }
 
     fn first_call(&self, is_wanted: impl Fn(&Action) -> bool) -> Option<String> {
-        let teller = self.tellers[0];
-        teller.program.scripts.iter().map(|script| script.ranks[0]).find_map(|rank| {
-            let (at, _) = teller.program.calls(rank).find(|(_, call)| is_wanted(&call.action))?;
-            Some(teller.spot(phrase::At::new(rank, at)))
+        let describer = self.describers[0];
+        describer.program.call_lists.iter().map(|call_list| call_list.ranks[0]).find_map(|rank| {
+            let (at, _) = describer.program.calls(rank).find(|(_, call)| is_wanted(&call.action))?;
+            Some(describer.spot(phrase::At::new(rank, at)))
         })
     }
 
@@ -261,7 +261,7 @@ impl<'a> Walk<'a> {
                 .find(|&apart| is_told && self.refuter.rests_on(apart, &mut self.terms, doubt));
             self.give_up(|walk| {
                 let [a, b] = [(0, doubt.first), (1, doubt.second)]
-                    .map(|(side, at)| walk.describer.slice(&walk.terms, side, Slice { at, len: doubt.len }));
+                    .map(|(side, at)| walk.term_describer.slice(&walk.terms, side, Slice { at, len: doubt.len }));
                 let why = match refutation.err().or(doubt.is_unfinished.then_some(Exhausted::Steps)) {
                     Some(exhausted) => format!("to compare them, {}", exhausted.reason(walk.budget)),
                     None if rests_on == Some(Apart::Repeats) => format!(
@@ -287,7 +287,7 @@ impl<'a> Walk<'a> {
             self.terms.budget.set_aside_all_but(STEPS_AFTER_FIRST);
         }
         let mut holds = [(0, doubt.first), (1, doubt.second)].map(|(side, at)| {
-            self.describer.element(
+            self.term_describer.element(
                 &self.terms,
                 side,
                 at.plus(refutation.index as i64),
@@ -298,7 +298,7 @@ impl<'a> Walk<'a> {
             holds[1] += ", made from other data";
         }
         let headline =
-            self.describer.headline(&mut self.terms, &mut self.prover, doubt, &refutation, is_written);
+            self.term_describer.headline(&mut self.terms, &mut self.prover, doubt, &refutation, is_written);
         Ok(Some(Rc::new(Shown { index: refutation.index, headline, holds })))
     }
 
@@ -318,7 +318,7 @@ impl<'a> Walk<'a> {
             Contents {
                 holds: found.shown.holds[side].clone(),
                 written_by: (writer.filter(|_| found.kind == DifferenceKind::Contents))
-                    .map(|call| self.tellers[side].place(phrase::At::new(site.rank, call), label)),
+                    .map(|call| self.describers[side].place(phrase::At::new(site.rank, call), label)),
             }
         });
         Difference {

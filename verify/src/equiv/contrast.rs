@@ -3,7 +3,7 @@
 use collcheck_sim::{IndexMap, ReduceOp, WorldRank};
 
 use super::budget::Result;
-use super::describe::{Describer, function};
+use super::describe::{TermDescriber, function};
 use super::prove::{Doubt, Prover};
 use super::refute::{Refutation, argument_doubts, own_leaves, twins};
 use super::scale::Scale;
@@ -50,7 +50,7 @@ impl Recipe {
     }
 }
 
-impl Describer<'_> {
+impl TermDescriber<'_> {
     /// Such as "lacks rank 3's share". It follows a difference back to the `compute` that first read it.
     pub fn headline(
         &self,

@@ -49,16 +49,16 @@ impl Coverage {
 
 /// Whether it has no element to work on, as a property test's smallest case has none.
 fn is_empty(program: &Program) -> bool {
-    let mut calls = program.scripts.iter().flat_map(|script| program.calls(script.ranks[0]));
+    let mut calls = program.call_lists.iter().flat_map(|call_list| program.calls(call_list.ranks[0]));
     program.longest_buffers().is_ok_and(|lengths| lengths.iter().all(|&len| len == 0))
         && calls.all(|(_, call)| call.action.parts().all(|part| part.count == 0))
 }
 
 fn uses(program: &Program) -> Vec<Use> {
     let mut all = vec![Use::Unwritten; program.buffers.len()];
-    for script in &program.scripts {
+    for call_list in &program.call_lists {
         let mut own = vec![Use::Unwritten; all.len()];
-        for (_, call) in program.calls(script.ranks[0]) {
+        for (_, call) in program.calls(call_list.ranks[0]) {
             let (reads, writes) = regions(&call.action);
             for region in reads.iter().filter(|region| region.len > 0) {
                 if own[region.buffer.index()] == Use::LastWritten {

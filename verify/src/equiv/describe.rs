@@ -17,7 +17,7 @@ const MOST_NAMED: usize = 3;
 /// Reductions within reductions are named to this depth.
 const DEPTH: usize = 2;
 
-pub(super) struct Describer<'a> {
+pub(super) struct TermDescriber<'a> {
     memories: [&'a Memory<'a>; 2],
     /// For each schedule, a buffer that starts out as each term. Those that it alone declares go first.
     origins: [OnceCell<FxHashMap<Term, Origin<'a>>>; 2],
@@ -32,7 +32,7 @@ pub(super) struct Origin<'a> {
     pub is_scratch: bool,
 }
 
-impl<'a> Describer<'a> {
+impl<'a> TermDescriber<'a> {
     pub fn new(memories: [&'a Memory<'a>; 2]) -> Self {
         Self { memories, origins: Default::default() }
     }

@@ -24,12 +24,12 @@ mod terms;
 mod trace;
 mod trend;
 
-use collcheck_sim::machine::{CommOrder, Conditions, Prefer, Turns};
+use collcheck_sim::machine::{ChoicePolicy, CommOrder, Conditions, Prefer};
 use collcheck_sim::plan::Job;
 use collcheck_sim::program::Program;
 use collcheck_sim::{Favours, Problem, Source};
 
-use crate::phrase::Teller;
+use crate::phrase::CallDescriber;
 use crate::search::pass;
 use budget::{Budget, Exhausted, MOST_HELD};
 pub use coverage::Coverage;
@@ -99,14 +99,14 @@ pub fn compare(
     if is_same_text {
         return Ok(Comparison::default());
     }
-    let tellers = schedules.map(|(source, program)| Teller { program, source });
-    let jobs = tellers.map(|teller| Job::new(teller.program));
+    let describers = schedules.map(|(source, program)| CallDescriber { program, source });
+    let jobs = describers.map(|describer| Job::new(describer.program));
     let ops = |job: &Job<'_>| job.program.ranks().map(|rank| job.plan(rank).ops.len() as u64).sum::<u64>();
     let budget = budget.unwrap_or_else(|| {
         jobs.iter().fold(200_000_000, |sum, job| sum + 100 * (job.step_count() + ops(job)))
     });
     let mut terms = Terms::new(
-        tellers[0].program.world_size(),
+        describers[0].program.world_size(),
         Budget::new(budget).within(spare_bytes.unwrap_or(u64::MAX)),
     );
     let (mut prover, mut seen) = (Prover::new(budget / 2), Seen::default());
@@ -123,7 +123,8 @@ pub fn compare(
         };
         return Ok(Comparison { undecided: Some(undecided), ..Comparison::default() });
     }
-    let comparison = compare::buffers(terms, prover, tellers, [&memories[0], &memories[1]], buffers, budget);
+    let comparison =
+        compare::buffers(terms, prover, describers, [&memories[0], &memories[1]], buffers, budget);
     Ok(Comparison { rounds: seen.rounds, ..comparison })
 }
 
@@ -136,10 +137,12 @@ fn follow<'p>(
     let mut memory = Memory::new(shared.0, shared.1, job.program, first)?;
     let usual = Conditions { comm_order: CommOrder::Ignored, ..Conditions::new(Favours::NONE, u64::MAX) };
     // With threads, some orders may get stuck and others not.
-    let seeded = (0..MOST_ORDERS)
-        .map(|seed| Conditions { turns: Turns::prefer(Prefer::Seeded(seed)), ..usual.clone() });
+    let seeded = (0..MOST_ORDERS).map(|seed| Conditions {
+        choice_policy: ChoicePolicy::prefer(Prefer::Seeded(seed)),
+        ..usual.clone()
+    });
     let mut orders = std::iter::once(usual.clone()).chain(seeded);
-    let conditions = orders.find(|order| !order.have_turns(job) || pass(job, order.clone()).is_finished());
+    let conditions = orders.find(|order| !order.have_choices(job) || pass(job, order.clone()).is_finished());
     let tracer = Tracer::new(job, shared, &mut memory, first.is_some());
     match conditions.map_or(Ok(false), |conditions| tracer.run(conditions))? {
         true => Ok(memory),

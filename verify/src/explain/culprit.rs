@@ -7,11 +7,11 @@ use collcheck_sim::plan::Job;
 
 use super::cycle::{Cycle, End, Stretch};
 
-/// Each poll looks at whole communicators, so a very long cycle is not polled throughout.
+/// Each vote looks at whole communicators, so a very long cycle is not polled throughout.
 const MOST_POLLS: usize = 16;
 
 /// How the members of a stretch's two communicators order its two calls.
-pub(super) struct Poll {
+pub(super) struct OrderVote {
     pub stretch: Stretch,
     /// Those that order or group them as the stretch's rank does.
     pub alike: Vec<WorldRank>,
@@ -20,22 +20,22 @@ pub(super) struct Poll {
     pub their_habit: Option<Ordering>,
 }
 
-impl Poll {
+impl OrderVote {
     pub fn is_minority(&self) -> bool {
         self.alike.len() < self.unlike.len()
     }
 }
 
-/// The poll in which the cycle's rank is most outnumbered. Messages have no counterpart on third
+/// The vote in which the cycle's rank is most outnumbered. Messages have no counterpart on third
 /// ranks to compare with, so only collectives and meetings are polled.
-pub(super) fn most_outnumbered(job: &Job<'_>, cycle: &Cycle) -> Option<Poll> {
+pub(super) fn most_outnumbered(job: &Job<'_>, cycle: &Cycle) -> Option<OrderVote> {
     let is_shared = |end: End| end.port.peer_offset().is_none();
     let stretches =
         cycle.stretches.iter().filter(|stretch| is_shared(stretch.needed) && is_shared(stretch.blocked));
     let polls =
-        stretches.take(MOST_POLLS).map(|&stretch| poll(job, stretch)).filter(|poll| !poll.unlike.is_empty());
+        stretches.take(MOST_POLLS).map(|&stretch| vote(job, stretch)).filter(|vote| !vote.unlike.is_empty());
     // Of equals, prefer the higher rank: rank 0's order is the one that people take as given.
-    polls.max_by_key(|poll| (poll.unlike.len() as i64 - poll.alike.len() as i64, poll.stretch.needed.at.rank))
+    polls.max_by_key(|vote| (vote.unlike.len() as i64 - vote.alike.len() as i64, vote.stretch.needed.at.rank))
 }
 
 /// Whether `rank` issues its counterpart of the blocked call before, with or after that of the
@@ -48,7 +48,7 @@ pub(super) fn habit(job: &Job<'_>, stretch: &Stretch, rank: WorldRank) -> Option
     Some(issuer(stretch.blocked)?.cmp(&issuer(stretch.needed)?))
 }
 
-fn poll(job: &Job<'_>, stretch: Stretch) -> Poll {
+fn vote(job: &Job<'_>, stretch: Stretch) -> OrderVote {
     let own = stretch.needed.at.rank;
     let habit = |rank| habit(job, &stretch, rank);
     let members = |end: End| job.program.comms.members(job.comm_at(own, end.port));
@@ -62,5 +62,5 @@ fn poll(job: &Job<'_>, stretch: Stretch) -> Poll {
         .first()
         .and_then(|&rank| habit(rank))
         .filter(|&first| unlike.iter().all(|&rank| habit(rank) == Some(first)));
-    Poll { stretch, alike, unlike, their_habit }
+    OrderVote { stretch, alike, unlike, their_habit }
 }

@@ -6,7 +6,7 @@ use collcheck_sim::{Favour, OpId, Span, StepId, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Wait;
-use crate::phrase::{At, Teller, bytes, count, ranks};
+use crate::phrase::{At, CallDescriber, bytes, count, ranks};
 
 /// A longer cycle is told by its two ends.
 const MOST_WAITS: usize = 16;
@@ -95,27 +95,33 @@ impl Cycle {
     }
 
     /// The ranks of the cycle's component that stand as `end`'s does.
-    pub fn crowd(&self, teller: Teller<'_>, job: &Job<'_>, end: End, is_blocked: bool) -> &[WorldRank] {
-        &self.crowds[&(teller.span(At::step(job, end.at.rank, end.step, None)), is_blocked)]
+    pub fn crowd(
+        &self,
+        describer: CallDescriber<'_>,
+        job: &Job<'_>,
+        end: End,
+        is_blocked: bool,
+    ) -> &[WorldRank] {
+        &self.crowds[&(describer.span(At::step(job, end.at.rank, end.step, None)), is_blocked)]
     }
 
     /// The ranks that are blocked where one of the cycle's is.
-    pub fn like_ranks(&self, teller: Teller<'_>, job: &Job<'_>) -> Vec<WorldRank> {
+    pub fn like_ranks(&self, describer: CallDescriber<'_>, job: &Job<'_>) -> Vec<WorldRank> {
         let mut seen = FxHashSet::default();
-        let crowds = self.stretches.iter().map(|stretch| self.crowd(teller, job, stretch.blocked, true));
+        let crowds = self.stretches.iter().map(|stretch| self.crowd(describer, job, stretch.blocked, true));
         crowds.filter(|crowd| seen.insert(crowd.as_ptr())).flatten().copied().collect()
     }
 
     /// The same for cycles through the same lines.
-    pub fn sites(&self, teller: Teller<'_>) -> Vec<Span> {
+    pub fn sites(&self, describer: CallDescriber<'_>) -> Vec<Span> {
         let ends = self.stretches.iter().flat_map(|stretch| [stretch.needed, stretch.blocked]);
-        let mut sites: Vec<_> = ends.map(|end| teller.span(end.at)).collect();
+        let mut sites: Vec<_> = ends.map(|end| describer.span(end.at)).collect();
         sites.sort_unstable();
         sites.dedup();
         sites
     }
 
-    pub fn waits(&self, teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Wait> {
+    pub fn waits(&self, describer: CallDescriber<'_>, machine: &Machine<'_>) -> Vec<Wait> {
         let job = machine.job;
         let mut links = Vec::new();
         for (k, hop) in self.hops.iter().enumerate() {
@@ -143,9 +149,9 @@ impl Cycle {
                     "is in a later stage of its group, so without `concurrency` follows".to_owned()
                 }
                 (true, _) => "is connected, within its group, only after".to_owned(),
-                _ => reason(teller, machine, hop, next),
+                _ => reason(describer, machine, hop, next),
             };
-            Wait { rank: at.rank.0, line: teller.line(at), call: teller.call(at), reason, position: at }
+            Wait { rank: at.rank.0, line: describer.line(at), call: describer.call(at), reason, position: at }
         };
         if links.len() <= MOST_WAITS {
             return links.iter().map(wait).collect();
@@ -162,9 +168,9 @@ impl Cycle {
 }
 
 /// Completes "this call ... the next one".
-pub(super) fn reason(teller: Teller<'_>, machine: &Machine<'_>, hop: &Hop, next: &Hop) -> String {
+pub(super) fn reason(describer: CallDescriber<'_>, machine: &Machine<'_>, hop: &Hop, next: &Hop) -> String {
     let plan = machine.job.plan(hop.rank);
-    let behind = |stream| format!("is queued on stream {} behind", teller.name(stream));
+    let behind = |stream| format!("is queued on stream {} behind", describer.name(stream));
     let held = || "is not issued yet, as the host is held at".to_owned();
     let Some(need) = hop.need else {
         return match plan.role(hop.step) {

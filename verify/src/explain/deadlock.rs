@@ -6,10 +6,10 @@ use collcheck_sim::machine::{Machine, Need};
 use collcheck_sim::plan::{Job, PortKind, StepKind};
 use collcheck_sim::{IndexMap, WorldRank};
 
-use super::culprit::{self, Poll};
+use super::culprit::{self, OrderVote};
 use super::cycle::{Cycle, End, Stretch};
 use super::{reliance, story};
-use crate::phrase::{At, Teller, ranks, ranks_do};
+use crate::phrase::{At, CallDescriber, ranks, ranks_do};
 use crate::{Finding, FindingKind, Place};
 
 const MOST_PLACES: usize = 6;
@@ -27,18 +27,18 @@ enum Order {
 }
 
 pub(super) fn explain(
-    teller: Teller<'_>,
+    describer: CallDescriber<'_>,
     machine: &Machine<'_>,
     cycle: &Cycle,
     like_ranks: &[WorldRank],
 ) -> Finding {
     let job = machine.job;
-    if let Some(story) = story::tell(teller, machine, cycle) {
-        let places = places(teller, job, cycle, cycle.stretches[0]);
+    if let Some(story) = story::tell(describer, machine, cycle) {
+        let places = places(describer, job, cycle, cycle.stretches[0]);
         let mut finding =
             Finding::new(FindingKind::Deadlock, &story.ranks, story.message, places, story.help);
-        (finding.story, finding.cycle) = (story.events, cycle.waits(teller, machine));
-        reliance::of_cycle(teller, machine, cycle, &mut finding);
+        (finding.story, finding.cycle) = (story.events, cycle.waits(describer, machine));
+        reliance::of_cycle(describer, machine, cycle, &mut finding);
         return finding;
     }
     let with = |wanted: fn(Order) -> bool| {
@@ -46,37 +46,37 @@ pub(super) fn explain(
     };
     let unpolled = with(|order| order == Order::Unpolled);
     // A tie says something only if the two sides are all there is to the cycle.
-    let poll = culprit::most_outnumbered(job, cycle)
-        .filter(|poll| unpolled.is_none() && (poll.is_minority() || cycle.stretches.len() == 2));
-    let minority = poll.as_ref().filter(|poll| poll.is_minority());
-    let focus = (unpolled.or(minority.map(|poll| poll.stretch)).or(with(|order| order != Order::Written)))
-        .or(poll.as_ref().map(|poll| poll.stretch))
+    let vote = culprit::most_outnumbered(job, cycle)
+        .filter(|vote| unpolled.is_none() && (vote.is_minority() || cycle.stretches.len() == 2));
+    let minority = vote.as_ref().filter(|vote| vote.is_minority());
+    let focus = (unpolled.or(minority.map(|vote| vote.stretch)).or(with(|order| order != Order::Written)))
+        .or(vote.as_ref().map(|vote| vote.stretch))
         .unwrap_or(cycle.stretches[cycle.stretches.len() - 1]);
 
     let is_own_link = cycle.stretches.len() == 1 && matches!(focus.need, Need::Links { .. });
-    let (message, help) = match (order(job, &focus), &poll) {
-        (Order::Written, _) if is_own_link => own_link(teller, focus),
-        (Order::Written, Some(poll)) => polled(teller, poll),
-        (Order::Written, None) => written(teller, cycle, focus, like_ranks),
-        (other, _) => unwritten(teller, focus, other),
+    let (message, help) = match (order(job, &focus), &vote) {
+        (Order::Written, _) if is_own_link => own_link(describer, focus),
+        (Order::Written, Some(vote)) => outvoted(describer, vote),
+        (Order::Written, None) => written(describer, cycle, focus, like_ranks),
+        (other, _) => unwritten(describer, focus, other),
     };
-    let culprits = minority.map_or(like_ranks, |poll| &poll.alike);
+    let culprits = minority.map_or(like_ranks, |vote| &vote.alike);
     let mut finding =
-        Finding::new(FindingKind::Deadlock, culprits, message, places(teller, job, cycle, focus), help);
-    finding.cycle = cycle.waits(teller, machine);
-    finding.places.extend(joining_group(teller, job, cycle));
+        Finding::new(FindingKind::Deadlock, culprits, message, places(describer, job, cycle, focus), help);
+    finding.cycle = cycle.waits(describer, machine);
+    finding.places.extend(joining_group(describer, job, cycle));
     finding.story.extend(unpolled.map(|Stretch { needed, blocked, .. }| {
-        let (first, late) = (teller.call(blocked.at), teller.call(needed.at));
+        let (first, late) = (describer.call(blocked.at), describer.call(needed.at));
         format!(
             "rank {}'s {first} takes effect while its earlier {late} is still in the background",
             needed.at.rank
         )
     }));
-    reliance::of_cycle(teller, machine, cycle, &mut finding);
+    reliance::of_cycle(describer, machine, cycle, &mut finding);
     let rank = focus.needed.at.rank;
-    finding.notes.extend(teller.membership(job.comm_at(rank, focus.blocked.port)));
+    finding.notes.extend(describer.membership(job.comm_at(rank, focus.blocked.port)));
     if focus.needed.port.comm != focus.blocked.port.comm {
-        finding.notes.extend(teller.membership(job.comm_at(rank, focus.needed.port)));
+        finding.notes.extend(describer.membership(job.comm_at(rank, focus.needed.port)));
     }
     let habit = |rank| culprit::habit(job, &focus, rank);
     let elsewhere: Vec<_> = like_ranks
@@ -104,9 +104,13 @@ fn order(job: &Job<'_>, stretch: &Stretch) -> Order {
     }
 }
 
-fn unwritten(teller: Teller<'_>, Stretch { needed, blocked, .. }: Stretch, order: Order) -> (String, String) {
-    let (rank, first, second) = (needed.at.rank, teller.what(blocked.at), teller.what(needed.at));
-    let (first_comm, second_comm) = (teller.comm(blocked.port.comm), teller.comm(needed.port.comm));
+fn unwritten(
+    describer: CallDescriber<'_>,
+    Stretch { needed, blocked, .. }: Stretch,
+    order: Order,
+) -> (String, String) {
+    let (rank, first, second) = (needed.at.rank, describer.what(blocked.at), describer.what(needed.at));
+    let (first_comm, second_comm) = (describer.comm(blocked.port.comm), describer.comm(needed.port.comm));
     match order {
         Order::Grouped => (
             format!(
@@ -114,31 +118,31 @@ fn unwritten(teller: Teller<'_>, Stretch { needed, blocked, .. }: Stretch, order
             ),
             format!(
                 "on rank {rank}, make {} before the group, or group these calls alike on every rank",
-                teller.call(needed.at)
+                describer.call(needed.at)
             ),
         ),
         Order::Unpolled => (
             format!(
                 "rank {rank} has not polled {second} when it calls {first}, so they can take effect in either order"
             ),
-            format!("put `poll {second_comm}` before {}", teller.spot(blocked.at)),
+            format!("put `poll {second_comm}` before {}", describer.spot(blocked.at)),
         ),
         _ => (
             format!("within one group of rank {rank}, {first} holds back {second}"),
             format!(
                 "on rank {rank}, move {} to after the group, or group these calls alike on every rank",
-                teller.call(blocked.at)
+                describer.call(blocked.at)
             ),
         ),
     }
 }
 
-fn swap(teller: Teller<'_>, who: &[WorldRank], Stretch { needed, blocked, .. }: Stretch) -> String {
-    format!("on {}, issue {} before {}", ranks(who), teller.call(needed.at), teller.call(blocked.at))
+fn swap(describer: CallDescriber<'_>, who: &[WorldRank], Stretch { needed, blocked, .. }: Stretch) -> String {
+    format!("on {}, issue {} before {}", ranks(who), describer.call(needed.at), describer.call(blocked.at))
 }
 
 /// Only the author knows which rank's order can change, so each different way is offered.
-fn swaps(teller: Teller<'_>, cycle: &Cycle, focus: Stretch) -> String {
+fn swaps(describer: CallDescriber<'_>, cycle: &Cycle, focus: Stretch) -> String {
     const MOST_WAYS: usize = 3;
     let is_message = |end: End| end.port.peer_offset().is_some();
     // Messages must keep their order among themselves, so it is the other call that moves.
@@ -147,77 +151,78 @@ fn swaps(teller: Teller<'_>, cycle: &Cycle, focus: Stretch) -> String {
         return format!(
             "on rank {}, move {} to after {}",
             needed.at.rank,
-            teller.call(blocked.at),
-            teller.call(needed.at)
+            describer.call(blocked.at),
+            describer.call(needed.at)
         );
     }
     let mut ways = IndexMap::default();
     for stretch in std::iter::once(&focus).chain(&cycle.stretches) {
-        ways.entry((teller.span(stretch.blocked.at), teller.span(stretch.needed.at))).or_insert(*stretch);
+        ways.entry((describer.span(stretch.blocked.at), describer.span(stretch.needed.at)))
+            .or_insert(*stretch);
     }
     let ways =
-        ways.into_values().take(MOST_WAYS).map(|stretch| swap(teller, &[stretch.needed.at.rank], stretch));
+        ways.into_values().take(MOST_WAYS).map(|stretch| swap(describer, &[stretch.needed.at.rank], stretch));
     ways.collect::<Vec<_>>().join(";\nor ")
 }
 
-fn polled(teller: Teller<'_>, poll: &Poll) -> (String, String) {
-    let Stretch { needed, blocked, .. } = poll.stretch;
-    let mut help = swap(teller, &poll.alike, poll.stretch);
-    let they = match poll.their_habit {
-        Some(Ordering::Greater) => format!("{} the reverse", ranks_do(&poll.unlike, "do")),
+fn outvoted(describer: CallDescriber<'_>, vote: &OrderVote) -> (String, String) {
+    let Stretch { needed, blocked, .. } = vote.stretch;
+    let mut help = swap(describer, &vote.alike, vote.stretch);
+    let they = match vote.their_habit {
+        Some(Ordering::Greater) => format!("{} the reverse", ranks_do(&vote.unlike, "do")),
         Some(_) => {
             help = format!(
                 "on {}, put {} and {} in one group",
-                ranks(&poll.alike),
-                teller.call(blocked.at),
-                teller.call(needed.at)
+                ranks(&vote.alike),
+                describer.call(blocked.at),
+                describer.call(needed.at)
             );
-            format!("{} them, which leaves their order to NCCL", ranks_do(&poll.unlike, "group"))
+            format!("{} them, which leaves their order to NCCL", ranks_do(&vote.unlike, "group"))
         }
-        None => format!("{} not", ranks_do(&poll.unlike, "do")),
+        None => format!("{} not", ranks_do(&vote.unlike, "do")),
     };
     (
         format!(
             "{} {} before {}, and {they}",
-            ranks_do(&poll.alike, "issue"),
-            teller.what(blocked.at),
-            teller.what(needed.at)
+            ranks_do(&vote.alike, "issue"),
+            describer.what(blocked.at),
+            describer.what(needed.at)
         ),
         help,
     )
 }
 
-fn connect_beforehand(teller: Teller<'_>, link: &Stretch) -> String {
-    let comm = teller.comm(link.blocked.port.comm);
+fn connect_beforehand(describer: CallDescriber<'_>, link: &Stretch) -> String {
+    let comm = describer.comm(link.blocked.port.comm);
     format!(";\nor connect beforehand, with `all_to_all {comm} count=1` on all its members")
 }
 
 /// No order of the two helps, since the groups of other ranks tie them together.
-fn own_link(teller: Teller<'_>, stretch: Stretch) -> (String, String) {
+fn own_link(describer: CallDescriber<'_>, stretch: Stretch) -> (String, String) {
     let (rank, first, second) = (stretch.needed.at.rank, stretch.blocked.at, stretch.needed.at);
     (
         format!(
             "rank {rank} makes {} and {} one after the other, but groups on other ranks connect them as one",
-            teller.what(first),
-            teller.what(second)
+            describer.what(first),
+            describer.what(second)
         ),
         format!(
             "on rank {rank}, put {} and {} in one `group {{ ... }}`",
-            teller.call(first),
-            teller.call(second)
-        ) + &connect_beforehand(teller, &stretch),
+            describer.call(first),
+            describer.call(second)
+        ) + &connect_beforehand(describer, &stretch),
     )
 }
 
 /// Where a first message waits for another call than its counterpart, the group that has that counterpart.
-fn joining_group(teller: Teller<'_>, job: &Job<'_>, cycle: &Cycle) -> Option<Place> {
+fn joining_group(describer: CallDescriber<'_>, job: &Job<'_>, cycle: &Cycle) -> Option<Place> {
     let mut pairs = cycle.stretches.iter().zip(cycle.stretches.iter().cycle().skip(1));
     pairs.find_map(|(Stretch { blocked, need, .. }, next)| {
-        let peer = teller.peer(blocked.at.rank, &teller.transfer(blocked.at)?)?;
+        let peer = describer.peer(blocked.at.rank, &describer.transfer(blocked.at)?)?;
         let (step, op) = job.plan(peer).offer(blocked.port.opposite(), 0)?;
         let is_group = job.plan(peer).kernel(job.plan(peer).kernel_at(step)?).ops.len() > 1;
         (matches!(need, Need::Links { .. }) && next.needed.at.rank != peer && is_group).then(|| {
-            teller.place(
+            describer.place(
                 At::step(job, peer, step, op),
                 format!("rank {peer} connects this with the rest of its group"),
             )
@@ -225,7 +230,12 @@ fn joining_group(teller: Teller<'_>, job: &Job<'_>, cycle: &Cycle) -> Option<Pla
     })
 }
 
-fn written(teller: Teller<'_>, cycle: &Cycle, focus: Stretch, like_ranks: &[WorldRank]) -> (String, String) {
+fn written(
+    describer: CallDescriber<'_>,
+    cycle: &Cycle,
+    focus: Stretch,
+    like_ranks: &[WorldRank],
+) -> (String, String) {
     let Stretch { needed, blocked, .. } = focus;
     let all = |test: fn(PortKind, PortKind) -> bool| {
         cycle.stretches.iter().all(|s| test(s.blocked.port.kind, s.needed.port.kind))
@@ -234,14 +244,14 @@ fn written(teller: Teller<'_>, cycle: &Cycle, focus: Stretch, like_ranks: &[Worl
         all(|blocked, needed| matches!((blocked, needed), (PortKind::Send(_), PortKind::Recv(_))));
     let recvs_first =
         all(|blocked, needed| matches!((blocked, needed), (PortKind::Recv(_), PortKind::Send(_))));
-    let mut help = swaps(teller, cycle, focus);
+    let mut help = swaps(describer, cycle, focus);
     if (sends_first || recvs_first) && needed.port.comm == blocked.port.comm {
         help += ";\nor put the send and the recv in one `group { ... }` on each rank";
     }
     if let Some(link) = cycle.stretches.iter().find(|stretch| matches!(stretch.need, Need::Links { .. })) {
-        help += &connect_beforehand(teller, link);
+        help += &connect_beforehand(describer, link);
     }
-    let (first, second, who) = (teller.what(blocked.at), teller.what(needed.at), ranks(like_ranks));
+    let (first, second, who) = (describer.what(blocked.at), describer.what(needed.at), ranks(like_ranks));
     let message = match () {
         () if sends_first => format!("{who} each send before they receive, so all wait in a send"),
         () if recvs_first => format!("{who} each receive before they send, so all wait in a recv"),
@@ -251,15 +261,15 @@ fn written(teller: Teller<'_>, cycle: &Cycle, focus: Stretch, like_ranks: &[Worl
 }
 
 /// The two ends of each stretch, `focus` first, with all ranks that stand there.
-fn places(teller: Teller<'_>, job: &Job<'_>, cycle: &Cycle, focus: Stretch) -> Vec<Place> {
+fn places(describer: CallDescriber<'_>, job: &Job<'_>, cycle: &Cycle, focus: Stretch) -> Vec<Place> {
     let mut sites = IndexMap::default();
     for stretch in std::iter::once(&focus).chain(&cycle.stretches) {
         for (end, is_blocked) in [(stretch.blocked, true), (stretch.needed, false)] {
-            sites.entry((teller.span(end.at), is_blocked)).or_insert(end);
+            sites.entry((describer.span(end.at), is_blocked)).or_insert(end);
         }
     }
     let place = |((_, is_blocked), end): ((_, bool), End)| {
-        let mut who = cycle.crowd(teller, job, end, is_blocked).to_vec();
+        let mut who = cycle.crowd(describer, job, end, is_blocked).to_vec();
         who.dedup();
         let mut label = match is_blocked {
             true => format!("{} here", ranks_do(&who, "wait")),
@@ -267,11 +277,11 @@ fn places(teller: Teller<'_>, job: &Job<'_>, cycle: &Cycle, focus: Stretch) -> V
         };
         // The loop variables that follow the label are one rank's.
         let ends = cycle.stretches.iter().map(|it| if is_blocked { it.blocked.at } else { it.needed.at });
-        let mut peers = ends.filter(|&at| teller.span(at) == teller.span(end.at)).take(MOST_PLACES);
-        if peers.any(|at| teller.location(at) != teller.location(end.at)) {
+        let mut peers = ends.filter(|&at| describer.span(at) == describer.span(end.at)).take(MOST_PLACES);
+        if peers.any(|at| describer.location(at) != describer.location(end.at)) {
             label += &format!(", such as rank {}", end.at.rank);
         }
-        teller.place(end.at, label)
+        describer.place(end.at, label)
     };
     sites.into_iter().take(MOST_PLACES).map(place).collect()
 }

@@ -12,10 +12,10 @@ use super::wait_graph::Absence;
 use crate::align::{Surplus, Track};
 use crate::blame::{self, Census};
 use crate::finding::{Findings, Folded};
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 
 pub(crate) struct Gaps<'a> {
-    teller: Teller<'a>,
+    describer: CallDescriber<'a>,
     job: &'a Job<'a>,
     /// By communicator and the longer party's port; for a link, also by that party's rank.
     gaps: IndexMap<(CommId, Port, Option<WorldRank>), Gap>,
@@ -52,9 +52,9 @@ pub(super) struct Party {
 }
 
 impl<'a> Gaps<'a> {
-    pub fn new(teller: Teller<'a>, job: &'a Job<'a>) -> Self {
+    pub fn new(describer: CallDescriber<'a>, job: &'a Job<'a>) -> Self {
         Self {
-            teller,
+            describer,
             job,
             gaps: IndexMap::default(),
             explained: FxHashMap::default(),
@@ -87,16 +87,16 @@ impl<'a> Gaps<'a> {
         if !is_new {
             return true;
         }
-        let (teller, job) = (self.teller, self.job);
-        let sites = [gap.unmatched(job), gap.longer.call(job, index)].map(|at| teller.span(at)).to_vec();
+        let (describer, job) = (self.describer, self.job);
+        let sites = [gap.unmatched(job), gap.longer.call(job, index)].map(|at| describer.span(at)).to_vec();
         self.add_if_it_explains(gap, sites, index)
     }
 
     /// Whether the gap's odd call comes no later than the `index`-th. The answer is kept for `sites`.
     fn add_if_it_explains(&mut self, gap: Gap, sites: Vec<Span>, index: usize) -> bool {
-        let (teller, job) = (self.teller, self.job);
+        let (describer, job) = (self.describer, self.job);
         let explains =
-            *self.explained.entry(sites).or_insert_with(|| gap.surplus(teller, job).1.index <= index);
+            *self.explained.entry(sites).or_insert_with(|| gap.surplus(describer, job).1.index <= index);
         if explains {
             let owner = gap.link().map(|ends| ends[0]);
             self.gaps.entry((gap.comm, gap.longer.port, owner)).or_insert(gap);
@@ -117,11 +117,11 @@ impl<'a> Gaps<'a> {
     /// Whether a call that was skipped before the cycle's own explains it. If so, that is added.
     pub(super) fn account_for(&mut self, cycle: &Cycle) -> bool {
         const MOST_PORTS: usize = 64;
-        let (teller, job) = (self.teller, self.job);
+        let (describer, job) = (self.describer, self.job);
         for end in cycle.stretches.iter().take(MOST_PORTS).map(|stretch| stretch.blocked) {
             let (comm, index) = (job.comm_at(end.at.rank, end.port), end.index as usize);
             let Some(gap) = self.gap(comm, end.at.rank, end.port, Symptom::Cycle(index)) else { continue };
-            let sites = [cycle.sites(teller), vec![teller.span(end.at)]].concat();
+            let sites = [cycle.sites(describer), vec![describer.span(end.at)]].concat();
             if self.add_if_it_explains(gap, sites, index) {
                 return true;
             }
@@ -170,12 +170,12 @@ impl<'a> Gaps<'a> {
 
     /// `machine` is the stuck one, if the gaps were found in a run.
     pub fn explain(self, machine: Option<&Machine<'_>>, findings: &mut Findings) {
-        let (teller, job) = (self.teller, self.job);
+        let (describer, job) = (self.describer, self.job);
         let hubs = blame::hubs(job, self.gaps.values().filter_map(Gap::link));
         let mut folded = Folded::new();
         for mut gap in self.gaps.into_values() {
             gap.link().into_iter().for_each(|ends| blame::narrow(&mut gap.culprits, ends, &hubs));
-            let wrong_peer = self.links.as_ref().and_then(|links| links.wrong_peer(teller, job, &gap));
+            let wrong_peer = self.links.as_ref().and_then(|links| links.wrong_peer(describer, job, &gap));
             if let Some(wrong) = &wrong_peer {
                 gap.culprits = wrong.made.ranks.clone();
             }
@@ -183,16 +183,16 @@ impl<'a> Gaps<'a> {
                 .as_ref()
                 .map_or(gap.unmatched(job), |wrong| wrong.made.call(job, wrong.made.calls - 1));
             let (key, culprits) =
-                ((teller.span(unmatched), gap.longer.calls - gap.shorter.calls), gap.culprits.clone());
+                ((describer.span(unmatched), gap.longer.calls - gap.shorter.calls), gap.culprits.clone());
             folded.add(key, (gap, wrong_peer), &culprits);
         }
         folded.explain(findings, |(gap, wrong_peer), who| {
             let mut finding = match wrong_peer {
-                Some(wrong) => gap_text::wrong_peer(teller, job, &wrong),
-                None => gap_text::explain(teller, job, &gap),
+                Some(wrong) => gap_text::wrong_peer(describer, job, &wrong),
+                None => gap_text::explain(describer, job, &gap),
             };
             if let (Symptom::Wait(rank, need), Some(machine)) = (gap.symptom, machine) {
-                super::reliance::of_absence(teller, machine, rank, need, &mut finding);
+                super::reliance::of_absence(describer, machine, rank, need, &mut finding);
             }
             finding.also_on(who)
         });
@@ -211,12 +211,17 @@ impl Party {
         At::step(job, self.ranks[0], step, op)
     }
 
-    pub fn track(&self, teller: Teller<'_>, job: &Job<'_>) -> Track {
-        Track::new(teller, job, self.ranks[0], self.port)
+    pub fn track(&self, describer: CallDescriber<'_>, job: &Job<'_>) -> Track {
+        Track::new(describer, job, self.ranks[0], self.port)
     }
 
     /// Other ranks that make `calls` calls at this same port, those in the same place first.
-    fn twins(&self, teller: Teller<'_>, job: &Job<'_>, calls: usize) -> impl Iterator<Item = Track> {
+    fn twins(
+        &self,
+        describer: CallDescriber<'_>,
+        job: &Job<'_>,
+        calls: usize,
+    ) -> impl Iterator<Item = Track> {
         const MOST_TWINS: usize = 4;
         let place = |rank| job.program.comms.seat(self.port.comm, rank).map(|seat| seat.rank);
         let has_calls = |&rank: &WorldRank| {
@@ -224,7 +229,7 @@ impl Party {
         };
         let mut twins: Vec<_> = job.program.ranks().filter(has_calls).collect();
         twins.sort_by_key(|&rank| place(rank) != place(self.ranks[0]));
-        twins.into_iter().take(MOST_TWINS).map(move |rank| Track::new(teller, job, rank, self.port))
+        twins.into_iter().take(MOST_TWINS).map(move |rank| Track::new(describer, job, rank, self.port))
     }
 }
 
@@ -240,15 +245,15 @@ impl Gap {
 
     /// The longer party's calls, and the first that the shorter one lacks. For a link there may
     /// also be the lacking call itself, as a third rank makes it.
-    pub fn surplus(&self, teller: Teller<'_>, job: &Job<'_>) -> (Track, Surplus, Option<At>) {
-        let (longer, shorter) = (self.longer.track(teller, job), self.shorter.track(teller, job));
+    pub fn surplus(&self, describer: CallDescriber<'_>, job: &Job<'_>) -> (Track, Surplus, Option<At>) {
+        let (longer, shorter) = (self.longer.track(describer, job), self.shorter.track(describer, job));
         // The two ends of a link run different lines, so each is best compared with its like.
         if self.link().is_some() {
-            let mut twins = self.shorter.twins(teller, job, self.longer.calls);
+            let mut twins = self.shorter.twins(describer, job, self.longer.calls);
             let lacked = |twin: Track| {
                 twin.surplus_over_twin(&shorter).map(|surplus| (surplus, Some(twin.at(surplus.index))))
             };
-            let mut others = self.longer.twins(teller, job, self.shorter.calls);
+            let mut others = self.longer.twins(describer, job, self.shorter.calls);
             let added = |twin: Track| Some((longer.surplus_over_twin(&twin)?, None));
             let (may_lack, may_add) = (
                 self.culprits.contains(&self.shorter.ranks[0]),

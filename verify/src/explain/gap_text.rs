@@ -6,7 +6,7 @@ use super::gap::{Gap, Party, Symptom};
 use super::links::WrongPeer;
 use crate::alike::Sides;
 use crate::blame::surplus_text;
-use crate::phrase::{Teller, count, ordinal, ranks_do};
+use crate::phrase::{CallDescriber, count, ordinal, ranks_do};
 use crate::{Finding, FindingKind};
 
 fn noun(party: &Party) -> &'static str {
@@ -28,17 +28,17 @@ fn tally(party: &Party) -> String {
     format!("{who} {}", count(party.calls as u64, noun(party)))
 }
 
-pub(super) fn explain(teller: Teller<'_>, job: &Job<'_>, gap: &Gap) -> Finding {
+pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) -> Finding {
     let Gap { longer, shorter, culprits, .. } = gap;
-    let (track, surplus, example) = gap.surplus(teller, job);
+    let (track, surplus, example) = gap.surplus(describer, job);
     let (at, unmatched, lacker) = (track.at(surplus.index), gap.unmatched(job), shorter.ranks[0]);
-    let sides = Sides::new(teller, job, longer.port, [&longer.ranks, &shorter.ranks], culprits);
-    let (mut message, label, mut help) = surplus_text(teller, at, &sides.makers, &sides.lackers, culprits);
-    let mut places = vec![teller.place(at, label)];
-    if let Some(example) = example.filter(|&example| teller.span(example) != teller.span(at)) {
+    let sides = Sides::new(describer, job, longer.port, [&longer.ranks, &shorter.ranks], culprits);
+    let (mut message, label, mut help) = surplus_text(describer, at, &sides.makers, &sides.lackers, culprits);
+    let mut places = vec![describer.place(at, label)];
+    if let Some(example) = example.filter(|&example| describer.span(example) != describer.span(at)) {
         places.insert(
             0,
-            teller
+            describer
                 .place(example, format!("rank {lacker} lacks this call, which rank {} makes", example.rank)),
         );
     }
@@ -49,17 +49,17 @@ pub(super) fn explain(teller: Teller<'_>, job: &Job<'_>, gap: &Gap) -> Finding {
             ordinal(shorter.calls),
             noun(longer)
         );
-        places.push(teller.place(unmatched, label));
+        places.push(describer.place(unmatched, label));
     }
 
-    let (comms, name) = (&teller.program.comms, teller.comm(longer.port.comm));
+    let (comms, name) = (&describer.program.comms, describer.comm(longer.port.comm));
     let between = if gap.link().is_some() { "between these two " } else { "" };
     let mut notes = vec![format!("{between}on `{name}`, {} and {}", tally(longer), tally(shorter))];
-    notes.extend(sides.notes.into_iter().chain(surplus.caveat(teller, &track)));
+    notes.extend(sides.notes.into_iter().chain(surplus.caveat(describer, &track)));
     if gap.link().is_some() && surplus.index == 0 && unmatched != at && example.is_none() {
         notes.push(format!(
             "that is going by the loop variables; if rank {lacker} is meant to lag behind, the odd one is {}",
-            teller.call(unmatched)
+            describer.call(unmatched)
         ));
     }
     notes.extend(match gap.symptom {
@@ -86,33 +86,34 @@ pub(super) fn explain(teller: Teller<'_>, job: &Job<'_>, gap: &Gap) -> Finding {
             at.rank,
             list(other)
         )];
-        places = vec![teller.place(at, format!("on rank {}, this waits for rank {lacker}", at.rank))];
+        places = vec![describer.place(at, format!("on rank {}, this waits for rank {lacker}", at.rank))];
         message = format!(
             "ranks {} and {lacker} disagree on who is in `{name}`, so their calls never meet",
             at.rank
         );
         help = format!("give `{name}` the same list, in the same order, on all of its members");
     } else {
-        notes.extend(teller.membership(gap.comm));
+        notes.extend(describer.membership(gap.comm));
     }
     Finding { notes, ..Finding::new(FindingKind::MissingCall, culprits, message, places, help) }
 }
 
-pub(super) fn wrong_peer(teller: Teller<'_>, job: &Job<'_>, wrong: &WrongPeer) -> Finding {
+pub(super) fn wrong_peer(describer: CallDescriber<'_>, job: &Job<'_>, wrong: &WrongPeer) -> Finding {
     let WrongPeer { made, stranger, neglected, answered } = wrong;
-    let track = made.track(teller, job);
-    let at = track
-        .at(track.surplus_over(&stranger.track(teller, job)).map_or(stranger.calls, |surplus| surplus.index));
+    let track = made.track(describer, job);
+    let at = track.at(track
+        .surplus_over(&stranger.track(describer, job))
+        .map_or(stranger.calls, |surplus| surplus.index));
     let (rank, named, meant) = (at.rank, stranger.ranks[0], neglected.ranks[0]);
-    let peer = teller.program.comms.seat(made.port.comm, meant).map_or(0, |seat| seat.rank.0);
+    let peer = describer.program.comms.seat(made.port.comm, meant).map_or(0, |seat| seat.rank.0);
     let message = format!(
         "rank {rank}'s {} seems to have the wrong peer: rank {meant} has a {} for it, and rank {named} has none",
-        teller.call(at),
+        describer.call(at),
         noun(neglected)
     );
     let places = vec![
-        teller.place(at, format!("rank {rank} names rank {named}")),
-        teller.place(neglected.call(job, *answered), format!("rank {meant} is left with this")),
+        describer.place(at, format!("rank {rank} names rank {named}")),
+        describer.place(neglected.call(job, *answered), format!("rank {meant} is left with this")),
     ];
     Finding::new(
         FindingKind::MissingCall,

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::gap::{Gap, Party};
 use crate::align::Signature;
-use crate::phrase::Teller;
+use crate::phrase::CallDescriber;
 
 pub(super) struct Links {
     /// For each name and count, how many links have that many sends and as many recvs.
@@ -60,7 +60,7 @@ impl Links {
         }
     }
 
-    pub fn wrong_peer(&self, teller: Teller<'_>, job: &Job<'_>, gap: &Gap) -> Option<WrongPeer> {
+    pub fn wrong_peer(&self, describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) -> Option<WrongPeer> {
         gap.link()?;
         let misdirected = |end: &Party| {
             let [first, second] = self.uneven.get(&(gap.comm, end.ranks[0], sends(end)))?.as_slice() else {
@@ -68,8 +68,9 @@ impl Links {
             };
             let ([made, stranger], [lacking, neglected]) =
                 if first[0].calls > first[1].calls { (first, second) } else { (second, first) };
-            let last =
-                |party: &Party| teller.transfer(party.call(job, party.calls - 1)).as_ref().map(Signature::of);
+            let last = |party: &Party| {
+                describer.transfer(party.call(job, party.calls - 1)).as_ref().map(Signature::of)
+            };
             let balances =
                 made.calls > stranger.calls && made.calls + lacking.calls == stranger.calls + neglected.calls;
             (balances && last(made)?.agrees(last(neglected)?)).then(|| WrongPeer {

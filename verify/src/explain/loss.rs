@@ -5,7 +5,7 @@ use collcheck_sim::plan::StepKind;
 use collcheck_sim::{OpId, StepId, Verb, WorldRank};
 
 use crate::finding::{Findings, Folded};
-use crate::phrase::{At, Teller, ranks, ranks_do};
+use crate::phrase::{At, CallDescriber, ranks, ranks_do};
 use crate::{Finding, FindingKind};
 
 /// `waiter` needs something that `by`, a crash or a stop, has taken away.
@@ -29,14 +29,14 @@ fn at(machine: &Machine<'_>, (rank, step): (WorldRank, StepId)) -> At {
 
 /// `direct` are all ranks that wait for something that is lost.
 pub(super) fn explain(
-    teller: Teller<'_>,
+    describer: CallDescriber<'_>,
     machine: &Machine<'_>,
     losses: &[Loss],
     direct: &[WorldRank],
     findings: &mut Findings,
 ) {
     let mut folded = Folded::new();
-    losses.iter().for_each(|loss| folded.add(teller.span(at(machine, loss.by)), *loss, &[loss.by.0]));
+    losses.iter().for_each(|loss| folded.add(describer.span(at(machine, loss.by)), *loss, &[loss.by.0]));
     let mut stuck: Vec<_> = machine.unfinished().map(|(actor, _)| actor.rank).collect();
     stuck.dedup();
     folded.explain(findings, |loss, who| {
@@ -45,35 +45,35 @@ pub(super) fn explain(
         let does = match (crashes, who.len()) {
             (true, 1) => format!("{} crashes", ranks(who)),
             (true, _) => ranks_do(who, "crash"),
-            (false, _) => format!("{} the work on `{}`", ranks_do(who, "stop"), comm_name(teller, waiter)),
+            (false, _) => format!("{} the work on `{}`", ranks_do(who, "stop"), comm_name(describer, waiter)),
         };
         let left = format!("{} {} left waiting", ranks(&stuck), if stuck.len() == 1 { "is" } else { "are" });
-        let here = if teller.span(end).range().is_empty() { "at this point" } else { "here" };
+        let here = if describer.span(end).range().is_empty() { "at this point" } else { "here" };
         let mut places = vec![
-            teller.place(end, format!("{does} {here}")),
-            teller.place(waiter, format!("rank {} waits here for rank {}", waiter.rank, end.rank)),
+            describer.place(end, format!("{does} {here}")),
+            describer.place(waiter, format!("rank {} waits here for rank {}", waiter.rank, end.rank)),
         ];
         let lost = loss.lost.map(|(step, op)| At::step(machine.job, end.rank, step, op));
         let unsent = lost.map(|lost| {
             format!(
                 "rank {}'s {} has been called, but need not have started by then",
                 end.rank,
-                teller.call(lost)
+                describer.call(lost)
             )
         });
-        let (held, help) = recovery(teller, machine, loss.waiter, waiter);
+        let (held, help) = recovery(describer, machine, loss.waiter, waiter);
         places.extend(held);
         let behind: Vec<_> =
             stuck.iter().copied().filter(|rank| direct.binary_search(rank).is_err()).collect();
         let behind =
             (!behind.is_empty()).then(|| format!("{} only for others that do", ranks_do(&behind, "wait")));
-        let message = format!("{does}, and {left}: {} gets no answer", teller.sort(waiter));
+        let message = format!("{does}, and {left}: {} gets no answer", describer.sort(waiter));
         Finding::new(FindingKind::MissingCall, who, message, places, help).note(unsent).note(behind)
     });
 }
 
-fn comm_name<'a>(teller: Teller<'a>, at: At) -> &'a str {
-    teller.action(at).comm().map_or("", |comm| teller.comm(comm))
+fn comm_name<'a>(describer: CallDescriber<'a>, at: At) -> &'a str {
+    describer.action(at).comm().map_or("", |comm| describer.comm(comm))
 }
 
 /// The first of the rank's host threads that is held, if any.
@@ -85,15 +85,15 @@ fn held_host(machine: &Machine<'_>, rank: WorldRank) -> Option<StepId> {
 
 /// Where the waiter's host is kept from its own `abort`, and what would help.
 fn recovery(
-    teller: Teller<'_>,
+    describer: CallDescriber<'_>,
     machine: &Machine<'_>,
     (rank, _): (WorldRank, StepId),
     waiter: At,
 ) -> (Option<crate::Place>, String) {
-    let (comm, name) = (teller.action(waiter).comm(), comm_name(teller, waiter));
+    let (comm, name) = (describer.action(waiter).comm(), comm_name(describer, waiter));
     let ends_it = |action: &collcheck_sim::program::Action| match (action.verb(), action.comm()) {
         (Some(Verb::Abort), aborted) => aborted == comm,
-        (Some(Verb::Init), Some(child)) => teller
+        (Some(Verb::Init), Some(child)) => describer
             .program
             .comms
             .decl(child)
@@ -101,7 +101,7 @@ fn recovery(
             .is_some_and(|shrink| shrink.aborting && Some(shrink.parent) == comm),
         _ => false,
     };
-    let abort = teller
+    let abort = describer
         .program
         .calls(rank)
         .find(|(_, call)| ends_it(&call.action))
@@ -115,22 +115,24 @@ fn recovery(
             ),
         );
     };
-    let help = match teller.action(held).verb() {
-        Some(Verb::Sync | Verb::SyncEvent | Verb::Poll) => format!("give {} a `timeout`", teller.call(held)),
+    let help = match describer.action(held).verb() {
+        Some(Verb::Sync | Verb::SyncEvent | Verb::Poll) => {
+            format!("give {} a `timeout`", describer.call(held))
+        }
         Some(Verb::Abort) => "put all aborts in one `group { ... }`".to_owned(),
         Some(verb) if verb.communicates() || matches!(verb, Verb::Init | Verb::Finalize) => format!(
             "{} holds the host; declare its communicator `nonblocking`, and poll it with a `timeout`",
-            teller.call(held)
+            describer.call(held)
         ),
-        _ => format!("abort before {}, which cannot time out", teller.call(held)),
+        _ => format!("abort before {}, which cannot time out", describer.call(held)),
     };
-    let label = format!("rank {rank} never gets here, as its host is held at {}", teller.call(held));
-    (Some(teller.place(abort, label)), help)
+    let label = format!("rank {rank} never gets here, as its host is held at {}", describer.call(held));
+    (Some(describer.place(abort, label)), help)
 }
 
 /// An abort that waits for a kernel which only a later abort would end
 /// (<https://github.com/NVIDIA/nccl/issues/1013>).
-pub(super) fn aborts_in_turn(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Findings) {
+pub(super) fn aborts_in_turn(describer: CallDescriber<'_>, machine: &Machine<'_>, findings: &mut Findings) {
     let mut folded = Folded::new();
     for (actor, kernel) in machine.unfinished().filter(|(actor, _)| machine.phase(*actor) != Phase::Start) {
         let rank = actor.rank;
@@ -140,22 +142,22 @@ pub(super) fn aborts_in_turn(teller: Teller<'_>, machine: &Machine<'_>, findings
             continue;
         };
         let calls = [first, kernel, second].map(|step| at(machine, (rank, step)));
-        if [calls[0], calls[2]].iter().all(|&call| teller.action(call).verb() == Some(Verb::Abort)) {
-            folded.add((teller.span(calls[0]), teller.span(calls[2])), calls, &[rank]);
+        if [calls[0], calls[2]].iter().all(|&call| describer.action(call).verb() == Some(Verb::Abort)) {
+            folded.add((describer.span(calls[0]), describer.span(calls[2])), calls, &[rank]);
         }
     }
     folded.explain(findings, |[first, kernel, second], who| {
         let message = format!(
             "{} one communicator after another, and {} waits for the stuck {}, which only {} would end",
             ranks_do(who, "abort"),
-            teller.what(first),
-            teller.sort(kernel),
-            teller.what(second)
+            describer.what(first),
+            describer.sort(kernel),
+            describer.what(second)
         );
         let places = vec![
-            teller.place(first, format!("{} here", ranks_do(who, "wait"))),
-            teller.place(kernel, "for this"),
-            teller.place(second, "and so never get here"),
+            describer.place(first, format!("{} here", ranks_do(who, "wait"))),
+            describer.place(kernel, "for this"),
+            describer.place(second, "and so never get here"),
         ];
         let help = "put the aborts in one `group { ... }`, which stops all of them before it waits for any".to_owned();
         let why = "an abort waits for what is ahead of its own kernels, and without `async-host` for all device work, since it frees memory";

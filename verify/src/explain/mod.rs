@@ -20,33 +20,33 @@ pub(crate) use standing::standings;
 pub(crate) use wait_graph::export::folded_waits;
 
 use crate::finding::{Findings, Folded};
-use crate::phrase::Teller;
+use crate::phrase::CallDescriber;
 use wait_graph::WaitGraph;
 
 /// Explains the hang of a minimal set of withheld favours, with how much of them is needed.
-pub(crate) fn hang(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Findings) {
+pub(crate) fn hang(describer: CallDescriber<'_>, machine: &Machine<'_>, findings: &mut Findings) {
     let first = findings.shown.len();
-    stuck(teller, machine, findings);
+    stuck(describer, machine, findings);
     reliance::weigh(machine, &mut findings.shown[first..]);
 }
 
-pub(crate) fn stuck(teller: Teller<'_>, machine: &Machine<'_>, findings: &mut Findings) {
+pub(crate) fn stuck(describer: CallDescriber<'_>, machine: &Machine<'_>, findings: &mut Findings) {
     let (first, graph) = (findings.shown.len(), WaitGraph::new(machine));
-    let mut gaps = Gaps::new(teller, machine.job);
+    let mut gaps = Gaps::new(describer, machine.job);
     graph.absences.iter().for_each(|absence| gaps.add_absence(absence));
 
     let mut cycles = Folded::new();
-    for cycle in graph.shortest_cycles(teller) {
+    for cycle in graph.shortest_cycles(describer) {
         // A skipped call shifts the later ones, which can close a cycle that has no other cause.
         if !gaps.account_for(&cycle) {
-            let ranks = cycle.like_ranks(teller, machine.job);
-            cycles.add(cycle.sites(teller), cycle, &ranks);
+            let ranks = cycle.like_ranks(describer, machine.job);
+            cycles.add(cycle.sites(describer), cycle, &ranks);
         }
     }
-    loss::aborts_in_turn(teller, machine, findings);
-    loss::explain(teller, machine, &graph.losses, &graph.bereft, findings);
+    loss::aborts_in_turn(describer, machine, findings);
+    loss::explain(describer, machine, &graph.losses, &graph.bereft, findings);
     gaps.explain(Some(machine), findings);
-    cycles.explain(findings, |cycle, like_ranks| deadlock::explain(teller, machine, &cycle, like_ranks));
+    cycles.explain(findings, |cycle, like_ranks| deadlock::explain(describer, machine, &cycle, like_ranks));
     assert!(findings.shown.len() > first, "a stuck machine has a cycle or an absence");
     for finding in &mut findings.shown[first..] {
         finding.without = machine.conditions().withheld.iter().collect();

@@ -6,7 +6,7 @@ use collcheck_sim::{Favour, OpId, WorldRank};
 
 use super::cycle::{Cycle, Stretch};
 use crate::Finding;
-use crate::phrase::{At, Teller, bytes};
+use crate::phrase::{At, CallDescriber, bytes};
 use crate::search::pass;
 
 fn because(need: Need) -> Because {
@@ -25,7 +25,12 @@ fn over_limit(machine: &Machine<'_>) -> String {
     )
 }
 
-pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle, finding: &mut Finding) {
+pub(super) fn of_cycle(
+    describer: CallDescriber<'_>,
+    machine: &Machine<'_>,
+    cycle: &Cycle,
+    finding: &mut Finding,
+) {
     let job = machine.job;
     let with = |cause| cycle.stretches.iter().filter(move |stretch| because(stretch.need) == cause);
     let notes = &mut finding.notes;
@@ -35,7 +40,7 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle,
             "it relies on `async-host`: rank {}'s {} must return before its peers have come, \
              but NCCL holds the host whenever it connects or tears down",
             blocked.at.rank,
-            teller.call(blocked.at)
+            describer.call(blocked.at)
         ));
     }
 
@@ -45,7 +50,7 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle,
     if let Some(((size, calls), Stretch { blocked, needed, .. })) =
         backlogs.min_by_key(|(backlog, _)| *backlog)
     {
-        let (rank, first) = (blocked.at.rank, teller.call(blocked.at));
+        let (rank, first) = (blocked.at.rank, describer.call(blocked.at));
         let passed = if calls == 1 {
             format!("its {first}")
         } else {
@@ -54,7 +59,7 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle,
         notes.push(format!(
             "it relies on `buffering`: {} must be buffered for rank {rank} to get past {passed} to its {}",
             bytes(size),
-            teller.what(needed.at)
+            describer.what(needed.at)
         ));
         finding.buffered_bytes = Some(size);
     }
@@ -78,8 +83,8 @@ pub(super) fn of_cycle(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle,
         notes.push(format!(
             "it relies on `concurrency`: rank {} must run {} side by side with {}, which CUDA does not promise",
             later.rank,
-            teller.call(later),
-            teller.call(earlier)
+            describer.call(later),
+            describer.call(earlier)
         ));
     }
     notes.extend(with(Because::OverBufferLimit).next().map(|_| over_limit(machine)));
@@ -98,14 +103,14 @@ fn backlog(machine: &Machine<'_>, stretch: &Stretch) -> (u64, usize) {
 
 /// `rank` waits with `need` for a call that is never made.
 pub(super) fn of_absence(
-    teller: Teller<'_>,
+    describer: CallDescriber<'_>,
     machine: &Machine<'_>,
     rank: WorldRank,
     need: Need,
     finding: &mut Finding,
 ) {
     let call =
-        |op: Option<OpId>| op.map_or("call".to_owned(), |op| teller.call(At::op(machine.job, rank, op)));
+        |op: Option<OpId>| op.map_or("call".to_owned(), |op| describer.call(At::op(machine.job, rank, op)));
     let op = match need {
         Need::Everyone { op, .. } => op,
         Need::Root(op, _) | Need::Peer(op, _) => Some(op),

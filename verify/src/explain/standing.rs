@@ -5,7 +5,7 @@ use collcheck_sim::plan::{HOST, Role};
 use collcheck_sim::{IndexMap, LaneId, OpId, StepId, WorldRank};
 use serde::Serialize;
 
-use crate::phrase::{At, Teller, ranks};
+use crate::phrase::{At, CallDescriber, ranks};
 
 /// Ranks that stand at the same calls.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -19,7 +19,7 @@ pub struct Standing {
     pub kernels: Vec<String>,
 }
 
-pub(crate) fn standings(teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Standing> {
+pub(crate) fn standings(describer: CallDescriber<'_>, machine: &Machine<'_>) -> Vec<Standing> {
     let job = machine.job;
     // The host's step, then each kernel that has been queued and is first on its communicator.
     let steps = |rank| -> Vec<(Actor, StepId)> {
@@ -33,7 +33,7 @@ pub(crate) fn standings(teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Standi
     for rank in job.program.ranks() {
         let position = |(actor, step)| {
             let ordinal = job.plan(rank).step(step).ordinal;
-            (teller.span(At::step(job, rank, step, None)), ordinal, machine.phase(actor) == Phase::Start)
+            (describer.span(At::step(job, rank, step, None)), ordinal, machine.phase(actor) == Phase::Start)
         };
         groups
             .entry((machine.has_crashed(rank), steps(rank).into_iter().map(position).collect::<Vec<_>>()))
@@ -42,7 +42,8 @@ pub(crate) fn standings(teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Standi
     }
     let describe = |who: Vec<WorldRank>| {
         let steps = steps(who[0]);
-        let mut told = steps.iter().map(|&(actor, step)| tell(teller, machine, actor, step, who.len() > 1));
+        let mut told =
+            steps.iter().map(|&(actor, step)| tell(describer, machine, actor, step, who.len() > 1));
         let host = match steps.first() {
             Some((actor, _)) if actor.lane == HOST => told.next().map(|call| format!("is held at {call}")),
             Some(_) => Some("has made all its calls, and waits for the device".to_owned()),
@@ -54,14 +55,22 @@ pub(crate) fn standings(teller: Teller<'_>, machine: &Machine<'_>) -> Vec<Standi
     groups.into_values().map(describe).collect()
 }
 
-fn tell(teller: Teller<'_>, machine: &Machine<'_>, actor: Actor, step: StepId, folded: bool) -> String {
+fn tell(
+    describer: CallDescriber<'_>,
+    machine: &Machine<'_>,
+    actor: Actor,
+    step: StepId,
+    folded: bool,
+) -> String {
     let (job, rank) = (machine.job, actor.rank);
     let op = match machine.phase(actor) {
         Phase::Running { op, .. } => Some(OpId(op)),
         _ => None,
     };
     let at = At::step(job, rank, step, op);
-    let call = teller.description(at).map_or(teller.call(at), |comm| format!("{} [{comm}]", teller.call(at)));
+    let call = describer
+        .description(at)
+        .map_or(describer.call(at), |comm| format!("{} [{comm}]", describer.call(at)));
     let needs = machine.unmet(rank, step);
     let awaited: Vec<_> =
         (needs.into_iter().filter(|need| need.is_remote()).flat_map(|need| machine.providers(rank, need)))
@@ -70,7 +79,7 @@ fn tell(teller: Teller<'_>, machine: &Machine<'_>, actor: Actor, step: StepId, f
     let whose = if folded { format!(" on rank {rank}") } else { String::new() };
     let (plan, is_thread) = (job.plan(rank), job.plan(rank).role(step).is_thread());
     let call = match is_thread && actor.lane != HOST {
-        true => format!("its {} is held at {call}", teller.thread(&plan.threads, at)),
+        true => format!("its {} is held at {call}", describer.thread(&plan.threads, at)),
         false => call,
     };
     match (awaited.is_empty(), is_thread) {

@@ -4,7 +4,7 @@ use collcheck_sim::machine::{Machine, Need};
 use collcheck_sim::{IndexMap, IndexSet, WorldRank};
 
 use super::cycle::Cycle;
-use crate::phrase::{At, Teller, count, ranks};
+use crate::phrase::{At, CallDescriber, count, ranks};
 
 const MOST_EVENTS: usize = 6;
 
@@ -49,40 +49,40 @@ fn events(machine: &Machine<'_>, cycle: &Cycle) -> Vec<Event> {
     events
 }
 
-pub(super) fn tell(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle) -> Option<Story> {
+pub(super) fn tell(describer: CallDescriber<'_>, machine: &Machine<'_>, cycle: &Cycle) -> Option<Story> {
     let events = events(machine, cycle);
     let main = *events.first()?;
     let slots = machine.conditions().active_slots().map_or(0, |slots| slots.count);
-    let thread = |at: At| teller.thread(&machine.job.plan(at.rank).threads, at);
+    let thread = |at: At| describer.thread(&machine.job.plan(at.rank).threads, at);
     let sentence = |&Event { twist, first, held }: &Event| match twist {
         Twist::Thread => format!(
             "rank {}'s {} gets to its {} first, ahead of the {} of its {}",
             first.rank,
             thread(first),
-            teller.call(first),
-            teller.call(held),
+            describer.call(first),
+            describer.call(held),
             thread(held)
         ),
         Twist::Slot if slots == 1 => format!(
             "rank {} starts its {} first, which leaves no slot for its {}",
             first.rank,
-            teller.call(first),
-            teller.call(held)
+            describer.call(first),
+            describer.call(held)
         ),
         Twist::Slot => format!(
             "rank {} fills its {} with its {} and {}, which leaves none for its {}",
             first.rank,
             count(slots.into(), "slot"),
-            teller.call(first),
+            describer.call(first),
             count(u64::from(slots) - 1, "more kernel"),
-            teller.call(held)
+            describer.call(held)
         ),
         Twist::SharedThread => format!(
             "the thread is held in rank {}'s {}, so it never gets to rank {}'s {}",
             first.rank,
-            teller.call(first),
+            describer.call(first),
             held.rank,
-            teller.call(held)
+            describer.call(held)
         ),
     };
     let mut told: Vec<_> = events.iter().take(MOST_EVENTS).map(sentence).collect();
@@ -94,44 +94,44 @@ pub(super) fn tell(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle) -> 
     // The ranks that go the same way are named together.
     let mut ways: IndexMap<_, (Event, Vec<WorldRank>)> = IndexMap::default();
     for event in events.iter().filter(|event| event.twist == main.twist) {
-        ways.entry(teller.span(event.first)).or_insert((*event, Vec::new())).1.push(event.first.rank);
+        ways.entry(describer.span(event.first)).or_insert((*event, Vec::new())).1.push(event.first.rank);
     }
     let way = |(event, who): &(Event, Vec<WorldRank>)| match main.twist {
         Twist::Thread => format!(
             "the {} of {} can get to {} first",
             thread(event.first),
             ranks(who),
-            teller.sort(event.first)
+            describer.sort(event.first)
         ),
-        _ => format!("{} can start {} first", ranks(who), teller.sort(event.first)),
+        _ => format!("{} can start {} first", ranks(who), describer.sort(event.first)),
     };
     let ways = ways.values().take(2).map(way).collect::<Vec<_>>().join(", and ");
     let (earlier, later) =
         if main.first.call < main.held.call { (main.first, main.held) } else { (main.held, main.first) };
     let (message, help) = match main.twist {
-        Twist::Thread => (ways, order_threads(teller, machine, earlier, later)),
+        Twist::Thread => (ways, order_threads(describer, machine, earlier, later)),
         Twist::Slot => (
             format!("with {}, {ways}", count(slots.into(), "slot")),
             format!(
                 "on every rank, make {} wait for {}, with an event or on one stream;\n\
                  or set NCCL_LAUNCH_ORDER_IMPLICIT=1, and check without `--slots`",
-                teller.call(later),
-                teller.call(earlier)
+                describer.call(later),
+                describer.call(earlier)
             ),
         ),
         Twist::SharedThread => (
             format!(
                 "one thread drives {}, and rank {}'s {} holds it before the other ranks' calls are made",
-                ranks(teller.program.teams.mates(main.first.rank)),
+                ranks(describer.program.shared_threads.driven_with(main.first.rank)),
                 main.first.rank,
-                teller.what(main.first)
+                describer.what(main.first)
             ),
-            match teller.action(main.first).comm() {
+            match describer.action(main.first).comm() {
                 Some(_) => format!(
                     "put {} in a `group {{ ... }}` with the other ranks' calls, outside any `each_device`",
-                    teller.call(main.first)
+                    describer.call(main.first)
                 ),
-                None => format!("launch for all of the thread's ranks before {}", teller.call(main.first)),
+                None => format!("launch for all of the thread's ranks before {}", describer.call(main.first)),
             },
         ),
     };
@@ -139,15 +139,17 @@ pub(super) fn tell(teller: Teller<'_>, machine: &Machine<'_>, cycle: &Cycle) -> 
     Some(Story { events: told, ranks: who.into_iter().collect(), message, help })
 }
 
-fn order_threads(teller: Teller<'_>, machine: &Machine<'_>, earlier: At, later: At) -> String {
+fn order_threads(describer: CallDescriber<'_>, machine: &Machine<'_>, earlier: At, later: At) -> String {
     let join = match machine.job.plan(earlier.rank).threads.name(earlier.call) {
-        Some(name) if teller.span(later) < teller.span(earlier) => format!(
+        Some(name) if describer.span(later) < describer.span(earlier) => format!(
             "put `join {}` right after its `spawn`, so that it comes before {} is reached again",
-            teller.program.names.show(name),
-            teller.spot(later)
+            describer.program.names.show(name),
+            describer.spot(later)
         ),
-        Some(name) => format!("put `join {}` before {}", teller.program.names.show(name), teller.spot(later)),
-        None => format!("make {} before the other thread starts", teller.call(earlier)),
+        Some(name) => {
+            format!("put `join {}` before {}", describer.program.names.show(name), describer.spot(later))
+        }
+        None => format!("make {} before the other thread starts", describer.call(earlier)),
     };
     format!("{join};\nor make all NCCL calls from one thread, in the same order on every rank")
 }

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 
 use super::cycle::{Crowds, Cycle, Hop};
 use super::loss::Loss;
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 
 /// Within one component, as many starts are tried as this many visits of a node pay for.
 const SEARCH_EFFORT: usize = 400_000;
@@ -140,18 +140,18 @@ impl<'m> WaitGraph<'m> {
     }
 
     /// One for each component that has a cycle, by lowest rank.
-    pub fn shortest_cycles(&self, teller: Teller<'_>) -> Vec<Cycle> {
+    pub fn shortest_cycles(&self, describer: CallDescriber<'_>) -> Vec<Cycle> {
         let mut components = kosaraju_scc(&self.graph);
         components.retain(|component| component.len() > 1);
         components.iter_mut().for_each(|component| component.sort_unstable());
         components.sort_unstable();
         components
             .iter()
-            .map(|component| self.shortest_cycle(teller, component, SEARCH_EFFORT / components.len()))
+            .map(|component| self.shortest_cycle(describer, component, SEARCH_EFFORT / components.len()))
             .collect()
     }
 
-    fn shortest_cycle(&self, teller: Teller<'_>, component: &[NodeIndex], effort: usize) -> Cycle {
+    fn shortest_cycle(&self, describer: CallDescriber<'_>, component: &[NodeIndex], effort: usize) -> Cycle {
         let inside: FxHashSet<_> = component.iter().copied().collect();
         let graph = NodeFiltered::from_fn(&self.graph, |node| inside.contains(&node));
         // Every cycle crosses a meeting. One that few wait at is likeliest to be near the cause.
@@ -199,7 +199,7 @@ impl<'m> WaitGraph<'m> {
                     inside.contains(&other) && matches!(self.nodes[other.index()], Node::Meeting(_))
                 }) {
                     crowds
-                        .entry((teller.span(At::step(self.machine.job, rank, step, None)), is_blocked))
+                        .entry((describer.span(At::step(self.machine.job, rank, step, None)), is_blocked))
                         .or_default()
                         .push(rank);
                 }

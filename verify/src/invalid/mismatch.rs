@@ -9,7 +9,7 @@ use crate::align::Signature;
 use crate::blame::{self, Census};
 use crate::explain::Gaps;
 use crate::finding::{Findings, Folded};
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 use crate::{Finding, FindingKind, Place};
 
 /// The first disagreement on one communicator's collectives, or on one link. Later ones may only
@@ -68,12 +68,12 @@ impl Entry {
 }
 
 /// Says whether the data still fits, so that a run has a meaning.
-pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) -> bool {
+pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut Findings) -> bool {
     let mut scan =
         Scan { job, fits: true, first_faults: FxHashMap::default(), census: Census::new(), makers: None };
     let mut folded = Folded::new();
     let mut add = |found: Mismatch| {
-        let key = (teller.span(found.ours.at(job)), teller.span(found.theirs.at(job)), found.topic);
+        let key = (describer.span(found.ours.at(job)), describer.span(found.theirs.at(job)), found.topic);
         let culprits = found.culprits.clone();
         folded.add(key, found, &culprits);
     };
@@ -89,7 +89,7 @@ pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) -
         job.program.ranks().flat_map(ports).filter_map(|(rank, port)| scan.link(rank, port)).collect();
     // Collectives that do not pair up put their communicator's queues out of step too.
     // So does a skipped message, which a mismatch of arguments may tell of already.
-    let mut gaps = Gaps::new(teller, job);
+    let mut gaps = Gaps::new(describer, job);
     let told: FxHashSet<_> =
         links.iter().filter(|it| it.topic == Topic::Arguments).map(|it| it.comm).collect();
     links.retain(|link| {
@@ -110,7 +110,7 @@ pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) -
         blame::narrow(&mut link.culprits, ends, &hubs);
         add(link);
     }
-    folded.explain(findings, |found, who| mismatch_text::explain(teller, job, &found).also_on(who));
+    folded.explain(findings, |found, who| mismatch_text::explain(describer, job, &found).also_on(who));
     // One skipped call can put several links out of step.
     let mut seen = FxHashSet::default();
     findings.shown.retain(|Finding { ranks, places, .. }| {
@@ -248,12 +248,12 @@ impl Scan<'_> {
         let program = self.job.program;
         let counts = self.makers.get_or_insert_with(|| {
             let mut counts = FxHashMap::default();
-            for script in &program.scripts {
-                let calls = program.calls(script.ranks[0]);
+            for call_list in &program.call_lists {
+                let calls = program.calls(call_list.ranks[0]);
                 let made =
                     calls.filter_map(|(_, call)| Some((call.span, Signature::of(call.action.whole()?))));
                 for key in made.collect::<FxHashSet<_>>() {
-                    *counts.entry(key).or_default() += script.ranks.len();
+                    *counts.entry(key).or_default() += call_list.ranks.len();
                 }
             }
             counts

@@ -7,11 +7,11 @@ use super::mismatch::{Mismatch, Side, Topic};
 use crate::align::{Divergence, Signature, Surplus, Track};
 use crate::alike::Sides;
 use crate::blame::surplus_text;
-use crate::phrase::{At, Teller, count, ordinal, ranks, ranks_do};
+use crate::phrase::{At, CallDescriber, count, ordinal, ranks, ranks_do};
 use crate::{Finding, FindingKind, Place};
 
 struct Text<'a> {
-    teller: Teller<'a>,
+    describer: CallDescriber<'a>,
     job: &'a Job<'a>,
     found: &'a Mismatch,
     ours: At,
@@ -19,10 +19,11 @@ struct Text<'a> {
     is_message: bool,
 }
 
-pub(super) fn explain(teller: Teller<'_>, job: &Job<'_>, found: &Mismatch) -> Finding {
+pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, found: &Mismatch) -> Finding {
     let (ours, theirs) = (found.ours.at(job), found.theirs.at(job));
-    let text = Text { teller, job, found, ours, theirs, is_message: found.ours.port.peer_offset().is_some() };
-    let track = |side: &Side| Track::new(teller, job, side.ranks[0], side.port);
+    let text =
+        Text { describer, job, found, ours, theirs, is_message: found.ours.port.peer_offset().is_some() };
+    let track = |side: &Side| Track::new(describer, job, side.ranks[0], side.port);
     let (our_track, their_track) = (track(&found.ours), track(&found.theirs));
     let finding = match (found.topic, our_track.divergence(&their_track, found.index)) {
         (Topic::SharedQueues, _) => text.shared_queues(),
@@ -34,7 +35,7 @@ pub(super) fn explain(teller: Teller<'_>, job: &Job<'_>, found: &Mismatch) -> Fi
     };
     let others = (!found.others.is_empty())
         .then(|| format!("{} at this call too, in other ways", ranks_do(&found.others, "differ")));
-    finding.note(others).note(teller.membership(found.comm))
+    finding.note(others).note(describer.membership(found.comm))
 }
 
 impl Text<'_> {
@@ -48,7 +49,7 @@ impl Text<'_> {
 
     /// The attributes in which the two calls differ, as each has them. Empty if the verbs differ.
     fn differences(&self) -> Vec<(&'static str, String, String)> {
-        let signature = |at| Signature::of(&self.teller.transfer(at).expect("a communication call"));
+        let signature = |at| Signature::of(&self.describer.transfer(at).expect("a communication call"));
         let (ours, theirs) = (signature(self.ours), signature(self.theirs));
         let values = |signature: Signature| {
             let tag = signature.tag.filter(|_| ours.tag.and(theirs.tag).is_some());
@@ -57,7 +58,7 @@ impl Text<'_> {
                 ("dtype", signature.dtype.to_string()),
                 ("op", signature.op.to_string()),
                 ("root", signature.root.to_string()),
-                ("tag", tag.map_or(String::new(), |tag| self.teller.program.names.show(tag))),
+                ("tag", tag.map_or(String::new(), |tag| self.describer.program.names.show(tag))),
             ]
         };
         let pairs =
@@ -69,7 +70,7 @@ impl Text<'_> {
     fn contrast(&self) -> (String, String) {
         let differences = self.differences();
         if differences.is_empty() {
-            return (self.teller.what(self.ours), self.teller.what(self.theirs));
+            return (self.describer.what(self.ours), self.describer.what(self.theirs));
         }
         let (ours, theirs): (Vec<_>, Vec<_>) = differences
             .iter()
@@ -82,13 +83,13 @@ impl Text<'_> {
         let ((ours, theirs), (our_ranks, their_ranks)) = (self.contrast(), self.sides());
         let (we, they) = if self.is_message { (" sends", " expects") } else { (":", ":") };
         vec![
-            self.teller.place(self.ours, format!("{}{we} {ours}", ranks(our_ranks))),
-            self.teller.place(self.theirs, format!("{}{they} {theirs}", ranks(their_ranks))),
+            self.describer.place(self.ours, format!("{}{we} {ours}", ranks(our_ranks))),
+            self.describer.place(self.theirs, format!("{}{they} {theirs}", ranks(their_ranks))),
         ]
     }
 
     fn position(&self) -> String {
-        let (nth, comm) = (ordinal(self.found.index), self.teller.comm(self.found.ours.port.comm));
+        let (nth, comm) = (ordinal(self.found.index), self.describer.comm(self.found.ours.port.comm));
         match self.is_message {
             true => format!(
                 "the {nth} message from rank {} to rank {} on `{comm}`",
@@ -100,16 +101,16 @@ impl Text<'_> {
 
     /// What becomes of the data, where NCCL would carry on without a sign.
     fn consequence(&self) -> Option<String> {
-        let (ours, theirs) = (self.teller.transfer(self.ours)?, self.teller.transfer(self.theirs)?);
+        let (ours, theirs) = (self.describer.transfer(self.ours)?, self.describer.transfer(self.theirs)?);
         let silent = Signature::of(&ours).fits(Signature::of(&theirs));
         let (sent, wanted) = ours
             .tag
             .zip(theirs.tag)
             .filter(|_| silent)
-            .map(|(a, b)| (self.teller.name(a), self.teller.name(b)))?;
+            .map(|(a, b)| (self.describer.name(a), self.describer.name(b)))?;
         let target = theirs
             .output
-            .map_or("the buffer".to_owned(), |region| self.teller.program.show_region(region) + ",");
+            .map_or("the buffer".to_owned(), |region| self.describer.program.show_region(region) + ",");
         Some(match self.is_message {
             true => {
                 format!("the sizes fit, so there is no error: {sent} lands in {target} meant for {wanted}")
@@ -123,7 +124,7 @@ impl Text<'_> {
         let attrs: Vec<_> = self.differences().iter().map(|(attr, ..)| format!("`{attr}`")).collect();
         let (message, help) = if self.is_message {
             let (sender, receiver) = (self.ours.rank, self.theirs.rank);
-            let uneven = self.teller.action(self.theirs).verb() == Some(Verb::AllToAllV);
+            let uneven = self.describer.action(self.theirs).verb() == Some(Verb::AllToAllV);
             (
                 format!("rank {sender} sends {ours} to rank {receiver}, which expects {theirs}"),
                 match uneven && attrs == ["`count`"] {
@@ -149,7 +150,7 @@ impl Text<'_> {
                 format!("make the same collectives, in the same order, on every member: here {theirs}"),
             )
         } else {
-            let what = self.teller.what(self.ours);
+            let what = self.describer.what(self.ours);
             (
                 format!(
                     "{} {what} with {ours}, but {} {theirs}",
@@ -171,18 +172,19 @@ impl Text<'_> {
         let (at, (our_ranks, their_ranks)) = (track.at(surplus.index), self.sides());
         let (makers, lackers) = if is_ours { (our_ranks, their_ranks) } else { (their_ranks, our_ranks) };
         let culprits = &self.found.culprits;
-        let sides = Sides::new(self.teller, self.job, self.found.ours.port, [makers, lackers], culprits);
-        let (message, label, help) = surplus_text(self.teller, at, &sides.makers, &sides.lackers, culprits);
-        let mut places = vec![self.teller.place(at, label)];
+        let sides = Sides::new(self.describer, self.job, self.found.ours.port, [makers, lackers], culprits);
+        let (message, label, help) =
+            surplus_text(self.describer, at, &sides.makers, &sides.lackers, culprits);
+        let mut places = vec![self.describer.place(at, label)];
         let victim = if is_ours { self.theirs } else { self.ours };
         let shifted = if is_ours { self.ours } else { self.theirs };
         let partner = if shifted == at {
             "it".to_owned()
         } else {
-            format!("{} of rank {}", self.teller.spot(shifted), shifted.rank)
+            format!("{} of rank {}", self.describer.spot(shifted), shifted.rank)
         };
         places.push(
-            self.teller
+            self.describer
                 .place(victim, format!("so this call of rank {} is paired with {partner}", victim.rank)),
         );
         let (ours, theirs) = self.contrast();
@@ -192,12 +194,12 @@ impl Text<'_> {
         };
         let note = format!("calls are paired by position, so {} {effect}", self.position());
         let finding = self.finding(message, places, help).note(note);
-        sides.notes.into_iter().chain(surplus.caveat(self.teller, track)).fold(finding, Finding::note)
+        sides.notes.into_iter().chain(surplus.caveat(self.describer, track)).fold(finding, Finding::note)
     }
 
     /// `later` is our call for what they do at the mismatch.
     fn reordered(&self, later: At) -> Finding {
-        let (teller, (our_ranks, their_ranks)) = (self.teller, self.sides());
+        let (describer, (our_ranks, their_ranks)) = (self.describer, self.sides());
         let (ours, theirs) = self.contrast();
         let mut places = self.pair();
         let (message, verb) = match self.is_message {
@@ -217,20 +219,24 @@ impl Text<'_> {
                 "issues",
             ),
         };
-        places.push(teller.place(later, format!("rank {} {verb} {theirs} only here", later.rank)));
-        let mut help =
-            format!("on {}, move {} before {}", ranks(our_ranks), teller.call(later), teller.call(self.ours));
+        places.push(describer.place(later, format!("rank {} {verb} {theirs} only here", later.rank)));
+        let mut help = format!(
+            "on {}, move {} before {}",
+            ranks(our_ranks),
+            describer.call(later),
+            describer.call(self.ours)
+        );
         if self.is_message {
-            let recvs = Track::new(teller, self.job, self.theirs.rank, self.found.theirs.port);
-            let sends = Track::new(teller, self.job, self.ours.rank, self.found.ours.port);
+            let recvs = Track::new(describer, self.job, self.theirs.rank, self.found.theirs.port);
+            let sends = Track::new(describer, self.job, self.ours.rank, self.found.ours.port);
             if let Divergence::Reordered(index) = recvs.divergence(&sends, self.found.index) {
                 let recv = recvs.at(index);
-                places.push(teller.place(recv, format!("rank {} receives {ours} only here", recv.rank)));
+                places.push(describer.place(recv, format!("rank {} receives {ours} only here", recv.rank)));
                 help = format!(
                     "on rank {}, move {} before {};\nor {help}",
                     recv.rank,
-                    teller.call(recv),
-                    teller.call(self.theirs)
+                    describer.call(recv),
+                    describer.call(self.theirs)
                 );
             }
         }
@@ -239,22 +245,22 @@ impl Text<'_> {
     }
 
     fn grouping(&self, track: &Track) -> Finding {
-        let (teller, (our_ranks, their_ranks)) = (self.teller, self.sides());
+        let (describer, (our_ranks, their_ranks)) = (self.describer, self.sides());
         let plan = self.job.plan(self.ours.rank);
         let we_group = plan.kernel(plan.op(self.found.ours.op).kernel).ops.start < self.found.ours.op.0;
         let way = |grouped| if grouped { "in one group" } else { "in separate launches" };
-        let (first, second) = (teller.call(track.at(self.found.index - 1)), teller.call(self.ours));
+        let (first, second) = (describer.call(track.at(self.found.index - 1)), describer.call(self.ours));
         let places = vec![
-            teller.place(
+            describer.place(
                 self.ours,
                 format!("{}: this and the collective before are {}", ranks(our_ranks), way(we_group)),
             ),
-            teller.place(self.theirs, format!("{}: they are {}", ranks(their_ranks), way(!we_group))),
+            describer.place(self.theirs, format!("{}: they are {}", ranks(their_ranks), way(!we_group))),
         ];
         let message = format!(
             "{} two collectives on `{}` {}, and {} them {}",
             ranks_do(our_ranks, "make"),
-            teller.comm(self.found.ours.port.comm),
+            describer.comm(self.found.ours.port.comm),
             way(we_group),
             ranks_do(their_ranks, "make"),
             way(!we_group)
@@ -269,8 +275,8 @@ impl Text<'_> {
         let label =
             |side: &Side| format!("rank {}: after {}", side.ranks[0], count(ahead(side), "such call"));
         let places = vec![
-            self.teller.place(self.ours, label(&self.found.ours)),
-            self.teller.place(self.theirs, label(&self.found.theirs)),
+            self.describer.place(self.ours, label(&self.found.ours)),
+            self.describer.place(self.theirs, label(&self.found.theirs)),
         ];
         let message = format!(
             "the two ends of {} are on different sides of an all_to_all, gather or scatter",

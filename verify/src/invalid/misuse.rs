@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::misuse_text::explain;
 use crate::finding::{Findings, Folded};
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 
 #[derive(Clone, Copy)]
 pub(super) enum Misuse {
@@ -34,7 +34,7 @@ pub(super) enum Misuse {
 
 /// One rank's state as its calls are read.
 struct Scan<'a, F> {
-    teller: Teller<'a>,
+    describer: CallDescriber<'a>,
     report: F,
     initialised: FxHashSet<CommName>,
     threads: Threads,
@@ -52,35 +52,35 @@ struct Scan<'a, F> {
     grouped: Vec<(At, Transfer)>,
 }
 
-pub(crate) fn find(teller: Teller<'_>, findings: &mut Findings) {
-    let found = teller.program.each_script(|script| on_rank(teller, script.ranks[0]));
+pub(crate) fn find(describer: CallDescriber<'_>, findings: &mut Findings) {
+    let found = describer.program.each_call_list(|call_list| on_rank(describer, call_list.ranks[0]));
     let mut folded = Folded::new();
-    for (script, misuses) in teller.program.scripts.iter().zip(found) {
+    for (call_list, misuses) in describer.program.call_lists.iter().zip(found) {
         for (at, misuse) in misuses {
-            folded.add((teller.span(at), discriminant(&misuse)), (at, misuse), &script.ranks);
+            folded.add((describer.span(at), discriminant(&misuse)), (at, misuse), &call_list.ranks);
         }
     }
-    folded.explain(findings, |(at, misuse), who| explain(teller, at, misuse, who));
+    folded.explain(findings, |(at, misuse), who| explain(describer, at, misuse, who));
 }
 
-fn on_rank(teller: Teller<'_>, rank: WorldRank) -> Vec<(At, Misuse)> {
+fn on_rank(describer: CallDescriber<'_>, rank: WorldRank) -> Vec<(At, Misuse)> {
     let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
     let report = |at: At, misuse: Misuse| {
         // One missing `poll` or `init` spoils every later call; the first says it all.
         let cause = match misuse {
-            Misuse::InProgress(_, launch, _) => (Some(teller.span(launch)), None, None),
-            Misuse::NeverPolled(_) => (Some(teller.span(at)), None, None),
+            Misuse::InProgress(_, launch, _) => (Some(describer.span(launch)), None, None),
+            Misuse::NeverPolled(_) => (Some(describer.span(at)), None, None),
             Misuse::NotAMember(comm)
             | Misuse::BeforeInit(comm)
             | Misuse::AfterEnd(comm, _)
             | Misuse::Unordered(comm, _) => (None, Some(comm), Some(discriminant(&misuse))),
-            _ => (Some(teller.span(at)), None, Some(discriminant(&misuse))),
+            _ => (Some(describer.span(at)), None, Some(discriminant(&misuse))),
         };
         found.extend(seen.insert(cause).then_some((at, misuse)));
     };
     let (initialised, ended, latest, uses, spans, given_up, unpolled, grouped) = Default::default();
-    let threads = teller.program.threads(rank);
-    Scan { teller, report, initialised, threads, ended, latest, uses, spans, given_up, unpolled, grouped }
+    let threads = describer.program.threads(rank);
+    Scan { describer, report, initialised, threads, ended, latest, uses, spans, given_up, unpolled, grouped }
         .rank(rank);
     found
 }
@@ -88,13 +88,13 @@ fn on_rank(teller: Teller<'_>, rank: WorldRank) -> Vec<(At, Misuse)> {
 impl<F: FnMut(At, Misuse)> Scan<'_, F> {
     fn rank(mut self, rank: WorldRank) {
         let mut open_groups = 0;
-        for (call, made) in self.teller.program.calls(rank) {
+        for (call, made) in self.describer.program.calls(rank) {
             let at = At::new(rank, call);
             match made.action {
                 Action::GroupStart => open_groups += 1,
                 Action::GroupEnd => open_groups -= 1,
-                Action::Manage { verb, comm, member, in_parent } => {
-                    self.manage(at, verb, comm, member, in_parent)
+                Action::Manage { op, comm, member, in_parent } => {
+                    self.manage(at, op.verb(), comm, member, in_parent)
                 }
                 Action::Timed { ref wait, .. } => self.timed(at, wait),
                 Action::Crash => return,
@@ -114,11 +114,14 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
 
     /// Checks that a member may call on `comm` now. For a call on a parent, `verb` is `Init`.
     fn usable(&mut self, at: At, comm: CommName, verb: Verb) {
-        let teller = self.teller;
+        let describer = self.describer;
         let shrinks = || {
-            teller.action(at).comm().is_some_and(|child| teller.program.comms.decl(child).shrink.is_some())
+            describer
+                .action(at)
+                .comm()
+                .is_some_and(|child| describer.program.comms.decl(child).shrink.is_some())
         };
-        let may_follow = |end: At| match teller.action(end).verb() {
+        let may_follow = |end: At| match describer.action(end).verb() {
             Some(Verb::Finalize) => matches!(verb, Verb::Poll | Verb::Destroy | Verb::Abort),
             Some(Verb::Init) => {
                 matches!(verb, Verb::Destroy | Verb::Abort) || (verb == Verb::Init && shrinks())
@@ -133,7 +136,7 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
             (self.report)(at, Misuse::Unordered(comm, other));
         } else if let Some(&end) = self.ended.get(&comm).filter(|&&end| !may_follow(end)) {
             (self.report)(at, Misuse::AfterEnd(comm, end));
-        } else if teller.program.comms.decl(comm).needs_init && !self.initialised.contains(&comm) {
+        } else if describer.program.comms.decl(comm).needs_init && !self.initialised.contains(&comm) {
             (self.report)(at, Misuse::BeforeInit(comm));
         } else if let Some(launch) = pending.filter(|_| !matches!(verb, Verb::Poll | Verb::Abort)) {
             (self.report)(at, Misuse::InProgress(comm, launch, None));
@@ -141,7 +144,7 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
     }
 
     fn manage(&mut self, at: At, verb: Verb, comm: CommName, member: bool, in_parent: bool) {
-        let decl = self.teller.program.comms.decl(comm);
+        let decl = self.describer.program.comms.decl(comm);
         if verb == Verb::Init {
             self.initialised.insert(comm);
             // `ncclCommSplit` and `ncclCommShrink` are calls on the parent.
@@ -250,7 +253,7 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
     }
 
     fn launch(&mut self) {
-        let comms: &Comms = &self.teller.program.comms;
+        let comms: &Comms = &self.describer.program.comms;
         let nonblocking = |part: &(At, Transfer)| comms.decl(part.1.comm).nonblocking;
         let first = self.grouped[0];
         if let Some(other) = self.grouped.iter().find(|part| nonblocking(part) != nonblocking(&first)) {

@@ -3,17 +3,17 @@
 use collcheck_sim::{Verb, WorldRank};
 
 use super::misuse::Misuse;
-use crate::phrase::{At, Teller, count, ranks, ranks_do};
+use crate::phrase::{At, CallDescriber, count, ranks, ranks_do};
 use crate::{Finding, FindingKind};
 
-pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Finding {
-    let (what, line, make) = (teller.sort(at), teller.spot(at), ranks_do(who, "call"));
+pub(super) fn explain(describer: CallDescriber<'_>, at: At, misuse: Misuse, who: &[WorldRank]) -> Finding {
+    let (what, line, make) = (describer.sort(at), describer.spot(at), ranks_do(who, "call"));
     let mut related = None;
     let (message, label, help) = match misuse {
         Misuse::NotAMember(comm) => {
-            let name = teller.comm(comm);
-            let meaning = teller.program.comms.meaning(comm, at.rank);
-            let label = meaning.and_then(|comm| teller.membership(comm));
+            let name = describer.comm(comm);
+            let meaning = describer.program.comms.meaning(comm, at.rank);
+            let label = meaning.and_then(|comm| describer.membership(comm));
             (
                 format!("{make} {what} without being in `{name}`"),
                 label.unwrap_or_else(|| format!("rank {} has no colour in this split", at.rank)),
@@ -21,7 +21,7 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
             )
         }
         Misuse::BeforeInit(comm) => {
-            let name = teller.comm(comm);
+            let name = describer.comm(comm);
             (
                 format!("{make} {what} before `init {name}`"),
                 format!("`{name}` does not exist yet"),
@@ -29,7 +29,7 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
             )
         }
         Misuse::AfterEnd(comm, end) => {
-            let (name, verb) = (teller.comm(comm), teller.action(end).verb());
+            let (name, verb) = (describer.comm(comm), describer.action(end).verb());
             let (done, label, help) = match verb {
                 Some(Verb::Finalize) => (
                     "finalized",
@@ -52,14 +52,14 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
                     format!("destroy `{name}` once, after its last use"),
                 ),
             };
-            related = Some(teller.place(end, format!("{done} here")));
-            (format!("{make} {what} after {}", teller.what(end)), label.to_owned(), help)
+            related = Some(describer.place(end, format!("{done} here")));
+            (format!("{make} {what} after {}", describer.what(end)), label.to_owned(), help)
         }
         Misuse::Unordered(comm, other) => {
-            let threads = teller.program.threads(at.rank);
+            let threads = describer.program.threads(at.rank);
             let (name, [first, second]) =
-                (teller.comm(comm), [other, at].map(|at| teller.thread(&threads, at)));
-            related = Some(teller.place(other, format!("the {first} calls this")));
+                (describer.comm(comm), [other, at].map(|at| describer.thread(&threads, at)));
+            related = Some(describer.place(other, format!("the {first} calls this")));
             (
                 format!(
                     "on {}, the {first} and the {second} both call on `{name}`, in no fixed order",
@@ -74,12 +74,12 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
         Misuse::GivenUp(comm) => (
             format!("{} without an abort after a {what} that can time out", ranks_do(who, "end")),
             "if this times out, the call is still in progress at the end".to_owned(),
-            format!("put `abort {0}` or a plain `poll {0}` after it", teller.comm(comm)),
+            format!("put `abort {0}` or a plain `poll {0}` after it", describer.comm(comm)),
         ),
-        Misuse::NoSuchTarget => target_text(teller, at, &make),
-        Misuse::Overlap => overlap_text(teller, at, &make),
+        Misuse::NoSuchTarget => target_text(describer, at, &make),
+        Misuse::Overlap => overlap_text(describer, at, &make),
         Misuse::OverlappingCopy(from, to) => {
-            let [from, to] = [from, to].map(|region| teller.program.show_region(region));
+            let [from, to] = [from, to].map(|region| describer.program.show_region(region));
             (
                 format!("{make} copy with `from` and `to` overlapping, which CUDA leaves undefined"),
                 format!("rank {} reads {from} and writes {to}", at.rank),
@@ -97,22 +97,25 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
             "put each send to self and its recv in the same `group { ... }`".to_owned(),
         ),
         Misuse::InProgress(comm, launch, stream) => {
-            let name = teller.comm(comm);
-            related = Some(teller.place(launch, "this may still be in progress"));
+            let name = describer.comm(comm);
+            related = Some(describer.place(launch, "this may still be in progress"));
             let label = match stream {
                 Some(stream) => {
-                    format!("uses stream {}, on which the launch may not be queued yet", teller.name(stream))
+                    format!(
+                        "uses stream {}, on which the launch may not be queued yet",
+                        describer.name(stream)
+                    )
                 }
                 None => format!("not allowed until `poll {name}`"),
             };
             (
-                format!("{make} {what} before the non-blocking {} has been polled", teller.sort(launch)),
+                format!("{make} {what} before the non-blocking {} has been polled", describer.sort(launch)),
                 label,
-                match teller.program.threads(at.rank).is_before(launch.call, at.call) {
+                match describer.program.threads(at.rank).is_before(launch.call, at.call) {
                     true => format!("put `poll {name}` before {line}"),
                     false => format!(
                         "keep the other thread off the launch's streams, or `join` it before {}",
-                        teller.spot(if launch.call > at.call { launch } else { at })
+                        describer.spot(if launch.call > at.call { launch } else { at })
                     ),
                 },
             )
@@ -120,10 +123,10 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
         Misuse::NeverPolled(comm) => (
             format!("{} without polling the non-blocking {what}", ranks_do(who, "end")),
             "this may still be in progress at the end".to_owned(),
-            format!("put `poll {}` after it", teller.comm(comm)),
+            format!("put `poll {}` after it", describer.comm(comm)),
         ),
         Misuse::MixedBlocking(first) => {
-            related = Some(teller.place(first, "grouped with this"));
+            related = Some(describer.place(first, "grouped with this"));
             (
                 format!("one group mixes blocking and non-blocking communicators, on {}", ranks(who)),
                 "only one of the two communicators is `nonblocking`".to_owned(),
@@ -131,36 +134,44 @@ pub(super) fn explain(teller: Teller<'_>, at: At, misuse: Misuse, who: &[WorldRa
             )
         }
     };
-    let places = std::iter::once(teller.place(at, label)).chain(related).collect();
+    let places = std::iter::once(describer.place(at, label)).chain(related).collect();
     Finding::new(FindingKind::Misuse, who, message, places, help)
 }
 
-fn target_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, String) {
-    let transfer = teller.transfer(at).expect("a communication call");
-    let (attr, name) = (if transfer.verb.is_message() { "peer" } else { "root" }, teller.comm(transfer.comm));
+fn target_text(describer: CallDescriber<'_>, at: At, make: &str) -> (String, String, String) {
+    let transfer = describer.transfer(at).expect("a communication call");
+    let (attr, name) =
+        (if transfer.verb.is_message() { "peer" } else { "root" }, describer.comm(transfer.comm));
     (
-        format!("{make} {} with a {attr} outside `{name}`", teller.sort(at)),
-        format!("{attr}={} on rank {}", teller.program.written_target(at.rank, &transfer), at.rank),
+        format!("{make} {} with a {attr} outside `{name}`", describer.sort(at)),
+        format!("{attr}={} on rank {}", describer.program.written_target(at.rank, &transfer), at.rank),
         format!("`{attr}` is a rank within `{name}`, from 0 to {}", transfer.members - 1),
     )
 }
 
-fn overlap_text(teller: Teller<'_>, at: At, make: &str) -> (String, String, String) {
-    let transfer = teller.transfer(at).expect("a communication call");
-    let show = |region: Option<_>| region.map_or(String::new(), |region| teller.program.show_region(region));
-    let seat = teller.program.comms.seat(transfer.comm, at.rank);
+fn overlap_text(describer: CallDescriber<'_>, at: At, make: &str) -> (String, String, String) {
+    let transfer = describer.transfer(at).expect("a communication call");
+    let show =
+        |region: Option<_>| region.map_or(String::new(), |region| describer.program.show_region(region));
+    let seat = describer.program.comms.seat(transfer.comm, at.rank);
     let form = match seat.and_then(|seat| transfer.in_place_shift(seat.rank)) {
         None => format!("`{}` has no in-place form", transfer.verb),
         Some(_) if matches!(transfer.verb, Verb::AllGather | Verb::Gather) => {
-            format!("in place, `in` starts `{}.rank * count` elements into `out`", teller.comm(transfer.comm))
+            format!(
+                "in place, `in` starts `{}.rank * count` elements into `out`",
+                describer.comm(transfer.comm)
+            )
         }
         Some(_) if matches!(transfer.verb, Verb::ReduceScatter | Verb::Scatter) => {
-            format!("in place, `out` starts `{}.rank * count` elements into `in`", teller.comm(transfer.comm))
+            format!(
+                "in place, `out` starts `{}.rank * count` elements into `in`",
+                describer.comm(transfer.comm)
+            )
         }
         Some(_) => "in place, both start at the same element".to_owned(),
     };
     (
-        format!("{make} {} with `in` and `out` overlapping, and not in place", teller.sort(at)),
+        format!("{make} {} with `in` and `out` overlapping, and not in place", describer.sort(at)),
         format!("rank {} reads {} and writes {}", at.rank, show(transfer.input), show(transfer.output)),
         format!("use ranges that do not overlap; {form}"),
     )

@@ -12,7 +12,7 @@ use collcheck_sim::{IndexMap, LaneId, OpId, StepId, Verb, WorldRank};
 use rangemap::RangeMap;
 
 use crate::finding::{Findings, Folded};
-use crate::phrase::{At, Teller, ranks};
+use crate::phrase::{At, CallDescriber, ranks};
 use crate::{Finding, FindingKind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,24 +36,24 @@ struct Race {
     region: Region,
 }
 
-pub(crate) fn find(teller: Teller<'_>, job: &Job<'_>, findings: &mut Findings) {
+pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut Findings) {
     if job.program.buffers.is_empty() {
         return;
     }
     // A recorded loop is written out, so its passes share only their origin.
-    let line = |at| teller.origin(at).ok_or(teller.span(at));
-    let found = job.program.each_script(|script| {
+    let line = |at| describer.origin(at).ok_or(describer.span(at));
+    let found = job.program.each_call_list(|call_list| {
         let mut races = IndexMap::default();
-        scan(job, script.ranks[0], |race| {
+        scan(job, call_list.ranks[0], |race| {
             races.entry([race.earlier.at, race.later.at].map(line)).or_insert(race);
         });
         races
     });
     let mut folded = Folded::new();
-    for (script, races) in job.program.scripts.iter().zip(found) {
-        races.into_iter().for_each(|(lines, race)| folded.add(lines, race, &script.ranks));
+    for (call_list, races) in job.program.call_lists.iter().zip(found) {
+        races.into_iter().for_each(|(lines, race)| folded.add(lines, race, &call_list.ranks));
     }
-    folded.explain(findings, |race, who| explain(teller, job.plan(race.later.at.rank), &race, who));
+    folded.explain(findings, |race, who| explain(describer, job.plan(race.later.at.rank), &race, who));
 }
 
 fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
@@ -142,67 +142,67 @@ fn accesses(job: &Job<'_>, rank: WorldRank, step: StepId, mut visit: impl FnMut(
     }
 }
 
-fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> Finding {
+fn explain(describer: CallDescriber<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> Finding {
     let Race { earlier, later, region } = *race;
-    let range = teller.program.show_region(region);
+    let range = describer.program.show_region(region);
     let (does, doing) =
         (if later.writes { "writes" } else { "reads" }, if earlier.writes { "writing" } else { "reading" });
-    let buffer = &teller.program.buffers[region.buffer.index()].name;
+    let buffer = &describer.program.buffers[region.buffer.index()].name;
     let message = format!(
         "on {}, {} {does} `{buffer}` while {} may still be {doing} it",
         ranks(who),
-        teller.sort(later.at),
-        teller.sort(earlier.at)
+        describer.sort(later.at),
+        describer.sort(earlier.at)
     );
     let rank = if who.len() > 1 { format!(" on rank {}", later.at.rank) } else { String::new() };
     let places = vec![
-        teller.place(later.at, format!("{does} {range}{rank}")),
-        teller.place(earlier.at, format!("may still be {doing} it")),
+        describer.place(later.at, format!("{does} {range}{rank}")),
+        describer.place(earlier.at, format!("may still be {doing} it")),
     ];
     let launch = |step| match plan.step(step).kind {
         StepKind::Kernel(kernel) => Some(plan.kernel(kernel).launch),
         _ => None,
     };
     let stream = |access: Access| {
-        teller.action(access.at).stream().map_or(String::new(), |name| teller.program.names.show(name))
+        describer.action(access.at).stream().map_or(String::new(), |name| describer.program.names.show(name))
     };
     let (note, help) = if launch(earlier.step).is_some() && launch(earlier.step) == launch(later.step) {
         let apart = if earlier.at.call == later.at.call { "" } else { ", or make them in separate groups" };
         ("calls of one launch run in no fixed order".to_owned(), format!("give each its own range{apart}"))
     } else if !plan.threads.order(earlier.at.call, later.at.call) {
-        let [first, second] = [earlier.at, later.at].map(|at| teller.thread(&plan.threads, at));
+        let [first, second] = [earlier.at, later.at].map(|at| describer.thread(&plan.threads, at));
         let streams =
             if stream(earlier) == stream(later) { "" } else { ", and put both calls on one stream" };
         (
             format!("the {first} makes one and the {second} the other, and no `join` lies between"),
             format!(
                 "`join` the {first} before {}{streams}; or give each its own range",
-                teller.spot(later.at)
+                describer.spot(later.at)
             ),
         )
     } else if [earlier, later]
         .iter()
-        .all(|access| teller.origin(access.at).is_some_and(|at| at.file.ends_with(".py")))
+        .all(|access| describer.origin(access.at).is_some_and(|at| at.file.ends_with(".py")))
     {
-        let (first, second, before) = (stream(earlier), stream(later), teller.spot(later.at));
+        let (first, second, before) = (stream(earlier), stream(later), describer.spot(later.at));
         (
             format!("nothing makes stream `{second}` wait for stream `{first}` between the two"),
             match launch(earlier.step) {
                 Some(_) => format!(
                     "before {before}, call `wait()` on the work that {} returns, or `wait_stream` on its stream",
-                    teller.spot(earlier.at)
+                    describer.spot(earlier.at)
                 ),
                 None => format!("before {before}, have stream `{second}` call `wait_stream` on `{first}`"),
             },
         )
     } else {
-        let (first, second, done) = (stream(earlier), stream(later), teller.program.names.unused("done"));
+        let (first, second, done) = (stream(earlier), stream(later), describer.program.names.unused("done"));
         (
             format!("no event or sync makes stream `{second}` wait for stream `{first}` between the two"),
             format!(
                 "put `record {done} stream={first}` after {}, and `wait {done} stream={second}` before {}",
-                queued_at(teller, earlier.at, launch(earlier.step).is_some()),
-                teller.spot(later.at)
+                queued_at(describer, earlier.at, launch(earlier.step).is_some()),
+                describer.spot(later.at)
             ),
         )
     };
@@ -210,10 +210,10 @@ fn explain(teller: Teller<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> F
 }
 
 /// The point from which an event can be recorded behind the call.
-fn queued_at(teller: Teller<'_>, at: At, is_launched: bool) -> String {
-    let comm = teller.action(at).comm().filter(|&comm| teller.program.comms.decl(comm).nonblocking);
+fn queued_at(describer: CallDescriber<'_>, at: At, is_launched: bool) -> String {
+    let comm = describer.action(at).comm().filter(|&comm| describer.program.comms.decl(comm).nonblocking);
     let mut open_groups = 0;
-    for (position, call) in teller.program.calls(at.rank).filter(|_| is_launched) {
+    for (position, call) in describer.program.calls(at.rank).filter(|_| is_launched) {
         open_groups += call.action.opens_groups();
         let is_poll = call.action.verb() == Some(Verb::Poll) && call.action.comm() == comm;
         if position >= at.call && open_groups == 0 && (comm.is_none() || is_poll) {
@@ -222,8 +222,8 @@ fn queued_at(teller: Teller<'_>, at: At, is_launched: bool) -> String {
                 Action::Manage { .. } => "the `poll` at ",
                 _ => "",
             };
-            return format!("{what}{}", teller.spot(At::new(at.rank, position)));
+            return format!("{what}{}", describer.spot(At::new(at.rank, position)));
         }
     }
-    teller.spot(at)
+    describer.spot(at)
 }

@@ -10,7 +10,7 @@ use collcheck_sim::{CallPos, NameId, OpId, StepId, Verb, WorldRank};
 use rustc_hash::FxBuildHasher;
 
 use super::State;
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
@@ -102,11 +102,11 @@ fn follow(machine: &Machine<'_>, rank: WorldRank, step: StepId, entries: &mut [E
 }
 
 impl Entry {
-    pub fn lane(&self, teller: Teller<'_>, rank: WorldRank) -> String {
-        let action = teller.action(At::new(rank, self.call));
+    pub fn lane(&self, describer: CallDescriber<'_>, rank: WorldRank) -> String {
+        let action = describer.action(At::new(rank, self.call));
         match (action.stream().filter(|_| action.verb() != Some(Verb::Sync)), self.thread) {
-            (Some(stream), _) => format!("stream {}", teller.program.names.show(stream)),
-            (None, Some(thread)) => format!("thread {}", teller.program.names.show(thread)),
+            (Some(stream), _) => format!("stream {}", describer.program.names.show(stream)),
+            (None, Some(thread)) => format!("thread {}", describer.program.names.show(thread)),
             (None, None) => "host".to_owned(),
         }
     }
@@ -124,14 +124,14 @@ impl Entry {
 }
 
 /// Such as "all_reduce tp" or "send pp → 3".
-pub(super) fn label(teller: Teller<'_>, at: At) -> String {
-    let action = teller.action(at);
-    let words = match (action.verb(), teller.program.subject(action)) {
+pub(super) fn label(describer: CallDescriber<'_>, at: At) -> String {
+    let action = describer.action(at);
+    let words = match (action.verb(), describer.program.subject(action)) {
         (Some(verb), Some(subject)) => format!("{verb} {subject}"),
         (Some(verb), None) => verb.to_string(),
-        (None, _) => teller.program.show_action(at.rank, action).trim_end_matches([' ', '{']).to_owned(),
+        (None, _) => describer.program.show_action(at.rank, action).trim_end_matches([' ', '{']).to_owned(),
     };
-    match action.whole().and_then(|whole| Some((whole.verb, teller.peer(at.rank, whole)?))) {
+    match action.whole().and_then(|whole| Some((whole.verb, describer.peer(at.rank, whole)?))) {
         Some((Verb::Send, peer)) => format!("{words} → {peer}"),
         Some((_, peer)) => format!("{words} ← {peer}"),
         None => words,
@@ -139,11 +139,11 @@ pub(super) fn label(teller: Teller<'_>, at: At) -> String {
 }
 
 /// The label of the call that matches `at` on another rank.
-pub(super) fn counterpart(teller: Teller<'_>, at: At) -> String {
-    let comm = teller.program.subject(teller.action(at)).unwrap_or_default();
-    match teller.action(at).verb() {
+pub(super) fn counterpart(describer: CallDescriber<'_>, at: At) -> String {
+    let comm = describer.program.subject(describer.action(at)).unwrap_or_default();
+    match describer.action(at).verb() {
         Some(Verb::Send) => format!("recv {comm} ← {}", at.rank),
         Some(Verb::Recv) => format!("send {comm} → {}", at.rank),
-        _ => label(teller, at),
+        _ => label(describer, at),
     }
 }

@@ -16,7 +16,7 @@ pub use graph::{Edge, Graph, Node};
 pub use scene::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State, Tie};
 pub use trace::{Slice, Trace, Track};
 
-use crate::phrase::Teller;
+use crate::phrase::CallDescriber;
 use crate::search::{pass, stuck_in_any_order};
 use crate::{Finding, FindingKind, Verdict, Witness, explain};
 
@@ -30,8 +30,8 @@ pub struct Subject<'a> {
 }
 
 impl Subject<'_> {
-    fn teller(&self) -> Teller<'_> {
-        Teller { program: self.program, source: self.source }
+    fn describer(&self) -> CallDescriber<'_> {
+        CallDescriber { program: self.program, source: self.source }
     }
 
     /// The end of the run that the findings of `witness` tell of.
@@ -46,7 +46,7 @@ impl Subject<'_> {
     pub fn scenes(&self) -> Vec<Scene> {
         let job = Job::new(self.program);
         if self.findings.is_empty() {
-            return vec![timeline::scene(self.teller(), &job, None, None)];
+            return vec![timeline::scene(self.describer(), &job, None, None)];
         }
         let mut replayed: Option<(&[Favour], Option<Machine<'_>>)> = None;
         let mut scenes = Vec::new();
@@ -57,7 +57,7 @@ impl Subject<'_> {
             }
             let is_hang = matches!(finding.kind, FindingKind::Deadlock | FindingKind::MissingCall);
             let machine = replayed.as_ref().and_then(|(_, machine)| machine.as_ref()).filter(|_| is_hang);
-            scenes.push(timeline::scene(self.teller(), &job, Some(finding), machine));
+            scenes.push(timeline::scene(self.describer(), &job, Some(finding), machine));
         }
         scenes
     }
@@ -66,6 +66,6 @@ impl Subject<'_> {
     pub fn graphs(&self) -> Vec<Graph> {
         let job = Job::new(self.program);
         let machines = self.witnesses.iter().filter_map(|witness| self.replay(&job, witness));
-        machines.map(|machine| explain::folded_waits(self.teller(), &machine)).collect()
+        machines.map(|machine| explain::folded_waits(self.describer(), &machine)).collect()
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::calls::{self, Entry};
 use super::{Arrow, Fate, Mark, MarkId, Piece, Row, Scene, State, Tie};
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 use crate::{Finding, FindingKind};
 
 /// A rank with no more calls left than this shows them all.
@@ -20,7 +20,7 @@ const FIRST_CALLS: usize = 48;
 const MOST_WAITING: usize = 12;
 
 struct Stage<'a> {
-    teller: Teller<'a>,
+    describer: CallDescriber<'a>,
     job: &'a Job<'a>,
     finding: Option<&'a Finding>,
     machine: Option<&'a Machine<'a>>,
@@ -32,12 +32,12 @@ struct Stage<'a> {
 type Window = Vec<(Result<Entry, usize>, bool)>;
 
 pub(super) fn scene<'a>(
-    teller: Teller<'a>,
+    describer: CallDescriber<'a>,
     job: &'a Job<'a>,
     finding: Option<&'a Finding>,
     machine: Option<&'a Machine<'a>>,
 ) -> Scene {
-    let mut stage = Stage { teller, job, finding, machine, pinned: IndexMap::default() };
+    let mut stage = Stage { describer, job, finding, machine, pinned: IndexMap::default() };
     let cycle: Vec<_> = finding.iter().flat_map(|it| &it.cycle).map(|wait| wait.position).collect();
     let places: Vec<_> = finding.iter().flat_map(|it| &it.places).map(|place| place.position).collect();
     cycle.iter().chain(&places).for_each(|at| stage.pinned.entry(at.rank).or_default().push(at.call));
@@ -108,7 +108,7 @@ impl Stage<'_> {
                 let at = At::new(place.rank, entry.call);
                 providers.find_map(|provider| match provider {
                     Provider::Absent { rank, port, .. }
-                        if self.teller.action(at).comm() == Some(port.comm)
+                        if self.describer.action(at).comm() == Some(port.comm)
                             && (entry.call == place.call || finding.ranks.contains(&rank.0)) =>
                     {
                         Some((at, rank, None))
@@ -127,10 +127,10 @@ impl Stage<'_> {
         // Ranks of one class have the same window, so it is worked out once.
         let mut texts: IndexMap<Vec<Span>, ()> = IndexMap::default();
         let mut classes: IndexMap<_, Vec<WorldRank>> = IndexMap::default();
-        for script in &self.job.program.scripts {
-            let spans = self.job.program.calls(script.ranks[0]).map(|(_, call)| call.span).collect();
+        for call_list in &self.job.program.call_lists {
+            let spans = self.job.program.calls(call_list.ranks[0]).map(|(_, call)| call.span).collect();
             let text = texts.insert_full(spans, ()).0;
-            for &rank in &script.ranks {
+            for &rank in &call_list.ranks {
                 let key = (text, self.job.plan_index(rank), self.heads(rank), fates[rank.index()]);
                 classes.entry(key).or_default().push(rank);
             }
@@ -139,7 +139,7 @@ impl Stage<'_> {
         for ((.., fate), ranks) in classes {
             let entries = calls::entries(self.job, self.machine, ranks[0]);
             let look = |(entry, _): (Result<Entry, usize>, bool)| {
-                entry.ok().map(|entry| (self.teller.span(At::new(ranks[0], entry.call)), entry.state))
+                entry.ok().map(|entry| (self.describer.span(At::new(ranks[0], entry.call)), entry.state))
             };
             let looks: Vec<_> = self.choose(entries, &[]).into_iter().map(look).collect();
             sorts.entry((fate, looks)).or_default().extend(ranks);
@@ -223,22 +223,22 @@ impl Stage<'_> {
     }
 
     fn mark(&self, rank: WorldRank, entry: &Entry, frames: &[Frame<'_>]) -> Mark {
-        let (teller, at) = (self.teller, At::new(rank, entry.call));
+        let (describer, at) = (self.describer, At::new(rank, entry.call));
         let mut places = self.finding.iter().flat_map(|finding| &finding.places);
         let place = places.find(|place| (place.position.rank, place.position.call) == (rank, entry.call));
         let context: Vec<_> = frames.iter().map(ToString::to_string).collect();
         let innermost = frames.iter().rfind(|frame| matches!(frame, Frame::Loop { .. }));
-        let detail = [teller.program.show_action(rank, teller.action(at)), context.join(", ")];
-        let detail = detail.into_iter().chain(teller.description(at)).filter(|line| !line.is_empty());
+        let detail = [describer.program.show_action(rank, describer.action(at)), context.join(", ")];
+        let detail = detail.into_iter().chain(describer.description(at)).filter(|line| !line.is_empty());
         Mark {
-            lane: entry.lane(teller, rank),
-            label: calls::label(teller, at),
+            lane: entry.lane(describer, rank),
+            label: calls::label(describer, at),
             caption: innermost.map(ToString::to_string).unwrap_or_default(),
             detail: detail.collect::<Vec<_>>().join("\n"),
             state: entry.state,
             role: place.map(|place| place.label.clone()),
-            line: Some(teller.line(at)),
-            origin: teller.origin(at).cloned(),
+            line: Some(describer.line(at)),
+            origin: describer.origin(at).cloned(),
             meeting: entry.meeting(self.job, rank),
             group: entry.group,
         }
@@ -249,9 +249,9 @@ impl Stage<'_> {
         let entries = calls::entries(self.job, None, waiter.rank);
         let entry = entries.iter().find(|entry| entry.call == waiter.call).expect("a call that waits");
         Mark {
-            label: calls::counterpart(self.teller, waiter),
+            label: calls::counterpart(self.describer, waiter),
             caption: "never made".to_owned(),
-            detail: format!("rank {}'s {} has no counterpart here", waiter.rank, self.teller.call(waiter)),
+            detail: format!("rank {}'s {} has no counterpart here", waiter.rank, self.describer.call(waiter)),
             state: State::Missing,
             role: None,
             line: None,

@@ -10,7 +10,7 @@ use collcheck_sim::{IndexSet, OpId, Problem, Result, StepId, Verb, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::{State, calls};
-use crate::phrase::{At, Teller};
+use crate::phrase::{At, CallDescriber};
 
 /// Viewers hold a whole trace in the browser's memory.
 const MOST_CALLS: u64 = 1 << 20;
@@ -45,7 +45,7 @@ pub struct Slice {
 }
 
 struct Tracer<'a> {
-    teller: Teller<'a>,
+    describer: CallDescriber<'a>,
     machine: &'a Machine<'a>,
     trace: Trace,
     /// When each step ended, with its last slice.
@@ -60,8 +60,11 @@ impl Trace {
     pub fn check_size(program: &Program) -> Result<()> {
         let parts =
             |rank| program.calls(rank).map(|(_, call)| call.action.parts().len().max(1) as u64).sum::<u64>();
-        let calls: u64 =
-            program.scripts.iter().map(|script| parts(script.ranks[0]) * script.ranks.len() as u64).sum();
+        let calls: u64 = program
+            .call_lists
+            .iter()
+            .map(|call_list| parts(call_list.ranks[0]) * call_list.ranks.len() as u64)
+            .sum();
         if calls <= MOST_CALLS {
             return Ok(());
         }
@@ -70,9 +73,9 @@ impl Trace {
     }
 
     /// `machine` is where the run of `log` ended.
-    pub(crate) fn new<'a>(teller: Teller<'a>, machine: &'a Machine<'a>, log: &[Moment]) -> Self {
+    pub(crate) fn new<'a>(describer: CallDescriber<'a>, machine: &'a Machine<'a>, log: &[Moment]) -> Self {
         let (trace, ends, free, messages) = Default::default();
-        let mut tracer = Tracer { teller, machine, trace, ends, free, messages };
+        let mut tracer = Tracer { describer, machine, trace, ends, free, messages };
         let mut posted = FxHashMap::default();
         let mut now = 0;
         for moment in log {
@@ -109,7 +112,7 @@ impl Trace {
 
 impl Tracer<'_> {
     fn add(&mut self, track: String, prefix: &str, calls: &[At], time: Range<u64>, stuck: bool) -> usize {
-        let (teller, first) = (self.teller, calls[0]);
+        let (describer, first) = (self.describer, calls[0]);
         let track = self.trace.tracks.insert_full(Track { rank: first.rank.0, name: track }).0;
         self.free.resize(self.trace.tracks.len(), 0);
         if self.free[track] > time.start {
@@ -121,15 +124,15 @@ impl Tracer<'_> {
         let more = if calls.len() > 1 { format!(" and {} more", calls.len() - 1) } else { String::new() };
         let listed = calls.iter().take(MOST_LISTED);
         let listed: Vec<_> =
-            listed.map(|&at| teller.program.show_action(at.rank, teller.action(at))).collect();
+            listed.map(|&at| describer.program.show_action(at.rank, describer.action(at))).collect();
         self.trace.slices.push(Slice {
             track,
-            name: format!("{prefix}{}{more}", calls::label(teller, first)),
+            name: format!("{prefix}{}{more}", calls::label(describer, first)),
             time,
             stuck,
             calls: listed.join("\n"),
-            line: teller.line(first),
-            origin: teller.origin(first).cloned(),
+            line: describer.line(first),
+            origin: describer.origin(first).cloned(),
         });
         self.trace.slices.len() - 1
     }
@@ -141,7 +144,7 @@ impl Tracer<'_> {
         calls.dedup();
         let mut first = None;
         for &stream in plan.streams(plan.kernel(plan.op(OpId(ops.start)).kernel)) {
-            let track = format!("stream {}", self.teller.program.names.show(stream));
+            let track = format!("stream {}", self.describer.program.names.show(stream));
             first = first.or(Some(self.add(track, "", &calls, time.clone(), stuck)));
         }
         for op in ops.map(OpId).filter(|&op| plan.op(op).verb.is_message()) {
@@ -154,7 +157,7 @@ impl Tracer<'_> {
 
     fn step(&mut self, rank: WorldRank, id: StepId, end: u64, stuck: bool) {
         let plan: &Plan = self.machine.job.plan(rank);
-        let (step, names) = (plan.step(id), &self.teller.program.names);
+        let (step, names) = (plan.step(id), &self.describer.program.names);
         let ended = |step| self.ends.get(&(rank, step)).copied().unwrap_or_default();
         let previous = step.ordinal.checked_sub(1).map(|k| plan.lanes[step.lane.index()].steps[k as usize]);
         // It is reached when its turn in the lane has come. What it waits for after that is its own time.
@@ -165,10 +168,10 @@ impl Tracer<'_> {
         let track = match plan.role(id) {
             Role::Comm(_) => None,
             Role::Stream(stream) => Some(format!("stream {}", names.show(stream))),
-            Role::Background(comm) => Some(format!("background of {}", self.teller.comm(comm))),
+            Role::Background(comm) => Some(format!("background of {}", self.describer.comm(comm))),
             Role::Host | Role::Thread if step.kind.is_bookkeeping() => None,
             Role::Host => Some("host".to_owned()),
-            Role::Thread => Some(self.teller.thread(&plan.threads, At::new(rank, step.call))),
+            Role::Thread => Some(self.describer.thread(&plan.threads, At::new(rank, step.call))),
         };
         let prefix = if matches!(step.kind, StepKind::Launch(_)) { "launch " } else { "" };
         let (calls, time) = ([At::new(rank, step.call)], start.unwrap_or(0)..end);

@@ -4,7 +4,7 @@
 //! next choice, or it *sleeps* until another has been (Godefroid's sleep sets, 1996). States are
 //! compared whole, never by a hash.
 
-use collcheck_sim::machine::{Actor, CommOrder, Conditions, Machine, Turns};
+use collcheck_sim::machine::{Actor, ChoicePolicy, CommOrder, Conditions, Machine};
 use collcheck_sim::plan::Job;
 use rustc_hash::FxHashSet;
 
@@ -14,7 +14,10 @@ use super::{Answer, Budget, Goal, pass};
 const WORDS_PER_MOVE: u64 = 10;
 
 pub(super) fn find<'j>(job: &'j Job<'j>, base: Conditions, goal: Goal, budget: &mut Budget) -> Answer<'j> {
-    let mut open = vec![(Machine::new(job, Conditions { turns: Turns::Open, ..base }), Vec::<Actor>::new())];
+    let mut open = vec![(
+        Machine::new(job, Conditions { choice_policy: ChoicePolicy::Open, ..base }),
+        Vec::<Actor>::new(),
+    )];
     let mut seen = FxHashSet::default();
     while let Some((mut machine, mut asleep)) = open.pop() {
         let before = machine.moves;
@@ -60,5 +63,9 @@ pub(super) fn definite(machine: &Machine<'_>) -> Conditions {
         }
         whole => whole.clone(),
     };
-    Conditions { comm_order, turns: Turns::late(machine.history()), ..machine.conditions().clone() }
+    Conditions {
+        comm_order,
+        choice_policy: ChoicePolicy::late(machine.history()),
+        ..machine.conditions().clone()
+    }
 }

@@ -15,7 +15,7 @@ mod trim;
 use std::sync::Arc;
 
 use collcheck_sim::Favours;
-use collcheck_sim::machine::{CommOrder, Conditions, Machine, Prefer, Turns};
+use collcheck_sim::machine::{ChoicePolicy, CommOrder, Conditions, Machine, Prefer};
 use collcheck_sim::plan::{Job, Slots};
 use collcheck_sim::run::Seeded;
 
@@ -85,7 +85,7 @@ impl<'j> Search<'j> {
     }
 
     pub fn has_turns(&self, withheld: Favours) -> bool {
-        self.conditions(withheld).have_turns(self.job)
+        self.conditions(withheld).have_choices(self.job)
     }
 
     pub fn has_choices(&self, withheld: Favours) -> bool {
@@ -161,9 +161,9 @@ impl<'j> Search<'j> {
 
     fn sample(&self, base: &Conditions, seed: u64) -> Conditions {
         match seed {
-            0 => Conditions { turns: Turns::prefer(Prefer::Reverse), ..base.clone() },
+            0 => Conditions { choice_policy: ChoicePolicy::prefer(Prefer::Reverse), ..base.clone() },
             _ => Conditions {
-                turns: Turns::prefer(Prefer::Seeded(seed)),
+                choice_policy: ChoicePolicy::prefer(Prefer::Seeded(seed)),
                 comm_order: if self.spans_communicators() {
                     Seeded::new(seed).comm_order(self.job)
                 } else {

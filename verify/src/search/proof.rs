@@ -4,7 +4,7 @@
 //! let through once a [`Formula`] shows that it is made at the end of every run. Most such
 //! arguments are local, so small windows are tried first, and the cost stays close to linear.
 
-use collcheck_sim::machine::{Actor, Conditions, Machine, Phase, Turn, Turns};
+use collcheck_sim::machine::{Actor, ChoicePolicy, Conditions, Machine, Phase, Turn};
 use collcheck_sim::plan::{Job, StepKind};
 use collcheck_sim::{OpId, StepId};
 use rustc_hash::FxHashMap;
@@ -42,7 +42,7 @@ struct Proof<'j, 'b> {
 }
 
 pub(super) fn attempt<'j>(job: &'j Job<'j>, base: &Conditions, reach: Reach, budget: &mut Budget) -> Outcome {
-    let machine = Machine::new(job, Conditions { turns: Turns::Unproven, ..base.clone() });
+    let machine = Machine::new(job, Conditions { choice_policy: ChoicePolicy::Unproven, ..base.clone() });
     let patience = Budget(budget.0 / if reach == Reach::Near { 64 } else { 8 });
     let mut proof = Proof { machine, budget, cleared: Cleared::default(), patience };
     proof.machine.drain();

@@ -1,6 +1,6 @@
 //! From a solution of the clauses to a run that heads for it. Only that run counts as evidence.
 
-use collcheck_sim::machine::{CommOrder, Conditions, Machine, Turn, Turns};
+use collcheck_sim::machine::{ChoicePolicy, CommOrder, Conditions, Machine, Turn};
 use collcheck_sim::plan::StepKind;
 
 use super::formula::{Formula, Move, Ordered};
@@ -56,7 +56,7 @@ pub(super) fn conditions(machine: &Machine<'_>, formula: &Formula<'_, '_>, base:
     };
     Conditions {
         comm_order,
-        turns: Turns::late(late.into_iter().map(|(_, turn)| turn).collect()),
+        choice_policy: ChoicePolicy::late(late.into_iter().map(|(_, turn)| turn).collect()),
         ..base.clone()
     }
 }

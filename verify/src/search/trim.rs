@@ -4,7 +4,7 @@
 //! for as long as that can halve them.
 
 use collcheck_sim::IndexSet;
-use collcheck_sim::machine::{Conditions, Machine, Turn, Turns};
+use collcheck_sim::machine::{ChoicePolicy, Conditions, Machine, Turn};
 
 use super::{Budget, explore, pass};
 
@@ -24,7 +24,7 @@ pub(super) fn fewest_late_turns(stuck: Machine<'_>, mut budget: Budget) -> Machi
     let mut attempt = |late: &mut IndexSet<Turn>, gone: &[Turn]| {
         let rest: IndexSet<Turn> =
             late.iter().copied().filter(|turn| gone.binary_search(turn).is_err()).collect();
-        let run = pass(job, Conditions { turns: Turns::late(rest.clone()), ..base.clone() });
+        let run = pass(job, Conditions { choice_policy: ChoicePolicy::late(rest.clone()), ..base.clone() });
         let can_go_on = budget.spend(run.moves + run.size());
         if !run.is_finished() {
             (*late, best) = (rest, run);

@@ -7,7 +7,7 @@ use petgraph::visit::EdgeRef;
 
 use super::{Edge, Node, WaitGraph};
 use crate::explain::cycle::{Hop, reason};
-use crate::phrase::{At, Teller, ranks};
+use crate::phrase::{At, CallDescriber, ranks};
 use crate::picture::{self, Graph, State};
 
 /// Past this many steps, ranks that stand alike at one place in the text become one node.
@@ -24,7 +24,7 @@ enum Key {
 }
 
 struct Folding<'a> {
-    teller: Teller<'a>,
+    describer: CallDescriber<'a>,
     machine: &'a Machine<'a>,
     waits: WaitGraph<'a>,
     /// Each with its first step, and all its ranks.
@@ -32,14 +32,14 @@ struct Folding<'a> {
     edges: IndexMap<(usize, usize), String>,
 }
 
-pub(crate) fn folded_waits<'a>(teller: Teller<'a>, machine: &'a Machine<'a>) -> Graph {
+pub(crate) fn folded_waits<'a>(describer: CallDescriber<'a>, machine: &'a Machine<'a>) -> Graph {
     let waits = WaitGraph::new(machine);
-    let cycles = waits.shortest_cycles(teller);
+    let cycles = waits.shortest_cycles(describer);
     let hops = cycles.iter().flat_map(|cycle| cycle.hops.iter().zip(cycle.hops.iter().cycle().skip(1)));
     let hops: Vec<_> = hops.map(|(hop, next)| [(hop.rank, hop.step), (next.rank, next.step)]).collect();
     let own: IndexSet<_> = hops.iter().take(MOST_IN_CYCLES).flatten().copied().collect();
     let mut folding =
-        Folding { teller, machine, waits, nodes: IndexMap::default(), edges: IndexMap::default() };
+        Folding { describer, machine, waits, nodes: IndexMap::default(), edges: IndexMap::default() };
     let places = folding.fold(&own);
     folding.connect(&places);
 
@@ -76,7 +76,7 @@ impl Folding<'_> {
         let steps: Vec<_> = self.waits.graph.node_indices().map(|node| self.step(node)).collect();
         let is_small = steps.iter().flatten().count() <= MOST_UNFOLDED;
         let mut place = |(rank, step)| {
-            let span = self.teller.span(At::step(self.machine.job, rank, step, None));
+            let span = self.describer.span(At::step(self.machine.job, rank, step, None));
             let key = match is_small || own.contains(&(rank, step)) {
                 true => Key::Own(rank, step),
                 false => Key::Alike(span, picture::state(self.machine, rank, step)),
@@ -88,7 +88,7 @@ impl Folding<'_> {
 
     /// A meeting gives way to edges from those who wait at it to those who are awaited.
     fn connect(&mut self, places: &[Option<usize>]) {
-        let (teller, machine) = (self.teller, self.machine);
+        let (describer, machine) = (self.describer, self.machine);
         let mut seen = IndexSet::default();
         for edge in self
             .waits
@@ -114,29 +114,31 @@ impl Folding<'_> {
                     continue;
                 };
                 let next = Hop { rank, step, ..hop };
-                self.edges.entry((from, to)).or_insert_with(|| reason(teller, machine, &hop, &next));
+                self.edges.entry((from, to)).or_insert_with(|| reason(describer, machine, &hop, &next));
             }
             let remote = need.filter(|need| need.is_remote());
             for provider in remote.into_iter().flat_map(|need| machine.providers(rank, need)) {
                 if let Provider::Absent { rank: absent, .. } | Provider::Lost { rank: absent, .. } = provider
                 {
-                    let span = teller.span(At::step(machine.job, rank, step, None));
+                    let span = describer.span(At::step(machine.job, rank, step, None));
                     let to = self.add(Key::Absent(span), (rank, step), absent);
-                    self.edges.entry((from, to)).or_insert_with(|| reason(teller, machine, &hop, &hop));
+                    self.edges.entry((from, to)).or_insert_with(|| reason(describer, machine, &hop, &hop));
                 }
             }
         }
     }
 
     fn describe(&self, key: Key, (rank, step): (WorldRank, StepId), who: &[WorldRank]) -> picture::Node {
-        let (teller, at) = (self.teller, At::step(self.machine.job, rank, step, None));
+        let (describer, at) = (self.describer, At::step(self.machine.job, rank, step, None));
         let state = picture::state(self.machine, rank, step);
         let (call, location, state) = match key {
-            Key::Absent(_) => {
-                (format!("the counterpart of {}", teller.sort(at)), "never made".to_owned(), State::Missing)
-            }
-            _ if who.len() == 1 => (teller.what(at), teller.location(at), state),
-            _ => (teller.sort(at), teller.spot(at), state),
+            Key::Absent(_) => (
+                format!("the counterpart of {}", describer.sort(at)),
+                "never made".to_owned(),
+                State::Missing,
+            ),
+            _ if who.len() == 1 => (describer.what(at), describer.location(at), state),
+            _ => (describer.sort(at), describer.spot(at), state),
         };
         picture::Node { who: ranks(who), call, location, state }
     }

@@ -177,7 +177,7 @@ impl<'j> Formula<'_, 'j> {
                     }
                 }
                 Need::Thread(visits) => {
-                    for &mate in machine.job.program.teams.mates(rank) {
+                    for &mate in machine.job.program.shared_threads.driven_with(rank) {
                         terms.needs.extend(self.last_visit(mate, visits).map(|end| self.ended(mate, end)));
                     }
                 }

@@ -1,0 +1,234 @@
+//! What each backend can run faithfully.
+
+use collcheck_sim::program::{Action, Program, Transfer};
+use collcheck_sim::{CommName, CommOp, DType, ReduceOp, WorldRank};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::translate::excluded;
+use super::{Mode, Skip};
+use collcheck_generate::{Feature, Mix};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    Nccl,
+    /// NCCL on the software device.
+    NcclCpu,
+    Gloo,
+}
+
+/// What a run was made on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hardware {
+    Gpu,
+    SoftwareDevice,
+    #[default]
+    Cpu,
+    TestDouble,
+}
+
+impl Backend {
+    pub const ALL: [Self; 3] = [Self::Nccl, Self::NcclCpu, Self::Gloo];
+
+    /// `library` is the name that its workers gave.
+    pub fn hardware(self, library: &str) -> Hardware {
+        match self {
+            _ if library.ends_with("test-double") => Hardware::TestDouble,
+            Self::Nccl => Hardware::Gpu,
+            Self::NcclCpu => Hardware::SoftwareDevice,
+            Self::Gloo => Hardware::Cpu,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nccl => "nccl",
+            Self::NcclCpu => "nccl-cpu",
+            Self::Gloo => "gloo",
+        }
+    }
+
+    /// Gloo holds a send until its recv is posted, so large messages would show nothing new.
+    pub fn default_modes(self) -> &'static [Mode] {
+        match self {
+            Self::Nccl | Self::NcclCpu => &Mode::ALL,
+            Self::Gloo => &[Mode::Cold, Mode::Warm, Mode::OneStream],
+        }
+    }
+
+    /// The part of `mix` that this seed generates from. Gloo lacks only combinations, so the seeds
+    /// take turns at giving up one side of each. Where `mix` has just the one side, it stays.
+    pub fn narrow(self, mix: &Mix, seed: u64) -> Mix {
+        if self != Self::Gloo {
+            return mix.clone();
+        }
+        let mut mix = mix.clone();
+        if mix.features.contains(&Feature::Nonblocking) && mix.features.contains(&Feature::Init) {
+            mix.features.remove(if seed.is_multiple_of(2) { &Feature::Nonblocking } else { &Feature::Init });
+        }
+        let preferred = match seed % 7 {
+            0 => 2,
+            1 => 1,
+            _ => 0,
+        };
+        let narrowed = |turn: u64| {
+            let mut mix = mix.clone();
+            match turn % 3 {
+                2 => mix.calls.retain(|verb| !verb.reduces()),
+                1 => mix.ops.retain(|&op| gloo_reduces(DType::U32, op)),
+                _ => {}
+            }
+            if mix.calls.iter().any(|verb| verb.reduces()) {
+                mix.dtypes.retain(|&dtype| mix.ops.iter().all(|&op| gloo_reduces(dtype, op)));
+            }
+            mix.validate().is_ok().then_some(mix)
+        };
+        (preferred..preferred + 3).find_map(narrowed).unwrap_or(mix)
+    }
+
+    /// `mix` with the dtypes that this backend can reduce in every way, if it has any.
+    pub fn narrow_dtypes(self, mix: &Mix) -> Mix {
+        let mut narrowed = mix.clone();
+        narrowed.dtypes.retain(|&dtype| self != Self::Gloo || gloo_reduces(dtype, ReduceOp::Avg));
+        if narrowed.dtypes.is_empty() { mix.clone() } else { narrowed }
+    }
+
+    pub(super) fn admit(self, program: &Program) -> Result<(), Skip> {
+        if !program.shared_threads.is_empty() {
+            return Err(Skip::because("a worker is a process for one rank, so it has no `shared_thread`"));
+        }
+        if self == Self::Gloo && program.has_recovery_or_shared_threads() {
+            return Err(Skip::because(
+                "the Gloo worker has no `crash`, `abort`, `finalize`, shrink or timeout",
+            ));
+        }
+        check_setup(program)?;
+        for call_list in &program.call_lists {
+            for (_, call) in program.calls(call_list.ranks[0]) {
+                check_handle(program, &call.action)?;
+                if self == Self::Gloo {
+                    check_gloo(program, &call.action)?;
+                }
+            }
+            check_timeouts(program, call_list.ranks[0])?;
+        }
+        check_shrinks(program)
+    }
+}
+
+fn check_shrinks(program: &Program) -> Result<(), Skip> {
+    let comms = &program.comms;
+    for name in comms.names().filter(|&name| comms.decl(name).shrink.is_some() && comms.decl(name).needs_init)
+    {
+        if program
+            .ranks()
+            .any(|rank| comms.seat(name, rank).is_some() && excluded(program, name, rank).is_empty())
+        {
+            return Err(Skip::because("NCCL refuses a shrink that leaves out no rank"));
+        }
+    }
+    Ok(())
+}
+
+/// The model keeps later work behind a launch whose `poll` has timed out, and NCCL does not. A
+/// worker can only leave that work out, which is the same if it is never waited for.
+fn check_timeouts(program: &Program, rank: WorldRank) -> Result<(), Skip> {
+    // For each communicator whose `poll` may have timed out, whether work has followed.
+    let mut given_up: FxHashMap<CommName, bool> = FxHashMap::default();
+    // Splits and shrinks that may still lack a handle.
+    let mut unborn = Vec::new();
+    for (_, call) in program.calls(rank) {
+        let relies_on_order = match call.action {
+            Action::Timed { ref wait, .. } => {
+                if let Some(comm) = wait.comm().filter(|&comm| program.comms.decl(comm).nonblocking) {
+                    given_up.entry(comm).or_default();
+                }
+                false
+            }
+            Action::Manage { op: CommOp::Init, comm, member: true, .. } => {
+                let decl = program.comms.decl(comm);
+                let parent = decl.parent.or(decl.shrink.map(|shrink| shrink.parent));
+                if decl.nonblocking && parent.is_some_and(|parent| program.comms.decl(parent).nonblocking) {
+                    unborn.push(comm);
+                }
+                false
+            }
+            Action::Manage { op: CommOp::Poll, comm, .. } => {
+                unborn.retain(|&other| other != comm);
+                given_up.remove(&comm) == Some(true)
+            }
+            Action::Manage { op: CommOp::Abort, comm, .. } => {
+                if unborn.contains(&comm) {
+                    return Err(Skip::because(
+                        "NCCL has no handle to `abort` until a split or a shrink is over",
+                    ));
+                }
+                given_up.remove(&comm);
+                false
+            }
+            Action::Sync { .. } | Action::SyncEvent(_) | Action::SyncDevice => !given_up.is_empty(),
+            ref action => {
+                given_up.values_mut().for_each(|has_work| *has_work |= action.stream().is_some());
+                false
+            }
+        };
+        if relies_on_order {
+            return Err(Skip::because("it waits for work that stays behind a `poll` with a timeout"));
+        }
+    }
+    Ok(())
+}
+
+/// A communicator without an `init` is made before the first call, which takes all its members.
+fn check_setup(program: &Program) -> Result<(), Skip> {
+    let comms = &program.comms;
+    for comm in comms.ids().filter(|&comm| !comms.decl(comms.name_of(comm)).needs_init) {
+        let attends = |&member: &_| comms.meaning(comms.name_of(comm), member) == Some(comm);
+        if comms.members(comm).iter().any(attends) && !comms.members(comm).iter().all(attends) {
+            return Err(Skip::because("the members of a communicator disagree on who is in it"));
+        }
+    }
+    Ok(())
+}
+
+fn check_handle(program: &Program, action: &Action) -> Result<(), Skip> {
+    let has_handle = match *action {
+        Action::Manage { op, comm, member, in_parent } => {
+            member || (op == CommOp::Init && (in_parent || program.comms.decl(comm).shrink.is_some()))
+        }
+        Action::Timed { ref wait, .. } => return check_handle(program, wait),
+        _ => action.whole().is_none_or(|whole| whole.members > 0),
+    };
+    has_handle.then_some(()).ok_or_else(|| Skip::because("a rank calls on a communicator that it is not in"))
+}
+
+fn check_gloo(program: &Program, action: &Action) -> Result<(), Skip> {
+    if let Action::Manage { op: CommOp::Init, comm, .. } = *action
+        && program.comms.decl(comm).nonblocking
+    {
+        return Err(Skip::because("Gloo has no non-blocking `init`"));
+    }
+    if matches!(action, Action::SpawnStart(_)) {
+        return Err(Skip::because("the Gloo worker has no host threads"));
+    }
+    match action.whole() {
+        Some(&Transfer { verb, dtype, op, .. }) if verb.reduces() && !gloo_reduces(dtype, op) => {
+            Err(Skip::because(match dtype {
+                DType::U32 | DType::U64 => "Gloo has no `min`, `max` or `avg` of u32 and u64",
+                _ => "Gloo does not reduce fp8",
+            }))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// An unsigned sum or product has the same bits as the signed one, which Gloo has.
+fn gloo_reduces(dtype: DType, op: ReduceOp) -> bool {
+    match dtype {
+        DType::F8E4M3 | DType::F8E5M2 => false,
+        DType::U32 | DType::U64 => matches!(op, ReduceOp::Sum | ReduceOp::Prod),
+        _ => true,
+    }
+}

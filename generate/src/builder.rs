@@ -1,0 +1,129 @@
+//! One attempt at a schedule: what this seed allows, and the order of the stages.
+
+use std::collections::BTreeSet;
+
+use collcheck_sim::{DType, ReduceOp, Verb};
+
+use crate::comms::CommInstance;
+use crate::counts::Counts;
+use crate::memory::Held;
+use crate::{Dice, Fault, Feature, Mix};
+use collcheck_sim::flat::{Call, Flat, Item, calls_mut};
+
+const STREAMS: [&str; 3] = ["s1", "s2", "s3"];
+
+pub(crate) struct Builder<'m> {
+    pub mix: &'m Mix,
+    pub flat: Flat,
+    on: BTreeSet<Feature>,
+    pub used: BTreeSet<Feature>,
+    pub verbs: Vec<Verb>,
+    pub dtypes: Vec<DType>,
+    pub ops: Vec<ReduceOp>,
+    pub counts: Counts,
+    /// The communicators that rounds may still use.
+    pub instances: Vec<CommInstance>,
+    /// The names that are due an `init`.
+    pub unborn: BTreeSet<usize>,
+    /// By buffer.
+    pub held: Vec<Held>,
+    pub tags: usize,
+}
+
+impl<'m> Builder<'m> {
+    pub fn new(dice: &mut Dice, mix: &'m Mix, fault: Option<Fault>) -> Self {
+        let ranks = dice.between(*mix.ranks.start() as usize, *mix.ranks.end() as usize);
+        let needed = fault.map_or(&[][..], Fault::needs);
+        let mut on = mix.features.clone();
+        on.retain(|feature| dice.chance(percent(*feature)) || needed.contains(feature));
+        if !on.contains(&Feature::Events) && !on.contains(&Feature::HostSyncs) {
+            on.remove(&Feature::Streams);
+        }
+        let mut verbs = dice.some(Mix::calls().filter(|verb| mix.calls.contains(verb)), 8);
+        if mix.calls.contains(&Verb::Send) && dice.chance(if fault.is_some() { 65 } else { 45 }) {
+            verbs.extend(vec![Verb::Send; verbs.len().div_ceil(2)]);
+        }
+        Self {
+            mix,
+            flat: Flat::new(ranks),
+            verbs,
+            dtypes: dice.some(mix.dtypes.iter().copied(), 3),
+            ops: dice.some(mix.ops.iter().copied(), 5),
+            counts: Counts::new(mix.max_count, &on),
+            on,
+            used: BTreeSet::new(),
+            instances: Vec::new(),
+            unborn: BTreeSet::new(),
+            held: Vec::new(),
+            tags: 0,
+        }
+    }
+
+    /// `None` if the schedule has no place for the fault.
+    pub fn build(mut self, dice: &mut Dice, fault: Option<Fault>) -> Option<Self> {
+        self.declare_comms(dice);
+        let size = self.mix.size as usize;
+        let mut left = dice.between(size.div_ceil(3), size);
+        while left > 0 {
+            left -= self.round(dice, left);
+            self.interlude(dice);
+        }
+        self.tear_down(dice);
+        self.assign_streams(dice);
+        // Fences are placed after a fault of order, so that a race does not hide the hang.
+        fault.map_or(Some(()), |fault| self.plant_in_launches(dice, fault))?;
+        let fences = self.place_fences(dice);
+        fault.map_or(Some(()), |fault| self.plant_in_fences(dice, fault, &fences))?;
+        self.note_features();
+        Some(self)
+    }
+
+    pub fn allows(&self, feature: Feature) -> bool {
+        self.on.contains(&feature)
+    }
+
+    /// Whether to use `feature` here.
+    pub fn tries(&self, dice: &mut Dice, feature: Feature, percent: usize) -> bool {
+        self.allows(feature) && dice.chance(percent)
+    }
+
+    /// Likewise, for a feature that cannot be told from the finished calls.
+    pub fn takes(&mut self, dice: &mut Dice, feature: Feature, percent: usize) -> bool {
+        let taken = self.tries(dice, feature, percent);
+        self.used.extend(taken.then_some(feature));
+        taken
+    }
+
+    pub fn push(&mut self, ranks: &[usize], call: &Call) {
+        ranks.iter().for_each(|&rank| self.flat.rank_items[rank].push(Item::Call(call.clone())));
+    }
+
+    /// Ranks need not agree on streams, so each has its own habit.
+    fn assign_streams(&mut self, dice: &mut Dice) {
+        if !self.allows(Feature::Streams) {
+            return;
+        }
+        let streams = dice.between(2, STREAMS.len() + 1);
+        for items in &mut self.flat.rank_items {
+            let by_comm = dice.chance(50);
+            for call in calls_mut(items) {
+                if call.verb.communicates() || matches!(call.verb, Verb::Compute | Verb::Copy | Verb::Sync) {
+                    let index =
+                        call.comm.filter(|_| by_comm).unwrap_or_else(|| dice.below(streams)) % streams;
+                    call.stream = index.checked_sub(1).map(|index| STREAMS[index].to_owned());
+                }
+            }
+        }
+    }
+}
+
+/// How many of 100 seeds have the feature on.
+fn percent(feature: Feature) -> usize {
+    match feature {
+        Feature::LargeCounts => 12,
+        Feature::OneMember | Feature::PrivateMemory | Feature::Tags => 25,
+        Feature::Nonblocking | Feature::Init | Feature::Destroy | Feature::HostBarriers => 35,
+        Feature::Splits | Feature::Lists | Feature::Groups | Feature::Reuse | Feature::FreeFloats => 75,
+        _ => 60,
+    }
+}

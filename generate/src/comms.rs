@@ -1,0 +1,96 @@
+//! Overlapping communicators, and their lives from `init` to `destroy`.
+
+use collcheck_sim::Verb;
+
+use crate::{Builder, Dice, Feature};
+use collcheck_sim::flat::{Call, Comm, Flat, Shape};
+
+/// One communicator: a name, and one of the member lists that it stands for.
+#[derive(Clone, PartialEq)]
+pub(crate) struct CommInstance {
+    pub comm: usize,
+    pub members: Vec<usize>,
+}
+
+impl Builder<'_> {
+    pub fn declare_comms(&mut self, dice: &mut Dice) {
+        let kinds = [Feature::Splits, Feature::Lists].into_iter().filter(|&kind| self.allows(kind));
+        let kinds = Vec::from_iter(kinds);
+        for name in ["a", "b", "c", "d"].into_iter().take(dice.between(1, 4)).filter(|_| !kinds.is_empty()) {
+            let shape = if dice.pick(&kinds) == Feature::Lists { self.list(dice) } else { self.split(dice) };
+            let comm = self.flat.comms.len();
+            let late_parent = matches!(shape, Shape::Split { parent, .. } if self.unborn.contains(&parent));
+            if late_parent || self.tries(dice, Feature::Init, 60) {
+                self.unborn.insert(comm);
+            }
+            let nonblocking = self.tries(dice, Feature::Nonblocking, 65);
+            self.flat.comms.push(Comm { name: name.to_owned(), shape, nonblocking, desc: None });
+        }
+        let fewest = self.fewest_members();
+        for comm in 0..self.flat.comms.len() {
+            for rank in self.flat.ranks() {
+                let members = self.flat.members(comm, rank);
+                if members.len() >= fewest && members[0] == rank {
+                    self.instances.push(CommInstance { comm, members });
+                }
+            }
+        }
+    }
+
+    fn fewest_members(&self) -> usize {
+        if self.allows(Feature::OneMember) { 1 } else { self.flat.rank_items.len().min(2) }
+    }
+
+    fn list(&self, dice: &mut Dice) -> Shape {
+        let mut members = dice.shuffled(self.flat.ranks());
+        members.truncate(dice.between(self.fewest_members(), members.len()));
+        Shape::Lists(vec![members])
+    }
+
+    fn split(&self, dice: &mut Dice) -> Shape {
+        let parent = if dice.chance(65) { Flat::WORLD } else { dice.below(self.flat.comms.len()) };
+        let ranks = self.flat.rank_items.len();
+        let (kinds, outsiders) =
+            (dice.between(1, ranks.div_ceil(self.fewest_members()).min(4)), dice.chance(25));
+        let mut colour = |rank: usize| if outsiders && dice.chance(25) { -1 } else { (rank % kinds) as i64 };
+        let colours: Vec<_> = self.flat.ranks().map(&mut colour).collect();
+        Shape::Split { parent, colours: dice.shuffled(colours) }
+    }
+
+    fn ranks_in(&self, comm: usize) -> Vec<usize> {
+        self.flat.ranks().filter(|&rank| !self.flat.members(comm, rank).is_empty()).collect()
+    }
+
+    /// Makes sure that `comm` exists.
+    pub fn init(&mut self, comm: usize) {
+        if !self.unborn.remove(&comm) {
+            return;
+        }
+        let callers = match self.flat.comms[comm].shape {
+            Shape::Split { parent, .. } => {
+                self.init(parent);
+                parent
+            }
+            _ => comm,
+        };
+        self.push(&self.ranks_in(callers), &Call::on(Verb::Init, comm));
+    }
+
+    /// Destroys a communicator other than `world`, if there is one.
+    pub fn destroy(&mut self, dice: &mut Dice) {
+        let names = self.instances.iter().map(|instance| instance.comm).filter(|&comm| comm != Flat::WORLD);
+        let Some(comm) = dice.any(names) else { return };
+        // Its splits could not be made later.
+        self.unborn.clone().into_iter().for_each(|unborn| self.init(unborn));
+        self.instances.retain(|instance| instance.comm != comm);
+        self.push(&self.ranks_in(comm), &Call::on(Verb::Destroy, comm));
+    }
+
+    pub fn tear_down(&mut self, dice: &mut Dice) {
+        // A name that nobody inits exists from the start, which its parent might not.
+        self.unborn.clone().into_iter().for_each(|unborn| self.init(unborn));
+        while self.tries(dice, Feature::Destroy, 65) {
+            self.destroy(dice);
+        }
+    }
+}

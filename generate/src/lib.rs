@@ -1,0 +1,68 @@
+//! Random schedules: a correct one, and sometimes one named fault planted in it.
+//!
+//! A schedule is built as one sequence of rounds that all ranks follow, which is why it is safe.
+//! The checker is never asked, so a mistake in it cannot steer the generator away from that
+//! mistake. Each seed switches some features off, as in Groce et al., "Swarm Testing" (2012).
+
+mod builder;
+mod comms;
+mod counts;
+mod coverage;
+mod dice;
+mod faults;
+mod fences;
+mod memory;
+pub mod minimize;
+mod mix;
+mod rounds;
+mod values;
+
+use std::collections::BTreeSet;
+
+use collcheck_sim::syntax::Ast;
+
+pub use coverage::Coverage;
+pub use mix::{Fault, Feature, Mix};
+
+use builder::Builder;
+use collcheck_sim::flat::Flat;
+use dice::Dice;
+
+/// How many schedules are built in search of one that has a place for the chosen fault.
+const ATTEMPTS: usize = 24;
+
+#[derive(Clone, Debug)]
+pub struct Generated {
+    /// In canonical form.
+    pub text: String,
+    /// Without one the schedule is safe. With one it may have any verdict.
+    pub fault: Option<Fault>,
+    /// Those that the schedule really has.
+    pub features: BTreeSet<Feature>,
+    flat: Flat,
+}
+
+impl Generated {
+    pub fn ast(&self) -> Ast {
+        collcheck_sim::syntax::parse(&self.text).expect("a generated schedule parses")
+    }
+}
+
+/// The same seed and mix give the same schedule on every machine.
+///
+/// # Panics
+///
+/// If `mix` does not pass [`Mix::validate`].
+pub fn generate(seed: u64, mix: &Mix) -> Generated {
+    if let Err(problem) = mix.validate() {
+        panic!("{}", problem.message);
+    }
+    let mut dice = Dice::new(seed);
+    let wanted =
+        if dice.chance(mix.fault_percent.into()) { faults::order(&mut dice, mix) } else { Vec::new() };
+    let mut attempts = wanted.into_iter().flat_map(|fault| [Some(fault); ATTEMPTS]).chain([None]);
+    let (builder, fault) = attempts
+        .find_map(|fault| Some((Builder::new(&mut dice, mix, fault).build(&mut dice, fault)?, fault)))
+        .expect("a schedule without a fault is always built");
+    Generated { text: builder.flat.to_string(), fault, features: builder.used, flat: builder.flat }
+}

@@ -1,0 +1,224 @@
+//! Rounds: sets of matched calls, of which each rank makes its share in one launch.
+
+use collcheck_sim::{DType, ReduceOp, Verb};
+
+use crate::comms::CommInstance;
+use crate::values::{Bounds, Usage};
+use crate::{Builder, Dice, Feature};
+use collcheck_sim::flat::{Call, Item, Range};
+
+/// Each member's calls on one communicator.
+type Kernels = Vec<Vec<Call>>;
+
+/// NCCL turns these into sends and recvs, and the model leaves out their sharing a kernel with any.
+pub(crate) fn borrows_queues(verb: Verb) -> bool {
+    matches!(verb, Verb::AllToAll | Verb::Gather | Verb::Scatter)
+}
+
+pub(crate) fn may_share_a_kernel(a: Verb, b: Verb) -> bool {
+    let has_messages = |verb: Verb| verb.is_message() || verb == Verb::AllToAllV;
+    !(borrows_queues(a) && has_messages(b) || borrows_queues(b) && has_messages(a))
+}
+
+impl Builder<'_> {
+    /// Adds from one to `most` operations, and says how many.
+    pub fn round(&mut self, dice: &mut Dice, most: usize) -> usize {
+        let grouped = self.tries(dice, Feature::Groups, 50);
+        let spanning = grouped && self.tries(dice, Feature::SpanningGroups, 55);
+        let mut instances = dice.shuffled(self.instances.clone());
+        if self.verbs.iter().all(|&verb| verb == Verb::Send) && self.flat.rank_items.len() > 1 {
+            instances.retain(|instance| instance.members.len() > 1);
+        }
+        let nonblocking = |instance: &CommInstance| self.flat.comms[instance.comm].nonblocking;
+        let first = nonblocking(&instances[0]);
+        instances.retain(|instance| nonblocking(instance) == first);
+        instances.truncate(if spanning { dice.between(2, 3).min(most) } else { 1 });
+
+        let mut launches = vec![Vec::new(); self.flat.rank_items.len()];
+        let mut operations = 0;
+        for (done, instance) in instances.iter().enumerate() {
+            self.init(instance.comm);
+            let room = most - operations - (instances.len() - done - 1);
+            let count = if grouped { dice.between(1, room.min(if spanning { 2 } else { 3 })) } else { 1 };
+            for (&rank, calls) in instance.members.iter().zip(self.kernels(dice, instance, count, grouped)) {
+                launches[rank].extend(calls);
+            }
+            operations += count;
+        }
+        for (rank, calls) in launches.into_iter().enumerate() {
+            let mut items: Vec<_> = calls.into_iter().map(Item::Call).collect();
+            if items.len() > 1 && self.tries(dice, Feature::NestedGroups, 25) {
+                let inner = items.split_off(dice.below(items.len()));
+                items.push(Item::Group(inner));
+                items = vec![Item::Group(items)];
+            } else if items.len() > 1 || (grouped && !items.is_empty() && dice.chance(50)) {
+                items = vec![Item::Group(items)];
+            }
+            self.flat.rank_items[rank].extend(items);
+        }
+        self.release_buffers();
+        operations
+    }
+
+    fn kernels(
+        &mut self,
+        dice: &mut Dice,
+        instance: &CommInstance,
+        operations: usize,
+        grouped: bool,
+    ) -> Kernels {
+        let mut kernels = vec![Vec::new(); instance.members.len()];
+        let mut verbs = self.verbs.clone();
+        for _ in 0..operations {
+            let verb = dice.pick(&verbs);
+            verbs.retain(|&next| may_share_a_kernel(verb, next));
+            match verb {
+                Verb::Send => self.messages(dice, instance, grouped, &mut kernels),
+                _ => self.collective(dice, instance, verb, &mut kernels),
+            }
+        }
+        // The order of sends against recvs is each rank's own affair.
+        for calls in &mut kernels {
+            let last = dice.pick(&[None, Some(Verb::Send), Some(Verb::Recv)]);
+            if calls.iter().all(|call| call.verb != Verb::AllToAllV) {
+                calls.sort_by_key(|call| Some(call.verb) == last);
+            }
+        }
+        kernels
+    }
+
+    fn transfer(&mut self, dice: &mut Dice, verb: Verb, instance: &CommInstance) -> Call {
+        let dtype = dice.pick(&self.dtypes);
+        let tag = self.tries(dice, Feature::Tags, 60).then(|| format!("t{}", self.tags));
+        self.tags += 1;
+        Call { dtype, tag, counts: vec![self.counts.next(dice, dtype)], ..Call::on(verb, instance.comm) }
+    }
+
+    fn collective(&mut self, dice: &mut Dice, instance: &CommInstance, verb: Verb, kernels: &mut Kernels) {
+        let members = instance.members.len();
+        let mut call = self.transfer(dice, verb, instance);
+        let mut usage = self.usage(call.dtype);
+        if verb.has_root() {
+            call.target = dice.below(members) as i64;
+        }
+        if verb.reduces() {
+            call.op = dice.pick(&self.ops);
+            // NCCL's one-rank scaling kernel has no fp8 form (device/onerank.cu).
+            if members == 1 && matches!(call.dtype, DType::F8E4M3 | DType::F8E5M2) {
+                let others = self.mix.ops.iter().copied().filter(|&op| op != ReduceOp::Avg);
+                call.op = dice.any(others).unwrap_or(call.op);
+            }
+            usage.reduction = Some((call.op, members as u32));
+        }
+        let mut row = |builder: &mut Self| -> Vec<u64> {
+            (0..members).map(|_| builder.counts.next(dice, call.dtype)).collect()
+        };
+        let calls: Vec<Call> = match verb {
+            Verb::AllToAllV => {
+                let sent: Vec<_> = (0..members).map(|_| row(self)).collect();
+                let received = |me: usize| sent.iter().map(|row| row[me]).collect();
+                let own =
+                    |me: usize| Call { counts: sent[me].clone(), recv_counts: received(me), ..call.clone() };
+                (0..members).map(own).collect()
+            }
+            _ if call.is_uneven() => vec![Call { counts: row(self), ..call }; members],
+            _ => vec![call; members],
+        };
+        let placed = self.with_buffers(dice, usage, calls);
+        kernels.iter_mut().zip(placed).for_each(|(kernel, call)| kernel.push(call));
+    }
+
+    /// `calls` has one for each member. All use the same buffers.
+    fn with_buffers(&mut self, dice: &mut Dice, usage: Usage, mut calls: Vec<Call>) -> Vec<Call> {
+        if self.tries(dice, Feature::PrivateMemory, 25) {
+            return calls;
+        }
+        let members = calls.len();
+        let lengths = calls.iter().enumerate().map(|(me, call)| call.lengths(me, members));
+        let (read, written) = lengths.fold((0, 0), |most, next| (next.0.max(most.0), next.1.max(most.1)));
+        let in_place = calls[0].in_place_offsets(0).is_some() && self.takes(dice, Feature::InPlace, 45);
+        let input = self.input(dice, usage, if in_place { read.max(written) } else { read });
+        let output = if in_place { input } else { self.output(dice, usage, written) };
+        self.flow(usage, input, output);
+        for call in &mut calls {
+            (call.reads, call.writes, call.in_place) = (vec![input], vec![output], in_place);
+        }
+        calls
+    }
+
+    fn messages(&mut self, dice: &mut Dice, instance: &CommInstance, grouped: bool, kernels: &mut Kernels) {
+        let members = instance.members.len();
+        let to_self = grouped && self.tries(dice, Feature::SelfMessages, if members == 1 { 100 } else { 20 });
+        if members == 1 && !to_self {
+            return;
+        }
+        let shift = if to_self { 0 } else { dice.between(1, members - 1) };
+        let (from, ring) = (dice.below(members), (0..members).map(|from| (from, (from + shift) % members)));
+        let to = (from + shift) % members;
+        // Within one wave no rank sends twice or receives twice, so its messages can share buffers.
+        let waves: Vec<Vec<(usize, usize)>> = match if grouped { dice.below(5) } else { 0 } {
+            0 => vec![vec![(from, to)]],
+            1 => vec![vec![(from, to)], vec![(to, from)]],
+            2 => vec![vec![(from, to)]; 2],
+            3 => vec![ring.collect()],
+            _ => vec![ring.clone().collect(), ring.map(|(from, to)| (to, from)).collect()],
+        };
+        for wave in waves {
+            let mut send = self.transfer(dice, Verb::Send, instance);
+            let mut recv = Call { verb: Verb::Recv, ..send.clone() };
+            if !self.tries(dice, Feature::PrivateMemory, 25) {
+                let (usage, count) = (self.usage(send.dtype), send.counts[0]);
+                let (input, output) = (self.input(dice, usage, count), self.output(dice, usage, count));
+                self.flow(usage, input, output);
+                (send.reads, recv.writes) = (vec![input], vec![output]);
+            }
+            for (from, to) in wave {
+                kernels[from].push(Call { target: to as i64, ..send.clone() });
+                kernels[to].push(Call { target: from as i64, ..recv.clone() });
+            }
+        }
+    }
+
+    /// Calls between rounds that are no communication.
+    pub fn interlude(&mut self, dice: &mut Dice) {
+        for (feature, verb) in [(Feature::Compute, Verb::Compute), (Feature::Copy, Verb::Copy)] {
+            if self.tries(dice, feature, 25) {
+                let (call, ranks) = (self.local_work(dice, verb), self.flat.ranks());
+                let ranks = if dice.chance(60) { ranks.collect() } else { dice.some(ranks, usize::MAX) };
+                self.push(&ranks, &call);
+            }
+        }
+        if self.tries(dice, Feature::HostSyncs, 25) {
+            let ranks = dice.some(self.flat.ranks(), usize::MAX);
+            self.push(&ranks, &Call::new(dice.pick(&[Verb::Sync, Verb::SyncDevice])));
+        }
+        if self.tries(dice, Feature::HostBarriers, 25) {
+            let instance = dice.pick(&self.instances);
+            self.init(instance.comm);
+            self.push(&instance.members, &Call::on(Verb::HostBarrier, instance.comm));
+        }
+        if self.tries(dice, Feature::Destroy, 8) {
+            self.destroy(dice);
+        }
+    }
+
+    fn local_work(&mut self, dice: &mut Dice, verb: Verb) -> Call {
+        let usage = self.usage(dice.pick(&self.dtypes));
+        let len = self.counts.next(dice, usage.dtype);
+        let (input, output) = (self.input(dice, usage, len), self.output(dice, usage, len));
+        self.release_buffers();
+        let mut call = Call { reads: vec![Range { len: Some(len), ..input }], ..Call::new(verb) };
+        if verb == Verb::Copy {
+            self.flow(usage, input, output);
+            call.writes = vec![output];
+        } else {
+            self.store(Bounds::COMPUTED, output);
+            call.writes = vec![Range { len: Some(len), ..output }];
+            // What `compute` writes is a hash of what it reads, which no bound on rounding survives.
+            if usage.free && crate::values::is_float(usage.dtype) {
+                call.reads.clear();
+            }
+        }
+        call
+    }
+}

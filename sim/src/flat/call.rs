@@ -1,0 +1,181 @@
+//! One rank's calls, with every argument as a plain value.
+
+use crate::{DType, ReduceOp, Verb};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    Call(Call),
+    Group(Vec<Item>),
+    Spawn(String, Vec<Item>),
+    Join(String),
+}
+
+/// Fields that a verb has no use for keep the values that `new` gives them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub verb: Verb,
+    pub comm: Option<usize>,
+    pub event: Option<String>,
+    /// `None` is `main`.
+    pub stream: Option<String>,
+    /// `count` alone, `counts` or `send_counts`.
+    pub counts: Vec<u64>,
+    pub recv_counts: Vec<u64>,
+    /// The root or the peer, as a communicator rank.
+    pub target: i64,
+    pub op: ReduceOp,
+    pub dtype: DType,
+    pub tag: Option<String>,
+    /// Its `at`.
+    pub origin: Option<String>,
+    pub reads: Vec<Range>,
+    pub writes: Vec<Range>,
+    /// If so both ranges are the start of one region, and each member finds its part in it.
+    pub in_place: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Range {
+    pub buffer: usize,
+    pub start: u64,
+    /// `None` where the call takes as many elements as it needs.
+    pub len: Option<u64>,
+}
+
+impl Call {
+    pub fn new(verb: Verb) -> Self {
+        Self {
+            verb,
+            comm: None,
+            event: None,
+            stream: None,
+            counts: Vec::new(),
+            recv_counts: Vec::new(),
+            target: 0,
+            op: ReduceOp::Sum,
+            dtype: DType::F32,
+            tag: None,
+            origin: None,
+            reads: Vec::new(),
+            writes: Vec::new(),
+            in_place: false,
+        }
+    }
+
+    pub fn on(verb: Verb, comm: usize) -> Self {
+        Self { comm: Some(comm), ..Self::new(verb) }
+    }
+
+    pub fn is_uneven(&self) -> bool {
+        matches!(self.verb, Verb::AllGatherV | Verb::ReduceScatterV | Verb::AllToAllV)
+    }
+
+    /// Whether it goes through the queues between pairs of members.
+    pub fn has_messages(&self) -> bool {
+        self.verb.is_message() || self.verb == Verb::AllToAllV
+    }
+
+    /// Whether it takes a place in the order of a communicator with this many members.
+    pub fn is_launched(&self, members: usize) -> bool {
+        self.has_messages() || (members > 1 && self.counts.iter().any(|&count| count > 0))
+    }
+
+    pub fn ranges_mut(&mut self) -> impl Iterator<Item = &mut Range> {
+        self.reads.iter_mut().chain(&mut self.writes)
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = &Range> {
+        self.reads.iter().chain(&self.writes)
+    }
+
+    /// How many elements member `me` of `members` reads from `in` and writes to `out`.
+    pub fn lengths(&self, me: usize, members: usize) -> (u64, u64) {
+        let sum = |counts: &[u64]| counts.iter().fold(0u64, |sum, &count| sum.saturating_add(count));
+        let (total, own) = (sum(&self.counts), self.counts.get(me).copied().unwrap_or(0));
+        let all = total.saturating_mul(members as u64);
+        let at_root = |len| if me as i64 == self.target { len } else { 0 };
+        match self.verb {
+            Verb::AllGather => (total, all),
+            Verb::ReduceScatter => (all, total),
+            Verb::AllToAll => (all, all),
+            Verb::Broadcast => (at_root(total), total),
+            Verb::Reduce => (total, at_root(total)),
+            Verb::Gather => (total, at_root(all)),
+            Verb::Scatter => (at_root(all), total),
+            Verb::Send => (total, 0),
+            Verb::Recv => (0, total),
+            Verb::AllGatherV => (own, total),
+            Verb::ReduceScatterV => (total, own),
+            Verb::AllToAllV => (total, sum(&self.recv_counts)),
+            _ => (total, total),
+        }
+    }
+
+    /// Where `in` and `out` start within one region when member `me` calls in place (NCCL's
+    /// manual, "In-place Operations").
+    pub fn in_place_offsets(&self, me: usize) -> Option<(u64, u64)> {
+        let own_part = match self.is_uneven() {
+            true => self.counts.iter().take(me).sum(),
+            false => self.counts.first()?.saturating_mul(me as u64),
+        };
+        match self.verb {
+            Verb::AllReduce | Verb::Broadcast | Verb::Reduce => Some((0, 0)),
+            Verb::AllGather | Verb::Gather | Verb::AllGatherV => Some((own_part, 0)),
+            Verb::ReduceScatter | Verb::Scatter | Verb::ReduceScatterV => Some((0, own_part)),
+            _ => None,
+        }
+    }
+}
+
+impl Item {
+    pub fn calls(&self) -> Vec<&Call> {
+        calls(std::slice::from_ref(self))
+    }
+}
+
+/// The calls at any depth, in order.
+pub fn calls(items: &[Item]) -> Vec<&Call> {
+    let mut found = Vec::new();
+    for item in items {
+        match item {
+            Item::Call(call) => found.push(call),
+            Item::Group(inner) | Item::Spawn(_, inner) => found.extend(calls(inner)),
+            Item::Join(_) => {}
+        }
+    }
+    found
+}
+
+pub fn calls_mut(items: &mut [Item]) -> Vec<&mut Call> {
+    let mut found = Vec::new();
+    for item in items {
+        match item {
+            Item::Call(call) => found.push(call),
+            Item::Group(inner) | Item::Spawn(_, inner) => found.extend(calls_mut(inner)),
+            Item::Join(_) => {}
+        }
+    }
+    found
+}
+
+/// Keeps the calls whose index in [`calls`] passes, and the groups that still hold one.
+pub fn retain_calls(items: &mut Vec<Item>, keep: &mut dyn FnMut(usize) -> bool) {
+    fn retain(items: &mut Vec<Item>, next: &mut usize, keep: &mut dyn FnMut(usize) -> bool) {
+        items.retain_mut(|item| match item {
+            Item::Call(_) => {
+                *next += 1;
+                keep(*next - 1)
+            }
+            Item::Group(inner) => {
+                retain(inner, next, keep);
+                !inner.is_empty()
+            }
+            Item::Spawn(_, inner) => {
+                retain(inner, next, keep);
+                true
+            }
+            Item::Join(_) => true,
+        });
+    }
+    retain(items, &mut 0, keep);
+}

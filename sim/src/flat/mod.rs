@@ -1,0 +1,109 @@
+//! A schedule with every rank's calls written out, in a form that is easy to edit.
+//!
+//! The generator builds one and the shrinker cuts one down. It need not make sense: whether it is
+//! good input is settled by printing it and reading it back.
+
+mod call;
+mod print;
+mod read;
+
+pub use call::{Call, Item, Range, calls, calls_mut, retain_calls};
+
+use crate::{DType, Favours};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flat {
+    pub assumed: Favours,
+    pub buffer_limit_bytes: Option<u64>,
+    /// `world` is first, and a parent comes before its splits.
+    pub comms: Vec<Comm>,
+    /// The names and values of the `let` statements that buffers' contents need.
+    pub variables: Vec<(String, String)>,
+    pub buffers: Vec<Buffer>,
+    /// By world rank.
+    pub rank_items: Vec<Vec<Item>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comm {
+    pub name: String,
+    pub shape: Shape,
+    pub nonblocking: bool,
+    pub desc: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shape {
+    World,
+    /// One list for all ranks, or one for each.
+    Lists(Vec<Vec<usize>>),
+    /// There is a colour for every world rank.
+    Split {
+        parent: usize,
+        colours: Vec<i64>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub name: String,
+    pub dtype: DType,
+    pub len: u64,
+    /// An expression.
+    pub contents: Option<String>,
+}
+
+impl Flat {
+    pub const WORLD: usize = 0;
+
+    pub fn new(ranks: usize) -> Self {
+        Self {
+            assumed: Favours::NONE,
+            buffer_limit_bytes: None,
+            comms: vec![Comm {
+                name: "world".to_owned(),
+                shape: Shape::World,
+                nonblocking: false,
+                desc: None,
+            }],
+            variables: Vec::new(),
+            buffers: Vec::new(),
+            rank_items: vec![Vec::new(); ranks],
+        }
+    }
+
+    pub fn ranks(&self) -> std::ops::Range<usize> {
+        0..self.rank_items.len()
+    }
+
+    /// The members of what `comm` stands for on `rank`; none if that rank is not among them.
+    pub fn members(&self, comm: usize, rank: usize) -> Vec<usize> {
+        let mut members = match &self.comms[comm].shape {
+            Shape::World => self.ranks().collect(),
+            Shape::Lists(lists) => lists[rank % lists.len()].clone(),
+            Shape::Split { parent, colours } => {
+                let mut members = self.members(*parent, rank);
+                members.retain(|&member| colours[member] == colours[rank] && colours[rank] >= 0);
+                members
+            }
+        };
+        if !members.contains(&rank) {
+            members.clear();
+        }
+        members
+    }
+
+    /// The rank's place among the members, and their number.
+    pub fn seat(&self, comm: usize, rank: usize) -> Option<(usize, usize)> {
+        let members = self.members(comm, rank);
+        Some((members.iter().position(|&member| member == rank)?, members.len()))
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.rank_items.iter().flat_map(|items| calls(items))
+    }
+
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut Call> {
+        self.rank_items.iter_mut().flat_map(|items| calls_mut(items))
+    }
+}

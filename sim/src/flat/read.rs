@@ -1,0 +1,163 @@
+//! From an expanded program back to a flat schedule that makes the same calls.
+
+use crate::program::{self, Action, Names, Program, Region};
+use crate::syntax::{Ast, Stmt, Term};
+use crate::{CommName, IndexSet, NameId, Verb, WorldRank};
+
+use super::{Buffer, Call, Comm, Flat, Item, Range, Shape};
+
+impl Flat {
+    /// `program` is the expansion of `ast`. A buffer gets its greatest length on every rank.
+    pub fn read(ast: &Ast, program: &Program) -> Option<Self> {
+        if program.has_recovery_or_shared_threads() {
+            return None;
+        }
+        let mut flat = Self::new(program.world_size());
+        flat.assumed = program.assumed;
+        flat.comms.extend(program.comms.names().skip(1).map(|name| comm(program, name)));
+        let mut lengths = program.longest_buffers().ok()?.into_iter();
+        let mut lists = IndexSet::default();
+        for stmt in &ast.body {
+            match &stmt.node {
+                Stmt::BufferLimit(_) => flat.buffer_limit_bytes = Some(program.buffer_limit_bytes),
+                Stmt::Let { name, value } => {
+                    let name = name.as_str();
+                    _ = if is_list(&value.node, &lists) {
+                        lists.insert(name)
+                    } else {
+                        lists.swap_remove(name)
+                    };
+                    flat.variables.push((name.to_owned(), value.to_string()));
+                }
+                Stmt::Buffer { name, dtype, contents, .. } => {
+                    // A list would tie the buffer to its length.
+                    let contents = contents.as_ref().map(|contents| match is_list(&contents.node, &lists) {
+                        true => format!("{contents}[i]"),
+                        false => contents.to_string(),
+                    });
+                    let (name, len) = (name.to_string(), lengths.next()?);
+                    flat.buffers.push(Buffer { name, dtype: *dtype, len, contents });
+                }
+                _ => {}
+            }
+        }
+        flat.drop_unused_variables();
+        for (rank, own) in program.ranks().zip(&mut flat.rank_items) {
+            *own = items(program, rank, &mut program.calls(rank).map(|(_, call)| call));
+        }
+        Some(flat)
+    }
+
+    pub fn drop_unused_variables(&mut self) {
+        let mut users: Vec<String> =
+            self.buffers.iter().filter_map(|buffer| buffer.contents.clone()).collect();
+        for at in (0..self.variables.len()).rev() {
+            let (name, value) = &self.variables[at];
+            let mut words =
+                users.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+            match words.any(|word| word == name) {
+                true => users.push(value.clone()),
+                false => drop(self.variables.remove(at)),
+            }
+        }
+    }
+}
+
+/// `lists` are the variables that hold lists.
+fn is_list(term: &Term, lists: &IndexSet<&str>) -> bool {
+    match term {
+        Term::List(_) | Term::Comprehension(_) | Term::Slice(..) => true,
+        Term::Name(name) => lists.contains(name.as_str()),
+        _ => false,
+    }
+}
+
+fn comm(program: &Program, name: CommName) -> Comm {
+    let (comms, mut seen) = (&program.comms, IndexSet::default());
+    let decl = comms.decl(name);
+    let meanings: Vec<_> = program.ranks().map(|rank| comms.meaning(name, rank)).collect();
+    let shape = match decl.parent {
+        Some(parent) => {
+            let colour = |meaning: &Option<_>| meaning.map_or(-1, |comm| seen.insert_full(comm).0 as i64);
+            Shape::Split { parent: parent.index(), colours: meanings.iter().map(colour).collect() }
+        }
+        None => {
+            let distinct =
+                if meanings.iter().all(|meaning| *meaning == meanings[0]) { 1 } else { meanings.len() };
+            let members = |meaning: &Option<_>| meaning.map_or(&[][..], |comm| comms.members(comm));
+            let list = |meaning| members(meaning).iter().map(|member| member.index()).collect();
+            Shape::Lists(meanings[..distinct].iter().map(list).collect())
+        }
+    };
+    Comm { name: decl.name.clone(), shape, nonblocking: decl.nonblocking, desc: decl.desc.clone() }
+}
+
+/// Reads up to the end of the enclosing group or thread.
+fn items(program: &Program, rank: WorldRank, calls: &mut dyn Iterator<Item = &program::Call>) -> Vec<Item> {
+    let mut found = Vec::new();
+    while let Some(program::Call { action, span }) = calls.next() {
+        let origin = program.origin(*span).map(|origin| match &origin.code {
+            Some(code) => format!("{origin}: {code}"),
+            None => origin.to_string(),
+        });
+        found.push(match (action.verb(), action) {
+            (Some(verb), _) => Item::Call(Call { origin, ..call(program, rank, verb, action) }),
+            (_, Action::GroupStart) => Item::Group(items(program, rank, calls)),
+            (_, &Action::SpawnStart(name)) => {
+                Item::Spawn(program.names.show(name), items(program, rank, calls))
+            }
+            (_, &Action::Join(name)) => Item::Join(program.names.show(name)),
+            _ => break,
+        });
+    }
+    found
+}
+
+fn call(program: &Program, rank: WorldRank, verb: Verb, action: &Action) -> Call {
+    let name = |name: NameId| program.names.show(name);
+    let open = |region: &Region| Range { buffer: region.buffer.index(), start: region.start, len: None };
+    let closed = |region: &Region| Range { len: Some(region.len), ..open(region) };
+    let counts = |offsets: &[u64]| offsets.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let mut call = Call {
+        comm: action.comm().map(CommName::index),
+        stream: action.stream().filter(|&stream| stream != Names::MAIN).map(name),
+        ..Call::new(verb)
+    };
+    match action {
+        Action::Transfer(transfer) => call.counts = vec![transfer.count],
+        Action::Uneven(uneven) => {
+            call.counts = counts(&uneven.send_offsets);
+            if verb == Verb::AllToAllV {
+                call.recv_counts = counts(&uneven.recv_offsets);
+            }
+        }
+        Action::Compute { reads, writes, tag, .. } => {
+            (call.reads, call.writes) =
+                (reads.iter().map(closed).collect(), writes.iter().map(closed).collect());
+            call.tag = tag.map(name);
+        }
+        Action::Copy { from, to, .. } => (call.reads, call.writes) = (vec![closed(from)], vec![open(to)]),
+        Action::Record { .. } | Action::Wait { .. } | Action::SyncEvent(_) => {
+            call.event = program.subject(action)
+        }
+        _ => {}
+    }
+    let Some(whole) = action.whole() else { return call };
+    (call.op, call.dtype, call.tag) = (whole.op, whole.dtype, whole.tag.map(name));
+    (call.reads, call.writes) =
+        (whole.input.iter().map(open).collect(), whole.output.iter().map(open).collect());
+    if verb.has_root() || verb.is_message() {
+        call.target = program.written_target(rank, whole);
+    }
+    let offsets =
+        program.comms.seat(whole.comm, rank).and_then(|seat| call.in_place_offsets(seat.rank.index()));
+    if let (Some((skip_in, skip_out)), [input], [output]) =
+        (offsets, &mut call.reads[..], &mut call.writes[..])
+        && input.buffer == output.buffer
+        && input.start + skip_out == output.start + skip_in
+    {
+        let start = input.start.min(output.start);
+        (input.start, output.start, call.in_place) = (start, start, true);
+    }
+    call
+}
