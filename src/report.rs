@@ -1,14 +1,16 @@
 //! What `check` found.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use collcheck_sim::Problem;
 use collcheck_sim::program::Program;
+use collcheck_sim::syntax::Ast;
+use collcheck_verify::repair::advise;
 use collcheck_verify::{Judgement, Settings};
 
 use crate::render::{self, Document, Style};
-use crate::{CrashPoints, Favour, Finding, Verdict, Witness};
+use crate::{CrashPoints, Favour, Finding, Schedule, Verdict, Witness};
 
 /// A verdict with its reasons. It displays as `collcheck check` prints it.
 #[derive(Clone)]
@@ -20,11 +22,15 @@ pub struct Report {
     pub(crate) ranks: usize,
     pub(crate) calls: u64,
     witnesses: Vec<Witness>,
+    /// The schedule, if it has findings.
+    ast: Option<Ast>,
+    /// Trying repairs takes many checks, so it waits until the findings are asked for.
+    advised: OnceLock<Vec<Finding>>,
 }
 
 impl Report {
     pub(crate) fn new(
-        document: Arc<Document>,
+        schedule: &Schedule,
         program: Program,
         settings: Settings,
         mut judgement: Judgement,
@@ -32,7 +38,18 @@ impl Report {
         let witnesses = judgement.witnesses.drain(..).map(Witness).collect();
         let (ranks, calls) = (program.world_size(), program.call_count());
         let warnings = program.warnings.into_iter().chain(judgement.warnings.drain(..)).collect();
-        Self { document, judgement, settings, warnings, ranks, calls, witnesses }
+        let ast = if judgement.findings.is_empty() { None } else { Some(schedule.ast.clone()) };
+        Self {
+            document: schedule.document.clone(),
+            ast,
+            advised: OnceLock::new(),
+            judgement,
+            settings,
+            warnings,
+            ranks,
+            calls,
+            witnesses,
+        }
     }
 
     /// The conclusion.
@@ -48,7 +65,9 @@ impl Report {
 
     /// The faults, each with its explanation and repair.
     pub fn findings(&self) -> &[Finding] {
-        &self.judgement.findings
+        let Some(ast) = &self.ast else { return &[] };
+        self.advised
+            .get_or_init(|| advise(ast, &self.document.source, &self.settings, &self.judgement, self.calls))
     }
 
     /// One hang for each set of [`hangs_without`](Self::hangs_without), in the same order.

@@ -137,18 +137,7 @@ impl Schedule {
     /// [`check`](Self::check) with settings.
     pub fn check_with(&self, options: &CheckOptions) -> Result<Report, Error> {
         let mut program = self.expand()?;
-        let spare_bytes = self.afford(&program, 0)?;
-        let stated = if options.ignore_assumptions { Favours::NONE } else { program.assumed };
-        let settings = Settings {
-            assumed: stated.iter().chain(options.assumed.iter()).collect(),
-            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
-            slots: match options.slots {
-                Some(SlotLimit::Count(count)) => self.slots(Some(count))?,
-                _ => None,
-            },
-            budget: options.budget,
-            spare_bytes,
-        };
+        let settings = self.settings(&program, options)?;
         let (ast, source) = (&self.ast, &self.document.source);
         let refuse = |message: String| Err(self.error(*Problem::new(message)));
         let mut judgement = match (options.crash.map(WorldRank), options.slots == Some(SlotLimit::Fewest)) {
@@ -175,7 +164,22 @@ impl Schedule {
             (judgement.verdict, judgement.undecided) = (Verdict::Inconclusive, Some(gap));
             (judgement.assumptions, judgement.slots_needed) = (Vec::new(), None);
         }
-        Ok(Report::new(self.document.clone(), program, settings, judgement))
+        Ok(Report::new(self, program, settings, judgement))
+    }
+
+    pub(crate) fn settings(&self, program: &Program, options: &CheckOptions) -> Result<Settings, Error> {
+        let spare_bytes = self.afford(program, 0)?;
+        let stated = if options.ignore_assumptions { Favours::NONE } else { program.assumed };
+        Ok(Settings {
+            assumed: stated.iter().chain(options.assumed.iter()).collect(),
+            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
+            slots: match options.slots {
+                Some(SlotLimit::Count(count)) => self.slots(Some(count))?,
+                _ => None,
+            },
+            budget: options.budget,
+            spare_bytes,
+        })
     }
 
     fn slots(&self, count: Option<u32>) -> Result<Option<u32>, Error> {

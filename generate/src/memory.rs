@@ -74,7 +74,13 @@ impl Builder<'_> {
         let (contents, bounds) = usage.contents(dice, self.flat.rank_items.len(), wrap);
         let buffer = self.held.len();
         let name = format!("x{buffer}");
-        self.flat.buffers.push(Buffer { name, dtype: usage.dtype, len, contents: Some(contents) });
+        self.flat.buffers.push(Buffer {
+            name,
+            dtype: usage.dtype,
+            len,
+            len_by_rank: Vec::new(),
+            contents: Some(contents),
+        });
         self.held.push(Held { bounds, written: false, taken: false });
         buffer
     }

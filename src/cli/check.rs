@@ -93,7 +93,7 @@ fn save(
     if args.witness.is_some() && hang.is_none() {
         saved += "  no witness was saved, as there is no hang to replay\n";
     }
-    let drawn = reports().min_by_key(|(case, report)| (report.findings().is_empty(), case.is_safe()));
+    let drawn = reports().min_by_key(|(case, report)| (report.judgement.findings.is_empty(), case.is_safe()));
     if let Some((case, report)) = drawn.filter(|_| pictures.are_wanted()) {
         let schedule = schedules[case.file].clone().expect("a file that has a report was read");
         pictures.save(&case.title(), &args.overrides.apply(schedule, &case.point)?, report)?;

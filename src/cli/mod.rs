@@ -10,6 +10,7 @@ mod doctor;
 mod equiv;
 mod expand;
 mod explain;
+mod fix;
 mod generate;
 mod help;
 mod import;
@@ -65,6 +66,8 @@ struct Cli {
 enum Command {
     /// Decide whether a schedule can hang, and explain why
     Check(check::Args),
+    /// Repair a schedule until it is safe, and show the difference
+    Fix(fix::Args),
     /// Simulate one run, with values
     Run(run::Args),
     /// Decide whether a rewrite leaves the same contents, for all inputs
@@ -102,6 +105,7 @@ impl Command {
     /// What to show during long work, for the commands that do not show their own progress.
     fn doing(&self) -> Option<&'static str> {
         Some(match self {
+            Self::Fix(_) => "repairing",
             Self::Run(_) => "running",
             Self::Gen(_) => "generating",
             Self::Shrink(_) => "shrinking",
@@ -213,6 +217,7 @@ fn run(command: &Command, output: &mut Output) -> Result<Status, Error> {
     }
     match command {
         Command::Check(args) => check::run(args, output),
+        Command::Fix(args) => fix::run(args, output),
         Command::Run(args) => run::run(args, output),
         Command::Equiv(args) => equiv::run(args, output),
         Command::Record(args) => record::run(args, output),

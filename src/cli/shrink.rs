@@ -109,7 +109,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let options = CheckOptions { slots, crash, budget, ..CheckOptions::new() };
     let report = schedule.check_with(&options)?;
     let verdict = report.verdict();
-    let Some(finding) = report.findings().get(args.finding.wrapping_sub(1)) else {
+    let Some(finding) = report.judgement.findings.get(args.finding.wrapping_sub(1)) else {
         return nothing_to_keep(args, &report, output);
     };
     let symptom = Symptom { finding, verb: verbs(&schedule, finding).next() };
@@ -117,7 +117,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         let Ok(smaller) = Schedule::parse(&candidate.to_string()) else { return false };
         smaller.check_with(&options).is_ok_and(|report| {
             report.verdict() == verdict
-                && report.findings().iter().any(|found| symptom.shows_in(&smaller, found))
+                && report.judgement.findings.iter().any(|found| symptom.shows_in(&smaller, found))
         })
     });
     let after = Size::of(&Schedule::parse(&shrunk.ast.to_string())?)?;
@@ -148,7 +148,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
 
 fn nothing_to_keep(args: &Args, report: &Report, output: &mut Output) -> Result<Status, Error> {
     let verdict = report.verdict();
-    let error = plain(Problem::new(match report.findings().len() {
+    let error = plain(Problem::new(match report.judgement.findings.len() {
         0 => format!("the verdict is `{verdict}`, so there is no finding to keep"),
         found => format!(
             "there is no finding {}: the schedule has {}",

@@ -78,8 +78,11 @@ fn by_file(cases: &[Case]) -> impl Iterator<Item = &[Case]> {
 pub(crate) fn explained(cases: &[Case]) -> Vec<&Case> {
     let sort = |case: &Case| match &case.outcome {
         Ok(report) => {
-            let faults =
-                report.findings().iter().map(|it| (it.kind, it.places.first().map(|place| place.line)));
+            let faults = report
+                .judgement
+                .findings
+                .iter()
+                .map(|it| (it.kind, it.places.first().map(|place| place.line)));
             (case.label(), faults.collect::<Vec<_>>(), None)
         }
         Err(error) => (case.label(), Vec::new(), error.line()),

@@ -5,6 +5,7 @@ pub(crate) mod campaign;
 pub(crate) mod diagnosis;
 pub(crate) mod dot;
 pub(crate) mod equiv;
+pub(crate) mod fix;
 pub(crate) mod html;
 pub(crate) mod json;
 pub(crate) mod perfetto;

@@ -8,6 +8,7 @@ use collcheck_sim::{Favour, IndexMap, WorldRank};
 use serde::Serialize;
 
 use crate::phrase::At;
+use crate::repair::Repair;
 
 /// Findings of one sort beyond this many are counted, not explained.
 const MOST_FINDINGS: usize = 8;
@@ -35,8 +36,10 @@ pub struct Finding {
     pub buffered_bytes: Option<u64>,
     /// What else the reader should know, such as what the schedule relies on.
     pub notes: Vec<String>,
-    /// A repair.
+    /// What to do. It tells of the `repairs`, or else ends in "(not verified)".
     pub help: String,
+    /// Ways to mend it, each of which has been applied and checked.
+    pub repairs: Vec<Repair>,
 }
 
 /// The sorts of fault.
@@ -140,6 +143,7 @@ impl Finding {
             buffered_bytes: None,
             notes,
             help,
+            repairs: Vec::new(),
         };
         finding.blame(ranks);
         finding

@@ -16,6 +16,7 @@ mod finding;
 mod invalid;
 mod phrase;
 pub mod picture;
+pub mod repair;
 mod search;
 mod simulate;
 mod unanswered;

@@ -2,11 +2,10 @@
 //! keep their positions, so a report can still point at the original's lines.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use collcheck_sim::program::Action;
-use collcheck_sim::syntax::{Ast, Stmt};
-use collcheck_sim::{DType, Result, WorldRank};
+use collcheck_sim::syntax::{Ast, CallStmt, Stmt, build};
+use collcheck_sim::{Attr, DType, Result, WorldRank};
 
 use super::Subject;
 
@@ -15,9 +14,9 @@ pub fn rewrite(subject: &Subject, change: impl Fn(WorldRank, &mut Action)) -> Re
     let calls = write_calls(subject, |rank, action| {
         let mut action = action.clone();
         change(rank, &mut action);
-        subject.program.show_action(rank, &action)
+        subject.program.statement(rank, &action)
     });
-    Subject::parse(&(declarations(subject) + &calls))
+    with_declarations(subject, calls)
 }
 
 /// With a seeded buffer of its own for each private input and output, so that the simulator says
@@ -32,43 +31,67 @@ pub(super) fn declare_private_memory(subject: &Subject) -> Result<Option<Subject
     let mut lengths: BTreeMap<(DType, usize), Vec<u64>> = BTreeMap::new();
     let mut taken: BTreeMap<(WorldRank, DType), usize> = BTreeMap::new();
     let calls = write_calls(subject, |rank, action| {
-        let mut line = program.show_action(rank, action);
-        let Some(whole) = action.whole() else { return line };
+        let mut stmt = program.statement(rank, action)?;
+        let Some(whole) = action.whole() else { return Some(stmt) };
         let (reads, writes) = action.touched_elements();
-        for (attr, region, len) in [("in", whole.input, reads), ("out", whole.output, writes)] {
+        for (attr, region, len) in [(Attr::In, whole.input, reads), (Attr::Out, whole.output, writes)] {
             if region.is_none() && len > 0 {
                 let k = taken.entry((rank, whole.dtype)).or_default();
                 lengths.entry((whole.dtype, *k)).or_insert_with(|| vec![0; program.world_size()])
                     [rank.index()] = len;
-                _ = write!(line, " {attr}={prefix}{}_{k}", whole.dtype);
+                stmt.set(attr, format_args!("{prefix}{}_{k}", whole.dtype));
                 *k += 1;
             }
         }
-        line
+        Some(stmt)
     });
-    let mut text = declarations(subject);
-    for ((dtype, k), by_rank) in &lengths {
-        _ = writeln!(text, "buffer {prefix}{dtype}_{k} {dtype} {by_rank:?}[rank]");
+    if lengths.is_empty() {
+        return Ok(None);
     }
-    (!lengths.is_empty()).then(|| Subject::parse(&(text + &calls))).transpose()
+    let buffers = lengths.into_iter().map(|((dtype, k), by_rank)| Stmt::Buffer {
+        name: build::name(&format!("{prefix}{dtype}_{k}")),
+        dtype,
+        len: build::verbatim(format_args!("{by_rank:?}[rank]")),
+        contents: None,
+    });
+    with_declarations(subject, buffers.chain(calls).collect()).map(Some)
 }
 
-fn declarations(subject: &Subject) -> String {
+fn with_declarations(subject: &Subject, rest: Vec<Stmt>) -> Result<Subject> {
     use Stmt::{Assume, Buffer, BufferLimit, Comm, Let, Ranks};
     let kept = subject.ast.body.iter().filter(|stmt| {
         matches!(stmt.node, Ranks(_) | Assume(_) | BufferLimit(_) | Let { .. } | Comm { .. } | Buffer { .. })
     });
-    Ast { body: kept.cloned().collect() }.to_string()
+    Subject::parse(&Ast { body: kept.cloned().chain(build::block(rest)).collect() }.to_string())
 }
 
-fn write_calls(subject: &Subject, mut line: impl FnMut(WorldRank, &Action) -> String) -> String {
-    let mut text = String::new();
-    for rank in subject.program.ranks() {
-        _ = writeln!(text, "on {rank} {{");
-        for (_, call) in subject.program.calls(rank) {
-            _ = writeln!(text, "{}", line(rank, &call.action));
+/// `statement` gives `None` for the marks of groups and threads.
+fn write_calls(
+    subject: &Subject,
+    mut statement: impl FnMut(WorldRank, &Action) -> Option<CallStmt>,
+) -> Vec<Stmt> {
+    let program = &subject.program;
+    let on_rank = |rank: WorldRank| {
+        let (mut body, mut outer) = (Vec::new(), Vec::new());
+        for (_, call) in program.calls(rank) {
+            let thread = |action| build::name(&program.subject(action).unwrap_or_default());
+            match &call.action {
+                start @ (Action::GroupStart | Action::SpawnStart(_)) => {
+                    outer.push((start, std::mem::take(&mut body)))
+                }
+                Action::GroupEnd | Action::SpawnEnd => {
+                    let (start, before) = outer.pop().expect("a block that ends has started");
+                    let inner = build::block(std::mem::replace(&mut body, before));
+                    body.push(match start {
+                        Action::GroupStart => Stmt::Group(inner),
+                        _ => Stmt::Spawn { name: thread(start), body: inner },
+                    });
+                }
+                join @ Action::Join(_) => body.push(Stmt::Join(thread(join))),
+                action => body.extend(statement(rank, action).map(Stmt::Call)),
+            }
         }
-        text += "}\n";
-    }
-    text
+        build::on(&[rank.index()], usize::MAX, build::block(body))
+    };
+    program.ranks().map(on_rank).collect()
 }

@@ -99,7 +99,7 @@ impl Backend {
         if !program.shared_threads.is_empty() {
             return Err(Skip::because("a worker is a process for one rank, so it has no `shared_thread`"));
         }
-        if self == Self::Gloo && program.has_recovery_or_shared_threads() {
+        if self == Self::Gloo && has_recovery(program) {
             return Err(Skip::because(
                 "the Gloo worker has no `crash`, `abort`, `finalize`, shrink or timeout",
             ));
@@ -231,4 +231,21 @@ fn gloo_reduces(dtype: DType, op: ReduceOp) -> bool {
         DType::U32 | DType::U64 => matches!(op, ReduceOp::Sum | ReduceOp::Prod),
         _ => true,
     }
+}
+
+/// Whether it has a `crash`, an `abort`, a `finalize`, a shrink or a timeout.
+fn has_recovery(program: &Program) -> bool {
+    let is_recovery = |action: &Action| {
+        matches!(
+            action,
+            Action::Timed { .. }
+                | Action::Crash
+                | Action::Manage { op: CommOp::Finalize | CommOp::Abort, .. }
+        )
+    };
+    program
+        .call_lists
+        .iter()
+        .any(|list| program.calls(list.ranks[0]).any(|(_, call)| is_recovery(&call.action)))
+        || program.comms.names().any(|name| program.comms.decl(name).shrink.is_some())
 }

@@ -9,6 +9,7 @@ use collcheck_sim::flat::{Flat, Shape, calls, calls_mut, retain_calls};
 pub(super) fn simplify(search: &mut Search<'_>, flat: &mut Flat) {
     search.edit(flat, |flat| flat.assumed = Favours::NONE);
     search.edit(flat, |flat| flat.buffer_limit_bytes = None);
+    search.edit(flat, |flat| flat.shared_threads.clear());
     search.edit(flat, drop_unused);
     search.for_most(flat, (1..flat.comms.len()).collect(), |flat, comms| {
         for &comm in comms {
@@ -78,7 +79,7 @@ pub(super) fn drop_unused(flat: &mut Flat) {
     let texts: Vec<_> = texts.chain(flat.buffers.iter().flat_map(|buffer| &buffer.contents)).collect();
     for (index, comm) in flat.comms.iter().enumerate().rev() {
         used[index] |= texts.iter().any(|text| text.contains(&format!("{}.", comm.name)));
-        if let Shape::Split { parent, .. } = comm.shape {
+        if let Shape::Split { parent, .. } | Shape::Shrink { parent, .. } = comm.shape {
             used[parent] |= used[index];
         }
     }
@@ -86,7 +87,7 @@ pub(super) fn drop_unused(flat: &mut Flat) {
     retain_by(&mut flat.comms, &used);
     flat.calls_mut().flat_map(|call| &mut call.comm).for_each(|comm| *comm = renumbered[*comm]);
     for comm in &mut flat.comms {
-        if let Shape::Split { parent, .. } = &mut comm.shape {
+        if let Shape::Split { parent, .. } | Shape::Shrink { parent, .. } = &mut comm.shape {
             *parent = renumbered[*parent];
         }
     }

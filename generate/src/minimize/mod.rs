@@ -56,6 +56,9 @@ pub fn shrink_within(ast: &Ast, most_tries: usize, mut keep: impl FnMut(&Ast) ->
     }
     let as_written = search.ast.clone();
     if let Some(mut flat) = is_small(&search).then(|| Flat::read(&search.ast, &search.program)).flatten() {
+        // Ranks will go, and buffers be cut to what is touched.
+        flat.provenance.clear();
+        flat.buffers.iter_mut().for_each(|buffer| buffer.len_by_rank.clear());
         search.until_stuck(|search| {
             elements::shrink_all(search, &mut flat);
             calls::remove_matched(search, &mut flat);

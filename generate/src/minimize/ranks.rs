@@ -61,11 +61,13 @@ fn without(flat: &mut Flat, gone: &[usize]) {
         retain_calls(&mut flat.rank_items[rank], &mut |index| kept[index]);
     }
     retain_by(&mut flat.rank_items, &stays);
+    retain_by(&mut flat.shared_threads, &stays);
     let renumbered = super::comms::renumbering(&stays);
     for comm in &mut flat.comms {
         match &mut comm.shape {
             Shape::World => {}
             Shape::Split { colours, .. } => retain_by(colours, &stays),
+            Shape::Shrink { stays: in_shrink, .. } => retain_by(in_shrink, &stays),
             Shape::Lists(lists) => {
                 if lists.len() > 1 {
                     retain_by(lists, &stays);

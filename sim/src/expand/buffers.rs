@@ -39,16 +39,16 @@ pub(super) fn check(code: &Code, comms: &Comms, world_size: u32) -> Result<()> {
 }
 
 impl Program {
-    /// For each buffer, the most elements that it has on any rank.
-    pub fn longest_buffers(&self) -> Result<Vec<u64>> {
-        let (mut buffers, mut longest) = (self.rank_buffers(), vec![0; self.buffers.len()]);
+    /// For each buffer, its number of elements on each rank.
+    pub fn buffer_lengths(&self) -> Result<Vec<Vec<u64>>> {
+        let (mut buffers, mut lengths) = (self.rank_buffers(), vec![Vec::new(); self.buffers.len()]);
         for rank in self.ranks() {
             buffers.enter(rank)?;
-            for (buffer, longest) in longest.iter_mut().enumerate() {
-                *longest = buffers.len(BufferId::new(buffer))?.max(*longest);
+            for (buffer, by_rank) in lengths.iter_mut().enumerate() {
+                by_rank.push(buffers.len(BufferId::new(buffer))?);
             }
         }
-        Ok(longest)
+        Ok(lengths)
     }
 
     pub fn rank_buffers(&self) -> RankBuffers<'_> {

@@ -124,6 +124,10 @@ impl<'a> Compiler<'a> {
                 Meaning::Value(Value::Int(id)) => Ok(id),
                 _ => unreachable!("such names stand for numbers"),
             },
+            // A `compute` without a tag has its position for one.
+            Term::Int(number @ 0..) if space == Namespace::Tag => {
+                Ok(Int::Const(self.env.names.plain(&number.to_string()).0.into()))
+            }
             Term::Index(base, index) if !declared => {
                 Ok(Int::IndexedName(Box::new((self.named(space, base)?, self.int(index)?)), expr.span))
             }

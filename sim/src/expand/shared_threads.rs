@@ -2,37 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::walk::{Detail, Position, Sink, Walker};
-use crate::code::Site;
-use crate::program::{Action, Names, Program, SharedThreads, Visit};
-use crate::{CallPos, CommName, Result, Verb, WorldRank};
-
-/// Notes the loops and procedures around each call, by their places in the text and their values.
-/// These paths compare as the calls would if one thread went through the text for all ranks.
-#[derive(Default)]
-struct Paths {
-    open: Vec<(u32, i64)>,
-    calls: Vec<Vec<(u32, i64)>>,
-}
-
-impl Sink<'_> for Paths {
-    fn detail(&self) -> Detail {
-        Detail::Everything
-    }
-
-    fn call(&mut self, site: &Site, _: &mut Position<'_>) -> Result<()> {
-        self.calls.push([&self.open[..], &[(site.span.start, 0)]].concat());
-        Ok(())
-    }
-
-    fn enter(&mut self, byte: u32, value: i64) {
-        self.open.push((byte, value));
-    }
-
-    fn leave(&mut self) {
-        self.open.pop();
-    }
-}
+use crate::program::{Action, Program, SharedThreads, Visit};
+use crate::{CallPos, CommName, Verb, WorldRank};
 
 struct Pending {
     path: Vec<(u32, i64)>,
@@ -64,12 +35,10 @@ pub(super) fn lay_out(program: &Program, members: Vec<Vec<WorldRank>>) -> Shared
 }
 
 fn visits(program: &Program, rank: WorldRank) -> Vec<Pending> {
-    let mut walker = Walker::new(&program.code, &program.comms, Names::default(), Paths::default());
-    walker.rank(rank).expect("this walk has succeeded before");
     let (threads, mut found) = (program.threads(rank), Vec::<Pending>::new());
     let mut open_groups = 0;
     for ((at, call), path) in
-        program.calls(rank).zip(walker.sink.calls).filter(|((at, _), _)| threads.strand(*at) == 0)
+        program.calls(rank).zip(program.paths(rank)).filter(|((at, _), _)| threads.strand(*at) == 0)
     {
         let never_holds = matches!(call.action, Action::SpawnStart(_)) || call.action.is_stream_work();
         match found.last_mut() {

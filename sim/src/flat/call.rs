@@ -8,6 +8,9 @@ pub enum Item {
     Group(Vec<Item>),
     Spawn(String, Vec<Item>),
     Join(String),
+    /// A shared thread comes to this rank for the next item, after so many visits to any of its ranks.
+    /// Items with one number are made at once.
+    Visit(u32),
 }
 
 /// Fields that a verb has no use for keep the values that `new` gives them.
@@ -26,6 +29,7 @@ pub struct Call {
     pub op: ReduceOp,
     pub dtype: DType,
     pub tag: Option<String>,
+    pub timeout_ms: Option<u64>,
     /// Its `at`.
     pub origin: Option<String>,
     pub reads: Vec<Range>,
@@ -55,6 +59,7 @@ impl Call {
             op: ReduceOp::Sum,
             dtype: DType::F32,
             tag: None,
+            timeout_ms: None,
             origin: None,
             reads: Vec::new(),
             writes: Vec::new(),
@@ -67,7 +72,7 @@ impl Call {
     }
 
     pub fn is_uneven(&self) -> bool {
-        matches!(self.verb, Verb::AllGatherV | Verb::ReduceScatterV | Verb::AllToAllV)
+        self.verb.parts_per_member() > 0
     }
 
     /// Whether it goes through the queues between pairs of members.
@@ -140,7 +145,7 @@ pub fn calls(items: &[Item]) -> Vec<&Call> {
         match item {
             Item::Call(call) => found.push(call),
             Item::Group(inner) | Item::Spawn(_, inner) => found.extend(calls(inner)),
-            Item::Join(_) => {}
+            Item::Join(_) | Item::Visit(_) => {}
         }
     }
     found
@@ -152,7 +157,7 @@ pub fn calls_mut(items: &mut [Item]) -> Vec<&mut Call> {
         match item {
             Item::Call(call) => found.push(call),
             Item::Group(inner) | Item::Spawn(_, inner) => found.extend(calls_mut(inner)),
-            Item::Join(_) => {}
+            Item::Join(_) | Item::Visit(_) => {}
         }
     }
     found
@@ -174,7 +179,7 @@ pub fn retain_calls(items: &mut Vec<Item>, keep: &mut dyn FnMut(usize) -> bool) 
                 retain(inner, next, keep);
                 true
             }
-            Item::Join(_) => true,
+            Item::Join(_) | Item::Visit(_) => true,
         });
     }
     retain(items, &mut 0, keep);

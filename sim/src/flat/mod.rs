@@ -1,7 +1,8 @@
 //! A schedule with every rank's calls written out, in a form that is easy to edit.
 //!
-//! The generator builds one and the shrinker cuts one down. It need not make sense: whether it is
-//! good input is settled by printing it and reading it back.
+//! It can hold any schedule. The generator builds one, the minimiser cuts one down, and a repair is an
+//! edit of one. It need not make sense: whether it is good input is settled by printing it and reading
+//! it back.
 
 mod call;
 mod print;
@@ -9,11 +10,16 @@ mod read;
 
 pub use call::{Call, Item, Range, calls, calls_mut, retain_calls};
 
+use crate::syntax::Stmt;
 use crate::{DType, Favours};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flat {
+    /// Its `made_from` and `incomplete` statements.
+    pub provenance: Vec<Stmt>,
     pub assumed: Favours,
+    /// The colour of `shared_thread` on each rank. Empty if no thread is shared.
+    pub shared_threads: Vec<i64>,
     pub buffer_limit_bytes: Option<u64>,
     /// `world` is first, and a parent comes before its splits.
     pub comms: Vec<Comm>,
@@ -42,13 +48,22 @@ pub enum Shape {
         parent: usize,
         colours: Vec<i64>,
     },
+    /// `stays` is by world rank.
+    Shrink {
+        parent: usize,
+        stays: Vec<bool>,
+        aborting: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Buffer {
     pub name: String,
     pub dtype: DType,
+    /// The most on any rank.
     pub len: u64,
+    /// Empty if every rank has `len`.
+    pub len_by_rank: Vec<u64>,
     /// An expression.
     pub contents: Option<String>,
 }
@@ -58,7 +73,9 @@ impl Flat {
 
     pub fn new(ranks: usize) -> Self {
         Self {
+            provenance: Vec::new(),
             assumed: Favours::NONE,
+            shared_threads: Vec::new(),
             buffer_limit_bytes: None,
             comms: vec![Comm {
                 name: "world".to_owned(),
@@ -84,6 +101,11 @@ impl Flat {
             Shape::Split { parent, colours } => {
                 let mut members = self.members(*parent, rank);
                 members.retain(|&member| colours[member] == colours[rank] && colours[rank] >= 0);
+                members
+            }
+            Shape::Shrink { parent, stays, .. } => {
+                let mut members = self.members(*parent, rank);
+                members.retain(|&member| stays[member]);
                 members
             }
         };

@@ -1,156 +1,200 @@
-//! A flat schedule as canonical text. Ranks that make the same calls share a block.
+//! A flat schedule as statements. Ranks that make the same calls share a block.
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
 
-use crate::{DType, IndexMap, ReduceOp, Verb};
-
-use super::{Call, Flat, Item, Range, Shape};
-
-const INDENT: &str = "  ";
-/// Room for most ranks' calls.
-const BLOCK_BYTES: usize = 1024;
+use super::{Buffer, Call, Flat, Item, Range, Shape};
+use crate::syntax::build::{self, block, int, name, verbatim};
+use crate::syntax::{Ast, Block, CallStmt, Expr, Members, Stmt};
+use crate::{Attr, DType, ReduceOp};
 
 impl Display for Flat {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "ranks {}", self.rank_items.len())?;
-        self.assumed.iter().try_for_each(|favour| writeln!(f, "assume {favour}"))?;
-        self.buffer_limit_bytes.iter().try_for_each(|bytes| writeln!(f, "buffer_limit {bytes}"))?;
-        for comm in &self.comms[1..] {
-            let suffix = if comm.nonblocking { " nonblocking" } else { "" };
-            writeln!(
-                f,
-                "comm {} = {}{suffix}{}",
-                comm.name,
-                self.shape(&comm.shape),
-                quoted("desc", &comm.desc)
-            )?;
-        }
-        self.variables.iter().try_for_each(|(name, value)| writeln!(f, "let {name} = {value}"))?;
-        for buffer in &self.buffers {
-            write!(f, "buffer {} {} {}", buffer.name, buffer.dtype, buffer.len)?;
-            buffer.contents.iter().try_for_each(|contents| write!(f, " = {contents}"))?;
-            writeln!(f)?;
-        }
-        let mut blocks: IndexMap<String, Vec<usize>> = IndexMap::default();
-        for (rank, items) in self.rank_items.iter().enumerate().filter(|(_, items)| !items.is_empty()) {
-            let mut block = String::with_capacity(BLOCK_BYTES);
-            self.items(rank, items, 1, &mut block)?;
-            blocks.entry(block).or_default().push(rank);
-        }
-        for (block, ranks) in &blocks {
-            if ranks.len() == self.rank_items.len() {
-                return block.split_inclusive('\n').try_for_each(|line| f.write_str(&line[INDENT.len()..]));
-            }
-            let ranks: Vec<_> = ranks.iter().map(usize::to_string).collect();
-            writeln!(f, "on {} {{\n{block}}}", ranks.join(", "))?;
-        }
-        Ok(())
+        let calls = if self.shared_threads.is_empty() { self.by_rank() } else { self.by_visit() };
+        Ast { body: block(self.declarations().into_iter().chain(calls)) }.fmt(f)
     }
 }
 
-fn quoted(attr: &str, text: &Option<String>) -> String {
-    text.as_deref().map_or(String::new(), |text| format!(" {attr}={}", serde_json::Value::from(text)))
+/// One value, or a list that each rank takes its own from.
+fn for_each_rank<T: PartialEq + fmt::Debug>(values: &[T]) -> Expr {
+    if values.iter().all(|value| *value == values[0]) {
+        verbatim(format_args!("{:?}", values[0]))
+    } else {
+        verbatim(format_args!("{values:?}[rank]"))
+    }
+}
+
+/// Lists do not nest, so each rank takes its stretch of one long list.
+fn list_for_each_rank(lists: &[Vec<usize>]) -> Expr {
+    if lists.iter().all(|list| *list == lists[0]) {
+        return for_each_rank(lists);
+    }
+    let mut starts = vec![0];
+    lists.iter().for_each(|list| starts.push(starts[starts.len() - 1] + list.len()));
+    verbatim(format_args!("[{:?}[k] for k in {starts:?}[rank]..{starts:?}[rank + 1]]", lists.concat()))
 }
 
 impl Flat {
-    fn shape(&self, shape: &Shape) -> String {
-        match shape {
-            Shape::World => "[k for k in 0..ranks]".to_owned(),
-            Shape::Lists(lists) if lists.iter().all(|list| *list == lists[0]) => format!("{:?}", lists[0]),
-            // Lists do not nest, so each rank takes its stretch of one long list.
-            Shape::Lists(lists) => {
-                let mut starts = vec![0];
-                lists.iter().for_each(|list| starts.push(starts[starts.len() - 1] + list.len()));
-                format!("[{:?}[k] for k in {starts:?}[rank]..{starts:?}[rank + 1]]", lists.concat())
+    fn declarations(&self) -> Vec<Stmt> {
+        let mut stmts = vec![Stmt::Ranks(int(self.rank_items.len() as i64))];
+        stmts.extend_from_slice(&self.provenance);
+        stmts.extend(self.assumed.iter().map(|favour| Stmt::Assume(vec![favour])));
+        stmts.extend(self.buffer_limit_bytes.map(|bytes| Stmt::BufferLimit(verbatim(bytes))));
+        if !self.shared_threads.is_empty() {
+            stmts.push(Stmt::SharedThread(for_each_rank(&self.shared_threads)));
+        }
+        for comm in &self.comms[1..] {
+            let (members, nonblocking, desc) =
+                (self.members_of(&comm.shape), comm.nonblocking, comm.desc.clone());
+            stmts.push(Stmt::Comm { name: name(&comm.name), members, nonblocking, desc });
+        }
+        stmts.extend(
+            self.variables
+                .iter()
+                .map(|(variable, value)| Stmt::Let { name: name(variable), value: verbatim(value) }),
+        );
+        stmts.extend(self.buffers.iter().map(|buffer| Stmt::Buffer {
+            name: name(&buffer.name),
+            dtype: buffer.dtype,
+            len: if buffer.len_by_rank.is_empty() {
+                verbatim(buffer.len)
+            } else {
+                for_each_rank(&buffer.len_by_rank)
+            },
+            contents: buffer.contents.as_ref().map(verbatim),
+        }));
+        stmts
+    }
+
+    fn members_of(&self, shape: &Shape) -> Members {
+        match *shape {
+            Shape::World => Members::List(verbatim("[k for k in 0..ranks]")),
+            Shape::Lists(ref lists) => Members::List(list_for_each_rank(lists)),
+            Shape::Split { parent, ref colours } => {
+                let parent = if parent == Self::WORLD { None } else { Some(name(&self.comms[parent].name)) };
+                Members::Split { parent, colour: for_each_rank(colours) }
             }
-            Shape::Split { parent, colours } => {
-                let parent = match *parent {
-                    Self::WORLD => String::new(),
-                    parent => format!("{} by ", self.comms[parent].name),
+            Shape::Shrink { parent, ref stays, aborting } => {
+                let gone = |rank| {
+                    let members = self.members(parent, rank);
+                    (0..members.len()).filter(|&seat| !stays[members[seat]]).collect()
                 };
-                match colours.iter().all(|&colour| colour == colours[0]) {
-                    true => format!("split {parent}{}", colours[0]),
-                    false => format!("split {parent}{colours:?}[rank]"),
-                }
+                let without = list_for_each_rank(&self.ranks().map(gone).collect::<Vec<_>>());
+                Members::Shrink { parent: name(&self.comms[parent].name), without, aborting }
             }
         }
     }
 
-    fn items(&self, rank: usize, items: &[Item], depth: usize, out: &mut String) -> fmt::Result {
-        for item in items {
-            out.extend(std::iter::repeat_n(INDENT, depth));
-            match item {
-                Item::Call(call) => self.call(rank, call, out)?,
-                Item::Join(name) => out.extend(["join ", name]),
-                Item::Group(inner) | Item::Spawn(_, inner) => {
-                    match item {
-                        Item::Spawn(name, _) => out.extend(["spawn ", name, " {\n"]),
-                        _ => out.push_str("group {\n"),
+    fn by_rank(&self) -> Vec<Stmt> {
+        let mut blocks: Vec<(Block, Vec<usize>)> = Vec::new();
+        for (rank, items) in self.rank_items.iter().enumerate().filter(|(_, items)| !items.is_empty()) {
+            let own = self.block(rank, items);
+            match blocks.iter_mut().find(|(other, _)| *other == own) {
+                Some((_, ranks)) => ranks.push(rank),
+                None => blocks.push((own, vec![rank])),
+            }
+        }
+        if blocks.first().is_some_and(|(_, ranks)| ranks.len() == self.rank_items.len()) {
+            return blocks.remove(0).0.into_iter().map(|stmt| stmt.node).collect();
+        }
+        blocks.into_iter().map(|(body, ranks)| build::on(&ranks, usize::MAX, body)).collect()
+    }
+
+    /// A shared thread goes through the text once, so the calls stand in the order of its visits.
+    fn by_visit(&self) -> Vec<Stmt> {
+        let mut visits: BTreeMap<Option<u32>, Vec<(usize, &[Item])>> = BTreeMap::new();
+        for (rank, items) in self.rank_items.iter().enumerate() {
+            for stretch in items.chunk_by(|_, item| !matches!(item, Item::Visit(_))) {
+                match stretch {
+                    [Item::Visit(number), rest @ ..] => {
+                        visits.entry(Some(*number)).or_default().push((rank, rest))
                     }
-                    self.items(rank, inner, depth + 1, out)?;
-                    out.extend(std::iter::repeat_n(INDENT, depth).chain(["}"]));
+                    _ => visits.entry(None).or_default().push((rank, stretch)),
                 }
             }
-            out.push('\n');
         }
-        Ok(())
+        let on = |rank, items| build::on(&[rank], usize::MAX, self.block(rank, items));
+        let mut stmts = Vec::new();
+        for (number, stretches) in visits {
+            // Groups of one visit are made for all their ranks at once, and so are one statement.
+            let (mut grouped, mut rest) = (Vec::new(), Vec::new());
+            for (rank, stretch) in stretches {
+                match stretch {
+                    [Item::Group(inner), after @ ..] if number.is_some() => {
+                        grouped.push(on(rank, inner));
+                        rest.push((rank, after));
+                    }
+                    _ => rest.push((rank, stretch)),
+                }
+            }
+            if !grouped.is_empty() {
+                stmts.push(Stmt::Group(block(grouped)));
+            }
+            stmts.extend(
+                rest.into_iter().filter(|(_, items)| !items.is_empty()).map(|(rank, items)| on(rank, items)),
+            );
+        }
+        stmts
     }
 
-    fn call(&self, rank: usize, call: &Call, out: &mut String) -> fmt::Result {
-        out.push_str(call.verb.name());
-        let subject = call.comm.map(|comm| &self.comms[comm].name).or(call.event.as_ref());
-        subject.iter().for_each(|subject| out.extend([" ", subject]));
-        if call.verb.is_message() {
-            write!(out, " peer={}", call.target)?;
-        }
-        match (call.verb, call.counts.as_slice()) {
-            (Verb::AllToAllV, sent) => {
-                write!(out, " send_counts={sent:?} recv_counts={:?}", call.recv_counts)?
+    fn block(&self, rank: usize, items: &[Item]) -> Block {
+        block(items.iter().filter_map(|item| match item {
+            Item::Call(call) => Some(Stmt::Call(self.statement(rank, call))),
+            Item::Group(inner) => Some(Stmt::Group(self.block(rank, inner))),
+            Item::Spawn(thread, inner) => {
+                Some(Stmt::Spawn { name: name(thread), body: self.block(rank, inner) })
             }
-            (_, counts) if call.is_uneven() => write!(out, " counts={counts:?}")?,
-            (_, [count]) => write!(out, " count={count}")?,
-            _ => {}
-        }
-        if call.verb.has_root() {
-            write!(out, " root={}", call.target)?;
-        }
-        if call.verb.reduces() && call.op != ReduceOp::Sum {
-            out.extend([" op=", call.op.name()]);
-        }
-        if call.verb.communicates() && call.ranges().next().is_none() && call.dtype != DType::F32 {
-            out.extend([" dtype=", call.dtype.name()]);
-        }
-        let names = match call.verb {
-            Verb::Compute => ["read", "write"],
-            Verb::Copy => ["from", "to"],
-            _ => ["in", "out"],
-        };
+            Item::Join(thread) => Some(Stmt::Join(name(thread))),
+            Item::Visit(_) => None,
+        }))
+    }
+
+    /// What `rank` writes to make `call`. Defaults are left out.
+    pub fn statement(&self, rank: usize, call: &Call) -> CallStmt {
+        let subject = call.comm.map(|comm| &self.comms[comm].name).or(call.event.as_ref());
+        let mut stmt =
+            CallStmt { subject: subject.map(verbatim), ..CallStmt::new(call.verb).at(call.origin.clone()) };
         let seat = call.comm.filter(|_| call.in_place).and_then(|comm| self.seat(comm, rank));
         let (skip_in, skip_out) = seat.and_then(|(me, _)| call.in_place_offsets(me)).unwrap_or((0, 0));
-        for (name, (ranges, skip)) in
-            names.into_iter().zip([(&call.reads, skip_in), (&call.writes, skip_out)])
-        {
-            for (k, &range) in ranges.iter().enumerate() {
-                match k {
-                    0 => out.extend([" ", name, if ranges.len() > 1 { "=[" } else { "=" }]),
-                    _ => out.push_str(", "),
-                }
-                self.range(Range { start: range.start + skip, ..range }, out)?;
-            }
-            out.extend((ranges.len() > 1).then_some(']'));
+        let spec = call.verb.spec();
+        for &attr in spec.required.iter().chain(spec.optional) {
+            let value = match attr {
+                Attr::Peer | Attr::Root => Some(int(call.target)),
+                Attr::Count => call.counts.first().map(verbatim),
+                Attr::Counts | Attr::SendCounts => Some(verbatim(format_args!("{:?}", call.counts))),
+                Attr::RecvCounts => Some(verbatim(format_args!("{:?}", call.recv_counts))),
+                Attr::Op if call.op == ReduceOp::Sum => None,
+                Attr::Op => Some(verbatim(call.op)),
+                Attr::Dtype if call.dtype == DType::F32 || call.ranges().next().is_some() => None,
+                Attr::Dtype => Some(verbatim(call.dtype)),
+                Attr::In | Attr::Read | Attr::From => self.ranges(rank, &call.reads, skip_in),
+                Attr::Out | Attr::Write | Attr::To => self.ranges(rank, &call.writes, skip_out),
+                Attr::Tag => call.tag.as_ref().map(verbatim),
+                Attr::Stream => call.stream.as_ref().map(verbatim),
+                Attr::Timeout => call.timeout_ms.map(verbatim),
+            };
+            stmt.attrs.extend(value.map(|value| (attr, value)));
         }
-        call.tag.iter().for_each(|tag| out.extend([" tag=", tag]));
-        call.stream.iter().for_each(|stream| out.extend([" stream=", stream]));
-        out.write_str(&quoted("at", &call.origin))
+        stmt
     }
 
-    fn range(&self, Range { buffer, start, len }: Range, out: &mut String) -> fmt::Result {
-        let buffer = &self.buffers[buffer];
-        out.push_str(&buffer.name);
-        match (start, len.map(|len| start + len).filter(|&end| end != buffer.len)) {
-            (0, None) => Ok(()),
-            (_, None) => write!(out, "[{start}..]"),
-            (_, Some(end)) => write!(out, "[{start}..{end}]"),
+    fn ranges(&self, rank: usize, ranges: &[Range], skip: u64) -> Option<Expr> {
+        let shown = |range: &Range| {
+            let (Buffer { name, len, len_by_rank, .. }, start) =
+                (&self.buffers[range.buffer], range.start + skip);
+            let own_len = len_by_rank.get(rank).unwrap_or(len);
+            match (start, range.len.map(|len| start + len).filter(|end| end != own_len)) {
+                (0, None) => name.clone(),
+                (_, None) => format!("{name}[{start}..]"),
+                (_, Some(end)) => format!("{name}[{start}..{end}]"),
+            }
+        };
+        match ranges {
+            [] => None,
+            [only] => Some(verbatim(shown(only))),
+            _ => {
+                Some(verbatim(format_args!("[{}]", ranges.iter().map(shown).collect::<Vec<_>>().join(", "))))
+            }
         }
     }
 }

@@ -1,24 +1,26 @@
 //! From an expanded program back to a flat schedule that makes the same calls.
 
-use crate::program::{self, Action, Names, Program, Region};
+use crate::program::{self, Action, Names, Program, Region, Shrink};
 use crate::syntax::{Ast, Stmt, Term};
-use crate::{CommName, IndexSet, NameId, Verb, WorldRank};
+use crate::{CallPos, CommName, IndexSet, NameId, Verb, WorldRank};
 
 use super::{Buffer, Call, Comm, Flat, Item, Range, Shape};
 
 impl Flat {
-    /// `program` is the expansion of `ast`. A buffer gets its greatest length on every rank.
+    /// `program` is the expansion of `ast`.
     pub fn read(ast: &Ast, program: &Program) -> Option<Self> {
-        if program.has_recovery_or_shared_threads() {
-            return None;
-        }
         let mut flat = Self::new(program.world_size());
         flat.assumed = program.assumed;
         flat.comms.extend(program.comms.names().skip(1).map(|name| comm(program, name)));
-        let mut lengths = program.longest_buffers().ok()?.into_iter();
+        if !program.shared_threads.is_empty() {
+            let colour = |rank| program.shared_threads.shared_thread(rank).map_or(-1, |thread| thread as i64);
+            flat.shared_threads = program.ranks().map(colour).collect();
+        }
+        let mut lengths = program.buffer_lengths().ok()?.into_iter();
         let mut lists = IndexSet::default();
         for stmt in &ast.body {
             match &stmt.node {
+                Stmt::MadeFrom { .. } | Stmt::Incomplete(_) => flat.provenance.push(stmt.node.clone()),
                 Stmt::BufferLimit(_) => flat.buffer_limit_bytes = Some(program.buffer_limit_bytes),
                 Stmt::Let { name, value } => {
                     let name = name.as_str();
@@ -35,15 +37,25 @@ impl Flat {
                         true => format!("{contents}[i]"),
                         false => contents.to_string(),
                     });
-                    let (name, len) = (name.to_string(), lengths.next()?);
-                    flat.buffers.push(Buffer { name, dtype: *dtype, len, contents });
+                    let mut len_by_rank = lengths.next()?;
+                    let len = len_by_rank.iter().copied().max()?;
+                    if len_by_rank.iter().all(|&own| own == len) {
+                        len_by_rank = Vec::new();
+                    }
+                    flat.buffers.push(Buffer {
+                        name: name.to_string(),
+                        dtype: *dtype,
+                        len,
+                        len_by_rank,
+                        contents,
+                    });
                 }
                 _ => {}
             }
         }
         flat.drop_unused_variables();
         for (rank, own) in program.ranks().zip(&mut flat.rank_items) {
-            *own = items(program, rank, &mut program.calls(rank).map(|(_, call)| call));
+            *own = items(program, rank, &mut program.calls(rank));
         }
         Some(flat)
     }
@@ -76,12 +88,16 @@ fn comm(program: &Program, name: CommName) -> Comm {
     let (comms, mut seen) = (&program.comms, IndexSet::default());
     let decl = comms.decl(name);
     let meanings: Vec<_> = program.ranks().map(|rank| comms.meaning(name, rank)).collect();
-    let shape = match decl.parent {
-        Some(parent) => {
+    let shape = match (decl.parent, decl.shrink) {
+        (_, Some(Shrink { parent, aborting })) => {
+            let stays = program.ranks().map(|rank| comms.seat(name, rank).is_some()).collect();
+            Shape::Shrink { parent: parent.index(), stays, aborting }
+        }
+        (Some(parent), None) => {
             let colour = |meaning: &Option<_>| meaning.map_or(-1, |comm| seen.insert_full(comm).0 as i64);
             Shape::Split { parent: parent.index(), colours: meanings.iter().map(colour).collect() }
         }
-        None => {
+        (None, None) => {
             let distinct =
                 if meanings.iter().all(|meaning| *meaning == meanings[0]) { 1 } else { meanings.len() };
             let members = |meaning: &Option<_>| meaning.map_or(&[][..], |comm| comms.members(comm));
@@ -93,9 +109,17 @@ fn comm(program: &Program, name: CommName) -> Comm {
 }
 
 /// Reads up to the end of the enclosing group or thread.
-fn items(program: &Program, rank: WorldRank, calls: &mut dyn Iterator<Item = &program::Call>) -> Vec<Item> {
+fn items(
+    program: &Program,
+    rank: WorldRank,
+    calls: &mut dyn Iterator<Item = (CallPos, &program::Call)>,
+) -> Vec<Item> {
     let mut found = Vec::new();
-    while let Some(program::Call { action, span }) = calls.next() {
+    let visits = program.shared_threads.visits(rank);
+    while let Some((at, program::Call { action, span })) = calls.next() {
+        if let Ok(visit) = visits.binary_search_by_key(&at, |visit| *visit.calls.start()) {
+            found.push(Item::Visit(visits[visit].after));
+        }
         let origin = program.origin(*span).map(|origin| match &origin.code {
             Some(code) => format!("{origin}: {code}"),
             None => origin.to_string(),
@@ -114,6 +138,9 @@ fn items(program: &Program, rank: WorldRank, calls: &mut dyn Iterator<Item = &pr
 }
 
 fn call(program: &Program, rank: WorldRank, verb: Verb, action: &Action) -> Call {
+    if let Action::Timed { wait, timeout_ms } = action {
+        return Call { timeout_ms: Some(*timeout_ms), ..call(program, rank, verb, wait) };
+    }
     let name = |name: NameId| program.names.show(name);
     let open = |region: &Region| Range { buffer: region.buffer.index(), start: region.start, len: None };
     let closed = |region: &Region| Range { len: Some(region.len), ..open(region) };

@@ -167,6 +167,15 @@ impl Action {
         }
     }
 
+    /// All that the call reads, and all that it writes.
+    pub fn regions(&self) -> (&[Region], &[Region]) {
+        match self {
+            Self::Compute { reads, writes, .. } => (reads, writes),
+            Self::Copy { from, to, .. } => (std::slice::from_ref(from), std::slice::from_ref(to)),
+            _ => self.whole().map_or((&[], &[]), |whole| (whole.input.as_slice(), whole.output.as_slice())),
+        }
+    }
+
     /// The collectives, sends and recvs that this call stands for.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = Transfer> {
         let count = match self {

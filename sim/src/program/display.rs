@@ -1,6 +1,7 @@
 //! Expanded calls in the language's own syntax.
 
 use super::{Action, Names, Program, Region, Transfer};
+use crate::syntax::{CallStmt, Stmt, build};
 use crate::{Attr, CommRank, NameId, Verb, WorldRank};
 
 impl Program {
@@ -32,18 +33,24 @@ impl Program {
 
     /// One line of a schedule that makes `rank` do `action`.
     pub fn show_action(&self, rank: WorldRank, action: &Action) -> String {
-        let subject = self.subject(action).map_or(String::new(), |subject| format!(" {subject}"));
-        let mut text = match (action.verb(), action) {
-            (Some(verb), _) => format!("{verb}{subject}"),
-            (_, Action::GroupStart) => "group {".to_owned(),
-            (_, Action::SpawnStart(_)) => format!("spawn{subject} {{"),
-            (_, Action::Join(_)) => format!("join{subject}"),
-            _ => "}".to_owned(),
+        let subject = self.subject(action);
+        let thread = || build::name(subject.as_deref().unwrap_or_default());
+        let stmt = match action {
+            Action::GroupStart => Stmt::Group(Vec::new()),
+            Action::SpawnStart(_) => Stmt::Spawn { name: thread(), body: Vec::new() },
+            Action::GroupEnd | Action::SpawnEnd => return "}".to_owned(),
+            Action::Join(_) => Stmt::Join(thread()),
+            _ => Stmt::Call(self.statement(rank, action).expect("the rest are calls")),
         };
-        for (attr, value) in self.attributes(rank, action) {
-            text += &format!(" {attr}={value}");
-        }
-        text
+        stmt.to_string().lines().next().unwrap_or_default().to_owned()
+    }
+
+    /// With every argument spelt out. `None` for the marks of groups and threads.
+    pub fn statement(&self, rank: WorldRank, action: &Action) -> Option<CallStmt> {
+        let mut stmt =
+            CallStmt { subject: self.subject(action).map(build::verbatim), ..CallStmt::new(action.verb()?) };
+        self.attributes(rank, action).into_iter().for_each(|(attr, value)| stmt.set(attr, value));
+        Some(stmt)
     }
 
     fn attributes(&self, rank: WorldRank, action: &Action) -> Vec<(Attr, String)> {

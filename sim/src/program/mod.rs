@@ -130,21 +130,6 @@ impl Program {
         })
     }
 
-    /// Whether it has a `crash`, an `abort`, a `finalize`, a shrink, a timeout or a shared thread.
-    pub fn has_recovery_or_shared_threads(&self) -> bool {
-        let is_recovery = |call: &Call| {
-            matches!(
-                call.action,
-                Action::Timed { .. }
-                    | Action::Crash
-                    | Action::Manage { op: CommOp::Finalize | CommOp::Abort, .. }
-            )
-        };
-        !self.shared_threads.is_empty()
-            || self.calls.iter().any(is_recovery)
-            || self.comms.decls.iter().any(|decl| decl.shrink.is_some())
-    }
-
     /// Whether `rank` could crash in place of its call `at`, which may be one past its last.
     pub fn can_crash(&self, rank: WorldRank, at: CallPos) -> bool {
         rank.index() < self.world_size()

@@ -129,6 +129,25 @@ pub enum Stmt {
     Call(CallStmt),
 }
 
+impl Stmt {
+    /// The blocks directly within it.
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::If { branches, otherwise } => {
+                branches.iter().map(|branch| &branch.body).chain(otherwise).collect()
+            }
+            Self::Proc { body, .. }
+            | Self::For { body, .. }
+            | Self::On { body, .. }
+            | Self::Group(body)
+            | Self::Async { body, .. }
+            | Self::EachDevice(body)
+            | Self::Spawn { body, .. } => vec![body],
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// Who is in a communicator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

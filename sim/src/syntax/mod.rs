@@ -1,6 +1,7 @@
 //! The schedule language as text and as JSON. Nothing here evaluates anything.
 
 mod ast;
+pub mod build;
 mod headings;
 pub mod json;
 mod lexer;

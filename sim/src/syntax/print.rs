@@ -11,6 +11,12 @@ impl Display for Ast {
     }
 }
 
+impl Display for Stmt {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Nested(&Block::new(), 0).statement(self, f)
+    }
+}
+
 impl<T: Display> Display for Spanned<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.node.fmt(f)

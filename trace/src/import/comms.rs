@@ -1,12 +1,11 @@
 //! A schedule's `comm` statements. Like groups of different ranks share one name, so that their
 //! ranks' calls read the same and are written once.
 
-use std::fmt::Write;
-
+use collcheck_sim::syntax::build::{self, verbatim};
+use collcheck_sim::syntax::{Members, Stmt};
 use collcheck_sim::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::quoted;
 use super::window::Window;
 use crate::job::{Entry, Job, NONE, Op};
 
@@ -127,38 +126,38 @@ impl<'a> Comms<'a> {
         self.placed.keys().any(|(_, pair)| pair.is_some())
     }
 
-    pub fn declarations(&self) -> String {
-        let mut text = String::new();
+    pub fn declarations(&self) -> Vec<Stmt> {
+        let mut stmts = Vec::new();
         for Family { name, desc, members, .. } in self.families.iter().filter(|family| family.name != "world")
         {
-            let value = match &members[..] {
+            let members = match &members[..] {
                 [only] if only.len() > 8 && only.windows(2).all(|pair| pair[0] + 1 == pair[1]) => {
-                    format!("[r for r in {}..{}]", only[0], only[only.len() - 1] + 1)
+                    Members::List(verbatim(format!("[r for r in {}..{}]", only[0], only[only.len() - 1] + 1)))
                 }
-                [only] => format!("{only:?}"),
+                [only] => Members::List(verbatim(format!("{only:?}"))),
                 several => {
                     let mut colours = vec![-1; self.job.ranks.len()];
-                    several.iter().zip(0..).for_each(|(members, colour)| {
-                        members.iter().for_each(|&rank| colours[rank as usize] = colour)
-                    });
-                    let size = several[0].len() as i64;
+                    for (members, colour) in several.iter().zip(0..) {
+                        members.iter().for_each(|&rank| colours[rank as usize] = colour);
+                    }
+                    let (size, count) = (several[0].len() as i64, several.len() as i64);
                     let follows = |rule: &dyn Fn(i64) -> i64| {
                         colours.iter().zip(0..).all(|(&colour, rank)| colour == rule(rank))
                     };
-                    match () {
-                        () if follows(&|rank| rank / size) => format!("split rank / {size}"),
-                        () if follows(&|rank| rank % several.len() as i64) => {
-                            format!("split rank % {}", several.len())
-                        }
-                        () => {
-                            _ = writeln!(text, "let {name}_of = {colours:?}");
-                            format!("split {name}_of[rank]")
-                        }
-                    }
+                    let colour = if follows(&|rank| rank / size) {
+                        format!("rank / {size}")
+                    } else if follows(&|rank| rank % count) {
+                        format!("rank % {count}")
+                    } else {
+                        let value = verbatim(format!("{colours:?}"));
+                        stmts.push(Stmt::Let { name: build::name(&format!("{name}_of")), value });
+                        format!("{name}_of[rank]")
+                    };
+                    Members::Split { parent: None, colour: verbatim(colour) }
                 }
             };
-            _ = writeln!(text, "comm {name} = {value} desc={}", quoted(desc));
+            stmts.push(build::comm(name, members, Some(desc.to_string())));
         }
-        text
+        stmts
     }
 }

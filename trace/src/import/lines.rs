@@ -1,11 +1,12 @@
 //! Each rank's calls as lines of a schedule, with a stand-in for all that was not recorded.
 
-use collcheck_sim::{DType, IndexSet, ReduceOp};
+use collcheck_sim::syntax::{Ast, CallStmt, Stmt, build};
+use collcheck_sim::{Attr, DType, IndexMap, IndexSet, ReduceOp, Verb};
 use rustc_hash::FxHashMap;
 
+use super::Source;
 use super::comms::Comms;
 use super::window::Window;
-use super::{Source, quoted};
 use crate::job::{Call, Entry, NONE, Op, Part, State};
 
 /// A schedule's counts must stay below 2^59, even times the size of a communicator.
@@ -19,7 +20,8 @@ pub(super) struct Lines<'a> {
     is_concurrent: bool,
     /// What all members' calls together give for a collective: its root, or its count.
     shared: FxHashMap<(u32, u64), Option<u64>>,
-    pub texts: IndexSet<String>,
+    /// Each launch that occurs, by its text.
+    pub launches: IndexMap<String, Vec<Stmt>>,
     pub assumed: IndexSet<&'static str>,
 }
 
@@ -59,12 +61,12 @@ impl<'a> Lines<'a> {
             comms,
             is_concurrent,
             shared: FxHashMap::default(),
-            texts: IndexSet::default(),
+            launches: IndexMap::default(),
             assumed,
         }
     }
 
-    /// A rank's launches, as positions in `texts`.
+    /// A rank's launches, as positions in `launches`.
     pub fn of_rank(&mut self, id: u32) -> Vec<u32> {
         let (source, rank) = (self.source, self.source.job.rank(id));
         let stand_ins = if rank.is_present() { Vec::new() } else { self.stand_ins(id) };
@@ -90,12 +92,15 @@ impl<'a> Lines<'a> {
                 continue;
             }
             let calls: Vec<_> = kept.iter().flat_map(|entry| self.calls(id, entry, is_passed)).collect();
-            let text = match &calls[..] {
+            // A barrier is an all_reduce and then a wait, and no group.
+            let stmts = match &calls[..] {
                 [] => continue,
-                [only] => only.clone(),
-                several => format!("group {{\n  {}\n}}", several.join("\n  ")),
+                [_] => calls,
+                [_, Stmt::Call(wait)] if wait.verb == Verb::Sync && kept.len() == 1 => calls,
+                _ => vec![Stmt::Group(build::block(calls))],
             };
-            let line = self.texts.insert_full(text).0 as u32;
+            let text = Ast { body: build::block(stmts.clone()) }.to_string();
+            let line = self.launches.insert_full(text, stmts).0 as u32;
             known.extend(key.map(|key| (key, line)));
             script.push(line);
         }
@@ -143,7 +148,7 @@ impl<'a> Lines<'a> {
         })
     }
 
-    fn calls(&mut self, id: u32, entry: &Entry, is_passed: bool) -> Vec<String> {
+    fn calls(&mut self, id: u32, entry: &Entry, is_passed: bool) -> Vec<Stmt> {
         let (job, comms) = (self.source.job, self.comms);
         let Some((comm, seats)) = comms.of(id, entry) else { return Vec::new() };
         let usual = self.source.series[entry.group as usize]
@@ -153,24 +158,28 @@ impl<'a> Lines<'a> {
         let call: &Call = usual
             .filter(|usual| own.parts.is_empty() && !own.op.is_message() && usual.agrees(own))
             .unwrap_or(own);
-        let stream = match () {
-            () if job.log.is_some() && entry.stream > 0 => format!(" stream=s{}", entry.stream),
-            () if job.log.is_none() && is_passed && call.op.is_message() => {
-                self.assumed.insert("nothing waited for the messages that finished");
-                format!(" stream={comm}")
-            }
-            () if job.log.is_none() && self.is_concurrent => format!(" stream={comm}"),
-            () => String::new(),
+        let stream = if job.log.is_some() {
+            Some(format!("s{}", entry.stream)).filter(|_| entry.stream > 0)
+        } else if is_passed && call.op.is_message() {
+            self.assumed.insert("nothing waited for the messages that finished");
+            Some(comm.to_owned())
+        } else {
+            Some(comm.to_owned()).filter(|_| self.is_concurrent)
         };
-        let at = job.site(entry).map_or(String::new(), |site| {
-            format!(" at={}", quoted(&format!("{}:{}", site.own().file, site.own().line)))
-        });
+        let at = job.site(entry).map(|site| format!("{}:{}", site.own().file, site.own().line));
+        let placed = |mut stmt: CallStmt| {
+            stream.iter().for_each(|stream| stmt.set(Attr::Stream, stream));
+            Stmt::Call(stmt.at(at.clone()))
+        };
+        let smallest = || CallStmt::on(Verb::AllReduce, comm).with(Attr::Count, 1);
         match call.op {
-            Op::Init => return vec![format!("init {comm}")],
-            Op::Barrier if self.is_concurrent || entry.joined => {
-                return vec![format!("all_reduce {comm} count=1{stream}{at}")];
+            Op::Init => return vec![Stmt::Call(CallStmt::on(Verb::Init, comm))],
+            Op::Barrier if self.is_concurrent || entry.joined => return vec![placed(smallest())],
+            Op::Barrier => {
+                return [smallest(), CallStmt::new(Verb::Sync)]
+                    .map(|stmt| Stmt::Call(stmt.at(at.clone())))
+                    .into();
             }
-            Op::Barrier => return vec![format!("all_reduce {comm} count=1{at}; sync{at}")],
             _ => {}
         }
         let is_sayable =
@@ -181,7 +190,7 @@ impl<'a> Lines<'a> {
         if call.parts.is_empty() || !call.parts.iter().all(is_sayable) {
             self.assumed
                 .insert("a collective whose kind or size is not recorded is an all_reduce of one element");
-            return vec![format!("all_reduce {comm} count=1{stream}{at}")];
+            return vec![placed(smallest())];
         }
         let mut lines = Vec::new();
         for (k, part) in call.parts.iter().enumerate() {
@@ -190,12 +199,12 @@ impl<'a> Lines<'a> {
                 let (sent, received) = own.totals.unwrap_or((1, 0));
                 self.shared(entry).unwrap_or(sent.saturating_add(received))
             });
-            let mut line = format!("{} {comm}", part.op.name());
+            let mut line = CallStmt::on(Verb::from_name(part.op.name()).expect("it is sayable"), comm);
             if part.op.is_message() {
                 let Some(peer) = seats.get(&entry.peer).filter(|_| entry.peer != NONE) else { continue };
-                line += &format!(" peer={peer}");
+                line.set(Attr::Peer, peer);
             }
-            line += &format!(" count={}", count.min(MOST_ELEMENTS));
+            line.set(Attr::Count, count.min(MOST_ELEMENTS));
             if part.op.has_root() {
                 let root = match (call.root, call.is_root) {
                     (Some(root), _) if job.group(entry.group).open => Some(root % seats.len() as u32),
@@ -208,10 +217,10 @@ impl<'a> Lines<'a> {
                 self.assumed.extend(
                     root.is_none().then_some("where a root is not recorded, it is the group's first member"),
                 );
-                line += &format!(" root={}", root.unwrap_or(0));
+                line.set(Attr::Root, root.unwrap_or(0));
             }
             match call.reduction {
-                Some(op) if op != ReduceOp::Sum => line += &format!(" op={op}"),
+                Some(op) if op != ReduceOp::Sum => line.set(Attr::Op, op),
                 None if matches!(part.op, Op::AllReduce | Op::Reduce | Op::ReduceScatter) => {
                     _ = self.assumed.insert("every reduction is a sum")
                 }
@@ -219,7 +228,7 @@ impl<'a> Lines<'a> {
             }
             let dtype = DType::from_name(&part.dtype);
             self.assumed.extend(dtype.is_none().then_some("a dtype that NCCL lacks is u8"));
-            lines.push(format!("{line} dtype={}{stream}{at}", dtype.unwrap_or(DType::U8)));
+            lines.push(placed(line.with(Attr::Dtype, dtype.unwrap_or(DType::U8))));
         }
         lines
     }

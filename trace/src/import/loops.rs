@@ -1,8 +1,7 @@
 //! Repeated stretches of a rank's calls, written as loops.
 
-use std::fmt::Write;
-
-use collcheck_sim::IndexSet;
+use collcheck_sim::IndexMap;
+use collcheck_sim::syntax::{Block, Stmt, build};
 use rustc_hash::FxHashMap;
 
 /// A loop must save at least this many lines.
@@ -11,12 +10,13 @@ const LEAST_SAVED: usize = 3;
 const MOST_TRIES: usize = 64;
 const MOST_DEPTH: usize = 8;
 
-pub(super) fn write(out: &mut String, script: &[u32], texts: &IndexSet<String>, depth: usize) {
+/// `script` has positions in `launches`.
+pub(super) fn fold(script: &[u32], launches: &IndexMap<String, Vec<Stmt>>, depth: usize) -> Block {
     let (mut next_use, mut seen) = (vec![None; script.len()], FxHashMap::default());
     for (at, line) in script.iter().enumerate().rev() {
         next_use[at] = seen.insert(line, at);
     }
-    let (indent, mut at) = ("  ".repeat(depth), 0);
+    let (mut stmts, mut at) = (Vec::new(), 0);
     while at < script.len() {
         let (rest, mut best) = (&script[at..], (1, 1));
         let periods = std::iter::successors(next_use[at], |&later| next_use[later]).map(|later| later - at);
@@ -31,12 +31,13 @@ pub(super) fn write(out: &mut String, script: &[u32], texts: &IndexSet<String>, 
         }
         let (period, rounds) = best;
         if rounds == 1 {
-            texts[rest[0] as usize].lines().for_each(|line| _ = writeln!(out, "{indent}{line}"));
+            stmts.extend_from_slice(&launches[rest[0] as usize]);
         } else {
-            _ = writeln!(out, "{indent}for round{depth} in 0..{rounds} {{");
-            write(out, &rest[..period], texts, depth + 1);
-            _ = writeln!(out, "{indent}}}");
+            let (var, body) =
+                (build::name(&format!("round{depth}")), fold(&rest[..period], launches, depth + 1));
+            stmts.push(Stmt::For { var, from: build::int(0), to: build::int(rounds as i64), body });
         }
         at += period * rounds;
     }
+    build::block(stmts)
 }

@@ -6,10 +6,8 @@ mod loops;
 mod pipeline;
 mod window;
 
-use std::fmt::Write;
-
-use collcheck_sim::syntax::{Ast, Stmt, Term};
-use collcheck_sim::{IndexMap, IndexSet, Problem, Result, expand, limits, syntax};
+use collcheck_sim::syntax::{Ast, Stmt, Term, build};
+use collcheck_sim::{IndexMap, IndexSet, Problem, Result, expand, syntax};
 pub use pipeline::Pipeline;
 
 use self::comms::Comms;
@@ -32,35 +30,26 @@ pub struct Import {
 
 impl Import {
     /// `gaps` are those of the assumptions without which the schedule would lack calls.
-    fn new(from: &str, ranks: usize, assumptions: Vec<String>, gaps: &[String], body: &str) -> Result<Self> {
+    fn new(
+        from: &str,
+        ranks: usize,
+        assumptions: Vec<String>,
+        gaps: &[String],
+        body: Vec<Stmt>,
+    ) -> Result<Self> {
         let mut text = format!("# Imported from {from}.\n");
         text.extend(assumptions.iter().map(|assumption| format!("# Assumed: {assumption}.\n")));
         let source = syntax::within_limit(from);
         let mut head =
             vec![Stmt::Ranks(Term::Int(ranks as i64).into()), Stmt::MadeFrom { source, ranks: ranks as u32 }];
         head.extend(gaps.iter().map(|gap| Stmt::Incomplete(syntax::within_limit(gap))));
-        text += &Ast { body: head.into_iter().map(Into::into).collect() }.to_string();
-        text += body;
+        text += &Ast { body: build::block(head.into_iter().chain(body)) }.to_string();
         collcheck_sim::check_file_size(text.len())?;
         let ast =
             syntax::parse(&text).map_err(|mut problems| Problem::new(problems.swap_remove(0).message))?;
         let program = expand::expand(&ast).map_err(|problem| Problem::new(problem.message))?;
         Ok(Self { text, assumptions, ranks, calls: program.call_count() })
     }
-}
-
-/// A string of the schedule language.
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-/// Such as "0..4, 7".
-fn rank_set(list: &[u32]) -> String {
-    let piece = |run: &[u32]| match run {
-        [first, _, .., last] => format!("{first}..{}", last + 1),
-        _ => run.iter().map(u32::to_string).collect::<Vec<_>>().join(", "),
-    };
-    list.chunk_by(|a, b| a + 1 == *b).map(piece).collect::<Vec<_>>().join(", ")
 }
 
 /// What all attempts at a schedule share.
@@ -77,23 +66,22 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
     let window = Window::new(job, halvings);
     let comms = Comms::new(job, &window);
     let mut lines = Lines::new(source, &window, &comms);
-    let mut scripts = IndexMap::<Vec<u32>, Vec<u32>>::default();
+    let mut scripts = IndexMap::<Vec<u32>, Vec<usize>>::default();
     for id in 0..job.ranks.len() as u32 {
-        scripts.entry(lines.of_rank(id)).or_default().push(id);
+        scripts.entry(lines.of_rank(id)).or_default().push(id as usize);
     }
-    let mut body = comms.declarations();
+    let (mut body, mut size_bytes) = (comms.declarations(), 0);
     for (script, who) in scripts.iter().filter(|(script, _)| !script.is_empty()) {
+        let calls = loops::fold(script, &lines.launches, 0);
         if who.len() == job.ranks.len() {
-            body += "\n";
-            loops::write(&mut body, script, &lines.texts, 0);
-        } else {
-            _ = writeln!(body, "\non {} {{", rank_set(who));
-            loops::write(&mut body, script, &lines.texts, 1);
-            body += "}\n";
-        }
-        if body.len() > limits::FILE_BYTES {
+            body.extend(calls.into_iter().map(|stmt| stmt.node));
             break;
         }
+        let stmt = build::on(who, 3, calls);
+        // Once it is too large, the rest need not be built.
+        size_bytes += stmt.to_string().len();
+        collcheck_sim::check_file_size(size_bytes)?;
+        body.push(stmt);
     }
 
     let mut assumed: IndexSet<_> = diagnosis.assumptions.iter().cloned().collect();
@@ -141,7 +129,7 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
         job.ranks.len(),
         assumed.into_iter().collect(),
         &gaps,
-        &body,
+        body,
     )
 }
 

@@ -2,11 +2,12 @@
 //! such as `1RECV_F0` and `1F0`. They become the calls that its `_step_microbatches` makes for them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 
-use collcheck_sim::{Problem, Result};
+use collcheck_sim::syntax::build::{self, verbatim};
+use collcheck_sim::syntax::{CallStmt, Members, Stmt};
+use collcheck_sim::{Attr, DType, Problem, Result, Verb};
 
-use super::{Import, quoted};
+use super::Import;
 use crate::words::{clean, count};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,12 +111,13 @@ impl Pipeline {
 
     /// With `lazy_init`, each pair of ranks has a communicator and a stream, made on first use.
     pub fn import(&self, lazy_init: bool) -> Result<Import> {
-        let (mut pairs, mut body) = (BTreeSet::new(), String::new());
+        let (mut pairs, mut body) = (BTreeSet::new(), Vec::new());
         for (rank, (line, row)) in self.rows.iter().enumerate() {
             let (mut created, mut sends) = (BTreeSet::new(), Vec::new());
-            _ = writeln!(body, "\non {rank} {{");
+            let mut own = Vec::new();
             for (Action { stage, kind, microbatch }, text) in row {
-                let at = format!("at={}", quoted(&format!("{}:{line}: {text}", self.name)));
+                let placed =
+                    |stmt: CallStmt| Stmt::Call(stmt.at(Some(format!("{}:{line}: {text}", self.name))));
                 let (before, after) = (stage.checked_sub(1), stage.checked_add(1));
                 // The other stage, and what passes between the two.
                 let (other, payload) = match kind {
@@ -130,10 +132,10 @@ impl Pipeline {
                 let item =
                     format!("{payload}[{}][{microbatch}]", if is_send { *stage } else { other.unwrap_or(0) });
                 if *kind < Kind::Local {
-                    let wait = peer
-                        .filter(|&peer| peer != rank)
-                        .map_or(String::new(), |_| format!("wait got_{item} {at}; "));
-                    _ = writeln!(body, "  {wait}compute {at}");
+                    if peer.is_some_and(|peer| peer != rank) {
+                        own.push(placed(CallStmt::on(Verb::Wait, format!("got_{item}"))));
+                    }
+                    own.push(placed(CallStmt::new(Verb::Compute)));
                     continue;
                 }
                 let peer = peer.ok_or_else(|| {
@@ -147,20 +149,34 @@ impl Pipeline {
                 };
                 if comm != "pp" && created.insert((low, high)) {
                     pairs.insert((low, high));
-                    _ = writeln!(body, "  init {comm} {at}");
+                    own.push(placed(CallStmt::on(Verb::Init, &comm)));
                 }
-                let (verb, event) = if is_send { ("send", "sent") } else { ("recv", "got") };
-                _ = writeln!(
+                let (verb, event) = if is_send { (Verb::Send, "sent") } else { (Verb::Recv, "got") };
+                let message = CallStmt::on(verb, &comm).with(Attr::Peer, peer).with(Attr::Count, "n");
+                let body =
+                    build::block([placed(message.with(Attr::Dtype, DType::Bf16).with(Attr::Tag, &item))]);
+                own.push(Stmt::Async {
+                    event: verbatim(format!("{event}_{item}")),
+                    stream: verbatim(comm),
                     body,
-                    "  async {event}_{item} stream={comm} {{ {verb} {comm} peer={peer} count=n dtype=bf16 tag={item} {at} }}"
-                );
+                });
                 sends.extend(is_send.then_some(item));
             }
-            sends.iter().rev().for_each(|item| _ = writeln!(body, "  wait sent_{item}"));
-            body += "}\n";
+            own.extend(
+                sends.iter().rev().map(|item| Stmt::Call(CallStmt::on(Verb::Wait, format!("sent_{item}")))),
+            );
+            body.push(build::on(&[rank], usize::MAX, build::block(own)));
         }
-        let mut head = "let n = 1024 * 1024\ncomm pp = split 0 desc=\"pipeline\"\n".to_owned();
-        pairs.iter().for_each(|(low, high)| _ = writeln!(head, "comm pair_{low}_{high} = [{low}, {high}]"));
+        let whole = Members::Split { parent: None, colour: build::int(0) };
+        let mut stmts = vec![
+            Stmt::Let { name: build::name("n"), value: verbatim("1024 * 1024") },
+            build::comm("pp", whole, Some("pipeline".to_owned())),
+        ];
+        for (low, high) in pairs {
+            let members = Members::List(verbatim(format!("{:?}", [low, high])));
+            stmts.push(build::comm(&format!("pair_{low}_{high}"), members, None));
+        }
+        stmts.extend(body);
         let assumptions = [
             match lazy_init {
                 true => "each pair of ranks has its own communicator and stream, as without `device_id`",
@@ -173,6 +189,6 @@ impl Pipeline {
         ];
         let from =
             format!("{}, a pipeline of {}", self.name, count(self.rank_of_stage.len() as u64, "stage"));
-        Import::new(&from, self.rows.len(), assumptions.map(str::to_owned).into(), &[], &(head + &body))
+        Import::new(&from, self.rows.len(), assumptions.map(str::to_owned).into(), &[], stmts)
     }
 }

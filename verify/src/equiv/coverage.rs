@@ -1,7 +1,7 @@
 //! Whether the buffers that are compared hold what the schedules make. A proof about other buffers
 //! would say nothing of their calls.
 
-use collcheck_sim::program::{Action, Program, Region};
+use collcheck_sim::program::Program;
 use collcheck_sim::{BufferId, IndexSet};
 
 #[derive(Clone, Debug, Default)]
@@ -50,8 +50,8 @@ impl Coverage {
 /// Whether it has no element to work on, as a property test's smallest case has none.
 fn is_empty(program: &Program) -> bool {
     let mut calls = program.call_lists.iter().flat_map(|call_list| program.calls(call_list.ranks[0]));
-    program.longest_buffers().is_ok_and(|lengths| lengths.iter().all(|&len| len == 0))
-        && calls.all(|(_, call)| call.action.parts().all(|part| part.count == 0))
+    calls.all(|(_, call)| call.action.parts().all(|part| part.count == 0))
+        && program.buffer_lengths().is_ok_and(|lengths| lengths.iter().flatten().all(|&len| len == 0))
 }
 
 fn uses(program: &Program) -> Vec<Use> {
@@ -59,7 +59,7 @@ fn uses(program: &Program) -> Vec<Use> {
     for call_list in &program.call_lists {
         let mut own = vec![Use::Unwritten; all.len()];
         for (_, call) in program.calls(call_list.ranks[0]) {
-            let (reads, writes) = regions(&call.action);
+            let (reads, writes) = call.action.regions();
             for region in reads.iter().filter(|region| region.len > 0) {
                 if own[region.buffer.index()] == Use::LastWritten {
                     own[region.buffer.index()] = Use::ReadAfterwards;
@@ -72,13 +72,4 @@ fn uses(program: &Program) -> Vec<Use> {
         all.iter_mut().zip(own).for_each(|(all, own)| *all = own.max(*all));
     }
     all
-}
-
-/// What a call reads, and what it writes.
-fn regions(action: &Action) -> (&[Region], &[Region]) {
-    match action {
-        Action::Compute { reads, writes, .. } => (reads, writes),
-        Action::Copy { from, to, .. } => (std::slice::from_ref(from), std::slice::from_ref(to)),
-        _ => action.whole().map_or((&[], &[]), |whole| (whole.input.as_slice(), whole.output.as_slice())),
-    }
 }

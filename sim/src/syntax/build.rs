@@ -1,0 +1,67 @@
+//! Short ways to make statements, for code that writes a schedule.
+//!
+//! Nothing but `print.rs` spells the language. What is built here is not checked, and is
+//! for printing: the parser reads that text, and so validates it and gives each call its line.
+
+use super::{Block, CallStmt, Expr, Ident, Members, Name, RankRange, Stmt, Term};
+use crate::{Attr, Verb};
+
+pub fn name(name: &str) -> Name {
+    Ident(name.to_owned()).into()
+}
+
+/// A number, a name such as `done[3]`, a list, or an expression that is already text.
+pub fn verbatim(value: impl ToString) -> Expr {
+    Term::Name(value.to_string()).into()
+}
+
+pub fn int(value: i64) -> Expr {
+    Term::Int(value).into()
+}
+
+pub fn block(stmts: impl IntoIterator<Item = Stmt>) -> Block {
+    stmts.into_iter().map(Into::into).collect()
+}
+
+pub fn comm(comm: &str, members: Members, desc: Option<String>) -> Stmt {
+    Stmt::Comm { name: name(comm), members, nonblocking: false, desc }
+}
+
+/// `on 0..4, 7 { ... }`. The ranks must be sorted, and `least_run` neighbours or more become a range.
+pub fn on(ranks: &[usize], least_run: usize, body: Block) -> Stmt {
+    let mut ranges = Vec::new();
+    for run in ranks.chunk_by(|a, b| a + 1 == *b) {
+        if run.len() >= least_run {
+            ranges.push(RankRange { from: int(run[0] as i64), to: Some(int(run[run.len() - 1] as i64 + 1)) });
+        } else {
+            ranges.extend(run.iter().map(|&rank| RankRange { from: int(rank as i64), to: None }));
+        }
+    }
+    Stmt::On { ranks: ranges, body }
+}
+
+impl CallStmt {
+    pub fn new(verb: Verb) -> Self {
+        Self { verb, subject: None, attrs: Default::default(), at: None }
+    }
+
+    /// A call on a communicator or an event.
+    pub fn on(verb: Verb, subject: impl ToString) -> Self {
+        Self { subject: Some(verbatim(subject)), ..Self::new(verb) }
+    }
+
+    pub fn set(&mut self, attr: Attr, value: impl ToString) {
+        self.attrs.insert(attr, verbatim(value));
+    }
+
+    #[must_use]
+    pub fn with(mut self, attr: Attr, value: impl ToString) -> Self {
+        self.set(attr, value);
+        self
+    }
+
+    #[must_use]
+    pub fn at(self, at: Option<String>) -> Self {
+        Self { at, ..self }
+    }
+}

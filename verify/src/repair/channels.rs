@@ -1,0 +1,118 @@
+//! Which calls of different ranks belong together. Unlike a plan, this can be made of any schedule,
+//! and takes an uneven form for one call.
+
+use collcheck_sim::flat::Call;
+use collcheck_sim::program::Program;
+use collcheck_sim::{CommId, CommName, Verb, WorldRank};
+use rustc_hash::FxHashMap;
+
+use super::calls::Calls;
+
+/// A sequence of one rank's calls, whose k-th meets the k-th of its partners.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Channel {
+    Collectives(CommId),
+    /// A verb, with the other end's rank in the communicator.
+    Messages(CommId, Verb, i64),
+    /// Calls that meet only calls of the same verb.
+    Alike(CommName, Verb),
+}
+
+/// Another rank's side of a call's channel.
+pub(super) struct Partner<'a> {
+    pub rank: usize,
+    /// The positions of all its calls there.
+    pub calls: &'a [usize],
+}
+
+pub(super) struct Channels<'a> {
+    program: &'a Program,
+    calls: &'a Calls,
+    positions: FxHashMap<(usize, Channel), Vec<usize>>,
+}
+
+impl<'a> Channels<'a> {
+    pub fn new(program: &'a Program, calls: &'a Calls) -> Self {
+        let mut channels = Self { program, calls, positions: FxHashMap::default() };
+        for (rank, tokens) in calls.ranks.iter().enumerate() {
+            for (at, token) in tokens.iter().enumerate() {
+                if let Some(channel) = token.call().and_then(|call| channels.channel(rank, call)) {
+                    channels.positions.entry((rank, channel)).or_default().push(at);
+                }
+            }
+        }
+        channels
+    }
+
+    /// The rank's place in the call's communicator, and all members.
+    pub fn seat(&self, rank: usize, call: &Call) -> Option<(usize, &'a [WorldRank])> {
+        let seat = self.program.comms.seat(CommName::new(call.comm?), WorldRank::new(rank))?;
+        Some((seat.rank.index(), self.program.comms.members(seat.comm)))
+    }
+
+    fn channel(&self, rank: usize, call: &Call) -> Option<Channel> {
+        let name = CommName::new(call.comm?);
+        if matches!(
+            call.verb,
+            Verb::Init | Verb::Destroy | Verb::Finalize | Verb::HostBarrier | Verb::AllToAllV
+        ) {
+            return Some(Channel::Alike(name, call.verb));
+        }
+        let comm = self.program.comms.seat(name, WorldRank::new(rank))?.comm;
+        if call.verb.is_message() {
+            return Some(Channel::Messages(comm, call.verb, call.target));
+        }
+        let is_launched =
+            call.verb.communicates() && call.is_launched(self.program.comms.members(comm).len());
+        is_launched.then_some(Channel::Collectives(comm))
+    }
+
+    fn on(&self, rank: usize, channel: Channel) -> &[usize] {
+        self.positions.get(&(rank, channel)).map_or(&[], Vec::as_slice)
+    }
+
+    /// A call's index in its channel, and how many calls the rank makes there.
+    pub fn index(&self, rank: usize, at: usize) -> Option<(usize, usize)> {
+        let own = self.on(rank, self.channel(rank, self.calls.call(rank, at)?)?);
+        Some((own.binary_search(&at).ok()?, own.len()))
+    }
+
+    pub fn partners(&self, rank: usize, at: usize) -> Vec<Partner<'_>> {
+        let partners = || {
+            let call = self.calls.call(rank, at)?;
+            let channel = self.channel(rank, call)?;
+            // All members of the parent take part in a split.
+            let parent =
+                self.program.comms.decl(CommName::new(call.comm?)).parent.filter(|_| call.verb == Verb::Init);
+            let (me, members) =
+                self.seat(rank, &Call::on(call.verb, parent.map_or(call.comm?, CommName::index)))?;
+            let Channel::Messages(comm, verb, peer) = channel else {
+                let others = members.iter().map(|member| member.index()).filter(|&other| other != rank);
+                return Some(others.map(|rank| Partner { rank, calls: self.on(rank, channel) }).collect());
+            };
+            let rank = members.get(usize::try_from(peer).ok()?)?.index();
+            Some(vec![Partner {
+                rank,
+                calls: self.on(rank, Channel::Messages(comm, opposite(verb), me as i64)),
+            }])
+        };
+        partners().unwrap_or_default()
+    }
+
+    /// The rank and position of each call that this one meets.
+    pub fn counterparts(&self, rank: usize, at: usize) -> Vec<(usize, usize)> {
+        let Some((index, _)) = self.index(rank, at) else { return Vec::new() };
+        self.partners(rank, at)
+            .iter()
+            .filter_map(|partner| Some((partner.rank, *partner.calls.get(index)?)))
+            .collect()
+    }
+
+    pub fn counterpart_on(&self, other: usize, rank: usize, at: usize) -> Option<usize> {
+        self.counterparts(rank, at).into_iter().find(|found| found.0 == other).map(|found| found.1)
+    }
+}
+
+pub(super) fn opposite(verb: Verb) -> Verb {
+    if verb == Verb::Send { Verb::Recv } else { Verb::Send }
+}

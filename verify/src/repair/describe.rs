@@ -1,0 +1,202 @@
+//! A repair in words and as public data.
+
+use collcheck_sim::flat::Call;
+use collcheck_sim::syntax::{CallStmt, Stmt, build};
+use collcheck_sim::{CallPos, IndexMap, WorldRank};
+
+use super::calls::{Calls, Change, Token};
+use super::channels::opposite;
+use super::propose::{Intent, Pair, Spot};
+use super::{Edit, EditAction, Loaded, Repair, Verified};
+use crate::phrase::{At, count, ranks};
+use crate::{Finding, Verdict};
+
+pub(super) fn help(finding: &Finding) -> String {
+    if finding.repairs.is_empty() {
+        return format!("{} (not verified)", finding.help);
+    }
+    let way = |repair: &Repair| match repair.verdict {
+        Verdict::Safe => repair.summary.clone(),
+        verdict => {
+            format!("{} (other findings are left, and the verdict is then `{verdict}`)", repair.summary)
+        }
+    };
+    finding.repairs.iter().map(way).collect::<Vec<_>>().join(";\nor ")
+}
+
+pub(super) fn repair(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Finding) -> Repair {
+    let edits = edits(loaded, calls, &verified.proposal.changes);
+    Repair { summary: summary(loaded, calls, verified, finding), edits, verdict: verified.verdict }
+}
+
+fn at((rank, call): Spot) -> At {
+    At::new(WorldRank::new(rank), CallPos::new(call))
+}
+
+/// Without its `at`.
+pub(super) fn written(calls: &Calls, rank: usize, token: &Token) -> String {
+    match token {
+        Token::Call(call) => calls.flat.statement(rank, call).at(None).to_string(),
+        Token::Join(name) => Stmt::Join(build::name(name)).to_string(),
+        _ => unreachable!("groups and threads are not added as calls"),
+    }
+}
+
+fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Finding) -> String {
+    let (describer, changes) = (loaded.describer(), &verified.proposal.changes);
+    let who = ranks(&changes.iter().map(|(rank, _)| WorldRank::new(*rank)).collect::<Vec<_>>());
+    let (rank, first_change) = &changes[0];
+    let own = || changes.iter().filter(|(other, _)| other == rank).map(|(_, change)| change);
+    let kind = |change: &Change| match change {
+        Change::Insert { token: Token::Call(call), .. } => {
+            (std::mem::discriminant(change), Some((call.verb, call.comm)))
+        }
+        _ => (std::mem::discriminant(change), None),
+    };
+    let is_repeated = own().filter(|change| kind(change) == kind(first_change)).count() > 1
+        && !matches!(verified.proposal.intent, Intent::Ungroup(_) | Intent::Group(_))
+        || own().filter(|change| matches!(change, Change::Group { .. })).count() > 1;
+    // Where it holds for every iteration or for several ranks, one rank's loop variables and peers would mislead.
+    let is_general = is_repeated || changes.iter().any(|(other, _)| other != rank);
+    let call = |spot| match (is_repeated, is_general) {
+        (false, false) => describer.call(at(spot)),
+        (false, true) => format!("{} ({})", describer.sort(at(spot)), describer.location(at(spot))),
+        (true, _) => format!("{} ({})", describer.sort(at(spot)), describer.spot(at(spot))),
+    };
+    let both = |pair: Pair| (call((pair.rank, pair.earlier)), call((pair.rank, pair.later)));
+    let is_grouped = |pair: Pair| calls.launch(pair.rank, pair.earlier).contains(&pair.later);
+    let escort = |side: &str| match first_change {
+        Change::Move { calls: moved, .. } => {
+            match moved.iter().filter(|&&at| calls.call(*rank, at).is_some()).count() as u64 {
+                0 | 1 => String::new(),
+                all => format!(", with the {} that must stay {side} it", count(all - 1, "call")),
+            }
+        }
+        _ => String::new(),
+    };
+    let place = |before: usize| match calls.ranks[*rank].get(before) {
+        Some(Token::GroupEnd) => {
+            format!("at the end of the group at {}", describer.spot(at((*rank, before))))
+        }
+        Some(_) => format!("before {}", describer.spot(at((*rank, before)))),
+        None => "at the end".to_owned(),
+    };
+    let inserted = || {
+        let insertions = own().filter_map(|change| match change {
+            Change::Insert { before, token } => {
+                Some(format!("`{}` {}", written(calls, *rank, token), place(*before)))
+            }
+            _ => None,
+        });
+        insertions
+            .collect::<collcheck_sim::IndexSet<_>>()
+            .into_iter()
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(", and ")
+    };
+    let action = match verified.proposal.intent {
+        Intent::Hoist(pair) if is_grouped(pair) => {
+            format!("make {} before the group{}", both(pair).1, escort("with"))
+        }
+        Intent::Sink(pair) if is_grouped(pair) => {
+            format!("move {} to after the group{}", both(pair).0, escort("with"))
+        }
+        Intent::Hoist(pair) => format!("issue {} before {}{}", both(pair).1, both(pair).0, escort("with")),
+        Intent::Sink(pair) => format!("move {} to after {}{}", both(pair).0, both(pair).1, escort("with")),
+        Intent::Group(pair) if pair.earlier == pair.later => format!("put {} in a group", both(pair).0),
+        Intent::Group(pair) if pair.earlier + 1 == pair.later => {
+            format!("put {} and {} in one group", both(pair).0, both(pair).1)
+        }
+        Intent::Group(pair) => {
+            format!("put the launches from {} to {} in one group", both(pair).0, both(pair).1)
+        }
+        Intent::Ungroup(pair) => format!("make the calls of the group with {} one by one", both(pair).0),
+        // The finding says this in PyTorch's terms.
+        Intent::Wait
+            if finding
+                .places
+                .iter()
+                .all(|place| place.origin.as_ref().is_some_and(|at| at.file.ends_with(".py"))) =>
+        {
+            return finding.help.clone();
+        }
+        Intent::Wait | Intent::Join | Intent::Poll | Intent::Init => format!("put {}", inserted()),
+        Intent::Connect => format!("connect beforehand, with {}", inserted()),
+        Intent::Add(spot) => match calls.call(spot.0, spot.1).filter(|call| call.verb.is_message()) {
+            Some(message) => format!("add the {}: {}", opposite(message.verb), inserted()),
+            None => format!(
+                "make {} too, {}",
+                call(spot),
+                if let Change::Insert { before, .. } = first_change { place(*before) } else { String::new() }
+            ),
+        },
+        Intent::Remove { call: spot, .. } => format!("leave out {}", call(spot)),
+        Intent::Change(spot) => {
+            let own_change = changes.iter().find_map(|(rank, change)| match change {
+                Change::Replace { call, with } if (*rank, *call) == spot => Some(with),
+                _ => None,
+            });
+            let arguments = own_change
+                .zip(calls.call(spot.0, spot.1))
+                .map(|(new, old)| new_arguments(calls, spot.0, old, new));
+            format!(
+                "give {} {}",
+                call(spot),
+                arguments.unwrap_or_else(|| "the arguments of its counterparts".to_owned())
+            )
+        }
+    };
+    format!("on {who}, {action}{}", if is_repeated { ", each time" } else { "" })
+}
+
+fn new_arguments(calls: &Calls, rank: usize, old: &Call, new: &Call) -> String {
+    let spelt = |call: &Call| -> CallStmt {
+        let stmt = calls.flat.statement(rank, call).with(collcheck_sim::Attr::Dtype, call.dtype);
+        stmt.with(collcheck_sim::Attr::Op, call.op)
+    };
+    let (old, new) = (spelt(old), spelt(new));
+    let changed = new.attrs.iter().filter(|(attr, value)| old.attrs.get(attr) != Some(value));
+    format!("`{}`", changed.map(|(attr, value)| format!("{attr}={value}")).collect::<Vec<_>>().join(" "))
+}
+
+/// One for each statement and sort of change, with all its ranks.
+fn edits(loaded: &Loaded, calls: &Calls, changes: &[(usize, Change)]) -> Vec<Edit> {
+    let describer = loaded.describer();
+    let mut edits: IndexMap<_, Vec<u32>> = IndexMap::default();
+    for &(rank, ref change) in changes {
+        let locate = |call: Option<usize>| {
+            let call = call.filter(|&call| call < calls.ranks[rank].len()).map(|call| at((rank, call)));
+            (
+                call.map(|at| describer.line(at)),
+                call.and_then(|at| describer.origin(at)).map(ToString::to_string),
+            )
+        };
+        let mut add = |action, call, text: Option<&Token>, to| {
+            let key = (action, locate(call), text.map(|token| written(calls, rank, token)), locate(to));
+            let ranks = edits.entry(key).or_default();
+            if ranks.last() != Some(&(rank as u32)) {
+                ranks.push(rank as u32);
+            }
+        };
+        match *change {
+            Change::Move { calls: ref moved, before } => {
+                for &call in moved.iter().filter(|&&call| calls.ranks[rank][call] != Token::GroupEnd) {
+                    add(EditAction::Move, Some(call), None, Some(before));
+                }
+            }
+            Change::Group { first, last } => add(EditAction::Group, Some(first), None, Some(last)),
+            Change::Ungroup { start, .. } => add(EditAction::Ungroup, Some(start), None, None),
+            Change::Insert { before, ref token } => add(EditAction::Insert, None, Some(token), Some(before)),
+            Change::Remove { call } => add(EditAction::Remove, Some(call), None, None),
+            Change::Replace { call, ref with } => {
+                add(EditAction::Change, Some(call), Some(&Token::Call(with.clone())), None)
+            }
+        }
+    }
+    let edit = |((action, (line, at), call, (to_line, to_at)), mut ranks): (_, Vec<u32>)| {
+        ranks.sort_unstable();
+        Edit { action, ranks, line, at, call, to_line, to_at }
+    };
+    edits.into_iter().map(edit).collect()
+}
