@@ -63,9 +63,10 @@ fn a_damaged_byte_is_refused_or_read_and_never_a_panic() {
 
 /// `multimem` is for NVSwitch, and the symmetric kernels for registered windows. The device has neither.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn every_instruction_of_nccls_collectives_is_known() {
     for version in [wheel::OLDEST, wheel::NEWEST] {
-        let Some(library) = wheel::library(version) else { return };
+        let library = wheel::library(version);
         let catalog = Arc::new(Image::of_library(&library).unwrap().catalog().unwrap());
         let is_wanted = |&id: &_| {
             let item = catalog.item(id);

@@ -21,9 +21,9 @@ struct Job {
 
 /// The device is attached once a process, so this runs the calling test again in one of its own.
 /// It returns a job there, and `None` here.
-fn job(version: &str, devices: u32, has_peer_access: bool, policy: Policy) -> Option<Job> {
+fn job(version: &str, devices: u32, has_peer_access: bool, policy: Policy) -> Job {
     const INSIDE: &str = "COLLCHECK_TEST_JOB";
-    let (library, which) = (wheel::library(version)?, format!("{version} {has_peer_access} {policy:?}"));
+    let (library, which) = (wheel::library(version), format!("{version} {has_peer_access} {policy:?}"));
     let Ok(wanted) = env::var(INSIDE) else {
         let mut test = Command::new(env::current_exe().unwrap());
         test.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(INSIDE, &which);
@@ -50,7 +50,7 @@ fn job(version: &str, devices: u32, has_peer_access: bool, policy: Policy) -> Op
     collcheck_device::attach(&library, &Image::of_library(&library).unwrap(), settings).unwrap();
     println!("attached");
     // SAFETY: it is loaded already.
-    Some(Job { nccl: unsafe { libloading::Library::new(library) }.unwrap(), faults })
+    Job { nccl: unsafe { libloading::Library::new(library) }.unwrap(), faults }
 }
 
 fn call_at(code: *const std::ffi::c_void, arguments: &[usize]) -> i32 {
@@ -118,6 +118,7 @@ fn finishes(launched: &[(usize, usize)]) -> bool {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn four_devices_sum_over_peer_and_shared_memory() {
     for (version, has_peer_access) in
         [wheel::OLDEST, wheel::NEWEST].into_iter().flat_map(|version| [(version, true), (version, false)])
@@ -140,6 +141,7 @@ fn four_devices_sum_over_peer_and_shared_memory() {
 
 /// Each device starts another communicator's kernel first.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn the_policy_decides_whether_kernels_run_side_by_side() {
     for (kernel_slots, expected) in [(None, true), (Some(1), false)] {
         let Some(job) = job(wheel::NEWEST, 2, true, Policy { kernel_slots, ..Policy::default() }) else {
@@ -157,6 +159,7 @@ fn the_policy_decides_whether_kernels_run_side_by_side() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn the_policy_decides_whether_a_free_waits_for_a_kernel() {
     for free_waits in [false, true] {
         let Some(job) = job(wheel::NEWEST, 2, true, Policy { free_waits, ..Policy::default() }) else {
@@ -173,8 +176,9 @@ fn the_policy_decides_whether_a_free_waits_for_a_kernel() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_kernel_that_is_given_a_wild_pointer_is_reported() {
-    let Some(job) = job(wheel::NEWEST, 2, true, Policy::default()) else { return };
+    let job = job(wheel::NEWEST, 2, true, Policy::default());
     let comms = job.communicators::<2>();
     job.call("ncclGroupStart", &[]);
     comms.iter().for_each(|&comm| job.call("ncclAllReduce", &[0x5000, 0x5000, 1, INT32, 0, comm]));
@@ -187,8 +191,9 @@ fn a_kernel_that_is_given_a_wild_pointer_is_reported() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_call_that_the_device_lacks_is_named() {
-    let Some(job) = job(wheel::NEWEST, 1, false, Policy::default()) else { return };
+    let job = job(wheel::NEWEST, 1, false, Policy::default());
     thread::spawn(|| cuda_status("cudaGraphLaunch", &[]));
     thread::spawn(|| cuda_status("cuDeviceGetAttribute", &[0, 9999, 0]));
     let mut faults = [(); 2].map(|()| job.faults.recv().unwrap().to_string());

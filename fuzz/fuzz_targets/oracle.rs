@@ -4,6 +4,6 @@
 
 mod shared;
 
-use shared::properties::*;
+use collcheck_properties::generate;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| shared::compare(bytes, generate::case_from));

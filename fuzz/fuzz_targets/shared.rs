@@ -2,22 +2,7 @@
 //!
 //! An input's first bytes are edits, and the rest steer the choices of a generator of those tests.
 
-#[path = "../../tests/properties"]
-#[allow(dead_code, reason = "the property tests use more of these modules")]
-pub mod properties {
-    pub mod classes;
-    pub mod dice;
-    pub mod generate;
-    pub mod laws;
-    pub mod oracle;
-    pub mod print;
-    pub mod product;
-    pub mod small;
-    pub mod terms;
-    pub mod transfer;
-}
-
-use properties::*;
+use collcheck_properties::{dice, laws, small, terms};
 
 const EDIT_BYTES: usize = 12;
 

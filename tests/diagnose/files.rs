@@ -6,8 +6,8 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::collcheck;
 use crate::{Files, answer, command, diagnosis, sample};
+use collcheck_test_harness::collcheck;
 
 pub fn folder(files: &Files) -> TempDir {
     let folder = TempDir::new().unwrap();

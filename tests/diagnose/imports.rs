@@ -3,9 +3,9 @@
 use collcheck::Verdict;
 use serde_json::json;
 
-use crate::support::{Outcome, collcheck};
 use crate::writer::{Backend, Group, State, dumps, world};
 use crate::{job, sample, verdict};
+use collcheck_test_harness::{Outcome, collcheck};
 
 #[test]
 fn real_dumps_keep_their_faults() {

@@ -4,12 +4,13 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::collcheck;
 use crate::{command, torch};
+use collcheck_test_harness::collcheck;
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn what_pytorch_writes_is_read() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let folder = tempfile::tempdir().unwrap();
     let ran = Command::new(python).arg("tests/diagnose/live.py").arg(folder.path()).output().unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));

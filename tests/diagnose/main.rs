@@ -9,8 +9,6 @@ mod property;
 mod samples;
 mod simulation;
 #[expect(dead_code, reason = "the other suite uses the rest")]
-#[path = "../suite/support.rs"]
-mod support;
 use collcheck_test_support::torch;
 mod writer;
 
@@ -49,7 +47,7 @@ fn verdict(files: &Files) -> Verdict {
 fn command(paths: &[&std::path::Path]) -> (i32, Value) {
     let mut args = vec!["diagnose", "--format", "json"];
     args.extend(paths.iter().map(|path| path.to_str().unwrap()));
-    let outcome = support::collcheck(&args, "");
+    let outcome = collcheck_test_harness::collcheck(&args, "");
     (outcome.status, outcome.json())
 }
 

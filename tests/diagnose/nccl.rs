@@ -179,7 +179,7 @@ fn many_faults_fit_one_screen_and_their_text_stays_text() {
         }
     });
     let folder = crate::files::folder(&files);
-    let text = support::collcheck(&["diagnose", folder.path().to_str().unwrap()], "").stdout;
+    let text = collcheck_test_harness::collcheck(&["diagnose", folder.path().to_str().unwrap()], "").stdout;
     assert!(text.lines().count() <= 36 && text.contains("(200 in all)"), "{text}");
     assert!(text.contains(r"`\u{1b}[2J\nforged`"), "{text}");
 }

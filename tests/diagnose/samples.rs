@@ -1,12 +1,11 @@
 //! Real dumps of programs with planted faults. Each `expected.json` is true by construction.
 
-use std::io::Write;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{collcheck, read};
 use crate::{answer, command, diagnosis, sample};
+use collcheck_test_harness::{collcheck, read};
 
 fn judge_all(folder: &Path) -> usize {
     let cases = std::fs::read_dir(folder).unwrap().map(|case| case.unwrap().path());
@@ -29,19 +28,9 @@ fn judge_all(folder: &Path) -> usize {
 #[test]
 fn gloo_dumps_give_their_culprits() {
     assert_eq!(judge_all(Path::new("tests/dumps")), 18);
-}
-
-/// For dumps that the repository cannot hold, such as NVIDIA's.
-#[test]
-fn further_dumps_give_their_culprits() {
-    match std::env::var_os("COLLCHECK_DUMPS") {
-        Some(folder) => assert!(judge_all(Path::new(&folder)) > 0),
-        None => {
-            _ = writeln!(
-                std::io::stderr(),
-                "SKIPPED further_dumps_give_their_culprits: COLLCHECK_DUMPS names no folder of cases"
-            )
-        }
+    // Further cases, such as NVIDIA's, which the repository cannot hold.
+    if let Some(folder) = std::env::var_os("COLLCHECK_DUMPS") {
+        assert!(judge_all(Path::new(&folder)) > 0);
     }
 }
 

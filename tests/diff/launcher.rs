@@ -19,12 +19,13 @@ fn under_srun(mut command: Command, rank: u32, ranks: u32) -> Command {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn rank_0_reports_for_all() {
     let folder = Folder::new();
     folder.write("hang.sched", "ranks 3; on 2 { all_reduce world count=1 }").write("wide.sched", "ranks 4");
     let rank =
         |rank| Some(under_srun(folder.gloo("hang.sched wide.sched --count 6 --fault-percent 0")?, rank, 3));
-    let Some(mut first) = rank(0) else { return };
+    let mut first = rank(0);
     let others =
         [1, 2].map(|at| rank(at).unwrap().stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
     let report = json(&mut first, 0);
@@ -38,6 +39,7 @@ fn rank_0_reports_for_all() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn on_one_node_all_is_on_loopback_and_ends_with_rank_0() {
     let folder = Folder::new();
     folder.write("hang.sched", "ranks 2; on 1 { all_reduce world count=1 }");
@@ -72,6 +74,7 @@ fn the_rendezvous_replaces_no_other_file() {
 
 /// Two ranks that each take themselves for a node, and are told to meet on loopback.
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn ranks_on_different_nodes_meet_where_they_are_told() {
     let folder = Folder::new();
     let rank = |rank: u32| {

@@ -83,14 +83,12 @@ pub fn signal(name: &str, process: u32) {
     );
 }
 
-fn hanging(folder: &Folder, flags: &str) -> Option<Marked> {
-    Some(Marked::spawn(
-        folder,
-        folder.write("hang.sched", HANG).gloo(flags)?.args(["hang.sched", "--modes=cold"]),
-    ))
+fn hanging(folder: &Folder, flags: &str) -> Marked {
+    Marked::spawn(folder, folder.write("hang.sched", HANG).gloo(flags).args(["hang.sched", "--modes=cold"]))
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn none_is_left_after_a_hang() {
     let folder = Folder::new();
     let Some(Marked { command, mark }) = hanging(&folder, "") else { return };
@@ -103,11 +101,12 @@ fn shared_memory_files() -> HashSet<String> {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn none_is_left_after_an_interrupt_or_a_kill() {
     let before = shared_memory_files();
     for name in ["INT", "KILL"] {
         let folder = Folder::new();
-        let Some(mut job) = hanging(&folder, "--deadline 3600") else { return };
+        let mut job = hanging(&folder, "--deadline 3600");
         job.await_listeners(2);
         let processes = Marked::processes(&job.mark);
         signal(name, job.command.id());
@@ -128,9 +127,10 @@ fn none_is_left_after_an_interrupt_or_a_kill() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_crash_is_reported_and_leaves_none() {
     let folder = Folder::new();
-    let Some(job) = hanging(&folder, "--deadline 3600 --shrink-time 0") else { return };
+    let job = hanging(&folder, "--deadline 3600 --shrink-time 0");
     signal("KILL", job.await_listeners(2)[0]);
     let output = job.command.wait_with_output().unwrap();
     // In set-up it is the backend's fault, and in a call a disagreement.

@@ -45,10 +45,10 @@ impl Folder {
     }
 
     /// `None` without PyTorch.
-    fn gloo(&self, flags: &str) -> Option<Command> {
+    fn gloo(&self, flags: &str) -> Command {
         let mut command = self.diff(flags);
-        command.args(["--backend", "gloo", "--python", torch::python()?]);
-        Some(command)
+        command.args(["--backend", "gloo", "--python", torch::python()]);
+        command
     }
 }
 

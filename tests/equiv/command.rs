@@ -1,6 +1,6 @@
 //! The command: its output, its statuses and its flags.
 
-use crate::support::{Outcome, collcheck};
+use collcheck_test_harness::{Outcome, collcheck};
 
 const PLAIN: &str = "examples/patterns/bucketed-all-reduce-plain.sched";
 const BUCKETS: &str = "examples/patterns/bucketed-all-reduce.sched";

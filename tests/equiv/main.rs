@@ -7,9 +7,6 @@ mod known;
 mod large;
 mod pairs;
 mod random;
-#[path = "../suite/support.rs"]
-#[allow(dead_code, reason = "the other tests use the rest")]
-mod support;
 
 use collcheck::{Equivalence, Schedule};
 

@@ -7,6 +7,7 @@ use crate::device::{Device, Ran};
 const ONCE: &str = "--modes=cold --transport=shm";
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn every_type_and_operator() {
     let types = ["i8", "u8", "i32", "u32", "i64", "u64", "f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"];
     let call = |dtype| {
@@ -26,6 +27,7 @@ fn every_type_and_operator() {
 
 /// NCCL's own log tells whether they were its calls, or our sends and recvs.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn rooted_uneven_and_exchanging_calls_with_and_without_nccls_own() {
     let schedule = "ranks 3
         let sizes = [1, 0, 2]
@@ -39,7 +41,7 @@ fn rooted_uneven_and_exchanging_calls_with_and_without_nccls_own() {
         reduce_scatter_v world counts=sizes
         all_to_all_v world send_counts=sizes recv_counts=[sizes[rank], sizes[rank], sizes[rank]]";
     for (version, is_native) in [(wheel::WITHOUT_EXCHANGES, false), (wheel::OLDEST, true)] {
-        let Some(device) = Device::new(version) else { return };
+        let device = Device::new(version);
         let mut command = device.with_file(schedule, &format!("{ONCE} --show-worker-output"));
         let ran = Ran::of(command.envs([("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "COLL")]));
         assert_eq!(ran.agrees("safe", "finished")["elements"]["unchecked"], 0);
@@ -52,8 +54,9 @@ fn rooted_uneven_and_exchanging_calls_with_and_without_nccls_own() {
 
 /// Each rank receives first, which only a group survives.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn groups_stay_as_written() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let (recv, send) = ("recv world peer=(1 - rank) count=2", "send world peer=(1 - rank) count=2");
     let flags = "--modes=warm --transport=shm";
     let nested = format!(
@@ -65,8 +68,9 @@ fn groups_stay_as_written() {
 
 /// Rank 1 comes late, so a copy that did not wait would find the sum missing.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn streams_and_events_order_copies() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let schedule = "ranks 2
         buffer x i32 64 = i + rank
         buffer y i32 64
@@ -85,6 +89,7 @@ fn streams_and_events_order_copies() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn init_split_poll_and_destroy() {
     let schedule = "ranks 3
         comm late = [2, 1, 0] nonblocking
@@ -101,8 +106,9 @@ fn init_split_poll_and_destroy() {
 
 /// A launch that must connect holds its host until the peer launches too.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_warm_run_has_connected_and_a_cold_one_has_not() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let schedule = "ranks 2
         on 1 { host_barrier world }
         all_reduce world count=1

@@ -8,6 +8,7 @@ use crate::device::{Device, Ran};
 
 /// Where a peer has destroyed its communicator NCCL fails, and the model says that it hangs.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn random_schedules_agree_on_the_oldest_and_the_newest_version_with_real_hangs_among_them() {
     for (device, seed) in Device::both().zip([100, 200]) {
         let flags = format!(
@@ -32,8 +33,9 @@ fn random_schedules_agree_on_the_oldest_and_the_newest_version_with_real_hangs_a
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn the_patterns_agree() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/patterns")).unwrap();
     let mut command = device
         .command("--set=replicas=1 --modes=cold,warm --count=20 --pattern-percent=100 --fault-percent=0");
@@ -51,8 +53,9 @@ fn first_detail(ran: &Ran) -> &str {
 
 /// <https://github.com/NVIDIA/nccl/issues/1950>
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_lone_average_loses_its_last_element_on_the_oldest_version_alone() {
-    let (Some(oldest), Some(newest)) = (Device::new(wheel::OLDEST), Device::newest()) else { return };
+    let (oldest, newest) = (Device::new(wheel::OLDEST), Device::newest());
     let schedule = |count| {
         format!(
             "ranks 1\nbuffer x f32 {count} = i + 1\nbuffer y f32 {count} = -1\nall_reduce world count={count} op=avg in=x out=y"
@@ -69,8 +72,9 @@ fn a_lone_average_loses_its_last_element_on_the_oldest_version_alone() {
 
 /// NCCL picks PAT here by itself. Up to 2.30 it keeps an `avg` away from PAT, which does not divide.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn an_average_by_pat_is_a_sum_on_the_newest_version_alone() {
-    let (Some(oldest), Some(newest)) = (Device::new(wheel::OLDEST), Device::newest()) else { return };
+    let (oldest, newest) = (Device::new(wheel::OLDEST), Device::newest());
     let schedule =
         "ranks 8\nbuffer x f32 4096 = 3\nbuffer y f32 512\nreduce_scatter world count=512 op=avg in=x out=y";
     let flags = "--modes=cold --transport=socket";

@@ -12,8 +12,9 @@ use crate::double::{Double, EXE};
 const SUM: &str = "ranks 2\nall_reduce world count=4\n";
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn reports_and_records_say_that_it_was_no_gpu() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let ran = device.diff(SUM, "--modes=cold --record=runs");
     assert_eq!([&ran.report["backend"], &ran.report["library"]["hardware"]], ["nccl-cpu", "software-device"]);
     assert_eq!(Vec::from_iter(ran.runs().iter().map(|run| &run["transport"])), ["socket", "shm", "p2p"]);
@@ -35,8 +36,9 @@ fn reports_and_records_say_that_it_was_no_gpu() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_saved_disagreement_runs_again_by_its_command() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     // NVIDIA/nccl issue 1279, which the model does not predict.
     let schedule = "ranks 2
         on 0 { group { recv world peer=1 count=100; send world peer=1 count=100 } }
@@ -58,8 +60,9 @@ fn a_saved_disagreement_runs_again_by_its_command() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_bare_diff_takes_a_gpu_if_there_is_one_and_says_which() {
-    let (Some(device), double) = (Device::newest(), Double::new()) else { return };
+    let (device, double) = (Device::newest(), Double::new());
     fs::write(double.path("job.sched"), "ranks 1\nall_reduce world count=4 dtype=u8").unwrap();
     let bare = |gpus, flags: &[String]| {
         Ran::of(
@@ -85,16 +88,18 @@ fn a_bare_diff_takes_a_gpu_if_there_is_one_and_says_which() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn what_the_device_lacks_is_no_answer_and_is_named() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let ran = Ran::of(device.with_file(SUM, "").env("NCCL_LAUNCH_ORDER_IMPLICIT", "1"));
     assert_eq!((ran.status, &ran.report["agreed"], &ran.report["disagreed"]), (3, &json!(0), &json!(0)));
     assert_eq!(ran.report["unavailable"]["reason"], "the software device lacks the launch attribute 12");
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn too_few_file_descriptors_are_no_answer() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     for (limit, transport) in [(24, "socket"), (36, "socket"), (40, "p2p")] {
         let command = device
             .with_file("ranks 6\nall_to_all world count=4", &format!("--modes=cold --transport={transport}"));
@@ -116,8 +121,9 @@ fn a_library_without_ptx_is_no_answer() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn doctor_tries_the_device() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let output =
         device.collcheck("doctor --backend=nccl-cpu --nccl-library").arg(&device.library).output().unwrap();
     assert!(output.status.success());
@@ -148,8 +154,9 @@ fn flags_that_do_not_fit_are_refused() {
 
 /// In place of Python there is a script, which notes its arguments and installs the tests' wheel.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_version_is_downloaded_once_into_the_cache_and_only_when_asked_for() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let script = format!(
         "#!/bin/sh\n[ \"$1\" = -m ] || exit 1\necho \"$@\" >>{}\nwhile [ $1 != --target ]; do shift; done
         /bin/mkdir -p $2/nvidia/nccl/lib; echo progress

@@ -23,16 +23,16 @@ pub struct Ran {
 
 impl Device {
     /// `None` if that wheel is not there.
-    pub fn new(version: &str) -> Option<Self> {
-        Some(Self { library: wheel::library(version)?, folder: tempfile::tempdir().unwrap() })
+    pub fn new(version: &str) -> Self {
+        Self { library: wheel::library(version), folder: tempfile::tempdir().unwrap() }
     }
 
-    pub fn newest() -> Option<Self> {
+    pub fn newest() -> Self {
         Self::new(wheel::NEWEST)
     }
 
     pub fn both() -> impl Iterator<Item = Self> {
-        [wheel::OLDEST, wheel::NEWEST].into_iter().filter_map(Self::new)
+        [wheel::OLDEST, wheel::NEWEST].into_iter().map(Self::new)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -51,8 +51,9 @@ const DEPENDS_ON_THE_TRANSPORT: &str = "ranks 2
     on 1 { send world peer=0 count=8; sync; host_barrier world; send world peer=0 count=0 }";
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn every_stage_passes_after_a_fallback_and_differences_are_listed() {
-    let (Some(device), folder) = (Device::new(wheel::OLDEST), Double::new()) else { return };
+    let (device, folder) = (Device::new(wheel::OLDEST), Double::new());
     let before = r#"case "$*" in
         *smoke-2*) [ "$NCCL_CUMEM_ENABLE" = 0 ] || export NCCL_ALGO=none ;;
         *example-one*) for each; do shift; [ "$each" = --transport=socket ] && each=--transport=shm; set -- "$@" "$each"; done ;;
@@ -92,8 +93,9 @@ fn every_stage_passes_after_a_fallback_and_differences_are_listed() {
 /// Two ranks never start, which cuts it short. The library is then the newest for the twin's runs
 /// alone, where the known bug is mended.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn one_working_rank_is_no_pass_and_other_values_on_the_device_are_a_failure() {
-    let (Some(device), Some(newest)) = (Device::new(wheel::OLDEST), Device::newest()) else { return };
+    let (device, newest) = (Device::new(wheel::OLDEST), Device::newest());
     let no_pair = r#"case "$*" in *smoke-2*) export NCCL_ALGO=none ;; esac"#;
     let (status, summary, _) = rehearse(&device, &Double::new(), "ranks 1", no_pair);
     let stages = &summary["stages"];
@@ -116,8 +118,9 @@ fn one_working_rank_is_no_pass_and_other_values_on_the_device_are_a_failure() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_disagreement_fails_it_and_is_kept() {
-    let (Some(device), folder) = (Device::new(wheel::OLDEST), Double::new()) else { return };
+    let (device, folder) = (Device::new(wheel::OLDEST), Double::new());
     let (status, summary, _) =
         rehearse(&device, &folder, "ranks 1\nall_reduce world count=4097 op=avg\n", "");
     assert!(status == 1 && summary["stages"]["examples"]["disagreed"] == 1, "{summary:#}");

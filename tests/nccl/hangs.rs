@@ -13,6 +13,7 @@ const ALL_HUNG: &str = "hung hung hung hung hung hung";
 
 /// Cold, the hosts hang as they connect. Warm, the kernels do.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_hang_needs_no_deadline() {
     let schedule = "ranks 2\ncomm a = [0, 1]\ncomm b = [0, 1]
         on 0 { all_reduce a count=4; all_reduce b count=4 }
@@ -26,8 +27,9 @@ fn a_hang_needs_no_deadline() {
 
 /// Its bytes wait behind a full socket, and are no longer on their way.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_send_too_large_to_buffer_hangs() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let schedule = "ranks 2\nsend world peer=(1 - rank) count=8\nrecv world peer=(1 - rank) count=8";
     device
         .diff(schedule, "--modes=warm,large --transport=socket --large-size=32MiB")
@@ -36,8 +38,9 @@ fn a_send_too_large_to_buffer_hangs() {
 
 /// NCCL tries for a minute to reach the peer, and then fails. Until then something can still move.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn trying_again_to_connect_is_no_hang() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let schedule =
         "ranks 2\ncomm c = [0, 1]\non 1 { destroy c }\nhost_barrier world\non 0 { send c peer=1 count=4 }";
     let ran = device.diff(schedule, "--modes=cold --transport=socket");
@@ -50,8 +53,9 @@ fn trying_again_to_connect_is_no_hang() {
 
 /// Each worker in turn gets no processor for far longer than it takes to know a hang.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_starved_worker_is_no_hang() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let schedule = "ranks 3\nfor k in 0..30 { all_reduce world count=50000; sync; host_barrier world }";
     let mut command = device.with_file(schedule, "--deadline=0.001");
     let mut job = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

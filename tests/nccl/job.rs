@@ -21,11 +21,10 @@ pub struct Worker {
 }
 
 /// So many of a job of `size`, over sockets. `None` without the wheel.
-pub fn workers(count: u32, size: u32, variables: &[(&str, &str)]) -> Option<Vec<Worker>> {
+pub fn workers(count: u32, size: u32, variables: &[(&str, &str)]) -> Vec<Worker> {
     static SETUP: LazyLock<Setup> = LazyLock::new(|| {
-        Setup::on_software(Library::find(wheel::library(wheel::OLDEST).as_deref()).unwrap()).unwrap()
+        Setup::on_software(Library::find(Some(&wheel::library(wheel::OLDEST))).unwrap()).unwrap()
     });
-    wheel::library(wheel::OLDEST)?;
     let topology = Some(Topology { transport: Transport::Socket, most_ranks_a_host: 1 });
     let start = |rank| {
         let place =
@@ -38,7 +37,7 @@ pub fn workers(count: u32, size: u32, variables: &[(&str, &str)]) -> Option<Vec<
         assert!(matches!(worker.reply(), Reply::Ready { .. }));
         worker
     };
-    Some((0..count).map(start).collect())
+    (0..count).map(start).collect()
 }
 
 impl Worker {

@@ -27,8 +27,9 @@ fn mapped_files(process: u32) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn nothing_is_left_when_the_command_and_all_its_workers_are_killed_at_once() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let foreign = tempfile::Builder::new().prefix("nccl-").tempfile_in("/dev/shm").unwrap();
     // Without cuMem, NCCL also keeps its transport's buffers there.
     let schedule = "ranks 2\nall_reduce world count=4\non 0 { all_reduce world count=4; for k in 0..999 { sync timeout=2000 } }";

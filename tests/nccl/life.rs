@@ -7,8 +7,9 @@ use collcheck_sim::Verb;
 use crate::job::{at, op, run, task, workers};
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn it_meets_on_loopback_and_ends_with_its_input_even_inside_the_library() {
-    let Some(mut workers) = workers(1, 2, &[("NCCL_DEBUG", "INFO")]) else { return };
+    let mut workers = workers(1, 2, &[("NCCL_DEBUG", "INFO")]);
     let worker = &mut workers[0];
     // Rank 1 never comes, so the init never returns.
     worker.give(&task(0, 2, Vec::new()));
@@ -25,16 +26,18 @@ fn it_meets_on_loopback_and_ends_with_its_input_even_inside_the_library() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_malformed_request_is_an_error() {
-    let Some(mut workers) = workers(1, 1, &[]) else { return };
+    let mut workers = workers(1, 1, &[]);
     workers[0].write(b"hello\n");
     assert_eq!(workers[0].process.wait().unwrap().code(), Some(2));
     assert!(workers[0].stderr().contains("cannot read its request"));
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn an_asynchronous_error_ends_a_wait() {
-    let Some(mut workers) = workers(2, 2, &[]) else { return };
+    let mut workers = workers(2, 2, &[]);
     let outcomes = run(&mut workers, |rank| {
         let call =
             if rank == 0 { Communication { target: 1, ..op(Verb::Send, 4) } } else { op(Verb::Recv, 2) };
@@ -49,6 +52,7 @@ fn an_asynchronous_error_ends_a_wait() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_bad_call_fails_with_its_position() {
     let reduce = || op(Verb::Reduce, 1);
     let cases = [
@@ -66,7 +70,7 @@ fn a_bad_call_fails_with_its_position() {
         (Call::GroupEnd, "ncclGroupEnd gave error 5"),
     ];
     for (call, expected) in cases {
-        let Some(mut workers) = workers(1, 1, &[]) else { return };
+        let mut workers = workers(1, 1, &[]);
         let outcome = run(&mut workers, |rank| task(rank, 1, vec![Call::SyncDevice, call.clone()]));
         let (position, message) = outcome[0].clone().unwrap_err();
         assert!(position == Some(1) && message.contains(expected), "{call:?}: {message}");
@@ -74,16 +78,18 @@ fn a_bad_call_fails_with_its_position() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_destroyed_communicator_is_passed_as_null() {
-    let Some(mut workers) = workers(1, 1, &[]) else { return };
+    let mut workers = workers(1, 1, &[]);
     let calls = vec![Call::Destroy { comm: 0 }, Communicate(op(Verb::AllReduce, 1))];
     let (call, message) = run(&mut workers, |rank| task(rank, 1, calls.clone())).remove(0).unwrap_err();
     assert!(call == Some(1) && message.contains("comm argument is NULL"), "{message}");
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_failed_set_up_names_no_call() {
-    let Some(mut workers) = workers(2, 2, &[("NCCL_HOSTID", "same")]) else { return };
+    let mut workers = workers(2, 2, &[("NCCL_HOSTID", "same")]);
     for outcome in run(&mut workers, |rank| task(rank, 2, Vec::new())) {
         let (call, message) = outcome.unwrap_err();
         assert!(call.is_none() && message.contains("Duplicate GPU"), "{message}");

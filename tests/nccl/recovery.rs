@@ -10,14 +10,14 @@ use crate::device::{Device, Ran};
 use crate::leftovers::{signal, workers_of};
 
 /// With NCCL's log of its calls. The record must replay alike. `None` without the wheel.
-fn diff(schedule: &str, flags: &str) -> Option<Ran> {
-    let device = Device::new(wheel::OLDEST)?;
+fn diff(schedule: &str, flags: &str) -> Ran {
+    let device = Device::new(wheel::OLDEST);
     let mut command = device.with_file(schedule, &format!("--record=runs --show-worker-output {flags}"));
     let ran = Ran::of(command.envs([("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "COLL")]));
     if ran.status < 2 {
         assert_eq!(Ran::of(&mut device.collcheck("diff --replay=runs")).status, ran.status);
     }
-    Some(ran)
+    ran
 }
 
 const COLD: &str = "--modes=cold --transport=shm";
@@ -26,6 +26,7 @@ const PAIRS: &str = "ranks 2\ncomm a = [0, 1]\ncomm b = [0, 1]\n";
 
 /// Each barrier needs the other rank's other thread, so no order of the text would finish.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn threads_run_side_by_side_each_with_a_context_and_a_group() {
     let schedule = "buffer x i32 4
         buffer y i32 4
@@ -34,7 +35,7 @@ fn threads_run_side_by_side_each_with_a_context_and_a_group() {
         on 0 { spawn outer { spawn inner { first() } }; second(); join inner }
         on 1 { spawn other { second() }; first(); join other }
         copy from=x to=y";
-    let Some(ran) = diff(&format!("{PAIRS}{schedule}"), WARM) else { return };
+    let ran = diff(&format!("{PAIRS}{schedule}"), WARM);
     assert_eq!(
         ran.agrees("may-hang", "finished")["elements"],
         json!({"exact": 16, "bounded": 0, "unchecked": 0})
@@ -42,14 +43,16 @@ fn threads_run_side_by_side_each_with_a_context_and_a_group() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_hang_names_the_call_of_the_thread_that_is_stuck() {
     let schedule =
         format!("{PAIRS}on 0 {{ spawn t {{\nhost_barrier a\n}}\nsync timeout=50; sync_device; join t }}");
-    let Some(ran) = diff(&schedule, COLD) else { return };
+    let ran = diff(&schedule, COLD);
     assert_eq!(ran.agrees("hangs", "hung")["notes"][0], "rank 0 is in `host_barrier a` on line 5");
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn aborts_hang_one_by_one_and_finish_in_a_group() {
     let with = |aborts| {
         let calls = format!("all_reduce a count=4; all_reduce b count=4; sync timeout=20; {aborts}");
@@ -85,34 +88,38 @@ const RECOVERY: &str = "ranks 3
     }";
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn only_defined_values_are_compared_after_a_shrink() {
-    let Some(ran) = diff(RECOVERY, "--modes=cold,warm --transport=shm") else { return };
+    let ran = diff(RECOVERY, "--modes=cold,warm --transport=shm");
     let elements = &ran.agrees("may-hang", "finished finished")["elements"];
     assert_eq!(*elements, json!({"exact": 2 * (2 + 16), "bounded": 0, "unchecked": 2 * (4 + 8)}));
 }
 
 /// Over sockets the parent notices the dead peer, and NCCL then refuses to shrink it.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn an_aborting_shrink_hands_on_its_parents_error() {
     let schedule = RECOVERY.replace("timeout=200", "timeout=2000");
-    let Some(ran) = diff(&schedule, "--modes=warm --transport=socket") else { return };
+    let ran = diff(&schedule, "--modes=warm --transport=socket");
     let note = ran.agrees("may-hang", "failed")["notes"][0].as_str().unwrap();
     assert!(note.contains("`init rest`") && note.contains("`job` had lost a peer"), "{note}");
 }
 
 /// By the fault of NCCL 2.28.9 in an `avg` on one member.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_wrong_value_after_a_recovery_is_found() {
     let schedule = "ranks 2
         comm rest = shrink world without [1]
         on 1 { crash }
         init rest
         on 0 { all_reduce rest count=4097 op=avg }";
-    let Some(ran) = diff(schedule, COLD) else { return };
+    let ran = diff(schedule, COLD);
     assert!(ran.status == 1 && ran.runs()[0]["disagreement"]["kind"] == "values", "{:#}", ran.report);
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn launches_are_left_out_after_a_poll_times_out_or_a_peer_is_lost() {
     let launches = |first: &str, flags| {
         let calls = format!("{first}; all_gather pair count=4; poll pair timeout=20; abort pair");
@@ -134,8 +141,9 @@ fn launches_are_left_out_after_a_poll_times_out_or_a_peer_is_lost() {
 
 /// An error of NCCL's would be excused here, since the model has rank 0 wait for a rank that is gone.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_worker_that_dies_unasked_is_never_a_pass() {
-    let Some(device) = Device::new(wheel::OLDEST) else { return };
+    let device = Device::new(wheel::OLDEST);
     let schedule = "ranks 2\non 1 { crash }\non 0 { all_reduce world count=4; for k in 0..999 { sync timeout=2000 }; sync }";
     for (name, status) in [("ABRT", 1), ("KILL", 3)] {
         let mut command = device.with_file(schedule, &format!("{WARM} --record=runs --show-worker-output"));
@@ -150,12 +158,14 @@ fn a_worker_that_dies_unasked_is_never_a_pass() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn a_timed_wait_is_no_hang() {
     let calls = "all_reduce a count=4; sync timeout=600000; abort a";
     diff(&format!("{PAIRS}on 0 {{ {calls} }}"), WARM).inspect(|ran| _ = ran.agrees("may-hang", "finished"));
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn what_a_worker_cannot_do_is_skipped_with_its_reason() {
     let late = "comm c = [0, 1] nonblocking\nall_reduce c count=1; poll c timeout=5";
     let cases = [
@@ -169,7 +179,7 @@ fn what_a_worker_cannot_do_is_skipped_with_its_reason() {
         ),
     ];
     for (schedule, reason) in cases {
-        let Some(ran) = diff(&format!("ranks 2\n{schedule}"), COLD) else { return };
+        let ran = diff(&format!("ranks 2\n{schedule}"), COLD);
         let given = ran.report["results"][0]["skip_reason"].as_str().unwrap_or_default();
         assert!(ran.status == 3 && given.contains(reason), "{schedule}: {:#}", ran.report);
     }

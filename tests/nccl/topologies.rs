@@ -36,6 +36,7 @@ fn after(ran: &Ran, mark: &str, words: usize) -> String {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn each_transport_is_the_one_that_nccl_uses_whatever_the_users_variables() {
     let contrary = [("NCCL_P2P_DISABLE", "1"), ("NCCL_SHM_DISABLE", "1"), ("NCCL_HOSTID", "mine")];
     for device in Device::both() {
@@ -57,6 +58,7 @@ fn each_transport_is_the_one_that_nccl_uses_whatever_the_users_variables() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn every_algorithm_and_protocol() {
     for device in Device::both() {
         for (algorithms, protocol, transport, used) in [
@@ -75,8 +77,9 @@ fn every_algorithm_and_protocol() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn two_channels_unless_more_are_asked_for() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     for (variables, channels) in
         [(&[][..], " 2 coll channels"), (&[("NCCL_MIN_NCHANNELS", "8")], " 8 coll channels")]
     {
@@ -85,15 +88,17 @@ fn two_channels_unless_more_are_asked_for() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn memory_is_shared_without_cumem_too() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     let variables = [("NCCL_CUMEM_ENABLE", "0"), ("NCCL_CUMEM_HOST_ENABLE", "0")];
     assert_eq!(after(&logged(&device, 2, "--transport=p2p", &variables), "] via ", 2), "P2P IPC");
     assert_eq!(after(&logged(&device, 2, "--transport=shm", &variables), "] via ", 1), "SHM");
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn sixteen_ranks() {
-    let Some(device) = Device::newest() else { return };
+    let device = Device::newest();
     assert_eq!(after(&logged(&device, 16, "--transport=shm --ranks-per-host=4", &[]), " nNodes ", 1), "4");
 }

@@ -3,8 +3,8 @@
 use collcheck::patterns::{Fault, Pattern};
 use collcheck::{DType, Schedule, Verdict};
 
-use crate::support::{collcheck, files, load};
 use crate::{examples, paths};
+use collcheck_test_harness::{collcheck, files, load};
 
 /// Each rank's calls, without their places.
 pub fn calls(schedule: &Schedule) -> Vec<String> {

@@ -1,10 +1,10 @@
 //! The correct patterns on real Gloo.
 
-use crate::support::collcheck;
 use crate::{examples, paths, torch};
+use collcheck_test_harness::collcheck;
 
 fn agree(flags: &[&str], schedules: usize) -> serde_json::Value {
-    let Some(python) = torch::python() else { return serde_json::Value::Null };
+    let python = torch::python();
     let out = tempfile::tempdir().unwrap();
     let common = [
         "diff",
@@ -23,6 +23,7 @@ fn agree(flags: &[&str], schedules: usize) -> serde_json::Value {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn the_files_agree_with_gloo() {
     let files = examples().map(|(name, _)| paths(name)).concat();
     let flags = ["--set=replicas=1", "--set=sizes=[2, 2, 0, 5]"];
@@ -30,6 +31,7 @@ fn the_files_agree_with_gloo() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn random_parameters_agree_with_gloo() {
     let json = agree(&["--count=20", "--pattern-percent=100", "--fault-percent=0", "--modes=cold"], 20);
     assert!(

@@ -3,9 +3,6 @@
 mod files;
 mod gloo;
 mod properties;
-#[path = "../suite/support.rs"]
-#[allow(dead_code, reason = "the other tests use the rest")]
-mod support;
 use collcheck_test_support::torch;
 
 use collcheck::patterns::Pattern;

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::files::calls;
-use crate::support::load;
+use collcheck_test_harness::load;
 
 /// Zero is common, and so are sizes that no run could hold.
 fn size() -> impl Strategy<Value = u64> + Clone {

@@ -28,11 +28,11 @@ fn leftovers(folder: &Path) -> Vec<String> {
     processes.chain(names(&folder.join("tmp"))).chain(names(Path::new("/dev/shm")).filter(is_ours)).collect()
 }
 
-fn run(flags: &[&str], way: &str) -> Option<Ran> {
+fn run(flags: &[&str], way: &str) -> Ran {
     let folder = tempfile::tempdir().unwrap();
-    let ran = Ran::new(&mut command(torch::python()?, folder.path(), flags, way));
+    let ran = Ran::new(&mut command(torch::python(), folder.path(), flags, way));
     assert_eq!(leftovers(folder.path()), [""; 0], "{ran}");
-    Some(ran)
+    ran
 }
 
 fn wait_until(is_so: impl Fn() -> bool) {
@@ -44,14 +44,16 @@ fn wait_until(is_so: impl Fn() -> bool) {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_slow_rank_is_not_accused_and_the_scripts_output_stays_out_of_the_json() {
-    let Some(ran) = run(&["--no-fork"], "slow") else { return };
+    let ran = run(&["--no-fork"], "slow");
     assert!(ran.expect(0, "safe").stderr.contains("of the script"));
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_rank_that_raises_shows_its_traceback_and_nobody_is_accused() {
-    let Some(ran) = run(&[], "raise") else { return };
+    let ran = run(&[], "raise");
     let ran = ran.expect(2, "inconclusive");
     for part in ["failed on rank 1", "life.py\", line", "RuntimeError: out of patience"] {
         assert!(
@@ -63,8 +65,9 @@ fn a_rank_that_raises_shows_its_traceback_and_nobody_is_accused() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn the_page_and_sarif_tell_of_a_failure() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let folder = tempfile::tempdir().unwrap();
     let mut command =
         record(python, folder.path(), &["--format=sarif", "--ranks=2", "--html=page.html", "--"]);
@@ -83,59 +86,67 @@ fn the_page_and_sarif_tell_of_a_failure() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn what_threads_leave_unchecked_is_noted() {
-    let Some(ran) = run(&[], "thread") else { return };
+    let ran = run(&[], "thread");
     let notes = ran.json["recording"]["notes"].to_string();
     assert!(notes.contains("a second thread calls NCCL") && notes.contains("died of KeyError"), "{ran}");
     ran.expect(3, "inconclusive");
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_rank_that_waits_for_a_stopped_one_is_not_accused() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let flags = ["--format=json", "--ranks=3", "--max-calls=5", "--", "stopped_chain.py"];
     let ran = Ran::new(&mut record(python, &scripts(), &flags)).expect(3, "inconclusive");
     assert_eq!(ran.states(), ["limit", "stuck", "stuck"]);
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_rank_that_is_killed_is_named() {
-    let Some(ran) = run(&[], "kill") else { return };
+    let ran = run(&[], "kill");
     assert!(ran.expect(2, "inconclusive").stderr.contains("rank 1\n  it was killed by signal 9"));
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_rank_that_leaves_quietly_hangs_the_rest() {
-    let Some(ran) = run(&[], "leave") else { return };
+    let ran = run(&[], "leave");
     assert_eq!(ran.expect(1, "hangs").states(), ["stuck", "finished"]);
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn an_endless_script_is_checked_up_to_the_limit() {
-    let Some(ran) = run(&["--max-calls=50"], "loop") else { return };
+    let ran = run(&["--max-calls=50"], "loop");
     let ran = ran.expect(3, "inconclusive");
     assert_eq!(ran.states(), ["limit", "limit"]);
     assert!(ran.json["calls"].as_u64() > Some(100), "{ran}");
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_timeout_accuses_nobody() {
-    let Some(ran) = run(&["--timeout=15"], "sleep") else { return };
+    let ran = run(&["--timeout=15"], "sleep");
     assert_eq!(ran.expect(3, "inconclusive").states(), ["timeout", "timeout"]);
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn what_cannot_be_recorded_is_never_called_safe() {
     for (way, reason) in [("graph", "does not support CUDA graphs"), ("store", "never set")] {
-        let Some(ran) = run(&[], way) else { return };
+        let ran = run(&[], way);
         assert!(ran.json["recording"]["text"].as_str().unwrap().contains(reason), "{ran}");
         ran.expect(3, "inconclusive");
     }
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn killing_the_command_ends_every_process() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let folder = tempfile::tempdir().unwrap();
     let mut child = command(python, folder.path(), &[], "sleep").stderr(Stdio::null()).spawn().unwrap();
     wait_until(|| folder.path().join("asleep").exists());
@@ -146,8 +157,9 @@ fn killing_the_command_ends_every_process() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn check_finds_a_saved_recording_as_incomplete_as_record_did() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let folder = tempfile::tempdir().unwrap();
     Ran::new(&mut command(python, folder.path(), &["--max-calls=3", "--out=job.sched"], "loop"))
         .expect(3, "inconclusive");

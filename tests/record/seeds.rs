@@ -21,8 +21,9 @@ fn hashes(python: &str, ranks: usize, seed: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn ranks_differ_and_runs_repeat() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let many = hashes(python, 19, "");
     assert_eq!(BTreeSet::from_iter(&many[..17]).len(), 17);
     assert_eq!(many[17..], many[..2]);
@@ -30,7 +31,8 @@ fn ranks_differ_and_runs_repeat() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn the_users_seed_holds_for_all() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     assert_eq!(BTreeSet::from_iter(hashes(python, 3, "0")).len(), 1);
 }

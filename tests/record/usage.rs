@@ -39,8 +39,9 @@ fn sarif_says_why_nothing_was_recorded() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_pytorch_that_is_broken_or_outside_the_range_is_refused() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     for (module, cause) in [
         ("raise ImportError('no libtorch')", "cannot import PyTorch: no libtorch"),
         ("__version__ = '2.1.2+cpu'", "has PyTorch 2.1.2+cpu, and `record` supports 2.8 to"),
@@ -55,8 +56,9 @@ fn a_pytorch_that_is_broken_or_outside_the_range_is_refused() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_module_runs_and_the_text_says_what_was_not_seen() {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let flags = ["--ranks=2", "--assume=buffering,async-host", "--", "-m", "send_first", "eager"];
     let output = record(python, &scripts(), &flags).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();

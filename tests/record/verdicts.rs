@@ -24,7 +24,7 @@ fn version(python: &str) -> &'static str {
 }
 
 fn run_all(name: &str) {
-    let Some(python) = torch::python() else { return };
+    let python = torch::python();
     let file = format!("{name}.py");
     let source = fs::read_to_string(scripts().join(&file)).unwrap();
     let runs: Vec<_> =
@@ -85,7 +85,7 @@ fn run(python: &str, file: &str, source: &str, arguments: &[&str], expected: &st
 
 macro_rules! scripts {
     ($($name:ident)*) => {
-        $(#[test] fn $name() { run_all(stringify!($name)) })*
+        $(#[test] #[ignore = "needs PyTorch: run tests/run"] fn $name() { run_all(stringify!($name)) })*
 
         #[test]
         fn every_script_with_a_header_is_run() {

@@ -2,7 +2,7 @@
 
 use collcheck::{Error, Schedule, Verdict};
 
-use crate::support::{check, collcheck};
+use collcheck_test_harness::{check, collcheck};
 
 fn error(text: &str) -> Error {
     Schedule::parse(text).and_then(|schedule| schedule.check()).expect_err(text)

@@ -1,14 +1,13 @@
 //! Pages as headless Chromium lays them out.
 
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use serde_json::Value;
 
-/// What `probe.js` sees of each page, or `None` without Chromium. `COLLCHECK_CHROMIUM` names another
+/// What `probe.js` sees of each page. `COLLCHECK_CHROMIUM` names another
 /// than the one on `PATH`.
-pub fn look(pages: &[&str], dark: bool) -> Option<Vec<Value>> {
+pub fn look(pages: &[&str], dark: bool) -> Vec<Value> {
     let folder = tempfile::tempdir().unwrap();
     let mut frames = String::new();
     for (k, page) in pages.iter().enumerate() {
@@ -26,14 +25,9 @@ pub fn look(pages: &[&str], dark: bool) -> Option<Vec<Value>> {
     chromium.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
     chromium.arg(format!("--blink-settings=preferredColorScheme={}", u8::from(!dark)));
     chromium.args(["--allow-file-access-from-files", "--dump-dom"]).arg(&index);
-    let Ok(output) = chromium.output() else {
-        assert!(std::env::var_os("COLLCHECK_REQUIRE_CHROMIUM").is_none(), "there is no Chromium");
-        // The test harness hides what `eprintln!` writes.
-        _ = writeln!(std::io::stderr(), "skipped: there is no Chromium to show the pages in");
-        return None;
-    };
+    let output = chromium.output().expect("Chromium on PATH, or in COLLCHECK_CHROMIUM");
     let dom = String::from_utf8(output.stdout).unwrap();
     let seen = dom.split_once("<body>").and_then(|(_, rest)| rest.split_once("</body>"));
     let seen = seen.unwrap_or_else(|| panic!("{dom}{}", String::from_utf8_lossy(&output.stderr))).0;
-    Some(serde_json::from_str(seen).unwrap())
+    serde_json::from_str(seen).unwrap()
 }

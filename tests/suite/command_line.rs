@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use crate::support::{collcheck, read};
+use collcheck_test_harness::{collcheck, read};
 
 #[test]
 fn exit_statuses() {

@@ -3,7 +3,7 @@
 use collcheck::{Schedule, Verdict};
 use serde_json::{Value, json};
 
-use crate::support::{collcheck, files, load, read};
+use collcheck_test_harness::{collcheck, files, load, read};
 
 #[test]
 fn format_1_schedules_open_whole() {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use collcheck::Schedule;
 use serde_json::{Value, json};
 
-use crate::support::{Outcome, collcheck, read};
+use collcheck_test_harness::{Outcome, collcheck, read};
 
 const SAFE: &str = "examples/values.sched";
 const MAY_HANG: &str = "examples/send-first.sched";
@@ -214,7 +214,7 @@ fn on_a_terminal(line: &str) -> Option<String> {
 #[test]
 fn colour_is_for_terminals_without_no_color() {
     for command in [format!("check {HANGS}"), "check nothing.sched".to_owned(), "--help".to_owned()] {
-        let Some(coloured) = on_a_terminal(&format!("\"$COLLCHECK\" {command}")) else { return };
+        let coloured = on_a_terminal(&format!("\"$COLLCHECK\" {command}"));
         assert!(coloured.contains("\x1b[1m"), "{coloured}");
         let plain = on_a_terminal(&format!("NO_COLOR=1 \"$COLLCHECK\" {command}")).unwrap();
         assert!(plain.len() > 20 && !plain.contains("\x1b[1m"), "{plain}");
@@ -225,7 +225,7 @@ fn colour_is_for_terminals_without_no_color() {
 fn progress_is_for_terminals() {
     // Waiting for input is long work on any machine.
     let slow = format!("(sleep 4; cat {SAFE}) | \"$COLLCHECK\" run -");
-    let Some(shown) = on_a_terminal(&slow) else { return };
+    let shown = on_a_terminal(&slow);
     assert!(shown.contains("running") && shown.contains("\x1b[2Kfinished:"), "{shown:?}");
     let piped = on_a_terminal(&format!("{slow} 2>&1 | cat")).unwrap();
     assert!(piped.starts_with("finished:"), "{piped:?}");

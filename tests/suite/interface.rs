@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{collcheck, files, read};
+use collcheck_test_harness::{collcheck, files, read};
 
 fn frozen(prefix: &str, extension: &str) -> Vec<String> {
     let paths = files("tests/frozen", extension).into_iter();

@@ -2,7 +2,7 @@
 
 use collcheck::{FindingKind, Schedule, Verdict};
 
-use crate::support::{check, collcheck, read, x_after};
+use collcheck_test_harness::{check, collcheck, read, x_after};
 
 #[test]
 fn expressions_have_their_values() {

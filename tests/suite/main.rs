@@ -1,12 +1,10 @@
 //! End-to-end tests, through the public API and the built command.
 
-#[path = "../frozen/api-1.rs"]
-mod api_1;
 mod bad_input;
 mod browser;
 mod builder;
-mod cases;
 mod command_line;
+mod culprits;
 mod formats;
 mod habits;
 mod interface;
@@ -20,4 +18,3 @@ mod recovery;
 mod runs;
 mod search;
 mod slots;
-mod support;

@@ -2,7 +2,7 @@
 
 use collcheck::Schedule;
 
-use crate::support::{collcheck, files, read};
+use collcheck_test_harness::{collcheck, files, read};
 
 /// The fenced blocks of one language, on all pages.
 fn blocks(language: &str) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 
 use collcheck::{Schedule, Verdict};
 
-use crate::support::collcheck;
+use collcheck_test_harness::collcheck;
 
 /// Each rank has its own sizes in each layer, as in a mixture of experts.
 const EXPERTS: &str = "ranks 1024

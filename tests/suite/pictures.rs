@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::browser::look;
-use crate::support::{collcheck, files, read};
+use collcheck_test_harness::{collcheck, files, read};
 
 const CROSSED: &str = "examples/crossed-communicators.sched";
 const MARKUP: &str = r#"ranks 2 # </p><script>alert(1)</script>
@@ -37,9 +37,10 @@ fn assert_whole(name: &str, seen: &Value, verdict: &str) {
 }
 
 #[test]
+#[ignore = "needs Chromium: run tests/run"]
 fn the_cycle_is_drawn_between_its_calls_in_light_and_dark() {
     for dark in [false, true] {
-        let Some(seen) = look(&[&page(CROSSED)], dark) else { return };
+        let seen = look(&[&page(CROSSED)], dark);
         let seen = &seen[0];
         assert_eq!((&seen["verdict"], &seen["dark"]), (&json!("hangs"), &json!(dark)));
         assert_eq!(seen["rows"], json!(["rank 4", "rank 5", "rank 0 also ranks 1-3, 6, 7"]));
@@ -54,10 +55,11 @@ fn the_cycle_is_drawn_between_its_calls_in_light_and_dark() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run tests/run"]
 fn every_page_is_whole() {
     let names = every_schedule();
     let pages: Vec<_> = names.iter().map(|name| page(name)).collect();
-    let Some(seen) = look(&pages.iter().map(String::as_str).collect::<Vec<_>>(), false) else { return };
+    let seen = look(&pages.iter().map(String::as_str).collect::<Vec<_>>(), false);
     assert_eq!(seen.len(), names.len());
     for (name, seen) in names.iter().zip(seen) {
         let report = collcheck(&["check", name, "--format=json"], "").json();
@@ -71,12 +73,13 @@ fn every_page_is_whole() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run tests/run"]
 fn every_diagnosis_has_a_whole_page() {
     let folders = std::fs::read_dir("tests/dumps").unwrap().map(|entry| entry.unwrap().path());
     let names: Vec<_> = folders.filter(|it| it.is_dir()).map(|it| it.to_str().unwrap().to_owned()).collect();
     let pages: Vec<_> = names.iter().map(|name| saved("--html", &["diagnose", name], "")).collect();
     assert!(pages.iter().any(|page| page.contains("class=\"arrow\"")));
-    let Some(seen) = look(&pages.iter().map(String::as_str).collect::<Vec<_>>(), false) else { return };
+    let seen = look(&pages.iter().map(String::as_str).collect::<Vec<_>>(), false);
     for (name, seen) in names.iter().zip(seen) {
         let healthy = collcheck(&["diagnose", name, "--format=json"], "").json()["healthy"].as_bool();
         let verdict = healthy.map_or("cannot tell", |healthy| if healthy { "healthy" } else { "faulty" });
@@ -104,12 +107,13 @@ fn an_unlucky_order_is_told_on_the_page_and_in_sarif() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run tests/run"]
 fn names_stay_text() {
     let page = saved("--html", &["check", "-"], MARKUP);
     assert!(!page.contains('\x1b') && !page.contains("<script"));
     let graph = saved("--dot", &["check", "-"], MARKUP);
     assert!(graph.contains(r#"\n<q>\\\"].py:3""#), "{graph}");
-    let Some(seen) = look(&[&page], false) else { return };
+    let seen = look(&[&page], false);
     let has = |list: &str, item: &str| seen[0][list].as_array().unwrap().contains(&item.into());
     assert!(has("tags", "svg") && !["script", "img", "u", "q", "iframe"].iter().any(|tag| has("tags", tag)));
     assert!(!has("attributes", "onclick") && !has("attributes", "onerror"));
@@ -119,13 +123,14 @@ fn names_stay_text() {
 }
 
 #[test]
+#[ignore = "needs Chromium: run tests/run"]
 fn sixteen_thousand_ranks_fold_into_a_few_rows() {
     let sizes = "replicas=128 stages=16 shards=8 layers=1 micro=1 skipper=9001".split(' ');
     let sizes: Vec<_> = sizes.flat_map(|size| ["--set", size]).collect();
     let args = [&["check", "tests/cases/train-3d.sched"], &sizes[..]].concat();
     let page = saved("--html", &args, "");
     assert!(page.len() < 100_000 && saved("--dot", &args, "").lines().count() < 30);
-    let Some(seen) = look(&[&page], false) else { return };
+    let seen = look(&[&page], false);
     assert_eq!(seen[0]["rows"], json!(["rank 41 and 126 like it", "rank 9001", "rank 0 and 16255 like it"]));
     assert_eq!(seen[0]["arrows"], json!([["rank 41: reduce_scatter dp", "rank 9001: reduce_scatter dp"]]));
 }

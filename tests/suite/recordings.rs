@@ -2,7 +2,7 @@
 
 use collcheck::{CheckOptions, Schedule, Verdict, Witness};
 
-use crate::support::{check, collcheck, load, read};
+use collcheck_test_harness::{check, collcheck, load, read};
 
 const WHOLE: &str = "ranks 2\nmade_from \"a recording of train.py\" ranks=2\nall_reduce world count=1\n";
 

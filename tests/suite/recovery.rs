@@ -2,7 +2,7 @@
 
 use collcheck::{CheckOptions, Favour, Report, Schedule, Verdict, Witness};
 
-use crate::support::{check, collcheck, load, read};
+use collcheck_test_harness::{check, collcheck, load, read};
 
 fn crashing(schedule: &Schedule, rank: u32) -> Report {
     let report = schedule.check_with(&CheckOptions::new().crash(rank)).unwrap();
@@ -66,7 +66,7 @@ fn a_shrink_renumbers_the_survivors_and_needs_only_them() {
     let text = "ranks 4; comm rest = shrink world without [1]; buffer x i32 1 = rank
                 on 1 { crash }
                 init rest; broadcast rest count=1 root=1 in=x out=x";
-    assert_eq!(crate::support::x_after(text, 3), [2.0]);
+    assert_eq!(collcheck_test_harness::x_after(text, 3), [2.0]);
 }
 
 #[test]

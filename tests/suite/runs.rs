@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use collcheck::{Favour, RunOptions, Schedule};
 
-use crate::support::{collcheck, load, x_after};
+use collcheck_test_harness::{collcheck, load, x_after};
 
 fn reduced(ranks: u32, dtype: &str, op: &str, contents: &str) -> f64 {
     x_after(

@@ -2,7 +2,7 @@
 
 use collcheck::{CheckOptions, Favour, Schedule, Verdict};
 
-use crate::support::{check, collcheck, load};
+use collcheck_test_harness::{check, collcheck, load};
 
 #[test]
 fn a_spent_budget_is_never_safe() {

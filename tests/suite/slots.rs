@@ -2,7 +2,7 @@
 
 use collcheck::{CheckOptions, Favour, Report, RunOptions, Schedule, Verdict};
 
-use crate::support::{check, collcheck, load};
+use collcheck_test_harness::{check, collcheck, load};
 
 fn with_slots(schedule: &Schedule, slots: u32) -> Report {
     let report = schedule.check_with(&CheckOptions::new().slots(slots)).unwrap();
@@ -57,7 +57,7 @@ fn a_hang_that_random_runs_miss_is_found() {
 
 #[test]
 fn no_number_of_slots_mends_another_fault() {
-    assert_eq!(slots_needed(&crate::support::read("examples/send-first.sched")), None);
+    assert_eq!(slots_needed(&collcheck_test_harness::read("examples/send-first.sched")), None);
 }
 
 #[test]

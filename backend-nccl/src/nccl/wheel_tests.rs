@@ -12,17 +12,17 @@ use cudarc::nccl::sys::{ncclConfig_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId}
 
 use super::{Communicator, Nccl, Version, abi};
 
-fn wheel() -> Option<PathBuf> {
+fn wheel() -> PathBuf {
     wheel::folder(wheel::OLDEST)
 }
 
-fn library() -> Option<Nccl> {
-    Some(Nccl::load(&wheel()?.join("lib/libnccl.so.2")).unwrap())
+fn library() -> Nccl {
+    Nccl::load(&wheel().join("lib/libnccl.so.2")).unwrap()
 }
 
 /// Has a C compiler judge each of these conditions, with the header in scope.
 fn assert_in_c(conditions: &[String]) {
-    let Some(wheel) = wheel() else { return };
+    let wheel = wheel();
     let folder = tempfile::tempdir().unwrap();
     let file = |name: &str| folder.path().join(name);
     // All that the header takes from CUDA's.
@@ -59,6 +59,7 @@ fn c_type(rust: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn every_function_has_the_header_s_type() {
     let condition = |&(name, arguments, result): &(&str, &[&str], &str)| {
         let arguments: Vec<_> = arguments.iter().map(|argument| c_type(argument)).collect();
@@ -71,6 +72,7 @@ fn every_function_has_the_header_s_type() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn constants_are_the_header_s() {
     let mut conditions = vec![
         format!("ncclSuccess == {}", abi::SUCCESS),
@@ -100,6 +102,7 @@ fn constants_are_the_header_s() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn the_config_is_the_header_s_initializer() {
     let config = abi::config(c"tp", true);
     assert_eq!((config.blocking, abi::config(c"tp", false).blocking), (0, 1));
@@ -122,8 +125,9 @@ fn the_config_is_the_header_s_initializer() {
 }
 
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn the_library_loads_with_every_symbol() {
-    let Some(nccl) = library() else { return };
+    let nccl = library();
     assert_eq!((nccl.version, nccl.version.to_string().as_str()), (Version(22809), "2.28.9"));
     assert!(nccl.has_all_to_all() && nccl.can_shrink().is_ok() && !nccl.is_double);
     assert!(nccl.path().unwrap().ends_with("nvidia/nccl/lib/libnccl.so.2"));
@@ -131,8 +135,9 @@ fn the_library_loads_with_every_symbol() {
 
 /// One test, because NCCL keeps one last warning for the whole process.
 #[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn the_library_refuses_misuse_in_words() {
-    let Some(nccl) = library() else { return };
+    let nccl = library();
     nccl.group(|| nccl.group(|| Ok(()))).unwrap();
     let error = nccl.group_end().unwrap_err();
     assert!(error.starts_with("ncclGroupEnd gave error 5, invalid usage"), "{error}");

@@ -28,13 +28,15 @@ fn misreading(subject: &Subject, data_seed: u64, misread: fn(&mut Action)) -> Re
 }
 
 fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str) {
-    if let Some(python) = torch::python() {
-        catch_on(&["--backend=gloo", "--python", python], faulty, flags, kind, telltale);
-    }
-    if let Some(library) = wheel::library(wheel::NEWEST) {
-        let backend = ["--backend=nccl-cpu", "--nccl-library", library.to_str().unwrap()];
-        catch_on(&backend, faulty, flags, kind, telltale);
-    }
+    catch_on(&["--backend=gloo", "--python", torch::python()], faulty, flags, kind, telltale);
+    let library = wheel::library(wheel::NEWEST);
+    catch_on(
+        &["--backend=nccl-cpu", "--nccl-library", library.to_str().unwrap()],
+        faulty,
+        flags,
+        kind,
+        telltale,
+    );
 }
 
 /// Runs one seed after another until one disagrees. The shrunk schedule must have `telltale` in
@@ -91,6 +93,7 @@ fn catch_on(backend: &[&str], faulty: Simulator, flags: &str, kind: Disagreement
 }
 
 #[test]
+#[ignore = "needs NCCL and PyTorch: run tests/run"]
 fn a_wrong_root_is_caught() {
     fn next_rank_is_root(action: &mut Action) {
         if let Action::Transfer(Transfer { verb, target, members, .. }) = action
@@ -104,6 +107,7 @@ fn a_wrong_root_is_caught() {
 }
 
 #[test]
+#[ignore = "needs NCCL and PyTorch: run tests/run"]
 fn a_wrong_avg_is_caught() {
     fn avg_does_not_divide(action: &mut Action) {
         if let Action::Transfer(Transfer { op: op @ ReduceOp::Avg, .. }) = action {
@@ -115,6 +119,7 @@ fn a_wrong_avg_is_caught() {
 }
 
 #[test]
+#[ignore = "needs NCCL and PyTorch: run tests/run"]
 fn an_offset_is_caught() {
     fn input_starts_early(action: &mut Action) {
         if let Action::Transfer(Transfer { input: Some(input), .. }) = action {
@@ -126,6 +131,7 @@ fn an_offset_is_caught() {
 }
 
 #[test]
+#[ignore = "needs NCCL and PyTorch: run tests/run"]
 fn a_missed_hang_is_caught() {
     fn barrier_waits_for_nobody(action: &mut Action) {
         if let Action::Manage { op: op @ CommOp::HostBarrier, .. } = action {

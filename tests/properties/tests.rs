@@ -1,27 +1,10 @@
-//! Properties of the product on random small schedules, against an oracle and
-//! a value reference that were written apart from it, from docs/model.md.
-//!
-//! The seeds are fixed. `PROPTEST_CASES=50000` runs more of them, and a failure
-//! prints a `.sched` file.
+//! The laws, on small schedules of every kind.
 
-mod classes;
-mod dice;
-mod generate;
-mod harness;
-mod laws;
-mod oracle;
-mod orderings;
-mod print;
-mod product;
-mod small;
-mod terms;
-mod transfer;
-mod values;
-
-use dice::Dice;
-use harness::{for_cases, for_seeds, without_panic};
-use terms::{Case, Verdict};
-use transfer::{Dtype, Kind, Operator};
+use crate::dice::Dice;
+use crate::harness::{for_cases, for_seeds, without_panic};
+use crate::terms::{Case, Verdict};
+use crate::transfer::{Dtype, Kind, Operator};
+use crate::{classes, generate, laws, values};
 
 #[test]
 fn verdicts_equal_the_oracles() {

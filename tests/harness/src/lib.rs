@@ -1,4 +1,5 @@
-//! What the tests share.
+//! Runs the command and the API for the tests in `tests/`. It is apart from `collcheck-test-support`, which
+//! the inner crates use, since it depends on all of them.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,9 @@ impl Outcome {
 
 /// Runs the command in the repository's root, with `stdin` as its input.
 pub fn collcheck(args: &[&str], stdin: impl AsRef<[u8]>) -> Outcome {
-    let mut child = Command::new(env!("CARGO_BIN_EXE_collcheck"))
+    // A test is in `deps`, and Cargo has built the command beside that.
+    let exe = std::env::current_exe().unwrap().parent().unwrap().with_file_name("collcheck");
+    let mut child = Command::new(exe)
         .args(args)
         .env_remove("CLICOLOR_FORCE")
         .stdin(Stdio::piped())
