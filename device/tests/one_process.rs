@@ -21,12 +21,13 @@ struct Job {
 
 /// The device is attached once a process, so this runs the calling test again in one of its own.
 /// It returns a job there, and `None` here.
-fn job(version: &str, devices: u32, has_peer_access: bool, policy: Policy) -> Job {
+fn job(version: &str, devices: u32, has_peer_access: bool, policy: Policy) -> Option<Job> {
     const INSIDE: &str = "COLLCHECK_TEST_JOB";
     let (library, which) = (wheel::library(version), format!("{version} {has_peer_access} {policy:?}"));
     let Ok(wanted) = env::var(INSIDE) else {
         let mut test = Command::new(env::current_exe().unwrap());
-        test.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(INSIDE, &which);
+        test.args(["--exact", thread::current().name().unwrap(), "--nocapture", "--ignored"])
+            .env(INSIDE, &which);
         test.envs([
             ("NCCL_SOCKET_IFNAME", "=lo"),
             ("NCCL_RAS_ENABLE", "0"),
@@ -50,7 +51,7 @@ fn job(version: &str, devices: u32, has_peer_access: bool, policy: Policy) -> Jo
     collcheck_device::attach(&library, &Image::of_library(&library).unwrap(), settings).unwrap();
     println!("attached");
     // SAFETY: it is loaded already.
-    Job { nccl: unsafe { libloading::Library::new(library) }.unwrap(), faults }
+    Some(Job { nccl: unsafe { libloading::Library::new(library) }.unwrap(), faults })
 }
 
 fn call_at(code: *const std::ffi::c_void, arguments: &[usize]) -> i32 {
@@ -178,7 +179,7 @@ fn the_policy_decides_whether_a_free_waits_for_a_kernel() {
 #[test]
 #[ignore = "needs NCCL: run tests/run"]
 fn a_kernel_that_is_given_a_wild_pointer_is_reported() {
-    let job = job(wheel::NEWEST, 2, true, Policy::default());
+    let Some(job) = job(wheel::NEWEST, 2, true, Policy::default()) else { return };
     let comms = job.communicators::<2>();
     job.call("ncclGroupStart", &[]);
     comms.iter().for_each(|&comm| job.call("ncclAllReduce", &[0x5000, 0x5000, 1, INT32, 0, comm]));
@@ -193,7 +194,7 @@ fn a_kernel_that_is_given_a_wild_pointer_is_reported() {
 #[test]
 #[ignore = "needs NCCL: run tests/run"]
 fn a_call_that_the_device_lacks_is_named() {
-    let job = job(wheel::NEWEST, 1, false, Policy::default());
+    let Some(job) = job(wheel::NEWEST, 1, false, Policy::default()) else { return };
     thread::spawn(|| cuda_status("cudaGraphLaunch", &[]));
     thread::spawn(|| cuda_status("cuDeviceGetAttribute", &[0, 9999, 0]));
     let mut faults = [(); 2].map(|()| job.faults.recv().unwrap().to_string());

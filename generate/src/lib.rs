@@ -1,4 +1,8 @@
-//! Random schedules: a correct one, and sometimes one named fault planted in it.
+//! Random schedules: a correct one, and sometimes one named fault planted in it. This crate is internal to
+//! `collcheck`.
+//!
+//! [`generate`] takes a seed and a [`Mix`], and [`minimize`] cuts a schedule down while it keeps its fault. Both
+//! work on `sim`'s `Flat`. One seed gives one schedule on every machine.
 //!
 //! A schedule is built as one sequence of rounds that all ranks follow, which is why it is safe.
 //! The checker is never asked, so a mistake in it cannot steer the generator away from that

@@ -12,10 +12,9 @@ class Job:
     is_module: bool
     timeout_seconds: float
     max_calls: int
-    max_schedule_bytes: int
     fork: bool
     any_torch: bool
-    # Holds this package, the job and the answer.
+    # Holds this package, the job, the answer and the events.
     folder: Path
     # The script or module, and its arguments.
     command: list[str]

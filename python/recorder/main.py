@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from . import starters, reaper
+from . import reaper, starters
 from .job import Job
 
 OLDEST_TORCH = (2, 8)
@@ -80,12 +80,8 @@ def _record(job: Job, links: list[socket.socket]) -> None:
             return job.answer(unavailable={"reason": reason, "remedy": remedy})
         coordinator.add(pid, link)
     (job.folder / "started").touch()
-    logs, endings = coordinator.serve()
-    lowered = lower.lower(logs, endings, job.max_schedule_bytes)
-    endings_json = [{"rank": rank, **ending._asdict()} for rank, ending in enumerate(lowered.endings)]
-    job.answer(
-        recorded={**lowered._asdict(), "endings": endings_json, "torch": str(torch.__version__)},
-    )
+    lower.write(*coordinator.serve(), job.folder)
+    job.answer(recorded={"torch": str(torch.__version__)})
 
 
 def _variables(job: Job) -> dict[str, str]:

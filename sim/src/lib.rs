@@ -1,10 +1,18 @@
 //! What a schedule is and what it does. This crate is internal to `collcheck`, whose API is the
 //! stable one.
 //!
-//! Text becomes a [`syntax::Ast`], which expands to each rank's calls in a [`program::Program`].
-//! A [`plan::Job`] lays those out as steps that wait for one another, a [`machine::Machine`] takes
-//! the steps, and [`run`] adds a seeded chooser and values. There is no clock, I/O or judgement
-//! here, and threads have no effect on any result.
+//! | Module | Owns | Main types |
+//! |---|---|---|
+//! | `verb` | what each verb is and takes | [`Verb`], [`VerbClass`] |
+//! | [`syntax`] | text and JSON, read and printed | `Ast` |
+//! | [`expand`], [`program`] | each rank's calls, with every loop and expression worked out | `Program`, `Action` |
+//! | [`flat`] | the same in a form that is easy to edit | `Flat` |
+//! | [`plan`] | those calls as steps that wait for one another | `Job`, `Plan` |
+//! | [`progress`], [`machine`] | whom an operation waits for, and taking the steps | `Machine` |
+//! | [`run`] | a seeded chooser, and values | |
+//!
+//! Invariants: there is no clock, I/O or judgement here, and the number of threads has no effect on any
+//! result. Input past the [`limits`] is a [`Problem`], never a panic. What is printed parses to the same tree.
 
 mod code;
 pub mod expand;

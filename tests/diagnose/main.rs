@@ -8,7 +8,6 @@ mod nccl;
 mod property;
 mod samples;
 mod simulation;
-#[expect(dead_code, reason = "the other suite uses the rest")]
 use collcheck_test_support::torch;
 mod writer;
 

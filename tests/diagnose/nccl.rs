@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::writer::Backend::{Gloo, Nccl, NcclTimed};
 use crate::writer::State::{Completed, Scheduled, Started};
 use crate::writer::{Group, Recorder, State, dumps, pickle, world};
-use crate::{answer, diagnosis, support};
+use crate::{answer, diagnosis};
 
 /// Pairs, in groups 1 and up.
 fn pairs(size: u32) -> Vec<Group> {

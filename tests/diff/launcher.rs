@@ -23,11 +23,9 @@ fn under_srun(mut command: Command, rank: u32, ranks: u32) -> Command {
 fn rank_0_reports_for_all() {
     let folder = Folder::new();
     folder.write("hang.sched", "ranks 3; on 2 { all_reduce world count=1 }").write("wide.sched", "ranks 4");
-    let rank =
-        |rank| Some(under_srun(folder.gloo("hang.sched wide.sched --count 6 --fault-percent 0")?, rank, 3));
+    let rank = |rank| under_srun(folder.gloo("hang.sched wide.sched --count 6 --fault-percent 0"), rank, 3);
     let mut first = rank(0);
-    let others =
-        [1, 2].map(|at| rank(at).unwrap().stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+    let others = [1, 2].map(|at| rank(at).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
     let report = json(&mut first, 0);
     assert_eq!(counts(&report), [8, 7, 0, 1]);
     assert_eq!(report["results"][0]["runs"][1]["outcome"], "hung");
@@ -43,10 +41,9 @@ fn rank_0_reports_for_all() {
 fn on_one_node_all_is_on_loopback_and_ends_with_rank_0() {
     let folder = Folder::new();
     folder.write("hang.sched", "ranks 2; on 1 { all_reduce world count=1 }");
-    let rank = |rank| {
-        Some(Marked::spawn(&folder, &mut under_srun(folder.gloo("hang.sched --deadline 3600")?, rank, 2)))
-    };
-    let Some((mut first, mut second)) = rank(0).zip(rank(1)) else { return };
+    let rank =
+        |rank| Marked::spawn(&folder, &mut under_srun(folder.gloo("hang.sched --deadline 3600"), rank, 2));
+    let (mut first, mut second) = (rank(0), rank(1));
     first.await_listeners(3);
     signal("KILL", first.command.id());
     first.command.wait().unwrap();
@@ -78,12 +75,12 @@ fn the_rendezvous_replaces_no_other_file() {
 fn ranks_on_different_nodes_meet_where_they_are_told() {
     let folder = Folder::new();
     let rank = |rank: u32| {
-        let mut command = folder.gloo("--count 3 --fault-percent 0 --rendezvous-host 127.0.0.1")?;
+        let mut command = folder.gloo("--count 3 --fault-percent 0 --rendezvous-host 127.0.0.1");
         command.env("RANK", rank.to_string()).env("GLOO_SOCKET_IFNAME", "lo");
         command.envs([("WORLD_SIZE", "2"), ("LOCAL_RANK", "0"), ("LOCAL_WORLD_SIZE", "1")]);
-        Some(command)
+        command
     };
-    let Some((mut first, mut second)) = rank(0).zip(rank(1)) else { return };
+    let (mut first, mut second) = (rank(0), rank(1));
     let mut second = second.spawn().unwrap();
     assert_eq!(counts(&json(&mut first, 0)), [3, 3, 0, 0]);
     assert!(second.wait().unwrap().success());

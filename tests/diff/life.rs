@@ -91,7 +91,7 @@ fn hanging(folder: &Folder, flags: &str) -> Marked {
 #[ignore = "needs PyTorch: run tests/run"]
 fn none_is_left_after_a_hang() {
     let folder = Folder::new();
-    let Some(Marked { command, mark }) = hanging(&folder, "") else { return };
+    let Marked { command, mark } = hanging(&folder, "");
     assert_has(&text_of(&command.wait_with_output().unwrap(), 0), "cold hung");
     assert_eq!(Marked::processes(&mark), [0; 0]);
 }

@@ -58,10 +58,7 @@ fn aborts_hang_one_by_one_and_finish_in_a_group() {
         let calls = format!("all_reduce a count=4; all_reduce b count=4; sync timeout=20; {aborts}");
         diff(&format!("{PAIRS}on 0 {{ {calls} }}\non 1 {{ crash }}"), WARM)
     };
-    let (Some(one_by_one), Some(grouped)) = (with("abort b; abort a"), with("group { abort b; abort a }"))
-    else {
-        return;
-    };
+    let (one_by_one, grouped) = (with("abort b; abort a"), with("group { abort b; abort a }"));
     assert_eq!(
         one_by_one.agrees("hangs", "hung")["notes"],
         json!(["rank 0 is in `abort b` on line 4", "rank 1 has crashed"])
@@ -126,16 +123,16 @@ fn launches_are_left_out_after_a_poll_times_out_or_a_peer_is_lost() {
         let ran = diff(
             &format!("ranks 2\ncomm pair = [0, 1] nonblocking\non 1 {{ crash }}\non 0 {{ {calls} }}"),
             flags,
-        )?;
+        );
         ran.agrees("safe", "finished");
-        Some(ran.stderr.matches(" AllGather: opCount").count())
+        ran.stderr.matches(" AllGather: opCount").count()
     };
-    let Some(never_connected) = launches("init pair; poll pair timeout=20", COLD) else { return };
+    let never_connected = launches("init pair; poll pair timeout=20", COLD);
     // Only a socket tells that its peer is gone.
     let stuck = "all_reduce pair count=4; poll pair timeout=2000; sync timeout=2000";
     assert_eq!(
         (never_connected, launches(stuck, WARM), launches(stuck, "--modes=warm --transport=socket")),
-        (0, Some(1), Some(0))
+        (0, 1, 0)
     );
 }
 
@@ -161,7 +158,7 @@ fn a_worker_that_dies_unasked_is_never_a_pass() {
 #[ignore = "needs NCCL: run tests/run"]
 fn a_timed_wait_is_no_hang() {
     let calls = "all_reduce a count=4; sync timeout=600000; abort a";
-    diff(&format!("{PAIRS}on 0 {{ {calls} }}"), WARM).inspect(|ran| _ = ran.agrees("may-hang", "finished"));
+    diff(&format!("{PAIRS}on 0 {{ {calls} }}"), WARM).agrees("may-hang", "finished");
 }
 
 #[test]

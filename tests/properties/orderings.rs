@@ -34,7 +34,7 @@ fn runs_bear_out_the_verdict() {
 #[test]
 fn text_and_json_round_trip() {
     let round_trips =
-        |case: &crate::Case, _| product::round_trips(&case.small).map(|()| vec!["same".to_owned()]);
+        |case: &crate::terms::Case, _| product::round_trips(&case.small).map(|()| vec!["same".to_owned()]);
     let tally = for_cases_from(case_from, 300, round_trips);
     assert_eq!(tally.count("same"), tally.cases);
 }

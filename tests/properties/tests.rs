@@ -4,7 +4,7 @@ use crate::dice::Dice;
 use crate::harness::{for_cases, for_seeds, without_panic};
 use crate::terms::{Case, Verdict};
 use crate::transfer::{Dtype, Kind, Operator};
-use crate::{classes, generate, laws, values};
+use crate::{classes, laws, product, values};
 
 #[test]
 fn verdicts_equal_the_oracles() {

@@ -1,6 +1,5 @@
 //! Several files, sweeps, SARIF, `explain`, and good manners on pipes and terminals.
 
-use std::io::Write;
 use std::process::{Command, Stdio};
 
 use collcheck::Schedule;
@@ -197,18 +196,16 @@ fn a_closed_pipe_changes_no_status_and_says_nothing() {
     }
 }
 
-/// All that a shell command writes to a terminal, if Python is there to lend one.
-fn on_a_terminal(line: &str) -> Option<String> {
+/// All that a shell command writes to a terminal, which Python lends it.
+fn on_a_terminal(line: &str) -> String {
     let spawn = "import pty, sys; pty.spawn(['sh', '-c', 'stty cols 80 rows 24; ' + sys.argv[1]])";
     let mut python = Command::new("python3");
     python.args(["-c", spawn, line]).stdin(Stdio::null()).env("TERM", "xterm");
     for name in ["NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE"] {
         python.env_remove(name);
     }
-    let output = python.env("COLLCHECK", env!("CARGO_BIN_EXE_collcheck")).output();
-    let skip = |_: &_| _ = writeln!(std::io::stderr(), "skipped: there is no python3 to lend a terminal");
-    let output = output.inspect_err(skip).ok()?;
-    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+    let output = python.env("COLLCHECK", env!("CARGO_BIN_EXE_collcheck")).output().expect("python3 on PATH");
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 #[test]
@@ -216,7 +213,7 @@ fn colour_is_for_terminals_without_no_color() {
     for command in [format!("check {HANGS}"), "check nothing.sched".to_owned(), "--help".to_owned()] {
         let coloured = on_a_terminal(&format!("\"$COLLCHECK\" {command}"));
         assert!(coloured.contains("\x1b[1m"), "{coloured}");
-        let plain = on_a_terminal(&format!("NO_COLOR=1 \"$COLLCHECK\" {command}")).unwrap();
+        let plain = on_a_terminal(&format!("NO_COLOR=1 \"$COLLCHECK\" {command}"));
         assert!(plain.len() > 20 && !plain.contains("\x1b[1m"), "{plain}");
     }
 }
@@ -227,6 +224,6 @@ fn progress_is_for_terminals() {
     let slow = format!("(sleep 4; cat {SAFE}) | \"$COLLCHECK\" run -");
     let shown = on_a_terminal(&slow);
     assert!(shown.contains("running") && shown.contains("\x1b[2Kfinished:"), "{shown:?}");
-    let piped = on_a_terminal(&format!("{slow} 2>&1 | cat")).unwrap();
+    let piped = on_a_terminal(&format!("{slow} 2>&1 | cat"));
     assert!(piped.starts_with("finished:"), "{piped:?}");
 }

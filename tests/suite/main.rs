@@ -5,6 +5,7 @@ mod browser;
 mod builder;
 mod command_line;
 mod culprits;
+mod events;
 mod formats;
 mod habits;
 mod interface;

@@ -1,8 +1,10 @@
 //! What real jobs leave behind, and what it shows. Internal to collcheck: nothing here is stable.
 //!
 //! `input` finds the files, and `dump` and `log` read them into one [`Job`], in which what was not
-//! recorded stays unknown. `diagnose` judges a job, and `import` writes it as a schedule. Nothing
-//! here prints, and nothing opens a path that the input names.
+//! recorded stays unknown. `diagnose` judges a job, and `import` writes it as a schedule.
+//! `recording` turns the events of a recorder into a schedule.
+//!
+//! Nothing here prints, nothing opens a path that the input names, and nothing depends on the verifier.
 
 pub mod diagnose;
 mod dump;
@@ -11,6 +13,7 @@ pub mod input;
 mod job;
 mod limits;
 mod log;
+pub mod recording;
 pub mod words;
 
 pub use job::Job;

@@ -1,8 +1,17 @@
 //! Judgements on a schedule. This crate is internal to `collcheck`, whose API is the stable one.
 //!
-//! `invalid` looks at the text for what NCCL forbids, `search` drives the simulator's machine
-//! through the model's choices, and `explain` turns a stuck machine into findings. Findings are
-//! data: nothing here prints.
+//! | Module | Owns | Main types |
+//! |---|---|---|
+//! | `check`, `crashes` | the verdict | [`Settings`], [`Judgement`], [`Verdict`] |
+//! | `invalid` | misuse, mismatches and races, which need no run | [`Finding`] |
+//! | `search` | driving the simulator's machine through the model's choices | [`Witness`] |
+//! | `explain`, `blame` | from a stuck machine to its root cause | [`Finding`], [`Standing`] |
+//! | [`repair`] | edits that mend a finding | `Repair` |
+//! | [`equiv`] | whether two schedules leave the same data | |
+//! | [`picture`] | what a timeline or a graph shows | |
+//!
+//! Invariants: a hang is replayed before it is reported, and a repair is checked before it is shown. What
+//! the budget does not settle is `inconclusive`. Findings are data: nothing here prints.
 
 mod align;
 mod alike;

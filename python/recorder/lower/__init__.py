@@ -1,37 +1,41 @@
-"""From the ranks' events to a schedule, as PyTorch's NCCL process group would make the calls."""
+"""From what the ranks did in PyTorch to the NCCL calls that its process group would make.
+
+They are written as the events of `docs/events.md`, which the command turns into a schedule.
+"""
 
 import itertools
-from typing import NamedTuple
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
-from ..events import Created, Ending, Event, Joined, Launch, Note, place
+from ..events import Access, Created, Ending, Event, Joined, Launch, Note, Shared, place
 from .comms import Comms
-from .memory import Buffers, with_earlier_accesses
-from .prefix import Step, judged_part
-from .steps import Stepper
+from .steps import Line, Stepper
 from .traffic import Traffic
 
-
-class Lowered(NamedTuple):
-    schedule: str
-    # If ranks were cut short: all that they did. `schedule` then has only calls that got their
-    # counterparts, but a mismatch or a race in this one is real too.
-    whole: str | None
-    endings: list[Ending]
-    notes: list[str]
-    # Those of the notes that say why calls are missing.
-    gaps: list[str]
+FORMAT = 1
 
 
-def lower(logs: list[list[Event]], endings: list[Ending], max_bytes: int) -> Lowered:
-    logs = [with_earlier_accesses(_with_blocking_calls(log)) for log in logs]
-    while True:
-        lowered = _lower(logs, endings)
-        size = len((lowered.whole or lowered.schedule).encode())
-        if size <= max_bytes:
-            return lowered
-        logs = [log[: int(0.9 * len(log) * max_bytes / size)] for log in logs]
-        too_long = Ending("limit", detail="its calls fill the largest schedule that can be read")
-        endings = [ending if ending.state in ("failed", "unsupported") else too_long for ending in endings]
+def write(logs: list[list[Event]], endings: list[Ending], folder: Path) -> None:
+    logs = [_with_earlier_accesses(_with_blocking_calls(log)) for log in logs]
+    finished = {rank for rank, ending in enumerate(endings) if ending.state == "finished"}
+    comms, traffic = Comms(logs, finished), Traffic(logs)
+    notes = _first_notes(logs) + [{"text": text} for text in comms.notes + traffic.notes]
+    is_cut_short = any(ending.is_cut_short for ending in endings)
+    if not is_cut_short and not any(isinstance(event, Created) for log in logs for event in log):
+        notes.append({"text": "the script never called `init_process_group`, so there was nothing to check"})
+    for rank, (log, ending) in enumerate(zip(logs, endings, strict=True)):
+        lines: list[Line] = [{"format": FORMAT, "rank": rank, "ranks": len(logs)}]
+        lines += Stepper(rank, comms, traffic).lines(log)
+        lines += [{"note": note} for note in notes if rank == 0]
+        _save(folder / f"rank-{rank}.jsonl", [*lines, {"end": ending._asdict()}])
+
+
+def _save(path: Path, lines: Iterable[Line]) -> None:
+    # A file's name need not be Unicode.
+    with path.open("w", encoding="utf-8", errors="replace") as file:
+        file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
 
 
 def _with_blocking_calls(log: list[Event]) -> list[Event]:
@@ -42,34 +46,20 @@ def _with_blocking_calls(log: list[Event]) -> list[Event]:
     ]
 
 
-def _lower(logs: list[list[Event]], endings: list[Ending]) -> Lowered:
-    cut = {rank for rank, ending in enumerate(endings) if ending.is_cut_short}
-    stuck = {rank for rank, ending in enumerate(endings) if ending.state == "stuck"}
-    finished = {rank for rank, ending in enumerate(endings) if ending.state == "finished"}
-    comms, buffers, traffic = Comms(logs, finished), Buffers(logs), Traffic(logs)
-    programs = [Stepper(rank, comms, buffers, traffic).steps(log) for rank, log in enumerate(logs)]
-    header = [*comms.declarations(), *buffers.declarations()]
-    whole = _text(header, programs)
-    schedule = _text(header, judged_part(programs, cut, stuck))
-
-    firsts: dict[str, Note] = {}
-    for event in (event for log in logs for event in log if isinstance(event, Note)):
-        firsts.setdefault(event.text, event)
-    notes = [_placed(note) for note in firsts.values()]
-    gaps = [_placed(note) for note in firsts.values() if note.is_gap]
-    notes += comms.notes + traffic.notes
-    if not cut and not any(isinstance(event, Created) for log in logs for event in log):
-        notes.append("the script never called `init_process_group`, so there was nothing to check")
-    return Lowered(schedule, None if whole == schedule else whole, endings, notes, gaps)
+def _with_earlier_accesses(log: list[Event]) -> list[Event]:
+    """Puts the accesses that a rank reported late where they happened."""
+    late: dict[int, list[Access]] = defaultdict(list)
+    for event in log:
+        if isinstance(event, Shared):
+            for position, access in event.earlier:
+                late[position].append(access)
+    return [each for position, event in enumerate(log) for each in (*late.get(position, ()), event)]
 
 
-def _placed(note: Note) -> str:
-    return f"{place(note.at)}: {note.text}" if place(note.at) else note.text
-
-
-def _text(header: list[str], programs: list[list[Step]]) -> str:
-    ranks_by_body: dict[str, list[int]] = {}
-    for rank, steps in enumerate(programs):
-        ranks_by_body.setdefault("".join(f"  {step.text}\n" for step in steps), []).append(rank)
-    blocks = [f"\non {', '.join(map(str, ranks))} {{\n{body}}}\n" for body, ranks in ranks_by_body.items()]
-    return "".join(line + "\n" for line in header) + "".join(blocks)
+def _first_notes(logs: list[list[Event]]) -> list[Line]:
+    """Each text once, with the first place that it was said of."""
+    firsts: dict[str, Line] = {}
+    for note in (event for log in logs for event in log if isinstance(event, Note)):
+        text = f"{place(note.at)}: {note.text}" if place(note.at) else note.text
+        firsts.setdefault(note.text, {"text": text, "is_gap": note.is_gap})
+    return list(firsts.values())

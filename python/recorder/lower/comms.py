@@ -9,21 +9,21 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ..events import Created, Event, Group, Launch, place
-from . import words
 
 
 class Comm(NamedTuple):
-    name: str
-    # Those who take part in its `init`.
-    founders: tuple[int, ...]
+    id: str
+    members: tuple[int, ...]
+    desc: str | None = None
+    # The id of the one that it is split from.
+    parent: str | None = None
 
 
 class Comms:
     def __init__(self, logs: list[list[Event]], finished: set[int]) -> None:
         self.notes: list[str] = []
         self.world = tuple(range(len(logs)))
-        self._names = words.Names("world")
-        self._declarations: list[str] = []
+        self._ids = Counter(["world"])
         self._comms: dict[object, Comm] = {}
         self._created = [[event for event in log if isinstance(event, Created)] for log in logs]
         self._first = {event.group: event for events in reversed(self._created) for event in events}
@@ -38,9 +38,6 @@ class Comms:
         for parent in dict.fromkeys(event.parent for events in self._created for event in events):
             if parent is not None:
                 self._split(parent)
-
-    def declarations(self) -> list[str]:
-        return self._declarations
 
     def of(self, group: Group) -> Comm:
         if group not in self._comms:
@@ -101,12 +98,13 @@ class Comms:
         return self._makers[group] >= set(group.members)
 
     def _listed(self, preferred_name: str, members: tuple[int, ...], desc: str) -> Comm:
-        return Comm(self._declare(preferred_name, words.listed(members), desc), members)
+        return Comm(self._new_id(preferred_name), members, desc)
 
-    def _declare(self, preferred_name: str, definition: str, desc: str) -> str:
-        name = self._names.fresh(preferred_name)
-        self._declarations.append(f"comm {name} = {definition} desc={words.quoted(desc)}")
-        return name
+    def _new_id(self, preferred_name: str) -> str:
+        """`x`, then `x 2`."""
+        name = preferred_name.replace(" ", "_")
+        self._ids[name] += 1
+        return name if self._ids[name] == 1 else f"{name} {self._ids[name]}"
 
     def _wish(self, created: Created) -> str:
         name = created.group.name
@@ -140,9 +138,10 @@ class Comms:
 
             odd = max(here.values(), key=lambda event: len(lackers(event)))
             self._skipped = odd if lackers(odd) else None
-            call = f"the `new_group` of {words.listed(odd.group.members)} at {place(odd.at)}"
+            call = f"the `new_group` of {list(odd.group.members)} at {place(odd.at)}"
             if lackers(odd):
-                skip = f"{call} is not made by {words.ranks(lackers(odd))}"
+                who = ", ".join(map(str, lackers(odd)))
+                skip = f"{call} is not made by rank{'s' * (len(lackers(odd)) > 1)} {who}"
             else:
                 skip = f"{call} is not made at the same point by every rank"
             self.notes.append(
@@ -175,13 +174,12 @@ class Comms:
 
     def _declare_split(self, parent: Group, visits: dict[int, tuple[int, Created]]) -> None:
         groups = list(dict.fromkeys(e.group for rank, (_, e) in visits.items() if rank in e.group.members))
-        colours = [next((k for k, g in enumerate(groups) if rank in g.members), -1) for rank in self.world]
         created = next(iter(visits.values()))[1]
-        definition = f"split {self.of(parent).name} by {words.listed(colours)}[rank]"
-        name = self._declare(self._wish(created), definition, self._describe(created))
+        split = Comm(self._new_id(self._wish(created)), (), self._describe(created), self.of(parent).id)
         for rank, (position, _) in visits.items():
-            self._splits[rank, parent, position] = Comm(name, parent.members)
+            members = next((group.members for group in groups if rank in group.members), ())
+            self._splits[rank, parent, position] = split._replace(members=members)
         for group in groups:
             # A split keeps its parent's order. A group in another order gets a communicator of its own.
             if group.members == tuple(rank for rank in parent.members if rank in group.members):
-                self._comms.setdefault(group, Comm(name, group.members))
+                self._comms.setdefault(group, split._replace(members=group.members))

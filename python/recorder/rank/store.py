@@ -1,4 +1,4 @@
-"""The default group's key-value store. It lives in the coordinator, which so knows when a rank waits on it."""
+"""The default group's key-value store. It lives in the coordinator, which sees a rank wait on it."""
 
 import itertools
 from datetime import timedelta

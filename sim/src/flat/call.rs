@@ -2,7 +2,7 @@
 
 use crate::{DType, ReduceOp, Verb};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Item {
     Call(Call),
     Group(Vec<Item>),
@@ -14,7 +14,7 @@ pub enum Item {
 }
 
 /// Fields that a verb has no use for keep the values that `new` gives them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     pub verb: Verb,
     pub comm: Option<usize>,
@@ -38,7 +38,7 @@ pub struct Call {
     pub in_place: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Range {
     pub buffer: usize,
     pub start: u64,

@@ -35,7 +35,8 @@ fn list_for_each_rank(lists: &[Vec<usize>]) -> Expr {
 }
 
 impl Flat {
-    fn declarations(&self) -> Vec<Stmt> {
+    /// All that comes before the calls, with `ranks` first.
+    pub fn declarations(&self) -> Vec<Stmt> {
         let mut stmts = vec![Stmt::Ranks(int(self.rank_items.len() as i64))];
         stmts.extend_from_slice(&self.provenance);
         stmts.extend(self.assumed.iter().map(|favour| Stmt::Assume(vec![favour])));
@@ -113,7 +114,7 @@ impl Flat {
                 }
             }
         }
-        let on = |rank, items| build::on(&[rank], usize::MAX, self.block(rank, items));
+        let on = |rank, items: &[Item]| build::on(&[rank], usize::MAX, self.block(rank, items));
         let mut stmts = Vec::new();
         for (number, stretches) in visits {
             // Groups of one visit are made for all their ranks at once, and so are one statement.
@@ -137,8 +138,9 @@ impl Flat {
         stmts
     }
 
-    fn block(&self, rank: usize, items: &[Item]) -> Block {
-        block(items.iter().filter_map(|item| match item {
+    /// What `rank` writes to make these calls.
+    pub fn block<'a>(&self, rank: usize, items: impl IntoIterator<Item = &'a Item>) -> Block {
+        block(items.into_iter().filter_map(|item| match item {
             Item::Call(call) => Some(Stmt::Call(self.statement(rank, call))),
             Item::Group(inner) => Some(Stmt::Group(self.block(rank, inner))),
             Item::Spawn(thread, inner) => {

@@ -16,7 +16,7 @@ use super::{Output, Status, favour_parser, files, parse_bytes};
 use crate::error::plain;
 use crate::files::{Destination, Kind};
 use crate::{CheckOptions, Error, Favour, Report, Schedule, Verdict};
-use recorder::{Answer, Recording};
+use recorder::Recorded;
 
 /// Each is a process with its own copy of the model.
 const MOST_RANKS: i64 = 256;
@@ -104,25 +104,26 @@ fn record(args: &Args, output: &mut Output) -> Result<Status, Error> {
     args.validate()?;
     let out = Destination::if_given(&args.output, Kind::Schedule, &[args.script()])?;
     let pictures = args.pictures.destinations(&[args.script()], ("--out", &out))?;
-    let recording = match recorder::run(args)? {
-        Answer::Recorded(recording) => recording,
-        Answer::Unavailable(unavailable) => return Ok(report::unavailable(args, &unavailable, output)),
+    let recorded = match recorder::run(args)? {
+        Ok(recorded) => recorded,
+        Err(unavailable) => return Ok(report::unavailable(args, &unavailable, output)),
     };
+    let recording = &recorded.recording;
     // Ranks that were cut short leave calls without counterparts. Those prove no hang, but they can
     // still mismatch or race.
-    let whole = recording.whole.as_deref().map(|calls| check(args, &recording, calls)).transpose()?;
+    let whole = recording.whole.as_deref().map(|calls| check(args, &recorded, calls)).transpose()?;
     let (text, report) = match whole.filter(|(_, report)| report.verdict() == Verdict::Invalid) {
         Some(invalid) => invalid,
-        None => check(args, &recording, &recording.schedule)?,
+        None => check(args, &recorded, &recording.schedule)?,
     };
     if let Some(out) = out {
         out.write(&text)?;
     }
-    report::print(args, &recording, (&text, report), &pictures, output)
+    report::print(args, &recorded, (&text, report), &pictures, output)
 }
 
-fn check(args: &Args, recording: &Recording, calls: &str) -> Result<(String, Report), Error> {
-    let text = report::heading(args, recording) + calls;
+fn check(args: &Args, recorded: &Recorded, calls: &str) -> Result<(String, Report), Error> {
+    let text = report::heading(args, recorded) + calls;
     let name = args.output.as_ref().map_or("<recording>".into(), |path| path.display().to_string());
     let options = CheckOptions {
         assumed: args.assume.iter().copied().collect(),

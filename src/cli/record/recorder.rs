@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use collcheck_sim::limits;
-use serde::{Deserialize, Serialize};
+use collcheck_trace::recording::{self, Recording};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Args, sources};
 use crate::Error;
 use crate::cli::files;
+use crate::error::plain;
 use collcheck_diff::supervisor::Unavailable;
 
 /// Room for the comments that head a schedule.
@@ -26,65 +28,42 @@ const LEAST_START_TIME: Duration = Duration::from_secs(120);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Answer {
-    Recorded(Recording),
+enum Answer {
+    /// The events are beside it.
+    Recorded {
+        torch: String,
+    },
     Unavailable(Unavailable),
 }
 
-#[derive(Deserialize)]
-pub(super) struct Recording {
-    pub schedule: String,
-    /// If ranks were cut short: all their calls, where `schedule` has those with counterparts.
-    pub whole: Option<String>,
-    pub endings: Vec<Ending>,
-    pub notes: Vec<String>,
-    /// Those of the notes that say why calls are missing.
-    pub gaps: Vec<String>,
+pub(super) struct Recorded {
+    pub recording: Recording,
+    /// Its version.
     pub torch: String,
 }
 
-#[derive(Deserialize, Serialize)]
-pub(super) struct Ending {
-    pub rank: u32,
-    pub state: State,
-    pub at: Option<String>,
-    pub detail: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum State {
-    Finished,
-    /// It waits for what no rank will send.
-    Stuck,
-    /// It raised, exited with an error, or was killed.
-    Failed,
-    Unsupported,
-    Limit,
-    Timeout,
-    /// The outcome was certain without the rest of it.
-    Stopped,
-}
-
-pub(super) fn run(args: &Args) -> Result<Answer, Error> {
+pub(super) fn run(args: &Args) -> Result<Result<Recorded, Unavailable>, Error> {
     let folder = prepare(args).map_err(|cause| files::failure("write", "a temporary folder", &cause))?;
     let python = args.python.display();
-    let unavailable = |reason: String, remedy: &str| Answer::Unavailable(Unavailable::new(reason, remedy));
     let remedy = "name a Python that has PyTorch with `--python`";
     let status = match start_and_wait(args, folder.path()) {
         Ok(status) => status,
-        Err(cause) => return Ok(unavailable(format!("cannot run {python}: {cause}"), remedy)),
+        Err(cause) => return Ok(Err(Unavailable::new(format!("cannot run {python}: {cause}"), remedy))),
     };
     let answer = fs::read(folder.path().join("answer.json")).ok();
-    Ok(answer.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_else(|| {
-        match status.success() {
-            true => unavailable(
-                format!("the recorder in {python} ended without an answer"),
-                "any cause that it gave is above; if memory ran out, try fewer ranks or a smaller model",
-            ),
-            false => unavailable(format!("{python} could not run the recorder ({status})"), remedy),
+    Ok(match answer.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        Some(Answer::Recorded { torch }) => {
+            let recording =
+                recording::read(folder.path(), limits::FILE_BYTES - HEADING_BYTES).map_err(plain)?;
+            Ok(Recorded { recording, torch })
         }
-    }))
+        Some(Answer::Unavailable(unavailable)) => Err(unavailable),
+        None if status.success() => Err(Unavailable::new(
+            format!("the recorder in {python} ended without an answer"),
+            "any cause that it gave is above; if memory ran out, try fewer ranks or a smaller model",
+        )),
+        None => Err(Unavailable::new(format!("{python} could not run the recorder ({status})"), remedy)),
+    })
 }
 
 fn prepare(args: &Args) -> io::Result<tempfile::TempDir> {
@@ -99,7 +78,6 @@ fn prepare(args: &Args) -> io::Result<tempfile::TempDir> {
         "is_module": args.is_module(),
         "timeout_seconds": args.timeout.as_secs_f64(),
         "max_calls": args.max_calls,
-        "max_schedule_bytes": limits::FILE_BYTES - HEADING_BYTES,
         // On macOS, system libraries that PyTorch loads do not survive a fork.
         "fork": !args.no_fork && cfg!(target_os = "linux"),
         "any_torch": args.any_torch,

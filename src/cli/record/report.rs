@@ -4,10 +4,11 @@ use anstream::adapter::strip_str;
 use collcheck_sim::syntax::{Ast, Stmt, Term, within_limit};
 use collcheck_sim::text::printable;
 use collcheck_sim::{IndexMap, Problem, WorldRank};
+use collcheck_trace::recording::{Ending, Recording, State};
 use serde_json::{Value, json};
 
 use super::Args;
-use super::recorder::{Ending, Recording, State};
+use super::recorder::Recorded;
 use crate::cli::pictures::Pictures;
 use crate::cli::{Format, Output, Status, complain, files};
 use crate::error::plain;
@@ -48,9 +49,9 @@ pub(super) fn unavailable(args: &Args, unavailable: &Unavailable, output: &mut O
 }
 
 /// The top of the saved schedule, which says what it is of and what it lacks.
-pub(super) fn heading(args: &Args, recording: &Recording) -> String {
+pub(super) fn heading(args: &Args, Recorded { recording, torch }: &Recorded) -> String {
     let script = args.script().display();
-    let mut lines = vec![format!("Recorded from {script} on CPUs, with PyTorch {}.", recording.torch)];
+    let mut lines = vec![format!("Recorded from {script} on CPUs, with PyTorch {torch}.")];
     lines.push(format!("It covers {COVERS}."));
     lines.extend(remarks(recording).into_iter().map(|remark| format!("Note: {remark}.")));
     let comments: String = lines.iter().map(|line| format!("# {}\n", one_line(line))).collect();
@@ -58,14 +59,15 @@ pub(super) fn heading(args: &Args, recording: &Recording) -> String {
     let source = within_limit(&format!("a recording of {script}"));
     let size =
         [Stmt::Ranks(Term::Int(args.ranks.into()).into()), Stmt::MadeFrom { source, ranks: args.ranks }];
-    let gaps = early_ends(recording).chain(recording.gaps.iter().take(MOST_NOTES).cloned());
+    let gaps = recording.notes.iter().filter(|(_, is_gap)| **is_gap).map(|(text, _)| text.clone());
+    let gaps = early_ends(recording).chain(gaps.take(MOST_NOTES));
     let gaps = gaps.map(|gap| Stmt::Incomplete(within_limit(&one_line(&gap))));
     comments + &Ast { body: size.into_iter().chain(gaps).map(Into::into).collect() }.to_string()
 }
 
 pub(super) fn print(
     args: &Args,
-    recording: &Recording,
+    recorded @ Recorded { recording, torch }: &Recorded,
     (schedule, report): (&str, Report),
     pictures: &Pictures,
     output: &mut Output,
@@ -105,19 +107,19 @@ pub(super) fn print(
             output.sarif(&cases);
         }
         Format::Text => {
-            output.text(&(render::text::report(&report, Style::Coloured) + &text(args, recording)))
+            output.text(&(render::text::report(&report, Style::Coloured) + &text(args, recorded)))
         }
         Format::Json => {
             let mut object = json!(render::json::report(&report));
             object["file"] = json!(args.output.as_ref().map(|path| path.to_string_lossy()));
             object["recording"] = json!({
                 "complete": is_complete,
-                "torch": recording.torch,
-                "endings": recording.endings.iter().map(ending_json).collect::<Vec<_>>(),
-                "notes": recording.notes,
+                "torch": torch,
+                "endings": recording.endings.iter().enumerate().map(ending_json).collect::<Vec<_>>(),
+                "notes": recording.notes.keys().collect::<Vec<_>>(),
                 "covers": COVERS,
                 "unseen": UNSEEN,
-                "text": report.to_string() + &text(args, recording),
+                "text": report.to_string() + &text(args, recorded),
             });
             if !errors.is_empty() {
                 let error = |(message, ranks)| json!({ "message": message, "ranks": ranks });
@@ -138,12 +140,12 @@ fn with_remarks(args: &Args, recording: &Recording, mut report: Report) -> Repor
     report
 }
 
-fn ending_json(ending: &Ending) -> Value {
-    json!({ "rank": ending.rank, "state": ending.state, "at": place(ending), "detail": ending.detail })
+fn ending_json((rank, ending): (usize, &Ending)) -> Value {
+    json!({ "rank": rank, "state": ending.state, "at": place(ending), "detail": ending.detail })
 }
 
-fn text(args: &Args, recording: &Recording) -> String {
-    let mut text = format!("\nrecorded on CPUs with PyTorch {}", one_line(&recording.torch));
+fn text(args: &Args, Recorded { recording, torch }: &Recorded) -> String {
+    let mut text = format!("\nrecorded on CPUs with PyTorch {}", one_line(torch));
     text.extend(args.output.iter().map(|path| format!(", and saved as {}", files::shown(path))));
     text.extend(remarks(recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
     text += &format!("\n  it covers {COVERS}\n  a run on CPUs cannot see\n");
@@ -153,7 +155,7 @@ fn text(args: &Args, recording: &Recording) -> String {
 
 /// How ranks ended that did not finish, and the recorder's notes.
 fn remarks(recording: &Recording) -> Vec<String> {
-    early_ends(recording).chain(recording.notes.iter().take(MOST_NOTES).cloned()).collect()
+    early_ends(recording).chain(recording.notes.keys().take(MOST_NOTES).cloned()).collect()
 }
 
 fn early_ends(recording: &Recording) -> impl Iterator<Item = String> {
@@ -177,9 +179,9 @@ fn early_ends(recording: &Recording) -> impl Iterator<Item = String> {
 /// The wanted endings, with the ranks that share each.
 fn alike(recording: &Recording, is_wanted: impl Fn(&Ending) -> bool) -> Vec<(Vec<u32>, &Ending)> {
     let mut groups: IndexMap<_, (Vec<u32>, &Ending)> = IndexMap::default();
-    for ending in recording.endings.iter().filter(|ending| is_wanted(ending)) {
+    for (rank, ending) in (0..).zip(&recording.endings).filter(|(_, ending)| is_wanted(ending)) {
         let key = (ending.state, &ending.at, &ending.detail);
-        groups.entry(key).or_insert((Vec::new(), ending)).0.push(ending.rank);
+        groups.entry(key).or_insert((Vec::new(), ending)).0.push(rank);
     }
     groups.into_values().collect()
 }

@@ -1,0 +1,86 @@
+//! From a recorder's events to a schedule, with no recorder.
+
+use collcheck::{Schedule, Verdict};
+use collcheck_test_harness::read;
+use collcheck_trace::recording::{self, Recording, State};
+
+const ANY_SIZE: usize = usize::MAX;
+
+/// The frozen sample, after `edit` has had the lines of rank 1.
+fn edited(most_bytes: usize, edit: impl Fn(&mut Vec<String>)) -> Result<Recording, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for rank in 0..2 {
+        let name = format!("rank-{rank}.jsonl");
+        let mut lines = read(format!("tests/frozen/events-1/{name}")).lines().map(str::to_owned).collect();
+        if rank == 1 {
+            edit(&mut lines);
+        }
+        std::fs::write(folder.path().join(name), lines.join("\n")).unwrap();
+    }
+    recording::read(folder.path(), most_bytes).map_err(|problem| problem.message)
+}
+
+fn verdict(calls: &str) -> Verdict {
+    Schedule::parse(&format!("ranks 2\n{calls}")).unwrap().check().unwrap().verdict()
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let recording = edited(ANY_SIZE, |_| {}).unwrap();
+    assert_eq!((verdict(&recording.schedule), &recording.whole), (Verdict::Safe, &None));
+    assert_eq!(Vec::from_iter(recording.notes), [("a remark".to_owned(), false)]);
+    insta::assert_snapshot!(recording.schedule);
+}
+
+#[test]
+fn a_missing_wait_is_a_race_and_a_missing_call_a_hang() {
+    let without = |place: &'static str| edited(ANY_SIZE, |lines| lines.retain(|line| !line.contains(place)));
+    assert_eq!(verdict(&without("job.c:23").unwrap().schedule), Verdict::Invalid);
+    assert_eq!(verdict(&without("job.c:24").unwrap().schedule), Verdict::Hangs);
+}
+
+#[test]
+fn a_rank_that_was_killed_is_not_blamed_for_the_calls_that_it_lacks() {
+    let recording = edited(ANY_SIZE, |lines| lines.truncate(13)).unwrap();
+    assert_eq!(recording.endings[1].state, State::Failed);
+    assert!(recording.schedule.contains("all_reduce") && !recording.schedule.contains("send"));
+    assert_eq!(verdict(&recording.schedule), Verdict::Safe);
+    assert_eq!(verdict(&recording.whole.unwrap()), Verdict::Hangs);
+}
+
+#[test]
+fn a_recording_that_is_too_long_is_cut_and_says_so() {
+    let recording = edited(600, |_| {}).unwrap();
+    assert!(recording.schedule.len() <= 600 && recording.schedule.contains("init"));
+    assert!(recording.endings.iter().all(|ending| ending.state == State::Limit));
+    assert_eq!(verdict(&recording.schedule), Verdict::Safe);
+}
+
+#[test]
+fn names_stay_names() {
+    let hostile = |lines: &mut Vec<String>| {
+        for line in lines {
+            *line = line.replace("\"grads", "\"}; crash #\\n").replace("\"side", "\"1] {");
+        }
+    };
+    assert_eq!(verdict(&edited(ANY_SIZE, hostile).unwrap().schedule), Verdict::Safe);
+}
+
+#[test]
+fn bad_events_are_refused_with_their_place() {
+    for (from, to, message) in [
+        ("\"format\": 1", "\"format\": 2", ":1: these events have format 2"),
+        ("\"rank\": 1", "\"rank\": 0", ":1: it is of rank 0 of 2"),
+        ("[0, 1]", "[0, 2]", ":2: there is no rank 2"),
+        ("[0, 1]", "[1, 0]", ":2: another rank has other members"),
+        ("\"id\": \"own half", "\"id\": \"other", ":5: this rank has no `comm` event"),
+        ("all_reduce", "sync", ":10: `sync` is no communication call"),
+        ("\"target\": 0", "\"target\": 2", ":14: there is no peer 2"),
+        ("sync_device", "send", ":15: `send` is no control call"),
+        ("\"note", "\"remark", ":16: unknown variant `remark`"),
+    ] {
+        let edit = |lines: &mut Vec<String>| lines.iter_mut().for_each(|line| *line = line.replace(from, to));
+        let said = edited(ANY_SIZE, edit).err().unwrap();
+        assert!(said.contains(&format!("rank-1.jsonl{message}")), "{said}");
+    }
+}

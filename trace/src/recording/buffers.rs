@@ -1,0 +1,92 @@
+//! Buffers for the allocations that communication uses.
+
+use collcheck_sim::DType;
+use collcheck_sim::flat::{Buffer, Range};
+use rustc_hash::FxHashMap;
+
+use super::events::{Event, Region};
+use super::names::Names;
+
+/// A block takes the dtype of its first call. Ranks' blocks share a buffer if they can share its name.
+#[derive(Default)]
+pub(super) struct Buffers {
+    pub all: Vec<Buffer>,
+    names: Names,
+    /// By the name that was asked for and the dtype, in the order in which they were handed out.
+    alike: FxHashMap<(String, DType), Vec<usize>>,
+    /// Of the rank whose events are being read.
+    of_block: FxHashMap<u64, usize>,
+}
+
+impl Buffers {
+    /// Goes on to the next rank. It takes all its events, since a block is touched before it is first sent.
+    pub fn enter<'a>(&mut self, events: impl Iterator<Item = &'a Event>) {
+        let (mut wanted, mut used) = (FxHashMap::default(), FxHashMap::default());
+        self.of_block.clear();
+        for event in events {
+            let calls = match event {
+                Event::Block { id, name } => {
+                    wanted.insert(*id, name.as_str());
+                    continue;
+                }
+                Event::Launch { calls, .. } => calls,
+                _ => continue,
+            };
+            for call in calls {
+                for region in call.input.iter().chain(&call.output).chain(&call.reads).chain(&call.writes) {
+                    if !self.of_block.contains_key(&region.block) {
+                        let name = wanted.get(&region.block).copied().unwrap_or("tensor");
+                        let count = used.entry((name, call.dtype)).or_default();
+                        let buffer = self.nth(name, call.dtype, *count);
+                        self.of_block.insert(region.block, buffer);
+                        *count += 1;
+                    }
+                }
+            }
+        }
+    }
+
+    fn nth(&mut self, name: &str, dtype: DType, index: usize) -> usize {
+        let alike = self.alike.entry((name.to_owned(), dtype)).or_default();
+        if index == alike.len() {
+            alike.push(self.all.len());
+            self.all.push(Buffer {
+                name: self.names.fresh(name),
+                dtype,
+                len: 0,
+                len_by_rank: Vec::new(),
+                contents: None,
+            });
+        }
+        alike[index]
+    }
+
+    /// Whether a call of this dtype can name the region as its `in` or `out`.
+    pub fn fits(&self, region: Region, dtype: DType) -> bool {
+        self.all[self.of_block[&region.block]].dtype == dtype
+            && region.start.is_multiple_of(dtype.size_bytes() as u64)
+    }
+
+    /// Joins those that touch, and leaves out blocks that no call uses.
+    pub fn ranges(&mut self, mut regions: Vec<Region>) -> Vec<Range> {
+        regions.retain(|region| self.of_block.contains_key(&region.block));
+        regions.sort_unstable();
+        regions.dedup_by(|next, last| {
+            let is_joined = next.block == last.block && next.start <= last.end;
+            if is_joined {
+                last.end = last.end.max(next.end);
+            }
+            is_joined
+        });
+        regions.into_iter().map(|region| self.range(region)).collect()
+    }
+
+    pub fn range(&mut self, region: Region) -> Range {
+        let index = self.of_block[&region.block];
+        let buffer = &mut self.all[index];
+        let size_bytes = buffer.dtype.size_bytes() as u64;
+        let (start, end) = (region.start / size_bytes, region.end.div_ceil(size_bytes));
+        buffer.len = buffer.len.max(end);
+        Range { buffer: index, start, len: Some(end.saturating_sub(start)) }
+    }
+}

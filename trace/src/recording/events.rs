@@ -1,0 +1,122 @@
+//! The events that a recorder writes, in format 1. `docs/events.md` describes them for other recorders.
+
+use collcheck_sim::{DType, ReduceOp, Verb};
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
+
+/// The first line of a rank's file.
+#[derive(Deserialize)]
+pub(super) struct Header {
+    pub format: u32,
+    #[serde(default)]
+    pub rank: usize,
+    #[serde(default)]
+    pub ranks: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Event {
+    /// It comes before the communicator's first use on this rank.
+    Comm {
+        id: String,
+        desc: Option<String>,
+        parent: Option<String>,
+        members: Vec<usize>,
+    },
+    /// What to call an allocation.
+    Block {
+        id: u64,
+        name: String,
+    },
+    /// One call, or one group of them.
+    Launch {
+        at: Option<String>,
+        stream: Option<String>,
+        calls: Vec<Call>,
+    },
+    /// Other work on a stream.
+    Access {
+        at: Option<String>,
+        stream: Option<String>,
+        reads: Vec<Region>,
+        writes: Vec<Region>,
+    },
+    /// A call that moves no data, such as `wait`, `sync` or `init`.
+    Control {
+        at: Option<String>,
+        verb: Verb,
+        stream: Option<String>,
+        event: Option<String>,
+        comm: Option<String>,
+    },
+    Note {
+        text: String,
+        #[serde(default)]
+        is_gap: bool,
+    },
+    End(Ending),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Call {
+    pub verb: Verb,
+    pub comm: String,
+    pub dtype: DType,
+    /// One count, or for the `_v` forms one for each member.
+    pub counts: Vec<u64>,
+    #[serde(default)]
+    pub recv_counts: Vec<u64>,
+    pub op: Option<ReduceOp>,
+    /// The root or the peer, within the communicator.
+    pub target: Option<i64>,
+    pub input: Option<Region>,
+    pub output: Option<Region>,
+    /// Memory that is copied to or from the call's own, and is held until it ends.
+    #[serde(default)]
+    pub reads: Vec<Region>,
+    #[serde(default)]
+    pub writes: Vec<Region>,
+    pub tag: Option<String>,
+}
+
+/// Bytes of one allocation, written as `[block, start, end]`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(super) struct Region {
+    pub block: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// How a rank's recording ended.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ending {
+    pub state: State,
+    pub at: Option<String>,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Finished,
+    /// It waits for what no rank will send.
+    Stuck,
+    /// It raised, exited with an error, or was killed.
+    Failed,
+    Unsupported,
+    Limit,
+    Timeout,
+    /// The outcome was certain without the rest of it.
+    Stopped,
+}
+
+impl State {
+    /// Whether the rank would have gone on to more calls.
+    pub(super) fn is_cut_short(self) -> bool {
+        !matches!(self, Self::Finished | Self::Stuck)
+    }
+}
