@@ -141,3 +141,12 @@ fn a_recording_is_told_the_programs_lines() {
     assert_eq!(outcome.status, 0);
     insta::assert_snapshot!(outcome.stderr);
 }
+
+#[test]
+fn a_change_that_only_makes_the_verdict_milder_is_not_offered() {
+    for name in ["lists-that-differ", "sync-inside-the-device-loop", "sync-keeps-a-rank-from-its-abort"] {
+        let report = check(&read(format!("tests/schedules/{name}.sched")));
+        let mut repairs = report.findings().iter().flat_map(|finding| &finding.repairs);
+        assert!(repairs.all(|repair| repair.verdict == Verdict::Safe), "{report}");
+    }
+}

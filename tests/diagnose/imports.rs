@@ -60,7 +60,7 @@ fn like_ranks_and_steps_are_written_once() {
     });
     let (import, _) = collcheck_trace::import::import(&mut job(&files)).unwrap();
     let lines = import.text.lines().filter(|line| !line.starts_with('#')).count();
-    assert_eq!((import.calls, lines, verdict(&files)), (3200, 10, Verdict::Safe), "{}", import.text);
+    assert_eq!((import.calls, lines, verdict(&files)), (3200, 9, Verdict::Safe), "{}", import.text);
 }
 
 fn pipeline(csv: &str, flags: &[&str]) -> Outcome {

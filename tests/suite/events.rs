@@ -35,7 +35,10 @@ fn format_1_opens_whole() {
 #[test]
 fn a_missing_wait_is_a_race_and_a_missing_call_a_hang() {
     let without = |place: &'static str| edited(ANY_SIZE, |lines| lines.retain(|line| !line.contains(place)));
-    assert_eq!(verdict(&without("job.c:23").unwrap().schedule), Verdict::Invalid);
+    assert_eq!(
+        verdict(&without("\"wait\", \"event\": \"ready\", \"stream").unwrap().schedule),
+        Verdict::Invalid
+    );
     assert_eq!(verdict(&without("job.c:24").unwrap().schedule), Verdict::Hangs);
 }
 

@@ -111,7 +111,7 @@ fn the_witness_of_a_sweep_is_of_its_first_hang() {
 
 #[test]
 fn sarif_points_at_the_users_own_line() {
-    let text = "ranks 3\nif rank > 0 { all_reduce world count=1 at=\"./src/a b.py:42: f({})\" }";
+    let text = "ranks 3\nif rank > 0 { all_reduce world count=1 at=\"./src/a {b}.py:42: f({})\" }";
     let outcome = words(&format!("check - {MAY_HANG} {SAFE} nothing.sched --format=sarif"), text);
     let (log, run) = (outcome.json(), &outcome.json()["runs"][0]);
     assert_eq!((outcome.status, &log["version"]), (2, &json!("2.1.0")));
@@ -123,11 +123,11 @@ fn sarif_points_at_the_users_own_line() {
     let place = |k: usize| &run["results"][k]["locations"][0]["physicalLocation"];
     assert_eq!(
         place(0),
-        &json!({ "artifactLocation": { "uri": "src/a%20b.py" }, "region": { "startLine": 42 } })
+        &json!({ "artifactLocation": { "uri": "src/a%20%7Bb%7D.py" }, "region": { "startLine": 42 } })
     );
     let region = json!({ "startLine": 6, "startColumn": 1, "endLine": 6, "endColumn": 45 });
     assert_eq!(place(1), &json!({ "artifactLocation": { "uri": MAY_HANG }, "region": region }));
-    assert!(run["results"][1]["message"]["text"].as_str().unwrap().contains("`group {{ ... }}`"));
+    assert!(run["results"][0]["message"]["text"].as_str().unwrap().contains("a {{b}}.py"));
 
     let safe = words(&format!("check {SAFE} --format=sarif"), "");
     assert_eq!((safe.status, &safe.json()["runs"][0]["results"]), (0, &json!([])));

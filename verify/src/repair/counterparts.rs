@@ -20,10 +20,13 @@ impl Proposer<'_> {
 
     /// Both ways out of a call that only some ranks make.
     pub fn balance(&mut self, spot: Spot) {
-        self.add_counterparts(Intent::Add(spot), spot);
         let (rank, at) = spot;
         let Some(call) = self.calls.call(rank, at) else { return };
         let lackers: Vec<_> = self.lackers(spot).iter().map(|partner| partner.rank).collect();
+        if lackers.iter().any(|&lacker| self.has_an_excuse(lacker, rank, call)) {
+            return;
+        }
+        self.add_counterparts(Intent::Add(spot), spot);
         let makers: Vec<_> = self
             .channels
             .counterparts(rank, at)
@@ -48,6 +51,14 @@ impl Proposer<'_> {
             }
             self.add(intent, makers.into_iter().map(remove).collect());
         }
+    }
+
+    /// Whether `lacker` crashes, or lists other members than `rank` does. Then no call is too many or too few.
+    fn has_an_excuse(&self, lacker: usize, rank: usize, call: &Call) -> bool {
+        let members = |rank| self.channels.seat(rank, call).map(|(_, members)| members);
+        let mut calls = self.calls.ranks[lacker].iter().filter_map(|token| token.call());
+        calls.any(|call| call.verb == Verb::Crash)
+            || (call.verb.communicates() && members(lacker) != members(rank))
     }
 
     /// Whether the partners that lack this call lack one for each time that its statement is made.
@@ -207,6 +218,7 @@ impl Proposer<'_> {
                 .into_iter()
                 .flat_map(|other| self.repeats(spot, other).into_iter().map(move |at| (other, at)));
             proposals.extend([repeats.filter_map(change).collect(), change(spot).into_iter().collect()]);
+            proposals.push(self.calls.launch(rank, at).filter_map(|at| change((rank, at))).collect());
         }
         proposals.into_iter().for_each(|changes| self.add(Intent::Change(spot), changes));
     }

@@ -53,7 +53,10 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
         }
         _ => (std::mem::discriminant(change), None),
     };
+    let is_of_one_group = matches!(verified.proposal.intent, Intent::Change((rank, at)) if changes.len() > 1
+        && changes.iter().all(|change| matches!(*change, (own, Change::Replace { call, .. }) if own == rank && calls.launch(rank, at).contains(&call))));
     let is_repeated = own().filter(|change| kind(change) == kind(first_change)).count() > 1
+        && !is_of_one_group
         && !matches!(verified.proposal.intent, Intent::Ungroup(_) | Intent::Group(_))
         || own().filter(|change| matches!(change, Change::Group { .. })).count() > 1;
     // Where it holds for every iteration or for several ranks, one rank's loop variables and peers would mislead.
@@ -140,11 +143,14 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
             let arguments = own_change
                 .zip(calls.call(spot.0, spot.1))
                 .map(|(new, old)| new_arguments(calls, spot.0, old, new));
-            format!(
-                "give {} {}",
-                call(spot),
-                arguments.unwrap_or_else(|| "the arguments of its counterparts".to_owned())
-            )
+            let arguments = arguments.unwrap_or_else(|| "the arguments of its counterparts".to_owned());
+            if is_of_one_group {
+                return format!(
+                    "on {who}, give {} {arguments}, and mend the rest of its group likewise",
+                    call(spot)
+                );
+            }
+            format!("give {} {arguments}", call(spot))
         }
     };
     format!("on {who}, {action}{}", if is_repeated { ", each time" } else { "" })

@@ -113,6 +113,8 @@ struct Verified {
     proposal: Proposal,
     verdict: Verdict,
     progress: Progress,
+    /// Otherwise it is only a step: the verdict is milder, but the finding's calls are still at fault.
+    mends_the_finding: bool,
 }
 
 /// How near to safe a schedule is. More is nearer.
@@ -166,7 +168,9 @@ impl Faulty<'_> {
             if verified.verdict == Verdict::Safe {
                 return Some(verified);
             }
-            if best.as_ref().is_none_or(|best| verified.progress > best.progress) {
+            if best.as_ref().is_none_or(|best| {
+                (verified.mends_the_finding, verified.progress) > (best.mends_the_finding, best.progress)
+            }) {
                 best = Some(verified);
             }
         }
@@ -183,10 +187,18 @@ impl Faulty<'_> {
         };
         let after = loaded.check(self.settings);
         let (progress, before) = (Progress::of(&after)?, Progress::of(self.judgement)?);
-        let is_better = progress.stage > before.stage
-            || (progress >= before
-                && !after.findings.iter().any(|left| self.is_trace_of(finding, left, &origins)));
-        is_better.then_some(Verified { proposal, verdict: after.verdict, progress })
+        let is_milder = progress.stage > before.stage;
+        // A hang that was hidden may now show at the same calls, unless the repair can have caused it.
+        let keeps_the_order =
+            matches!(proposal.intent, Intent::Change(_) | Intent::Wait | Intent::Poll | Intent::Init);
+        let has_trace = || after.findings.iter().any(|left| self.is_trace_of(finding, left, &origins));
+        let mends_the_finding = (is_milder && keeps_the_order) || (progress >= before && !has_trace());
+        (is_milder || mends_the_finding).then_some(Verified {
+            proposal,
+            verdict: after.verdict,
+            progress,
+            mends_the_finding,
+        })
     }
 
     /// Whether `left` is `finding` again, or something that its repair has caused.
@@ -237,8 +249,11 @@ pub fn advise(
         if let Some((loaded, editable)) = &editable {
             let faulty = Faulty { loaded, calls: editable, judgement, settings: &settings };
             let verified = faulty.repairs(&finding, (CALLS_PER_FINDING / calls.max(1)).min(200) as usize);
-            finding.repairs =
-                verified.iter().map(|it| describe::repair(loaded, editable, it, &finding)).collect();
+            finding.repairs = verified
+                .iter()
+                .filter(|it| it.mends_the_finding)
+                .map(|it| describe::repair(loaded, editable, it, &finding))
+                .collect();
         }
         finding.help = describe::help(&finding);
         finding

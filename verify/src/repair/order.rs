@@ -75,11 +75,10 @@ impl Row<'_> {
     pub fn group(self, first: usize, last: usize) -> Option<Vec<Change>> {
         let (first, last) =
             (*self.calls.launch(self.rank, first).start(), *self.calls.launch(self.rank, last).end());
-        let is_member = |at| {
-            self.calls
-                .call(self.rank, at)
-                .is_none_or(|call| call.verb.communicates() || call.verb == Verb::Abort)
-        };
+        let is_of_aborts = self.calls.call(self.rank, first).is_some_and(|call| call.verb == Verb::Abort);
+        let fits =
+            |call: &Call| if is_of_aborts { call.verb == Verb::Abort } else { call.verb.communicates() };
+        let is_member = |at| self.calls.call(self.rank, at).is_none_or(fits);
         let is_one_already = *self.calls.launch(self.rank, first).end() == last && first < last;
         if is_one_already
             || last - first > MOST_BETWEEN
@@ -173,7 +172,10 @@ fn share_an_order(a: &Call, b: &Call) -> bool {
         call.has_messages() || matches!(call.verb, Verb::AllToAll | Verb::Gather | Verb::Scatter)
     };
     if a.comm.is_none() || a.comm != b.comm {
-        return a.verb == Verb::Crash || b.verb == Verb::Crash;
+        // Recovery comes where it does for a reason that the schedule does not show.
+        return a.verb == Verb::Crash
+            || b.verb == Verb::Crash
+            || (a.verb == Verb::Abort) != (b.verb == Verb::Abort);
     }
     if is_life(a) || is_life(b) || !a.verb.communicates() || !b.verb.communicates() {
         return is_life(a) || is_life(b) || a.verb == b.verb;

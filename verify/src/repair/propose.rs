@@ -76,6 +76,7 @@ pub(super) fn all(loaded: &Loaded, calls: &Calls, verdict: Verdict, finding: &Fi
     let pairs = pairs(calls, &named);
     match finding.kind {
         FindingKind::Deadlock => {
+            named.iter().for_each(|&spot| proposer.group_aborts(spot));
             pairs.iter().for_each(|&pair| proposer.reorder(pair, &[Keep::Events]));
             named.iter().for_each(|&spot| proposer.group_as_partners_do(spot));
             pairs.iter().for_each(|&pair| proposer.reorder(pair, &[Keep::Pairing]));
@@ -88,7 +89,9 @@ pub(super) fn all(loaded: &Loaded, calls: &Calls, verdict: Verdict, finding: &Fi
             named.iter().for_each(|&spot| proposer.redirect(spot));
             named.iter().for_each(|&spot| proposer.balance(spot));
             named.iter().for_each(|&spot| proposer.group_as_partners_do(spot));
-            named.iter().for_each(|&spot| proposer.agree(spot));
+            let (blamed, others): (Vec<Spot>, Vec<Spot>) =
+                named.iter().partition(|spot| finding.ranks.contains(&(spot.0 as u32)));
+            blamed.into_iter().chain(others).for_each(|spot| proposer.agree(spot));
             for pair in pairs.into_iter().chain(named.iter().flat_map(|&spot| neighbours(calls, spot))) {
                 proposer.reorder(pair, &[Keep::Events, Keep::Memory]);
             }
@@ -251,6 +254,16 @@ impl Proposer<'_> {
         together.sort_unstable();
         let pair = Pair { rank, earlier: together[0], later: together[together.len() - 1] };
         if pair.earlier < pair.later {
+            self.at_each_scope(Intent::Group(pair), pair, |row, earlier, later| row.group(earlier, later));
+        }
+    }
+
+    /// A group stops all its communicators before it waits for any.
+    fn group_aborts(&mut self, (rank, at): Spot) {
+        let is_abort = |at: &usize| self.calls.call(rank, *at).is_some_and(|call| call.verb == Verb::Abort);
+        let (first, last) = ((0..=at).rev().take_while(is_abort).last(), (at..).take_while(is_abort).last());
+        if let Some((earlier, later)) = first.zip(last).filter(|(first, last)| first < last) {
+            let pair = Pair { rank, earlier, later };
             self.at_each_scope(Intent::Group(pair), pair, |row, earlier, later| row.group(earlier, later));
         }
     }

@@ -48,7 +48,7 @@ struct Editor<'a> {
 
 pub(super) fn edit(loaded: &Loaded, calls: &Calls, changes: &Changes, wanted: &Calls) -> Option<Loaded> {
     let ways = [(false, true), (true, true), (false, false), (true, false)];
-    ways.into_iter().find_map(|(follows, is_as_written)| {
+    let edited = ways.into_iter().filter_map(|(follows, is_as_written)| {
         let mut editor = Editor {
             loaded,
             calls,
@@ -62,7 +62,10 @@ pub(super) fn edit(loaded: &Loaded, calls: &Calls, changes: &Changes, wanted: &C
             .try_for_each(|(rank, change)| editor.add(*rank, change, Way { follows, is_as_written }))?;
         Loaded::new(&editor.finish()?)
             .filter(|new| Calls::read(new).is_some_and(|made| made.ranks == wanted.ranks))
-    })
+            .map(|new| (is_as_written, new))
+    });
+    // The shortest has the fewest conditions. Expressions are worth their length.
+    edited.min_by_key(|(is_as_written, new)| (!is_as_written, new.source.text().len())).map(|(_, new)| new)
 }
 
 impl<'a> Editor<'a> {
