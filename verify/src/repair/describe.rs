@@ -105,7 +105,9 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
         Intent::Sink(pair) if is_grouped(pair) => {
             format!("move {} to after the group{}", both(pair).0, escort("with"))
         }
-        Intent::Hoist(pair) => format!("issue {} before {}{}", both(pair).1, both(pair).0, escort("with")),
+        Intent::Hoist(pair) | Intent::Swap(pair) => {
+            format!("issue {} before {}{}", both(pair).1, both(pair).0, escort("with"))
+        }
         Intent::Sink(pair) => format!("move {} to after {}{}", both(pair).0, both(pair).1, escort("with")),
         Intent::Group(pair) if pair.earlier == pair.later => format!("put {} in a group", both(pair).0),
         Intent::Group(pair) if pair.earlier + 1 == pair.later => {

@@ -189,10 +189,13 @@ impl Faulty<'_> {
         let (progress, before) = (Progress::of(&after)?, Progress::of(self.judgement)?);
         let is_milder = progress.stage > before.stage;
         // A hang that was hidden may now show at the same calls, unless the repair can have caused it.
-        let keeps_the_order =
-            matches!(proposal.intent, Intent::Change(_) | Intent::Wait | Intent::Poll | Intent::Init);
+        let keeps_the_order = matches!(
+            proposal.intent,
+            Intent::Change(_) | Intent::Swap(_) | Intent::Wait | Intent::Poll | Intent::Init
+        );
         let has_trace = || after.findings.iter().any(|left| self.is_trace_of(finding, left, &origins));
-        let mends_the_finding = (is_milder && keeps_the_order) || (progress >= before && !has_trace());
+        let mends_the_finding = (is_milder && (keeps_the_order || finding.kind == FindingKind::Race))
+            || (progress >= before && !has_trace());
         (is_milder || mends_the_finding).then_some(Verified {
             proposal,
             verdict: after.verdict,

@@ -28,6 +28,8 @@ pub(super) enum Intent {
     Hoist(Pair),
     /// The first goes after the second.
     Sink(Pair),
+    /// The second goes before the first, and both stay in their group.
+    Swap(Pair),
     Group(Pair),
     Ungroup(Pair),
     /// These five add the calls that they are named for.
@@ -92,6 +94,7 @@ pub(super) fn all(loaded: &Loaded, calls: &Calls, verdict: Verdict, finding: &Fi
             let (blamed, others): (Vec<Spot>, Vec<Spot>) =
                 named.iter().partition(|spot| finding.ranks.contains(&(spot.0 as u32)));
             blamed.into_iter().chain(others).for_each(|spot| proposer.agree(spot));
+            named.iter().for_each(|&spot| proposer.swap_in_group(spot));
             for pair in pairs.into_iter().chain(named.iter().flat_map(|&spot| neighbours(calls, spot))) {
                 proposer.reorder(pair, &[Keep::Events, Keep::Memory]);
             }
@@ -235,6 +238,20 @@ impl Proposer<'_> {
         self.at_each_scope(Intent::Ungroup(Pair { earlier: pair.later, ..pair }), pair, |row, _, later| {
             row.ungroup(later)
         });
+    }
+
+    /// Lets a later call of the group take this one's place in their order.
+    fn swap_in_group(&mut self, (rank, at): Spot) {
+        let calls = self.calls;
+        let order = |at| calls.call(rank, at).map(|call| (call.verb, call.comm, call.target));
+        let later = (at + 1..=*calls.launch(rank, at).end()).filter(|&other| order(other) == order(at));
+        for later in later.take(MOST_CALLS).filter(|_| self.verdict == Verdict::Invalid).collect::<Vec<_>>() {
+            let pair = Pair { rank, earlier: at, later };
+            self.at_each_scope(Intent::Swap(pair), pair, |row, earlier, later| {
+                let is_grouped = row.calls.launch(row.rank, earlier).contains(&later);
+                is_grouped.then(|| vec![Change::Move { calls: vec![later], before: earlier }])
+            });
+        }
     }
 
     /// Groups the calls whose counterparts share a launch with this call's, and theirs in turn.
