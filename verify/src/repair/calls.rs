@@ -9,6 +9,7 @@ use collcheck_sim::flat::{Call, Flat, Item};
 use super::Loaded;
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every token is a call")]
 pub(super) enum Token {
     Call(Call),
     GroupStart,
