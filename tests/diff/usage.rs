@@ -66,7 +66,7 @@ fn bad_input_is_refused_before_anything_runs() {
         ("good.sched --set n=1", "no top-level `let n`"),
         ("--set n=1", "FILE"),
         ("good.sched --record good.sched", "would overwrite the input"),
-        ("good.sched --record .", "is a directory"),
+        ("good.sched --record .", "it is a folder"),
         ("--out good.sched/found", "cannot save in good.sched"),
         ("good.sched --record no/such/folder", "cannot write no/such/folder"),
     ] {

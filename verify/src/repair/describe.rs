@@ -86,6 +86,16 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
     };
     let inserted = || {
         let insertions = own().filter_map(|change| match change {
+            // In a loop the next call can stand anywhere, and these belong to the one before.
+            Change::Insert { before: before @ 1.., token }
+                if token.call().is_some_and(|call| matches!(call.verb, Verb::Record | Verb::Poll)) =>
+            {
+                let last = at((*rank, before - 1));
+                let line = if is_repeated { describer.spot(last) } else { describer.location(last) };
+                let is_group = calls.ranks[*rank][before - 1] == Token::GroupEnd;
+                let group = if is_group { "the group at " } else { "" };
+                Some(format!("`{}` after {group}{line}", written(calls, *rank, token)))
+            }
             Change::Insert { before, token } => {
                 Some(format!("`{}` {}", written(calls, *rank, token), place(*before)))
             }

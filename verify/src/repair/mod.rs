@@ -194,9 +194,12 @@ impl Faulty<'_> {
             Intent::Change(_) | Intent::Swap(_) | Intent::Wait | Intent::Poll | Intent::Init
         );
         let has_trace = || after.findings.iter().any(|left| self.is_trace_of(finding, left, &origins));
-        let mends_the_finding = (is_milder && (keeps_the_order || finding.kind == FindingKind::Race))
-            || (progress >= before && !has_trace());
-        (is_milder || mends_the_finding).then_some(Verified {
+        let is_gone = progress >= before && !has_trace();
+        let mends_the_finding = match keeps_the_order || finding.kind == FindingKind::Race {
+            true => is_milder || is_gone,
+            false => is_gone && progress > before,
+        };
+        (is_milder || is_gone).then_some(Verified {
             proposal,
             verdict: after.verdict,
             progress,
