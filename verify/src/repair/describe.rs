@@ -2,7 +2,7 @@
 
 use collcheck_sim::flat::Call;
 use collcheck_sim::syntax::{CallStmt, Stmt, build};
-use collcheck_sim::{CallPos, IndexMap, WorldRank};
+use collcheck_sim::{CallPos, IndexMap, Verb, WorldRank};
 
 use super::calls::{Calls, Change, Token};
 use super::channels::opposite;
