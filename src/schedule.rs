@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use collcheck_sim::program::Program;
+use collcheck_sim::progress::BufferLimit;
 use collcheck_sim::run::Memory;
 use collcheck_sim::syntax::{self, Ast, json};
 use collcheck_sim::text::printable;
@@ -172,7 +173,7 @@ impl Schedule {
         let stated = if options.ignore_assumptions { Favours::NONE } else { program.assumed };
         Ok(Settings {
             assumed: stated.iter().chain(options.assumed.iter()).collect(),
-            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
+            buffer_limit: BufferLimit(options.buffer_limit_bytes.or(program.buffer_limit.0)),
             slots: match options.slots {
                 Some(SlotLimit::Count(count)) => self.slots(Some(count))?,
                 _ => None,
@@ -251,7 +252,7 @@ impl Schedule {
             seed: options.seed,
             data_seed: None,
             withheld: options.withheld,
-            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit_bytes),
+            buffer_limit_bytes: options.buffer_limit_bytes.unwrap_or(program.buffer_limit.most_bytes()),
             slots: self.slots(options.slots)?,
             witness: None,
             trace: options.trace,

@@ -109,8 +109,17 @@ impl Channel {
 
     pub(crate) fn barrier(&self, key: String, size: u32) {
         self.send(&Reply::Barrier { key: key.clone(), size });
+        self.await_release(&key);
+    }
+
+    pub(crate) fn hold(&self, turn: u32) {
+        self.send(&Reply::Held(turn));
+        self.await_release(&turn.to_string());
+    }
+
+    fn await_release(&self, key: &str) {
         let (released, change) = &*self.released;
-        drop(change.wait_while(lock(released), |keys| !keys.remove(&key)));
+        drop(change.wait_while(lock(released), |keys| !keys.remove(key)));
     }
 
     /// Makes no further call, but stays: an exit would turn into errors on other ranks, and hide

@@ -122,7 +122,9 @@ impl<'a> Comms<'a> {
             return Ok(());
         }
         self.poll(index)?;
-        if slot.spec.seat.is_some() { self.warm_up(index) } else { Ok(()) }
+        let Some(seat) = &slot.spec.seat else { return Ok(()) };
+        slot.communicator.has_size(seat.members.len())?;
+        self.warm_up(index)
     }
 
     fn start(&self, slot: &Slot) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::Controls;
 use crate::protocol::Transport;
 
 /// Where one worker stands in its job.
@@ -26,9 +27,17 @@ pub struct Topology {
     pub transport: Transport,
     /// For shared and peer memory. With sockets, each rank is a host.
     pub most_ranks_a_host: u32,
+    pub controls: Controls,
 }
 
 impl Topology {
+    /// NCCL refuses a host with more devices.
+    pub const MOST_RANKS_A_HOST: u32 = 32;
+
+    pub fn new(transport: Transport, most_ranks_a_host: u32) -> Self {
+        Self { transport, most_ranks_a_host, controls: Controls::default() }
+    }
+
     pub(crate) fn devices_a_host(self, world_size: u32) -> u32 {
         if self.transport == Transport::Socket { 1 } else { self.most_ranks_a_host.min(world_size) }
     }
@@ -69,6 +78,7 @@ impl Placement {
             if ["NCCL_MIN_NCHANNELS", "NCCL_MIN_CTAS"].iter().all(|name| std::env::var_os(name).is_none()) {
                 suggest(command, "NCCL_MAX_NCHANNELS", "2");
             }
+            topology.controls.apply(command);
         } else if shares_gpus {
             // NCCL refuses two ranks with one bus id only if their hosts are the same too
             // (`initTransportsRank` in its init.cc). So each poses as a host, and they meet by network.

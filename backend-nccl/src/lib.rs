@@ -7,6 +7,7 @@
 
 mod channel;
 mod comms;
+mod controls;
 mod cuda;
 mod environment;
 mod locate;
@@ -24,6 +25,7 @@ mod threads;
 mod trial;
 mod worker;
 
+pub use controls::Controls;
 pub use cuda::{Driver, Gpu};
 pub use environment::{Placement, Topology};
 pub use locate::{Library, Origin};

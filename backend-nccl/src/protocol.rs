@@ -20,7 +20,7 @@ pub enum Request {
     Run(Task),
     /// The answer to `Get`, once some rank has put the key.
     Value(String),
-    /// The answer to `Barrier`, with its key, once all have come.
+    /// The answer to `Barrier`, with its key, once all have come; or to `Held`, with its turn.
     Release(String),
     /// For the software device alone, at any time. It is answered with an `Activity` of that round.
     Probe { round: u64, probe: Probe },
@@ -85,6 +85,8 @@ pub enum Reply {
         key: String,
         size: u32,
     },
+    /// It has come to the `Hold` with this turn.
+    Held(u32),
     /// It is about to make this call. Set-up is over with the first of these, which is sent even
     /// for no calls; the number of calls stands for the final wait for the device. It is sent
     /// again during a timed wait, and for a call of another thread when a thread ends or joins.
@@ -189,25 +191,63 @@ pub struct Pointer {
 #[serde(rename_all = "snake_case")]
 pub enum Call {
     Communicate(Communication),
-    Copy { stream: u32, from: Pointer, to: Pointer, size_bytes: u64 },
-    Record { event: u32, stream: u32 },
-    Wait { event: u32, stream: u32 },
-    Sync { stream: u32 },
-    SyncEvent { event: u32 },
+    Copy {
+        stream: u32,
+        from: Pointer,
+        to: Pointer,
+        size_bytes: u64,
+    },
+    Record {
+        event: u32,
+        stream: u32,
+    },
+    Wait {
+        event: u32,
+        stream: u32,
+    },
+    Sync {
+        stream: u32,
+    },
+    SyncEvent {
+        event: u32,
+    },
     SyncDevice,
-    HostBarrier { comm: u32 },
-    Init { comm: u32 },
-    Destroy { comm: u32 },
-    Poll { comm: u32 },
-    Finalize { comm: u32 },
-    Abort { comm: u32 },
-    Timed { wait: Box<Call>, timeout_ms: u64 },
+    HostBarrier {
+        comm: u32,
+    },
+    Init {
+        comm: u32,
+    },
+    Destroy {
+        comm: u32,
+    },
+    Poll {
+        comm: u32,
+    },
+    Finalize {
+        comm: u32,
+    },
+    Abort {
+        comm: u32,
+    },
+    Timed {
+        wait: Box<Call>,
+        timeout_ms: u64,
+    },
     Crash,
     GroupStart,
     GroupEnd,
     SpawnStart,
     SpawnEnd,
-    Join { thread: u32 },
+    Join {
+        thread: u32,
+    },
+    /// On the software device: the stream, or else the thread, waits until nothing else can move and no
+    /// earlier turn waits.
+    Hold {
+        turn: u32,
+        stream: Option<u32>,
+    },
 }
 
 /// A collective, an uneven form, a send or a recv.

@@ -22,7 +22,7 @@ const HEARTBEAT: Duration = Duration::from_millis(40);
 /// All that a task holds on the device and in NCCL.
 pub(crate) struct Running<'a> {
     nccl: &'a Nccl,
-    channel: &'a Channel,
+    channel: &'static Channel,
     comms: Comms<'a>,
     resources: Resources,
     /// How many host barriers it has passed, by communicator.
@@ -33,7 +33,7 @@ impl<'a> Running<'a> {
     pub(crate) fn set_up(
         nccl: &'a Nccl,
         context: &Context,
-        channel: &'a Channel,
+        channel: &'static Channel,
         task: &Task,
         contents: Vec<Vec<u8>>,
     ) -> Result<Self> {
@@ -78,6 +78,15 @@ impl<'a> Running<'a> {
             Call::Abort { comm } => comms.abort(comm),
             Call::Timed { ref wait, timeout_ms } => {
                 self.timed(wait, Duration::from_millis(timeout_ms), index)
+            }
+            Call::Hold { turn, stream: None } => {
+                self.channel.hold(turn);
+                Ok(())
+            }
+            Call::Hold { turn, stream: Some(stream) } => {
+                let (channel, stream) = (self.channel, resources.stream(stream)?.handle() as u64);
+                let is_held = self.nccl.is_on_software && software::hold(stream, move || channel.hold(turn));
+                is_held.then_some(()).ok_or_else(|| "only the software device can hold a stream".to_owned())
             }
             Call::Crash | Call::SpawnStart | Call::SpawnEnd | Call::Join { .. } => {
                 Err(format!("{call:?} is out of place"))

@@ -21,7 +21,7 @@ const REMEDY: &str = "run again with NCCL_DEBUG=INFO for NCCL's own account, and
 impl Setup {
     /// Has one worker make an `all_reduce` by itself, and checks the result.
     pub fn trial(&self, exe: &Path) -> Result<(), Unavailable> {
-        let topology = Some(Topology { transport: Transport::Socket, most_ranks_a_host: 1 });
+        let topology = Some(Topology::new(Transport::Socket, 1));
         let topology = topology.filter(|_| matches!(self.hardware, Hardware::Software(_)));
         let place = Placement { rank: 0, world_size: 1, local_rank: 0, local_size: 1, warm: false, topology };
         let mut command = self.worker_command(exe, place);

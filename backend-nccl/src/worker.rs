@@ -18,6 +18,7 @@ pub struct SoftwareHost {
     pub image: PathBuf,
     pub devices: u32,
     pub has_peer_access: bool,
+    pub controls: crate::Controls,
 }
 
 /// Speaks [`crate::protocol`] on standard input and output, using the device with this index:

@@ -28,7 +28,7 @@ pub mod library;
 pub mod memory;
 pub mod ptx;
 
-pub use api::function;
+pub use api::{function, hold};
 pub use attach::attach;
 pub use fault::Fault;
 pub use gpu::{NAME, Policy, Settings};

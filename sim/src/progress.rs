@@ -3,6 +3,41 @@
 
 use crate::Verb;
 
+/// A link has so many slots, each an equal share of the buffer limit (`NCCL_STEPS`).
+pub const LINK_SLOTS: u64 = 8;
+
+/// How much `buffering` holds, if the user has said.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BufferLimit(pub Option<u64>);
+
+impl BufferLimit {
+    /// For one message. The default is far more than NCCL has, so that `hangs` is certain.
+    pub fn most_bytes(self) -> u64 {
+        self.0.unwrap_or(256 << 20)
+    }
+
+    /// For all that is on one link. The default is what one channel holds on a network (`addP2pToPlan`).
+    pub fn sure_bytes(self) -> u64 {
+        self.0.unwrap_or(512 << 10)
+    }
+}
+
+/// Given the sizes of an operation and then of those before it on its link, how far back the
+/// first one is that must have been taken off the link to make room.
+pub fn first_without_room(sizes_bytes: impl Iterator<Item = u64>, limit_bytes: u64) -> Option<u32> {
+    let slots = |size: u64| match size > limit_bytes {
+        true => LINK_SLOTS + 1,
+        false => {
+            (u128::from(size) * u128::from(LINK_SLOTS)).div_ceil(limit_bytes.max(1).into()).max(1) as u64
+        }
+    };
+    let mut taken = 0;
+    (0..).zip(sizes_bytes).find_map(|(back, size)| {
+        taken += slots(size);
+        (taken > LINK_SLOTS).then_some(back)
+    })
+}
+
 /// Who must have posted the matching operation before one can finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {

@@ -127,6 +127,11 @@ impl Verb {
         self.class() == VerbClass::Message
     }
 
+    /// Whether it is a collective that NCCL makes of sends and recvs, in their queues (`taskAppend`).
+    pub fn is_made_of_messages(self) -> bool {
+        matches!(self, Self::AllToAll | Self::Gather | Self::Scatter)
+    }
+
     /// How many calls an uneven form stands for, for each member. 0 for any other verb.
     #[inline]
     pub fn parts_per_member(self) -> u32 {

@@ -13,7 +13,7 @@ pub(super) struct CheckFlags {
     /// Disregard the file's `assume` statements
     #[arg(long)]
     pub ignore_assumptions: bool,
-    /// The largest message that can be buffered [default: the file's, or 256MiB]
+    /// How much a link can buffer [default: the file's; or surely 512KiB, and at most 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     pub buffer_limit: Option<u64>,
     /// A device runs N kernels at once, started in any order; `auto` finds how many the schedule needs

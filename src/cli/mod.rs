@@ -22,6 +22,7 @@ mod progress;
 mod recipe;
 mod record;
 mod repeat;
+mod reproduce;
 mod run;
 mod shortage;
 mod shrink;
@@ -68,6 +69,8 @@ enum Command {
     Check(check::Args),
     /// Repair a schedule until it is safe, and show the difference
     Fix(fix::Args),
+    /// Make a schedule's finding happen on real NCCL, with no GPU
+    Reproduce(reproduce::Args),
     /// Simulate one run, with values
     Run(run::Args),
     /// Decide whether a rewrite leaves the same contents, for all inputs
@@ -211,13 +214,20 @@ fn parse() -> Cli {
 }
 
 fn run(command: &Command, output: &mut Output) -> Result<Status, Error> {
-    if !matches!(command, Command::Record(_) | Command::Diff(_) | Command::Doctor(_) | Command::NcclWorker(_))
-    {
+    if !matches!(
+        command,
+        Command::Record(_)
+            | Command::Diff(_)
+            | Command::Reproduce(_)
+            | Command::Doctor(_)
+            | Command::NcclWorker(_)
+    ) {
         shortage::watch()?;
     }
     match command {
         Command::Check(args) => check::run(args, output),
         Command::Fix(args) => fix::run(args, output),
+        Command::Reproduce(args) => reproduce::run(args, output),
         Command::Run(args) => run::run(args, output),
         Command::Equiv(args) => equiv::run(args, output),
         Command::Record(args) => record::run(args, output),

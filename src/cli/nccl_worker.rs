@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use collcheck_backend_nccl::SoftwareHost;
+use collcheck_backend_nccl::{Controls, SoftwareHost};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -21,9 +21,21 @@ pub(super) struct Args {
     /// Whether they can reach one another's memory
     #[arg(long, requires = "image")]
     peer_access: bool,
+    /// The most kernels that each runs at once
+    #[arg(long, value_name = "N", requires = "image")]
+    slots: Option<u32>,
+    /// Whether kernels start in the order of their launches
+    #[arg(long, requires = "image")]
+    in_launch_order: bool,
+    /// Whether freeing memory waits for the device
+    #[arg(long, requires = "image")]
+    free_waits: bool,
 }
 
 pub(super) fn run(args: &Args) -> ! {
-    let host = |image| SoftwareHost { image, devices: args.devices, has_peer_access: args.peer_access };
+    let &Args { slots, in_launch_order, free_waits, .. } = args;
+    let controls = Controls { slots, in_launch_order, free_waits, ..Controls::default() };
+    let host =
+        |image| SoftwareHost { image, devices: args.devices, has_peer_access: args.peer_access, controls };
     collcheck_backend_nccl::serve(&args.library, args.device, args.image.clone().map(host).as_ref())
 }

@@ -6,7 +6,7 @@ use collcheck_diff::trial::Record;
 use collcheck_sim::limits;
 use collcheck_sim::syntax::Stmt;
 
-use crate::render::{dot, html, perfetto};
+use crate::render::{c, dot, html, perfetto, reproduce};
 use crate::{Schedule, Witness};
 
 #[derive(Clone, Copy)]
@@ -18,6 +18,9 @@ pub(crate) enum Kind {
     Schedule,
     /// The runs that `diff --record` saves.
     Runs,
+    /// What `reproduce` saves: NCCL's log, and a C program.
+    Log,
+    Program,
 }
 
 impl Kind {
@@ -29,13 +32,15 @@ impl Kind {
             Self::Witness => "witness",
             Self::Schedule => "schedule",
             Self::Runs => "record of runs",
+            Self::Log => "log of `reproduce`",
+            Self::Program => "program of `reproduce`",
         }
     }
 
     /// Whether `file` is of this kind. Other programs' pages, graphs and traces are not.
     pub(super) fn matches(self, file: impl Read) -> io::Result<bool> {
         let enough_bytes = match self {
-            Self::Page | Self::Graph | Self::Trace => 1024,
+            Self::Page | Self::Graph | Self::Trace | Self::Log | Self::Program => 1024,
             Self::Witness | Self::Schedule | Self::Runs => 2 * limits::FILE_BYTES as u64,
         };
         let mut start = Vec::new();
@@ -45,6 +50,8 @@ impl Kind {
             Self::Page => text.replace('\r', "").starts_with(html::START),
             Self::Graph => text.starts_with(dot::START),
             Self::Trace => text.starts_with(perfetto::START),
+            Self::Log => text.starts_with(reproduce::LOG_START),
+            Self::Program => text.starts_with(c::START),
             Self::Witness => Witness::from_json(&text).is_ok(),
             // Notes and small scripts can parse as comments and uses of procedures.
             Self::Schedule => Schedule::read("", &text).is_ok_and(|schedule| {

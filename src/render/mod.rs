@@ -1,6 +1,7 @@
 //! Reports, runs and errors as text and as JSON.
 
 pub(crate) mod batch;
+pub(crate) mod c;
 pub(crate) mod campaign;
 pub(crate) mod diagnosis;
 pub(crate) mod dot;
@@ -9,6 +10,7 @@ pub(crate) mod fix;
 pub(crate) mod html;
 pub(crate) mod json;
 pub(crate) mod perfetto;
+pub(crate) mod reproduce;
 pub(crate) mod run;
 pub(crate) mod sarif;
 pub(crate) mod text;

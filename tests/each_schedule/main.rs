@@ -9,7 +9,7 @@ use collcheck_sim::{expand, syntax};
 use collcheck_test_harness::{collcheck, load};
 
 datatest_stable::harness! {
-    { test = schedule, root = "tests", pattern = r"^(cases|schedules)/.*\.sched$" },
+    { test = schedule, root = "tests", pattern = r"^(cases|rules|schedules)/.*\.sched$" },
     { test = example, root = "examples", pattern = r"^[^/]*\.sched$" },
 }
 
@@ -36,7 +36,9 @@ fn schedule(path: &Path, text: String) -> datatest_stable::Result<()> {
     let sets = report.hangs_without();
     if sets.first().is_some_and(|set| !set.is_empty()) {
         let favours = sets.iter().fold(CheckOptions::new(), |options, set| options.assume(set[0]));
-        schedule.check_with(&favours)?.assert_verdict(Verdict::Safe);
+        let granted = schedule.check_with(&favours)?;
+        let is_tight = granted.witnesses().iter().any(|witness| witness.to_json().contains("\"tight\""));
+        granted.assert_verdict(if is_tight { Verdict::MayHang } else { Verdict::Safe });
     }
 
     let ast = syntax::parse(&text).unwrap();

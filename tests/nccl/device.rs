@@ -22,7 +22,6 @@ pub struct Ran {
 }
 
 impl Device {
-    /// `None` if that wheel is not there.
     pub fn new(version: &str) -> Self {
         Self { library: wheel::library(version), folder: tempfile::tempdir().unwrap() }
     }
@@ -47,8 +46,9 @@ impl Device {
     }
 
     pub fn command(&self, flags: &str) -> Command {
+        let modes = if flags.contains("--modes") { "" } else { "--modes=cold,warm,one-stream,large" };
         let mut command =
-            self.collcheck(&format!("diff --backend=nccl-cpu --shrink-time=0 --format=json {flags}"));
+            self.collcheck(&format!("diff --backend=nccl-cpu --shrink-time=0 --format=json {modes} {flags}"));
         command.arg("--nccl-library").arg(&self.library);
         command
     }

@@ -25,7 +25,7 @@ pub fn workers(count: u32, size: u32, variables: &[(&str, &str)]) -> Vec<Worker>
     static SETUP: LazyLock<Setup> = LazyLock::new(|| {
         Setup::on_software(Library::find(Some(&wheel::library(wheel::OLDEST))).unwrap()).unwrap()
     });
-    let topology = Some(Topology { transport: Transport::Socket, most_ranks_a_host: 1 });
+    let topology = Some(Topology::new(Transport::Socket, 1));
     let start = |rank| {
         let place =
             Placement { rank, world_size: size, local_rank: rank, local_size: size, warm: false, topology };

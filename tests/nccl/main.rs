@@ -17,4 +17,5 @@ mod leftovers;
 mod life;
 mod on_double;
 mod recovery;
+mod reproduce;
 mod topologies;

@@ -168,12 +168,6 @@ fn what_a_worker_cannot_do_is_skipped_with_its_reason() {
     let cases = [
         ("shared_thread 0\nsync".to_owned(), "`shared_thread`"),
         (format!("{late}; sync; abort c"), "behind a `poll` with a timeout"),
-        (format!("{late}; compute; poll c"), "behind a `poll` with a timeout"),
-        ("comm c = shrink world without []\ninit c".to_owned(), "leaves out no rank"),
-        (
-            "comm p = [0, 1] nonblocking\ncomm c = split p by 0 nonblocking\ninit c; abort c".to_owned(),
-            "no handle",
-        ),
     ];
     for (schedule, reason) in cases {
         let ran = diff(&format!("ranks 2\n{schedule}"), COLD);

@@ -175,6 +175,15 @@ impl Small {
         }
     }
 
+    pub fn inits_in_background(&self, name: Name) -> bool {
+        [name].into_iter().chain(self.parent(name)).all(|name| self.comms[name].nonblocking)
+    }
+
+    /// The parent that is busy until the `init` is polled.
+    pub fn busy_parent(&self, name: Name) -> Option<Name> {
+        self.parent(name).filter(|_| self.inits_in_background(name))
+    }
+
     /// The communicator whose work an `init` of `name` stops on `rank`.
     pub fn stopped_by_init(&self, name: Name, rank: Rank) -> Option<Name> {
         match self.comms[name].shape {

@@ -20,6 +20,8 @@ pub struct Transfer {
     pub output: Option<Place>,
     pub tag: Option<usize>,
     pub stream: Stream,
+    /// For the oracle: the collective that this send or recv is part of.
+    pub part_of: Option<Kind>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,6 +81,7 @@ impl Transfer {
             output: None,
             tag: None,
             stream: 0,
+            part_of: None,
         }
     }
 
@@ -142,6 +145,10 @@ impl Kind {
 
     pub fn is_message(self) -> bool {
         matches!(self, Kind::Send | Kind::Recv)
+    }
+
+    pub fn is_made_of_messages(self) -> bool {
+        matches!(self, Kind::AllToAll | Kind::Gather | Kind::Scatter)
     }
 
     pub fn has_root(self) -> bool {

@@ -134,15 +134,6 @@ fn a_wait_gets_a_warning_only_if_no_rank_records_its_event() {
 }
 
 #[test]
-fn a_nonblocking_split_gets_a_warning_unless_it_is_polled_at_once() {
-    let warns = |calls| {
-        check(&format!("ranks 2; comm c = split 0 nonblocking; {calls}")).to_string().contains("warning")
-    };
-    assert!(warns("init c; host_barrier world; poll c"));
-    assert!(!warns("init c; poll c; host_barrier world"));
-}
-
-#[test]
 fn a_file_can_state_what_it_assumes() {
     let text = format!("assume buffering\n{}", read("examples/send-first.sched"));
     let status = |flags: &[&str]| collcheck(&[&["check", "-"], flags].concat(), &text).status;

@@ -3,15 +3,16 @@
 use collcheck_sim::machine::Machine;
 use collcheck_sim::plan::{Job, Plan, Role, StepKind, clocks};
 use collcheck_sim::program::Program;
+use collcheck_sim::progress::{BufferLimit, LINK_SLOTS};
 use collcheck_sim::syntax::Ast;
 use collcheck_sim::{Favour, Favours, Problem, Source};
 use serde::Serialize;
 
 use crate::decide::{self, Decision, FewestSlots};
 use crate::finding::Findings;
-use crate::invalid::{mismatch, misuse, race};
+use crate::invalid::{matched_job, misuse, race};
 use crate::phrase::{CallDescriber, bytes, count};
-use crate::{CrashPoints, Finding, Witness, explain, unanswered};
+use crate::{CrashPoints, Finding, Witness, errors, explain, unanswered};
 
 /// What `check` concludes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -45,7 +46,7 @@ impl std::fmt::Display for Verdict {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub assumed: Favours,
-    pub buffer_limit_bytes: u64,
+    pub buffer_limit: BufferLimit,
     pub slots: Option<u32>,
     /// By default it grows with the schedule.
     pub budget: Option<u64>,
@@ -54,8 +55,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(assumed: Favours, buffer_limit_bytes: u64) -> Self {
-        Self { assumed, buffer_limit_bytes, slots: None, budget: None, spare_bytes: None }
+    pub fn new(assumed: Favours, buffer_limit: BufferLimit) -> Self {
+        Self { assumed, buffer_limit, slots: None, budget: None, spare_bytes: None }
     }
 }
 
@@ -71,6 +72,8 @@ pub struct Judgement {
     pub assumptions: Vec<String>,
     /// What could not be decided. With `may-hang`, there may be further sets of favours.
     pub undecided: Option<String>,
+    /// Where NCCL may report an error in place of the hang.
+    pub possible_error: Option<String>,
     /// The slots that the verdict is for.
     pub slots: Option<u32>,
     /// If it was asked for and found, the fewest slots with which the schedule is safe.
@@ -114,9 +117,8 @@ pub(crate) fn judge(
     let mut findings = Findings::default();
     // After a misuse, which calls match is anyone's guess.
     misuse::find(describer, &mut findings);
-    let job = findings.shown.is_empty().then(|| Job::new(describer.program));
+    let job = findings.shown.is_empty().then(|| matched_job(describer, &mut findings).0.with_placements());
     if let Some(job) = &job {
-        mismatch::find(describer, job, &mut findings);
         race::find(describer, job, &mut findings);
     }
     let mut judgement = Judgement {
@@ -127,6 +129,7 @@ pub(crate) fn judge(
         warnings: Vec::new(),
         assumptions: Vec::new(),
         undecided: None,
+        possible_error: None,
         slots: None,
         slots_needed: None,
         crashes: Vec::new(),
@@ -158,6 +161,10 @@ impl Judgement {
             Some(hang) => self.explain(describer, [hang]),
             None => self.explain(describer, &decision.hangs),
         }
+        if let Some(finding) = self.findings.first_mut() {
+            self.possible_error = errors::possible(describer, job);
+            finding.notes.extend(self.possible_error.clone());
+        }
     }
 
     /// Replaces the findings with those of these stuck runs.
@@ -175,7 +182,10 @@ impl Judgement {
 fn assumptions(job: &Job<'_>, settings: &Settings) -> Vec<String> {
     let describe = |favour| match favour {
         Favour::Buffering => {
-            format!("`buffering`: a sender of up to {} need not wait", bytes(settings.buffer_limit_bytes))
+            let limit = bytes(settings.buffer_limit.sure_bytes());
+            format!(
+                "`buffering`: a link holds {LINK_SLOTS} messages, and {limit} in all, before its sender waits"
+            )
         }
         Favour::Concurrency => "`concurrency`: a rank's kernels run side by side".to_owned(),
         _ => format!("`{favour}`: no launch or teardown holds the host"),
@@ -190,6 +200,8 @@ fn assumptions(job: &Job<'_>, settings: &Settings) -> Vec<String> {
         ),
         _ => {}
     }
+    let placed = "consecutive ranks share a host, 1, 2, 4 or 8 to each, or all are on one";
+    assumptions.extend((!job.placements.is_empty()).then(|| placed.to_owned()));
     assumptions
 }
 

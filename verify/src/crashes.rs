@@ -85,7 +85,7 @@ pub fn check_crashes(
     let mut shown = whole.witnesses.iter().map(|witness| witness.without.len()).min();
     for &at in &tried {
         let (verdict, waiting) = program.with_crash(rank, at, |program| {
-            let job = Job::new(program);
+            let job = Job::new(program).with_placements();
             let decision = decide::decide(&job, settings);
             whole.undecided = whole
                 .undecided

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use collcheck_sim::machine::Machine;
-use collcheck_sim::plan::{Job, Slots};
+use collcheck_sim::machine::{Conditions, Machine};
+use collcheck_sim::plan::{Job, Plan, Slots};
 use collcheck_sim::{Favour, Favours};
 
 use crate::phrase::count;
@@ -33,7 +33,8 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
     let slots = settings.slots.filter(|_| !settings.assumed.contains(Favour::Concurrency));
     let search = Search {
         job,
-        buffer_limit_bytes: settings.buffer_limit_bytes,
+        buffer_limit: settings.buffer_limit,
+        is_tight: false,
         slots: slots.map(|count| Arc::new(Slots::new(job, count))),
         budget: budget(job, settings),
     };
@@ -44,17 +45,55 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
         in_any_order: None,
         open: Vec::new(),
     };
-    decision.find_minimal_hangs(settings.assumed.complement());
-    decision.verdict = match decision.hangs.first().map(|hang| hang.conditions().withheld) {
+    decision.find_minimal_hangs(settings.assumed.complement(), |search, withheld| {
+        search.find(Goal::Stuck, withheld)
+    });
+    // A hang that needs no tight channel is the plainer one to tell.
+    if decision.hangs.is_empty() {
+        decision.find_minimal_hangs(settings.assumed.complement(), find_tight_hang);
+    }
+    decision.verdict = match decision.hangs.first().map(Machine::conditions) {
         None if decision.open.is_empty() => Verdict::Safe,
         None => Verdict::Inconclusive,
-        Some(Favours::NONE) => decision.verdict_with_all_favours(),
+        Some(Conditions { withheld: Favours::NONE, is_tight: false, .. }) => {
+            decision.verdict_with_all_favours()
+        }
         Some(_) => Verdict::MayHang,
     };
     decision
 }
 
-impl Decision<'_> {
+/// Whether some favour that is granted could be of use to some kernel.
+fn can_be_tighter(job: &Job<'_>, withheld: Favours) -> bool {
+    let (buffers, overlaps) =
+        (!withheld.contains(Favour::Buffering), !withheld.contains(Favour::Concurrency));
+    let has_use = |plan: &Plan| {
+        (buffers && plan.ops.iter().any(|op| op.verb.is_message() || op.verb.has_root()))
+            || (overlaps
+                && plan
+                    .ops
+                    .windows(2)
+                    .any(|ops| ops[0].kernel == ops[1].kernel && ops[0].stage != ops[1].stage))
+    };
+    job.plans.iter().any(has_use)
+}
+
+/// With tight channels, and then in each placement on hosts.
+fn find_tight_hang<'j>(generous: &Search<'j>, withheld: Favours) -> Answer<'j> {
+    let own = Some(generous.job).filter(|job| can_be_tighter(job, withheld));
+    let mut answer = Answer::Impossible;
+    for job in own.into_iter().chain(&generous.job.placements) {
+        let slots = generous.slots.as_ref().map(|slots| Arc::new(Slots::new(job, slots.count)));
+        match (Search { job, slots, is_tight: true, ..*generous }).find(Goal::Stuck, withheld) {
+            Answer::Impossible => {}
+            open @ Answer::OutOfBudget(_) => answer = open,
+            found => return found,
+        }
+    }
+    answer
+}
+
+impl<'j> Decision<'j> {
     /// Given that some run is stuck with all favours: whether every one is.
     fn verdict_with_all_favours(&mut self) -> Verdict {
         if !self.search.has_choices(Favours::NONE) {
@@ -74,10 +113,9 @@ impl Decision<'_> {
         }
     }
 
-    fn find_minimal_hangs(&mut self, withholdable: Favours) {
+    fn find_minimal_hangs(&mut self, withholdable: Favours, find: fn(&Search<'j>, Favours) -> Answer<'j>) {
         // Withholding only adds waits, unless holding a host rules out a bad order.
-        let mut worst =
-            (!self.search.has_turns(withholdable)).then(|| self.search.find(Goal::Stuck, withholdable));
+        let mut worst = (!self.search.has_turns(withholdable)).then(|| find(&self.search, withholdable));
         if matches!(worst, Some(Answer::Impossible)) {
             return;
         }
@@ -85,12 +123,11 @@ impl Decision<'_> {
             if self.hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld)) {
                 continue;
             }
-            match worst
-                .take_if(|_| withheld == withholdable)
-                .unwrap_or_else(|| self.search.find(Goal::Stuck, withheld))
+            match worst.take_if(|_| withheld == withholdable).unwrap_or_else(|| find(&self.search, withheld))
             {
                 Answer::Found(machine) => self.hangs.push(*machine),
                 Answer::Impossible => {}
+                Answer::OutOfBudget(_) if self.open.iter().any(|open| open.0 == withheld) => {}
                 Answer::OutOfBudget(runs) => self.open.push((withheld, runs)),
             }
         }

@@ -44,8 +44,7 @@ impl<'a> CallDescriber<'a> {
     }
 
     pub fn transfer(self, at: At) -> Option<Transfer> {
-        let action = self.action(at);
-        at.part.map(|part| action.part(part)).or(action.whole().copied())
+        at.part.map(|part| self.program.part(at.rank, at.call, part)).or(self.action(at).whole().copied())
     }
 
     pub fn span(self, at: At) -> Span {

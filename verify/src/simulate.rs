@@ -9,7 +9,7 @@ use collcheck_sim::run::{self, Memory, Seeded};
 use collcheck_sim::{Favours, Result, Source};
 
 use crate::finding::Findings;
-use crate::invalid::{mismatch, misuse, race};
+use crate::invalid::{matched_job, misuse, race};
 use crate::phrase::CallDescriber;
 use crate::picture::Trace;
 use crate::search::pass;
@@ -64,8 +64,8 @@ fn seeded_conditions(job: &Job<'_>, base: &Conditions, seed: u64, seeded: &mut S
 
 fn runnable<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> Option<Job<'p>> {
     misuse::find(describer, findings);
-    let job = findings.shown.is_empty().then(|| Job::new(describer.program))?;
-    mismatch::find(describer, &job, findings).then_some(job)
+    let (job, fits) = findings.shown.is_empty().then(|| matched_job(describer, findings))?;
+    fits.then_some(job)
 }
 
 /// Those of `seeds` with which [`simulate`] gets stuck.
@@ -103,13 +103,14 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
     race::find(describer, &job, &mut findings);
 
     let mut seeded = Seeded::new(settings.seed);
-    let conditions = match settings.witness {
-        Some(witness) => witness.conditions(&job)?,
-        None => seeded_conditions(&job, &settings.base(&job), settings.seed, &mut seeded),
+    let job = if settings.witness.is_some() { job.with_placements() } else { job };
+    let (job, conditions) = match settings.witness {
+        Some(witness) => witness.setting(&job)?,
+        None => (&job, seeded_conditions(&job, &settings.base(&job), settings.seed, &mut seeded)),
     };
     let memory = settings.data_seed.map(|seed| Memory::new(program, seed)).transpose()?;
     let mut log = settings.trace.then(Vec::new);
-    let (machine, memory) = run::run(&job, conditions, seeded, memory, log.as_mut());
+    let (machine, memory) = run::run(job, conditions, seeded, memory, log.as_mut());
     let (mut ending, mut standings) = (Ending::Finished, Vec::new());
     if !machine.is_finished() {
         explain::stuck(describer, &machine, &mut findings);

@@ -16,7 +16,7 @@ pub(crate) fn warnings(describer: CallDescriber<'_>, job: &Job<'_>) -> Vec<Probl
         return Vec::new();
     }
     let mut by_line: IndexMap<Span, (At, Vec<WorldRank>)> = IndexMap::default();
-    for (rank, op, absent) in messages(job).chain(collectives(job)) {
+    for (rank, op, absent) in calls(job) {
         let at = At::op(job, rank, op);
         by_line.entry(describer.span(at)).or_insert((at, absent));
     }
@@ -25,6 +25,10 @@ pub(crate) fn warnings(describer: CallDescriber<'_>, job: &Job<'_>) -> Vec<Probl
 
 /// A rank, its first call at some port that lacks a counterpart, and the ranks that do not make one.
 type Unanswered = (WorldRank, OpId, Vec<WorldRank>);
+
+pub(crate) fn calls<'a>(job: &'a Job<'_>) -> impl Iterator<Item = Unanswered> + 'a {
+    messages(job).chain(collectives(job))
+}
 
 fn messages<'a>(job: &'a Job<'_>) -> impl Iterator<Item = Unanswered> + 'a {
     let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
@@ -50,7 +54,6 @@ fn warning(describer: CallDescriber<'_>, at: At, absent: &[WorldRank]) -> Proble
     let (call, absent) = (format!("rank {}'s {}", at.rank, describer.call(at)), ranks(absent));
     let (message, counterpart) = match describer.transfer(at).expect("a communication call").verb {
         Verb::Send => (format!("{call} is never received"), "recv"),
-        Verb::Recv => (format!("{call} is never sent a message"), "send"),
         _ => (format!("{call} is never made by {absent}"), "call"),
     };
     let help = format!(

@@ -21,6 +21,12 @@ pub struct Witness {
     format: u64,
     pub without: Vec<Favour>,
     buffer_limit: u64,
+    /// Whether the other favours go only as far as NCCL's channels are sure to let them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    tight: bool,
+    /// Where the order of a kernel's peers matters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ranks_per_host: Option<u32>,
     #[serde(default)]
     slots: Option<u32>,
     /// A crash that is not in the schedule.
@@ -108,6 +114,8 @@ impl Witness {
             format: FORMAT,
             without: conditions.withheld.iter().collect(),
             buffer_limit: conditions.buffer_limit_bytes,
+            tight: conditions.is_tight,
+            ranks_per_host: job.ranks_per_host,
             slots: conditions.active_slots().map(|slots| slots.count),
             crash: None,
             communicator_order,
@@ -152,7 +160,19 @@ impl Witness {
         }
     }
 
-    pub(crate) fn conditions(&self, job: &Job<'_>) -> Result<Conditions> {
+    /// The job as it is placed on hosts, and the conditions of the run.
+    pub fn setting<'j>(&self, job: &'j Job<'j>) -> Result<(&'j Job<'j>, Conditions)> {
+        let Some(size) = self.ranks_per_host else { return Ok((job, self.conditions(job)?)) };
+        let placed = job.placements.iter().find(|placed| placed.ranks_per_host == Some(size));
+        let placed = placed.ok_or_else(|| {
+            Problem::new(format!(
+                "the witness has {size} ranks on each host, which is no placement of its schedule"
+            ))
+        })?;
+        Ok((placed, self.conditions(placed)?))
+    }
+
+    fn conditions(&self, job: &Job<'_>) -> Result<Conditions> {
         let comms = &job.program.comms;
         let names: IndexMap<_, _> =
             comms.names().map(|name| (comms.decl(name).name.as_str(), name)).collect();
@@ -196,6 +216,7 @@ impl Witness {
         };
         Ok(Conditions {
             comm_order,
+            is_tight: self.tight,
             slots: self.slots.map(|count| Arc::new(Slots::new(job, count))),
             choice_policy: ChoicePolicy::late(self.late.iter().map(turn).collect::<Result<_>>()?),
             ..Conditions::new(self.without.iter().copied().collect(), self.buffer_limit)

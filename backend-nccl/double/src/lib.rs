@@ -94,7 +94,7 @@ calls! {
     },
     ncclGetUniqueId, ncclCommSplit, ncclCommShrink, ncclCommFinalize, ncclCommDestroy, ncclCommAbort, ncclGroupStart,
     ncclGroupEnd, ncclReduceScatter, ncclReduce, ncclAllGather, ncclBroadcast, ncclSend, ncclRecv, ncclAlltoAll,
-    ncclGather, ncclScatter,
+    ncclGather, ncclScatter, ncclCommCount,
 }
 
 #[unsafe(no_mangle)]

@@ -36,6 +36,7 @@ functions! {
         fn ncclCommInitRankConfig(*mut ncclComm_t, c_int, ncclUniqueId, c_int, *mut ncclConfig_t) -> Status;
         fn ncclCommSplit(ncclComm_t, c_int, c_int, *mut ncclComm_t, *mut ncclConfig_t) -> Status;
         fn ncclCommGetAsyncError(ncclComm_t, *mut Status) -> Status;
+        fn ncclCommCount(ncclComm_t, *mut c_int) -> Status;
         fn ncclCommFinalize(ncclComm_t) -> Status;
         fn ncclCommDestroy(ncclComm_t) -> Status;
         fn ncclCommAbort(ncclComm_t) -> Status;

@@ -140,6 +140,17 @@ impl<'a> Communicator<'a> {
         }
     }
 
+    /// An error if NCCL has made it of another number of members.
+    pub(crate) fn has_size(&self, expected: usize) -> Result<()> {
+        let mut size = expected as c_int;
+        // SAFETY: the handle is alive or null, and it writes one integer.
+        unsafe { call!(self.nccl, self.nccl.functions, ncclCommCount(self.handle(), &mut size)) }?;
+        let name = self.name().to_string_lossy();
+        let wrong =
+            || format!("NCCL reported no error, but the size of `{name}` is {size}, and not {expected}");
+        (size as usize == expected).then_some(()).ok_or_else(wrong)
+    }
+
     pub(crate) fn finalize(&self) -> Result<()> {
         // SAFETY: the handle is alive or null.
         unsafe { call!(self.nccl, self.nccl.functions, ncclCommFinalize(self.handle())) }

@@ -39,6 +39,10 @@ pub(crate) fn keep_shared_memory_nameless(_: &Path) -> Result<()> {
     Err(REASON.to_owned())
 }
 
+pub(crate) fn hold(_: u64, _: impl Fn()) -> bool {
+    false
+}
+
 pub(crate) fn pause() {
     unreachable!("{REASON}")
 }

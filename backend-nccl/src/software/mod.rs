@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::protocol::{Cause, Probe, Reply};
 pub use collcheck_device::Image;
 use collcheck_device::{Fault, Policy, Settings};
-pub(crate) use collcheck_device::{Timer, keep_shared_memory_nameless, pause};
+pub(crate) use collcheck_device::{Timer, hold, keep_shared_memory_nameless, pause};
 
 use crate::channel::Channel;
 use crate::{Driver, SoftwareHost, Unavailable};
@@ -31,7 +31,11 @@ pub(crate) fn attach(
     let settings = Settings {
         devices: host.devices,
         has_peer_access: host.has_peer_access,
-        policy: Policy::default(),
+        policy: Policy {
+            kernel_slots: host.controls.slots.map(|count| count as usize),
+            in_launch_order: host.controls.in_launch_order,
+            free_waits: host.controls.free_waits,
+        },
         on_fault,
     };
     let image =

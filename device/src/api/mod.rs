@@ -11,6 +11,8 @@ mod nvml;
 mod streams;
 mod virtual_memory;
 
+pub use streams::hold;
+
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::io;

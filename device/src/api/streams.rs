@@ -50,6 +50,11 @@ impl Stream {
     }
 }
 
+/// Holds the stream with this handle until `wait` returns, as slow work would. False if there is no such stream.
+pub fn hold(stream: u64, wait: impl Fn() + Send + Sync + 'static) -> bool {
+    Stream(stream).submit(Work::Host(Arc::new(wait))).is_ok()
+}
+
 pub(super) fn synchronize_device(device: u32) {
     let marks = machine().streams().marks(device);
     machine().wait_for(&marks);

@@ -100,11 +100,13 @@ impl Engine {
     fn start_work(&mut self) -> Result<bool, Fault> {
         let machine = self.machine;
         let mut taken: Vec<u32> = self.running.iter().map(|running| running.device).collect();
-        let ready = machine.streams().take_ready(|device| {
+        let policy = machine.settings.policy;
+        let ready = machine.streams().take_ready(|device, is_oldest| {
             let in_use = taken.iter().filter(|&&other| other == device).count();
-            let has_slot = machine.settings.policy.kernel_slots.is_none_or(|slots| in_use < slots);
-            taken.extend(has_slot.then_some(device));
-            has_slot
+            let may_start = policy.kernel_slots.is_none_or(|slots| in_use < slots)
+                && (is_oldest || !policy.in_launch_order);
+            taken.extend(may_start.then_some(device));
+            may_start
         });
         let has_work = !ready.is_empty();
         for (stream, device, work) in ready {

@@ -38,6 +38,8 @@ pub struct Settings {
 pub struct Policy {
     /// The most kernels that run at once on one device.
     pub kernel_slots: Option<usize>,
+    /// Whether a kernel starts only once all that were launched before it on its device have.
+    pub in_launch_order: bool,
     /// Whether freeing memory first waits for all work of the current device.
     pub free_waits: bool,
 }

@@ -19,6 +19,7 @@ pub(crate) struct Streams {
     /// One that has been destroyed stays until its work is done.
     all: BTreeMap<StreamId, Stream>,
     next_id: u64,
+    kernels_launched: u64,
 }
 
 #[derive(Default)]
@@ -28,6 +29,8 @@ struct Stream {
     is_blocking: bool,
     is_destroyed: bool,
     waiting: VecDeque<Work>,
+    /// For each kernel that waits, how many were launched before it on any stream.
+    launch_numbers: VecDeque<u64>,
     submitted: u64,
     finished: u64,
 }
@@ -50,7 +53,7 @@ impl Stream {
 impl Streams {
     pub fn new(devices: u32) -> Self {
         let default = |device: u32| (StreamId(device.into()), Stream { device, ..Stream::default() });
-        Self { all: (0..devices).map(default).collect(), next_id: FIRST_CREATED }
+        Self { all: (0..devices).map(default).collect(), next_id: FIRST_CREATED, kernels_launched: 0 }
     }
 
     pub fn create(&mut self, device: u32, is_blocking: bool) -> StreamId {
@@ -109,7 +112,14 @@ impl Streams {
     /// Returns false if there is no such stream.
     pub(super) fn push(&mut self, id: StreamId, work: Work) -> bool {
         let stream = self.join(id).and_then(|_| self.all.get_mut(&id));
-        let is_there = stream.map(|stream| stream.add(work)).is_some();
+        let is_there = stream.is_some();
+        if let Some(stream) = stream {
+            if matches!(work, Work::Kernel(_)) {
+                stream.launch_numbers.push_back(self.kernels_launched);
+                self.kernels_launched += 1;
+            }
+            stream.add(work);
+        }
         self.settle();
         is_there
     }
@@ -123,15 +133,26 @@ impl Streams {
         }
     }
 
-    /// Takes the next work of each stream, with its device, but a kernel only if `may_start` agrees.
+    /// Takes the next work of each stream, with its device, but a kernel only if `may_start` agrees. That
+    /// is told the device, and whether the kernel was launched before all others that wait there.
     pub(super) fn take_ready(
         &mut self,
-        mut may_start: impl FnMut(u32) -> bool,
+        mut may_start: impl FnMut(u32, bool) -> bool,
     ) -> Vec<(StreamId, u32, Work)> {
-        let ready = self.all.iter_mut().filter_map(|(&id, stream)| match stream.next()? {
-            Work::Wait(_) => None,
-            Work::Kernel(_) if !may_start(stream.device) => None,
-            _ => Some((id, stream.device, stream.waiting.pop_front()?)),
+        let firsts =
+            self.all.values().filter_map(|stream| Some((stream.device, *stream.launch_numbers.front()?)));
+        let firsts: Vec<_> = firsts.collect();
+        let ready = self.all.iter_mut().filter_map(|(&id, stream)| {
+            match stream.next()? {
+                Work::Wait(_) => return None,
+                Work::Kernel(_) => {
+                    let (device, own) = (stream.device, stream.launch_numbers[0]);
+                    let is_oldest = firsts.iter().all(|&(other, number)| other != device || number >= own);
+                    may_start(device, is_oldest).then(|| stream.launch_numbers.pop_front())?;
+                }
+                Work::Host(_) | Work::Memory(_) => {}
+            }
+            Some((id, stream.device, stream.waiting.pop_front()?))
         });
         ready.collect()
     }

@@ -41,6 +41,6 @@ impl CampaignSettings {
     }
 
     fn topology(&self, transport: Transport) -> Topology {
-        Topology { transport, most_ranks_a_host: self.ranks_per_host }
+        Topology::new(transport, self.ranks_per_host)
     }
 }

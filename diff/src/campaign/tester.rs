@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::trial::{
-    Disagreement, DisagreementKind, Mode, Outcome, Record, RecordedRun, Simulator, Skip, Subject, Trial,
+    Disagreement, DisagreementKind, Mode, Record, RecordedRun, Simulator, Skip, Subject, Trial,
 };
 use collcheck_generate::minimize::shrink;
 use collcheck_sim::syntax::Ast;
@@ -62,7 +62,7 @@ impl Tester {
                             result.skips.push((mode, skip));
                             continue;
                         }
-                        let notes = notes(&trial, subject, &outcome);
+                        let notes = trial.notes(subject, &outcome);
                         if self.settings.is_recorded {
                             recorded.push(trial.record(mode, way.transport, &outcome, notes.clone()));
                         }
@@ -142,7 +142,7 @@ impl Tester {
             .judge(&outcome)
             .err()
             .filter(|found| found.kind == kind && trial.excuse(&outcome).is_none())?;
-        disagreement.details.extend(notes(&trial, &subject, &outcome));
+        disagreement.details.extend(trial.notes(&subject, &outcome));
         Some((subject, disagreement))
     }
 }
@@ -154,18 +154,5 @@ fn can_show(verdict: Verdict, kind: DisagreementKind) -> bool {
         DisagreementKind::Finished => verdict == Verdict::Hangs,
         DisagreementKind::Values => matches!(verdict, Verdict::Safe | Verdict::MayHang),
         DisagreementKind::Failed => verdict != Verdict::Invalid,
-    }
-}
-
-/// Each rank's last call after a hang, or the error.
-fn notes(trial: &Trial, subject: &Subject, outcome: &Outcome) -> Vec<String> {
-    match outcome {
-        Outcome::Finished(_) => Vec::new(),
-        Outcome::Hung(positions) => {
-            (0..).zip(positions).map(|(rank, &position)| trial.describe(subject, rank, position)).collect()
-        }
-        Outcome::Failed { rank, position, message, .. } => {
-            vec![format!("{}: {message}", trial.describe(subject, *rank, *position))]
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! One run: hands out the tasks, serves the workers' keys and barriers, and tells when it hangs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +31,8 @@ struct Exchange<'a> {
     /// The ranks that wait for each key, and at each barrier.
     getters: HashMap<String, Vec<usize>>,
     barriers: HashMap<String, Vec<usize>>,
+    /// The rank that waits for each turn.
+    held: BTreeMap<u32, usize>,
     /// The ranks that have crashed, and whose processes are gone.
     gone: Vec<usize>,
 }
@@ -48,9 +50,9 @@ pub(super) fn run(
         link.send(Request::Run(assignment.task.clone()), assignment.contents.clone());
     }
     let (positions, contents) = (vec![Position::SetUp; worker_set.size()], vec![None; worker_set.size()]);
-    let (values, getters, barriers, gone) = Default::default();
+    let (values, getters, barriers, held, gone) = Default::default();
     let mut exchange =
-        Exchange { worker_set, assignments, positions, contents, values, getters, barriers, gone };
+        Exchange { worker_set, assignments, positions, contents, values, getters, barriers, held, gone };
     let (mut silence, mut stillness) = (Duration::ZERO, Stillness::new());
     while exchange.contents.iter().any(Option::is_none) {
         let outcome = match exchange.worker_set.kind.topology {
@@ -104,7 +106,16 @@ impl Exchange<'_> {
         }
         match self.worker_set.inbox.recv_timeout(stillness.time_to_next_round().unwrap_or(TICK)) {
             Ok((rank, Message::Reply(Reply::Activity { round, moves, is_still }))) => {
-                Ok(stillness.hear(rank, round, moves, is_still).then(|| match self.late_outside_calls() {
+                if !stillness.hear(rank, round, moves, is_still) {
+                    return Ok(None);
+                }
+                self.held.retain(|_, rank| !self.gone.contains(rank));
+                if let Some((turn, rank)) = self.held.pop_first() {
+                    self.worker_set.links[rank].send(Request::Release(turn.to_string()), Arc::default());
+                    stillness.start_over();
+                    return Ok(None);
+                }
+                Ok(Some(match self.late_outside_calls() {
                     None => Outcome::Hung(self.positions.clone()),
                     Some(rank) => self.failure(rank, "it hangs outside the schedule's calls".to_owned()),
                 }))
@@ -146,6 +157,7 @@ impl Exchange<'_> {
         };
         match reply {
             Reply::At(call) => self.positions[rank] = Position::At(call),
+            Reply::Held(turn) => _ = self.held.insert(turn, rank),
             Reply::Done => self.positions[rank] = Position::Finished,
             Reply::Crashed => {
                 (self.positions[rank], self.contents[rank]) = (Position::Crashed, Some(Vec::new()))

@@ -50,6 +50,8 @@ pub struct WorkerSettings {
     pub nccl_library: Option<PathBuf>,
     /// Whether workers write to our standard error.
     pub show_output: bool,
+    /// A folder in which each NCCL worker writes NCCL's log, to a file that sorts by its rank.
+    pub logs: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -181,6 +183,7 @@ impl Supervisor {
         patience: u32,
     ) -> Result<Outcome, Unavailable> {
         let deadlines = Deadlines { hang: self.deadlines.hang * patience, ..self.deadlines };
+        let topology = topology.map(|topology| Topology { controls: trial.controls, ..topology });
         let kind = Kind { size: trial.assignments.len(), warm: trial.assignments[0].task.warm, topology };
         loop {
             let (mut worker_set, is_new) = self.crew_of(kind)?;
@@ -199,6 +202,10 @@ impl Supervisor {
                 outcome => return Ok(outcome),
             }
         }
+    }
+
+    pub fn end_idle_workers(&mut self) {
+        self.worker_sets.drain(..).for_each(|worker_set| worker_set.end(&mut self.sites));
     }
 
     /// Also says whether it is new.
@@ -235,6 +242,6 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.worker_sets.drain(..).for_each(|worker_set| worker_set.end(&mut self.sites));
+        self.end_idle_workers();
     }
 }

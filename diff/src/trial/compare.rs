@@ -57,17 +57,38 @@ impl Trial {
         }
     }
 
+    /// Where the model has a rank wait for a peer that is gone, NCCL may report the loss. Unlike first
+    /// messages have it read one thing as another, which can end in any way.
+    pub fn allows_failure(&self, is_fault: bool) -> bool {
+        let may_lose = self.assignments[0].task.expects_loss && !is_fault;
+        matches!(self.verdict, Verdict::MayHang | Verdict::Hangs) && (may_lose || self.may_fail)
+    }
+
+    /// What differs between the ranks' buffers after two runs.
+    pub fn contrast(&self, first: &[Vec<u8>], second: &[Vec<u8>]) -> Vec<String> {
+        let areas = self
+            .layouts
+            .iter()
+            .enumerate()
+            .flat_map(|(rank, layout)| layout.areas.iter().map(move |area| (rank, area)));
+        let differences = areas.filter_map(|(rank, area)| {
+            let at = |index| [first, second].map(|run| &run[rank][area.element(index)]);
+            let index = (0..area.len()).find(|&index| at(index)[0] != at(index)[1])?;
+            let [first, second] = at(index).map(|element| area.show(element));
+            Some(format!(
+                "rank {rank}: element {index} of {} is {first} in the first, and {second} in the second",
+                area.label
+            ))
+        });
+        differences.take(MOST_DETAILS).collect()
+    }
+
     pub(super) fn judge_ending(&self, ending: Ending, is_fault: bool) -> Result<(), Disagreement> {
         let (kind, what) = match (self.verdict, ending) {
             (Verdict::Invalid, _) => return Ok(()),
             (Verdict::Safe, Ending::Hung) => (DisagreementKind::Hung, "did not finish"),
             (Verdict::Hangs, Ending::Finished) => (DisagreementKind::Finished, "finished"),
-            // Where the model has a rank wait for a peer that is gone, NCCL may report the loss.
-            (Verdict::MayHang | Verdict::Hangs, Ending::Failed)
-                if self.assignments[0].task.expects_loss && !is_fault =>
-            {
-                return Ok(());
-            }
+            (_, Ending::Failed) if self.allows_failure(is_fault) => return Ok(()),
             (_, Ending::Failed) => (DisagreementKind::Failed, "failed"),
             _ => return Ok(()),
         };
@@ -131,23 +152,26 @@ impl Layout {
     }
 
     pub fn show_difference(&self, area: &Area, index: usize, real: &[u8]) -> String {
-        let show = |element| match decode(area.dtype, element) {
-            Value::Int(value) => value.to_string(),
-            _ => format!("{:?}", float(area.dtype, element)),
-        };
         let unwritten = real.iter().all(|&byte| byte == poison(area.dtype));
-        let real = if unwritten { "still poison".to_owned() } else { show(real) };
+        let real = if unwritten { "still poison".to_owned() } else { area.show(real) };
         let radius = area.radius(index);
         let bound = if radius > 0.0 { format!(" ± {radius:.2e}") } else { String::new() };
         format!(
             "element {index} of {} is {real}, not {}{bound}",
             area.label,
-            show(&self.expected[area.element(index)])
+            area.show(&self.expected[area.element(index)])
         )
     }
 }
 
 impl Area {
+    fn show(&self, element: &[u8]) -> String {
+        match decode(self.dtype, element) {
+            Value::Int(value) => value.to_string(),
+            _ => format!("{:?}", float(self.dtype, element)),
+        }
+    }
+
     fn standards(&self) -> Comparison {
         let inexact = self.inexact().count() as u64;
         let unchecked = self.radii.iter().filter(|&&radius| radius == UNBOUNDED).count() as u64;

@@ -68,8 +68,8 @@ impl LayoutBuilder {
         self.add(label, dtype, &vec![poison(dtype); last.len()], last, radii)
     }
 
-    pub fn add_scratch(&mut self, label: String, size_bytes: u64) -> Pointer {
-        let pointer = self.add_input(label, DType::U8, &vec![0; size_bytes as usize]);
+    pub fn add_scratch(&mut self, label: String, dtype: DType, size_bytes: u64) -> Pointer {
+        let pointer = self.add_input(label, dtype, &vec![0; size_bytes as usize]);
         self.layout.areas[pointer.buffer as usize].is_scratch = true;
         pointer
     }

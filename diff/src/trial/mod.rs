@@ -6,6 +6,7 @@
 
 mod bound;
 mod compare;
+mod handling;
 mod layout;
 mod mode;
 mod predict;
@@ -20,11 +21,12 @@ mod translate;
 mod undefined;
 
 use collcheck_sim::expand::expand;
-use collcheck_sim::program::Program;
+use collcheck_sim::program::{Action, Program};
 use collcheck_sim::syntax::{self, Ast};
-use collcheck_sim::{Result, Source};
+use collcheck_sim::{CallPos, Result, Source, WorldRank};
 
 pub use compare::{Comparison, Disagreement, DisagreementKind};
+pub use handling::{Change, Handling};
 pub use mode::Mode;
 pub use predict::{Prediction, Simulator, predict};
 pub use record::{Record, RecordedRun};
@@ -49,6 +51,19 @@ impl Subject {
         let source = Source::new(text);
         let ast = syntax::parse(source.text()).map_err(|mut problems| problems.swap_remove(0))?;
         Self::new(ast, source)
+    }
+
+    /// Such as "`sync` on line 7".
+    pub fn show(&self, rank: WorldRank, at: CallPos) -> String {
+        let call = self.program.call(rank, at);
+        let place = match self.program.origin(call.span) {
+            Some(origin) => format!("at {origin}"),
+            None => format!("on line {}", self.source.line(call.span)),
+        };
+        match call.action {
+            Action::GroupEnd => format!("the end of the group {place}"),
+            _ => format!("`{}` {place}", self.program.show_action(rank, &call.action)),
+        }
     }
 }
 

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use collcheck_sim::program::{Action, Names, Program, Transfer, Uneven};
-use collcheck_sim::{Result, Verb};
+use collcheck_sim::{CommName, Verb};
 use serde::{Deserialize, Serialize};
 
-use super::{Subject, rewrite};
+use super::{Backend, Change, Handling, Skip, Subject, TrialSettings, rewrite};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -22,10 +22,12 @@ pub enum Mode {
     OneStream,
     /// Warm, with messages too large to buffer, which withholds `buffering`.
     Large,
+    /// On the software device: with the favours that the schedule assumes, and without the others.
+    Hostile,
 }
 
 impl Mode {
-    pub const ALL: [Self; 4] = [Self::Cold, Self::Warm, Self::OneStream, Self::Large];
+    pub const ALL: [Self; 5] = [Self::Cold, Self::Warm, Self::OneStream, Self::Large, Self::Hostile];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -33,18 +35,28 @@ impl Mode {
             Self::Warm => "warm",
             Self::OneStream => "one-stream",
             Self::Large => "large",
+            Self::Hostile => "hostile",
         }
     }
 
-    pub fn is_warm(self) -> bool {
-        self != Self::Cold
+    pub(super) fn handling(self, program: &Program, settings: &TrialSettings) -> Result<Handling, Skip> {
+        let change = match self {
+            Self::Cold | Self::Warm => Change::None,
+            Self::OneStream => Change::OneStream,
+            Self::Large => Change::Enlarged(settings.large_bytes),
+            Self::Hostile if settings.backend == Backend::NcclCpu => {
+                return Handling::hostile(program, program.assumed, program.buffer_limit);
+            }
+            Self::Hostile => return Err(Skip::because("only the software device can be made hostile")),
+        };
+        Ok(Handling { is_warm: self != Self::Cold, change, ..Handling::default() })
     }
 
     /// False where this would be the warm run over again.
     pub fn applies_to(self, program: &Program) -> bool {
         let actions = |rank| program.calls(rank).map(|(_, call)| &call.action);
         program.ranks().any(|rank| match self {
-            Self::Cold | Self::Warm => true,
+            Self::Cold | Self::Warm | Self::Hostile => true,
             Self::OneStream => {
                 let mut streams = actions(rank).filter_map(Action::stream);
                 streams.next().is_some_and(|first| streams.any(|other| other != first))
@@ -55,13 +67,18 @@ impl Mode {
                 .any(|part| part.count > 0),
         })
     }
+}
 
-    /// The schedule that this mode runs in place of `subject`, if it is another.
-    pub(super) fn variant(self, subject: &Subject, large_bytes: u64) -> Result<Option<Subject>> {
+impl Change {
+    /// The schedule that is run in place of `subject`, if it is another.
+    pub(super) fn variant(self, subject: &Subject) -> collcheck_sim::Result<Option<Subject>> {
         match self {
-            Self::Cold | Self::Warm => Ok(None),
+            Self::None => Ok(None),
             Self::OneStream => rewrite(subject, |_, action| move_to_main(action)).map(Some),
-            Self::Large => rewrite(subject, |_, action| enlarge(action, large_bytes)).map(Some),
+            Self::Enlarged(extra_bytes) => {
+                let by_hand = met_by_hand(&subject.program);
+                rewrite(subject, |_, action| enlarge(action, extra_bytes, &by_hand)).map(Some)
+            }
         }
     }
 }
@@ -86,10 +103,27 @@ fn can_be_buffered(whole: &Transfer) -> bool {
     whole.members > 1 && !needs_all.contains(&whole.verb)
 }
 
+/// The communicators on which members make different numbers of `all_to_all` calls, so that sends
+/// and recvs may stand for some.
+fn met_by_hand(program: &Program) -> Vec<CommName> {
+    let differs = |&name: &CommName| {
+        let is_on_it = |whole: &Transfer| (whole.verb, whole.comm) == (Verb::AllToAll, name);
+        let made = |&rank: &_| {
+            program.calls(rank).filter(|(_, call)| call.action.whole().is_some_and(is_on_it)).count()
+        };
+        let mut comms = program.comms.ids().filter(|&comm| program.comms.name_of(comm) == name);
+        comms.any(|comm| program.comms.members(comm).windows(2).any(|pair| made(&pair[0]) != made(&pair[1])))
+    };
+    program.comms.names().filter(differs).collect()
+}
+
 /// Every count but 0 grows by the same amount, so calls match just if they did. The declared
 /// buffers are too small for that, so the call gets private memory.
-fn enlarge(action: &mut Action, large_bytes: u64) {
-    let Some(&whole) = action.whole().filter(|whole| can_be_buffered(whole)) else { return };
+fn enlarge(action: &mut Action, large_bytes: u64, by_hand: &[CommName]) {
+    let grows = |whole: &&Transfer| {
+        can_be_buffered(whole) || (whole.verb == Verb::AllToAll && by_hand.contains(&whole.comm))
+    };
+    let Some(&whole) = action.whole().filter(grows) else { return };
     let extra = large_bytes / whole.dtype.size_bytes() as u64;
     let grown = |count: u64| if count == 0 { 0 } else { count.saturating_add(extra) };
     let grown_offsets = |offsets: &[u64]| -> Arc<[u64]> {

@@ -15,11 +15,13 @@ use collcheck_verify::{Settings, Verdict, check};
 /// How many simulated runs are tried for one that finishes.
 const ATTEMPTS: u64 = 64;
 
-/// [`predict`], or in a test of the tester a faulty stand-in. The number is the data seed.
-pub type Simulator = fn(&Subject, u64) -> Result<Prediction>;
+/// [`predict`], or in a test of the tester a faulty stand-in. It takes the data seed, and the favours that the run grants.
+pub type Simulator = fn(&Subject, u64, Favours) -> Result<Prediction>;
 
 pub struct Prediction {
     pub verdict: Verdict,
+    /// Whether NCCL may report an error in place of a hang.
+    pub(super) may_fail: bool,
     /// False if a real run may finish although the simulated one did not.
     pub(super) has_values: bool,
     pub(super) first: Memory,
@@ -50,16 +52,17 @@ pub(super) struct Uses {
     pub written_first: RangeSet<u64>,
 }
 
-/// The schedule's `assume` statements are set aside, because no library has promised them.
-pub fn predict(subject: &Subject, data_seed: u64) -> Result<Prediction> {
+pub fn predict(subject: &Subject, data_seed: u64, assumed: Favours) -> Result<Prediction> {
     let Subject { ast, source, program } = subject;
-    let buffer_limit_bytes = program.buffer_limit_bytes;
-    let settings = Settings::new(Favours::NONE, buffer_limit_bytes);
-    let verdict = check(ast, source, program, &settings).verdict;
+    let buffer_limit_bytes = program.buffer_limit.most_bytes();
+    let settings = Settings::new(assumed, program.buffer_limit);
+    let judgement = check(ast, source, program, &settings);
+    let (verdict, may_fail) = (judgement.verdict, judgement.possible_error.is_some());
     let first = Memory::new(program, data_seed)?;
     if matches!(verdict, Verdict::Invalid | Verdict::Inconclusive) {
         return Ok(Prediction {
             verdict,
+            may_fail,
             has_values: true,
             last: first.clone(),
             first,
@@ -73,7 +76,7 @@ pub fn predict(subject: &Subject, data_seed: u64) -> Result<Prediction> {
         let conditions = Conditions { comm_order: CommOrder::Ignored, choice_policy, ..base };
         let mut taker = NoteTaker { job: &job, notes: Notes::default() };
         let (last, has_values) = watch(&job, conditions, first.clone(), &mut taker);
-        Prediction { verdict, has_values, first: first.clone(), last, notes: taker.notes }
+        Prediction { verdict, may_fail, has_values, first: first.clone(), last, notes: taker.notes }
     };
     let plain = attempt(ChoicePolicy::Ignored);
     // That run finishes if any does, unless the order of threads or the moment of a stop matters.

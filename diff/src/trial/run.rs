@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use collcheck_backend_nccl::Controls;
 use collcheck_backend_nccl::protocol::{Call, Cause, Task};
 use collcheck_sim::program::{Action, Program};
 use collcheck_sim::run::Memory;
@@ -10,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{GUARD_BYTES, Layout};
 use super::rewrite::declare_private_memory;
-use super::translate::translate;
+use super::translate::{private_bytes, translate};
 use super::undefined::Undefined;
-use super::{Mode, Simulator, Skip, Subject, TrialSettings};
+use super::{Handling, Mode, Simulator, Skip, Subject, TrialSettings};
 use collcheck_sim::text::bytes;
 use collcheck_verify::Verdict;
 
@@ -21,6 +22,8 @@ pub struct Trial {
     pub verdict: Verdict,
     /// By rank.
     pub assignments: Vec<Assignment>,
+    pub controls: Controls,
+    pub(super) may_fail: bool,
     pub(super) layouts: Vec<Layout>,
     origins: Vec<Vec<CallPos>>,
 }
@@ -61,7 +64,7 @@ pub enum Position {
 }
 
 impl Outcome {
-    pub(super) fn is_fault(&self) -> bool {
+    pub fn is_fault(&self) -> bool {
         matches!(self, Self::Failed { cause: Cause::Fault, .. })
     }
 
@@ -91,22 +94,46 @@ impl Trial {
         settings: &TrialSettings,
         simulator: Simulator,
     ) -> Result<Self, Skip> {
+        Self::handled(subject, &mode.handling(&subject.program, settings)?, settings, simulator)
+    }
+
+    pub fn handled(
+        subject: &Subject,
+        handling: &Handling,
+        settings: &TrialSettings,
+        simulator: Simulator,
+    ) -> Result<Self, Skip> {
         let unfit = |problem: Box<Problem>| Skip::because(format!("cannot be set up: {}", problem.message));
         settings.backend.admit(&subject.program)?;
-        let variant = mode.variant(subject, settings.large_bytes).map_err(unfit)?;
+        let variant = handling.change.variant(subject).map_err(unfit)?;
         let changed = variant.as_ref().unwrap_or(subject);
-        let declared = declare_private_memory(changed).map_err(unfit)?;
+        let (declared, shared_bytes) = match handling.shares_private_memory {
+            true => (
+                None,
+                changed
+                    .program
+                    .ranks()
+                    .map(|rank| 2 * private_bytes(&changed.program, rank))
+                    .fold(0, u64::saturating_add),
+            ),
+            false => (declare_private_memory(changed).map_err(unfit)?, 0),
+        };
         let complete = declared.as_ref().unwrap_or(changed);
         let program = &complete.program;
         let limit = settings.memory_limit_bytes;
-        if Memory::size_bytes(program).map_err(unfit)?.saturating_add(added_bytes(program)) > limit {
+        if Memory::size_bytes(program)
+            .map_err(unfit)?
+            .saturating_add(added_bytes(program))
+            .saturating_add(shared_bytes)
+            > limit
+        {
             return Err(Skip::because(format!(
                 "its buffers are past the `--memory-limit` of {}",
                 bytes(limit)
             )));
         }
 
-        let prediction = simulator(complete, settings.data_seed).map_err(unfit)?;
+        let prediction = simulator(complete, settings.data_seed, handling.assumed).map_err(unfit)?;
         match prediction.verdict {
             Verdict::Inconclusive => return Err(Skip::because("the simulator has no verdict")),
             Verdict::Invalid if !settings.run_invalid => {
@@ -115,7 +142,14 @@ impl Trial {
             _ => {}
         }
         let (assignments, layouts, origins) = Default::default();
-        let mut trial = Self { verdict: prediction.verdict, assignments, layouts, origins };
+        let mut trial = Self {
+            verdict: prediction.verdict,
+            controls: handling.controls,
+            may_fail: prediction.may_fail,
+            assignments,
+            layouts,
+            origins,
+        };
         let undefined = Undefined::find(program, prediction.has_values);
         for rank in program.ranks() {
             let line = |at| subject.source.line(subject.program.call(rank, at).span);
@@ -124,7 +158,7 @@ impl Trial {
                 &prediction,
                 &undefined,
                 rank,
-                mode.is_warm(),
+                handling,
                 subject.program.buffers.len(),
                 line,
             );
@@ -151,17 +185,23 @@ impl Trial {
         self.assignments.iter().any(|assignment| assignment.task.calls.contains(&Call::Crash))
     }
 
+    /// Each rank's last call after a hang, or the error.
+    pub fn notes(&self, subject: &Subject, outcome: &Outcome) -> Vec<String> {
+        match outcome {
+            Outcome::Finished(_) => Vec::new(),
+            Outcome::Hung(positions) => {
+                (0..).zip(positions).map(|(rank, &position)| self.describe(subject, rank, position)).collect()
+            }
+            Outcome::Failed { rank, position, message, .. } => {
+                vec![format!("{}: {message}", self.describe(subject, *rank, *position))]
+            }
+        }
+    }
+
     /// Such as "rank 1 is in `sync` on line 7". `subject` is the one that the trial was made from.
     pub fn describe(&self, subject: &Subject, rank: u32, position: Position) -> String {
         let (origins, rank) = (&self.origins[rank as usize], WorldRank(rank));
-        let show = |at: CallPos| {
-            let call = subject.program.call(rank, at);
-            let line = subject.source.line(call.span);
-            match call.action {
-                Action::GroupEnd => format!("the end of the group on line {line}"),
-                _ => format!("`{}` on line {line}", subject.program.show_action(rank, &call.action)),
-            }
-        };
+        let show = |at| subject.show(rank, at);
         match position {
             Position::SetUp => format!("rank {rank} is setting up"),
             Position::Finished => format!("rank {rank} has finished"),

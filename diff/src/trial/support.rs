@@ -2,10 +2,9 @@
 
 use collcheck_sim::program::{Action, Program, Transfer};
 use collcheck_sim::{CommName, CommOp, DType, ReduceOp, WorldRank};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::translate::excluded;
 use super::{Mode, Skip};
 use collcheck_generate::{Feature, Mix};
 
@@ -53,7 +52,8 @@ impl Backend {
     /// Gloo holds a send until its recv is posted, so large messages would show nothing new.
     pub fn default_modes(self) -> &'static [Mode] {
         match self {
-            Self::Nccl | Self::NcclCpu => &Mode::ALL,
+            Self::NcclCpu => &Mode::ALL,
+            Self::Nccl => &[Mode::Cold, Mode::Warm, Mode::OneStream, Mode::Large],
             Self::Gloo => &[Mode::Cold, Mode::Warm, Mode::OneStream],
         }
     }
@@ -114,65 +114,29 @@ impl Backend {
             }
             check_timeouts(program, call_list.ranks[0])?;
         }
-        check_shrinks(program)
+        Ok(())
     }
-}
-
-fn check_shrinks(program: &Program) -> Result<(), Skip> {
-    let comms = &program.comms;
-    for name in comms.names().filter(|&name| comms.decl(name).shrink.is_some() && comms.decl(name).needs_init)
-    {
-        if program
-            .ranks()
-            .any(|rank| comms.seat(name, rank).is_some() && excluded(program, name, rank).is_empty())
-        {
-            return Err(Skip::because("NCCL refuses a shrink that leaves out no rank"));
-        }
-    }
-    Ok(())
 }
 
 /// The model keeps later work behind a launch whose `poll` has timed out, and NCCL does not. A
 /// worker can only leave that work out, which is the same if it is never waited for.
 fn check_timeouts(program: &Program, rank: WorldRank) -> Result<(), Skip> {
-    // For each communicator whose `poll` may have timed out, whether work has followed.
-    let mut given_up: FxHashMap<CommName, bool> = FxHashMap::default();
-    // Splits and shrinks that may still lack a handle.
-    let mut unborn = Vec::new();
+    // The communicators whose `poll` may have timed out.
+    let mut given_up: FxHashSet<CommName> = FxHashSet::default();
     for (_, call) in program.calls(rank) {
         let relies_on_order = match call.action {
             Action::Timed { ref wait, .. } => {
                 if let Some(comm) = wait.comm().filter(|&comm| program.comms.decl(comm).nonblocking) {
-                    given_up.entry(comm).or_default();
+                    given_up.insert(comm);
                 }
                 false
             }
-            Action::Manage { op: CommOp::Init, comm, member: true, .. } => {
-                let decl = program.comms.decl(comm);
-                let parent = decl.parent.or(decl.shrink.map(|shrink| shrink.parent));
-                if decl.nonblocking && parent.is_some_and(|parent| program.comms.decl(parent).nonblocking) {
-                    unborn.push(comm);
-                }
-                false
-            }
-            Action::Manage { op: CommOp::Poll, comm, .. } => {
-                unborn.retain(|&other| other != comm);
-                given_up.remove(&comm) == Some(true)
-            }
-            Action::Manage { op: CommOp::Abort, comm, .. } => {
-                if unborn.contains(&comm) {
-                    return Err(Skip::because(
-                        "NCCL has no handle to `abort` until a split or a shrink is over",
-                    ));
-                }
+            Action::Manage { op: CommOp::Poll | CommOp::Abort, comm, .. } => {
                 given_up.remove(&comm);
                 false
             }
             Action::Sync { .. } | Action::SyncEvent(_) | Action::SyncDevice => !given_up.is_empty(),
-            ref action => {
-                given_up.values_mut().for_each(|has_work| *has_work |= action.stream().is_some());
-                false
-            }
+            _ => false,
         };
         if relies_on_order {
             return Err(Skip::because("it waits for work that stays behind a `poll` with a timeout"));

@@ -6,12 +6,12 @@
 
 use collcheck_backend_nccl::protocol::{self, Call, Communication, Pointer, Task};
 use collcheck_sim::program::{Action, Program, Region, Transfer};
-use collcheck_sim::{BufferId, CallPos, CommName, CommOp, IndexSet, NameId, WorldRank};
+use collcheck_sim::{BufferId, CallPos, CommName, CommOp, DType, IndexSet, NameId, WorldRank};
 use rustc_hash::FxHashMap;
 
-use super::Prediction;
 use super::layout::{GUARD_BYTES, Layout, LayoutBuilder, poison};
 use super::undefined::Undefined;
+use super::{Handling, Prediction};
 
 pub(super) struct Translation {
     pub task: Task,
@@ -31,25 +31,48 @@ struct Translator<'a> {
     events: IndexSet<NameId>,
     /// Where each name's latest thread starts among the task's calls.
     threads: FxHashMap<NameId, u32>,
+    /// What calls without buffers read and write, if they share that.
+    private: Option<[Pointer; 2]>,
 }
 
-/// `program` has no private memory, shared threads or calls from outside a communicator. `line`
-/// gives a call's line for messages, and buffers past the first `declared` stand for private memory.
+/// `program` has no shared threads, no calls from outside a communicator, and only shared private memory.
+/// `line` gives a call's line for messages, and buffers past the first `declared` stand for private memory.
 pub(super) fn translate(
     program: &Program,
     prediction: &Prediction,
     undefined: &Undefined,
     rank: WorldRank,
-    warm: bool,
+    handling: &Handling,
     declared: usize,
     line: impl Fn(CallPos) -> usize,
 ) -> Translation {
     let (memory, calls, streams, events, threads) = Default::default();
-    let mut translator =
-        Translator { program, prediction, undefined, rank, memory, calls, streams, events, threads };
+    let mut translator = Translator {
+        program,
+        prediction,
+        undefined,
+        rank,
+        memory,
+        calls,
+        streams,
+        events,
+        threads,
+        private: None,
+    };
     (0..program.buffers.len()).for_each(|buffer| translator.declare(BufferId::new(buffer)));
+    let size_bytes = private_bytes(program, rank);
+    let mut scratch =
+        |side| translator.memory.add_scratch(format!("the private {side}"), DType::U8, size_bytes);
+    translator.private = (size_bytes > 0).then(|| ["input", "output"].map(&mut scratch));
     let mut origins = Vec::new();
     for (at, call) in program.calls(rank) {
+        for (turn, delay) in
+            (0..).zip(&handling.delays).filter(|(_, delay)| (delay.rank, delay.call) == (rank, at))
+        {
+            let stream =
+                call.action.stream().filter(|_| delay.is_of_stream).map(|name| translator.stream(name));
+            translator.calls.push(Call::Hold { turn, stream });
+        }
         translator.call(at, &call.action, line(at));
         let sides = call.action.whole().map(|whole| [("input", whole.input), ("output", whole.output)]);
         for (side, region) in sides.into_iter().flatten() {
@@ -64,7 +87,7 @@ pub(super) fn translate(
     let task = Task {
         rank: rank.0,
         world_size: program.world_size() as u32,
-        warm,
+        warm: handling.is_warm,
         expects_loss: program.stops_work(),
         comms: program.comms.names().map(|name| comm(program, name, rank)).collect(),
         buffer_bytes: areas.iter().map(|area| (area.bytes.len() + 2 * GUARD_BYTES) as u64).collect(),
@@ -76,6 +99,16 @@ pub(super) fn translate(
         translator.memory.layout = Layout::default();
     }
     Translation { task, memory: translator.memory, origins }
+}
+
+/// The most that one of the rank's calls reads or writes outside the buffers.
+pub(super) fn private_bytes(program: &Program, rank: WorldRank) -> u64 {
+    let sizes = program.calls(rank).filter_map(|(_, call)| {
+        let (whole, (reads, writes)) = (call.action.whole()?, call.action.touched_elements());
+        let private = |region: Option<Region>, len| if region.is_none() { len } else { 0 };
+        Some(private(whole.input, reads).max(private(whole.output, writes)) * whole.dtype.size_bytes() as u64)
+    });
+    sizes.max().unwrap_or(0)
 }
 
 fn comm(program: &Program, name: CommName, rank: WorldRank) -> protocol::Comm {
@@ -92,7 +125,7 @@ fn comm(program: &Program, name: CommName, rank: WorldRank) -> protocol::Comm {
     protocol::Comm {
         name: decl.name.clone(),
         seat,
-        parent: decl.parent.or(decl.shrink.map(|shrink| shrink.parent)).map(|parent| parent.0),
+        parent: program.comms.made_from(name).map(|parent| parent.0),
         shrink,
         nonblocking: decl.nonblocking,
         needs_init: decl.needs_init,
@@ -100,7 +133,7 @@ fn comm(program: &Program, name: CommName, rank: WorldRank) -> protocol::Comm {
 }
 
 /// The ranks of a shrink's parent that it leaves out, if `rank` remains.
-pub(super) fn excluded(program: &Program, name: CommName, rank: WorldRank) -> Vec<u32> {
+fn excluded(program: &Program, name: CommName, rank: WorldRank) -> Vec<u32> {
     let comms = &program.comms;
     let parent = comms.decl(name).shrink.and_then(|shrink| comms.seat(shrink.parent, rank));
     let Some((parent, own)) = parent.zip(comms.seat(name, rank)) else { return Vec::new() };
@@ -208,8 +241,8 @@ impl Translator<'_> {
             target: self.program.written_target(self.rank, transfer),
             send_counts: Vec::new(),
             recv_counts: Vec::new(),
-            input: transfer.input.map(|region| self.pointer(region)),
-            output: transfer.output.map(|region| self.pointer(region)),
+            input: transfer.input.map(|region| self.pointer(region)).or(self.private.map(|both| both[0])),
+            output: transfer.output.map(|region| self.pointer(region)).or(self.private.map(|both| both[1])),
         }
     }
 
@@ -225,8 +258,11 @@ impl Translator<'_> {
     fn copy(&mut self, stream: NameId, from: Region, to: Region, line: usize) {
         let (size_bytes, mut source) = (self.size_bytes(from.buffer, from.len), self.pointer(from));
         if from.overlaps(to) {
-            let scratch =
-                self.memory.add_scratch(format!("the scratch of the `copy` on line {line}"), size_bytes);
+            let scratch = self.memory.add_scratch(
+                format!("the scratch of the `copy` on line {line}"),
+                DType::U8,
+                size_bytes,
+            );
             self.push_copy(stream, source, scratch, size_bytes);
             source = scratch;
         }
@@ -248,7 +284,7 @@ impl Translator<'_> {
                     let radii = self.undefined.mark_read(self.rank, at, k, radii.clone());
                     self.memory.add_output(label(region, "reads"), dtype(region), bytes, radii)
                 }
-                None => self.memory.add_scratch(label(region, "reads"), size_bytes),
+                None => self.memory.add_scratch(label(region, "reads"), dtype(region), size_bytes),
             };
             self.push_copy(stream, self.pointer(region), captured, size_bytes);
         }
@@ -256,7 +292,7 @@ impl Translator<'_> {
             let size_bytes = self.size_bytes(region.buffer, region.len);
             let staged = match computed.map(|computed| &computed.writes[k]) {
                 Some(bytes) => self.memory.add_input(label(region, "writes"), dtype(region), bytes),
-                None => self.memory.add_scratch(label(region, "writes"), size_bytes),
+                None => self.memory.add_scratch(label(region, "writes"), dtype(region), size_bytes),
             };
             self.push_copy(stream, staged, self.pointer(region), size_bytes);
         }

@@ -27,7 +27,8 @@ pub(super) struct Search<'k> {
 }
 
 fn is_invalid(ast: &Ast, source: &Source, program: &Program) -> bool {
-    let settings = Settings { budget: Some(0), ..Settings::new(Favours::NONE.complement(), 0) };
+    let settings =
+        Settings { budget: Some(0), ..Settings::new(Favours::NONE.complement(), Default::default()) };
     check(ast, source, program, &settings).verdict == Verdict::Invalid
 }
 

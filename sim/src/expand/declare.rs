@@ -8,7 +8,8 @@ use super::compile::Compiler;
 use super::overrides;
 use super::scope::{Meaning, noun};
 use crate::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
-use crate::program::{BufferDecl, CommDecl, Comms, DEFAULT_BUFFER_LIMIT_BYTES, Seat, Seats, Shrink};
+use crate::program::{BufferDecl, CommDecl, Comms, Seat, Seats, Shrink};
+use crate::progress::BufferLimit;
 use crate::syntax::{self, Ast, Expr, Members, Name, Param, Spanned, Term};
 use crate::text::printable;
 use crate::{
@@ -60,7 +61,7 @@ pub(super) fn world_size(ast: &Ast) -> Result<i64> {
 
 impl<'a> Compiler<'a> {
     /// Compiles a whole file. Returns the favours that it assumes, and its buffer limit.
-    pub fn file(&mut self, ast: &'a Ast, world_size: i64) -> Result<(Favours, u64)> {
+    pub fn file(&mut self, ast: &'a Ast, world_size: i64) -> Result<(Favours, BufferLimit)> {
         self.world_size = world_size;
         self.scope.define_int(Namespace::Int, "ranks", Int::Const(world_size), Varies::NEVER);
         let world = self.comms.add_instance(self.ranks().collect());
@@ -106,7 +107,7 @@ impl<'a> Compiler<'a> {
             }
         }
         self.code.main = main;
-        Ok((assumed, buffer_limit.unwrap_or(DEFAULT_BUFFER_LIMIT_BYTES)))
+        Ok((assumed, BufferLimit(buffer_limit)))
     }
 
     fn ranks(&self) -> impl Iterator<Item = WorldRank> + use<> {

@@ -45,7 +45,7 @@ pub type Afford = fn(u64) -> Result<()>;
 pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
     let world_size = declare::world_size(ast)?;
     let mut compiler = Compiler::new();
-    let (assumed, buffer_limit_bytes) = compiler.file(ast, world_size)?;
+    let (assumed, buffer_limit) = compiler.file(ast, world_size)?;
     let Compiler { code, env, comms, buffers, warnings, shared_threads, origins, .. } = compiler;
     measure::check_size(&code, &comms, &env.names, world_size as u32)?;
     buffers::check(&code, &comms, world_size as u32)?;
@@ -58,7 +58,7 @@ pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
         names,
         call_lists,
         assumed,
-        buffer_limit_bytes,
+        buffer_limit,
         warnings,
         shared_threads: SharedThreads::default(),
         has_threads: calls.iter().any(|call| matches!(call.action, Action::SpawnStart(_) | Action::Join(_))),
@@ -85,7 +85,6 @@ pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
     }
     program.shared_threads = shared_threads::lay_out(&program, shared_threads.unwrap_or_default());
     program.warnings.extend(warnings::unrecorded_events(&program));
-    program.warnings.extend(warnings::overlapped_splits(&program));
     program.warnings.sort_by_key(|warning| warning.span);
     Ok(program)
 }

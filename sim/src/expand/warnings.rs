@@ -2,33 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::Problem;
 use crate::program::{Action, Program};
 use crate::syntax::suggest;
-use crate::{CommOp, IndexSet, Problem, Verb};
-
-/// A split's `init` that is not polled at once. In NCCL the parent's mode decides whether a split
-/// blocks, and it is the parent that is busy meanwhile (`ncclCommInitChildComm`).
-pub(super) fn overlapped_splits(program: &Program) -> Vec<Problem> {
-    let is_affected =
-        |comm| program.comms.decl(comm).nonblocking && program.comms.decl(comm).parent.is_some();
-    let mut spans = IndexSet::default();
-    for call_list in program.call_lists.iter().filter(|_| program.comms.names().any(is_affected)) {
-        let calls = || program.calls(call_list.ranks[0]).map(|(_, call)| call);
-        for (call, next) in calls().zip(calls().skip(1)) {
-            if let Action::Manage { op: CommOp::Init, comm, member: true, .. } = call.action
-                && is_affected(comm)
-                && (next.action.verb(), next.action.comm()) != (Some(Verb::Poll), Some(comm))
-            {
-                spans.insert(call.span);
-            }
-        }
-    }
-    let warn = |span| {
-        *Problem::at(span, "the verdict takes this split to return at once and leave its parent free")
-            .help("NCCL holds the host if the parent is blocking, and otherwise keeps the parent busy; `poll` right after the `init`")
-    };
-    spans.into_iter().map(warn).collect()
-}
 
 pub(super) fn unrecorded_events(program: &Program) -> Vec<Problem> {
     const MOST_WARNINGS: usize = 10;

@@ -21,7 +21,7 @@ impl Flat {
         for stmt in &ast.body {
             match &stmt.node {
                 Stmt::MadeFrom { .. } | Stmt::Incomplete(_) => flat.provenance.push(stmt.node.clone()),
-                Stmt::BufferLimit(_) => flat.buffer_limit_bytes = Some(program.buffer_limit_bytes),
+                Stmt::BufferLimit(_) => flat.buffer_limit_bytes = program.buffer_limit.0,
                 Stmt::Let { name, value } => {
                     let name = name.as_str();
                     _ = if is_list(&value.node, &lists) {

@@ -117,7 +117,7 @@ impl Machine<'_> {
             return None;
         }
         let stage = |op| plan.op(OpId(op)).stage;
-        let in_stages = self.lacks(Favour::Concurrency);
+        let in_stages = self.conditions.has_stages();
         let end = (first + 1..kernel.ops.end)
             .find(|&op| in_stages && stage(op) != stage(first))
             .unwrap_or(kernel.ops.end);

@@ -12,6 +12,8 @@ use crate::{CommId, Favour, Favours, IndexSet, StepId, WorldRank};
 pub struct Conditions {
     pub withheld: Favours,
     pub buffer_limit_bytes: u64,
+    /// Whether the favours that are granted go only as far as NCCL's channels are sure to let them.
+    pub is_tight: bool,
     pub comm_order: CommOrder,
     /// In place of launch order, where `concurrency` is withheld.
     pub slots: Option<Arc<Slots>>,
@@ -24,6 +26,7 @@ impl Conditions {
         Self {
             withheld,
             buffer_limit_bytes,
+            is_tight: false,
             comm_order: CommOrder::FirstUse,
             slots: None,
             choice_policy: ChoicePolicy::prefer(Prefer::Text),
@@ -34,6 +37,12 @@ impl Conditions {
     #[must_use]
     pub fn in_no_order(self) -> Self {
         Self { comm_order: CommOrder::Ignored, choice_policy: ChoicePolicy::Ignored, ..self }
+    }
+
+    /// Whether a kernel posts its operations stage by stage.
+    #[inline]
+    pub fn has_stages(&self) -> bool {
+        self.is_tight || self.withheld.contains(Favour::Concurrency)
     }
 
     pub fn active_slots(&self) -> Option<&Slots> {
@@ -108,6 +117,10 @@ pub struct Turn {
 impl ChoicePolicy {
     pub fn prefer(prefer: Prefer) -> Self {
         Self::Picked { late: Arc::default(), prefer }
+    }
+
+    pub fn is_late(&self, turn: &Turn) -> bool {
+        matches!(self, Self::Picked { late, .. } if late.contains(turn))
     }
 
     pub fn late(late: IndexSet<Turn>) -> Self {

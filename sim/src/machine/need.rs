@@ -48,6 +48,18 @@ pub enum Because {
     Always,
     Withheld(Favour),
     OverBufferLimit,
+    /// The link is full until the operation so many places back has been taken off it.
+    FullLink(u32),
+    /// An empty recv waits for its send on a network.
+    Network,
+    Relay,
+}
+
+impl Because {
+    /// By how many places the awaited counterpart comes before the operation's own.
+    pub fn lag(self) -> u32 {
+        if let Self::FullLink(lag) = self { lag } else { 0 }
+    }
 }
 
 impl Machine<'_> {
@@ -76,7 +88,7 @@ impl Machine<'_> {
             }
             Need::Sibling(step) => (job.lane_index(rank, plan.step(step).lane), plan.step(step).ordinal + 1),
             Need::Everyone { port, index, .. } => (across(port), index + 1),
-            Need::Peer(op, _) => (across(plan.op(op).port), plan.op(op).index + 1),
+            Need::Peer(op, because) => (across(plan.op(op).port), plan.op(op).index + 1 - because.lag()),
             Need::Root(op, _) => {
                 let op = plan.op(op);
                 let port = plan.port(op.port).0;

@@ -54,13 +54,13 @@ impl Machine<'_> {
                 let members = job.program.comms.members(job.comm_at(rank, plan.port(port).0));
                 members.iter().filter_map(|&member| self.owed(rank, port, index, member)).collect()
             }
-            Need::Root(op, _) | Need::Peer(op, _) => {
+            Need::Root(op, because) | Need::Peer(op, because) => {
                 let op = plan.op(op);
                 let other = match job.wire(rank, op.port) {
                     Wire::Peer(peer, _) => peer,
                     Wire::Gate(_) => self.member(rank, plan.port(op.port).0.comm, op.root).1,
                 };
-                self.owed(rank, op.port, op.index, other).into_iter().collect()
+                self.owed(rank, op.port, op.index - because.lag(), other).into_iter().collect()
             }
             Need::Links { kernel } => self.late_links(rank, kernel),
         }

@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::{Actor, Because, ChoicePolicy, CommOrder, Machine, Need, Phase};
 use crate::plan::{Kernel, Launch, Plan, PortKind, StepKind, Why};
-use crate::progress::{Awaited, Operation};
-use crate::{Favour, OpId, StepId, WorldRank};
+use crate::progress::{Awaited, Operation, first_without_room};
+use crate::{Favour, OpId, StepId, Verb, WorldRank};
 
 type Flow = ControlFlow<Need>;
 
@@ -98,13 +98,16 @@ impl Machine<'_> {
     fn counterparts(&self, plan: &Plan, id: OpId, visit: &mut impl FnMut(Need) -> Flow) -> Flow {
         let op = plan.op(id);
         let operation = Operation { verb: op.verb, is_root: op.is_root, size_bytes: op.size_bytes };
-        let mut wait_for = |awaited, because| match awaited {
+        let mut wait_for = |awaited, because: Because| match awaited {
             Awaited::Nobody => Continue(()),
             Awaited::Peer => visit(Need::Peer(id, because)),
             Awaited::Root => visit(Need::Root(id, because)),
-            Awaited::Everyone => {
-                visit(Need::Everyone { port: op.port, index: op.index, op: Some(id), because })
-            }
+            Awaited::Everyone => visit(Need::Everyone {
+                port: op.port,
+                index: op.index - because.lag(),
+                op: Some(id),
+                because,
+            }),
         };
         let buffered = operation.awaits_with_buffering(self.conditions.buffer_limit_bytes);
         let is_always = buffered == operation.always_awaits();
@@ -112,8 +115,32 @@ impl Machine<'_> {
         let unbuffered = operation.awaits_without_buffering();
         if unbuffered != buffered && self.lacks(Favour::Buffering) {
             wait_for(unbuffered, Because::Withheld(Favour::Buffering))?;
+        } else if unbuffered != buffered
+            && self.conditions.is_tight
+            && let Some(because) = self.lack_of_room(plan, id)
+        {
+            wait_for(unbuffered, because)?;
         }
         Continue(())
+    }
+
+    /// Why an operation that `buffering` could let through may wait all the same.
+    fn lack_of_room(&self, plan: &Plan, id: OpId) -> Option<Because> {
+        let op = plan.op(id);
+        if op.verb == Verb::Recv {
+            return Some(Because::Network);
+        }
+        if op.is_relayed {
+            return Some(Because::Relay);
+        }
+        let on_link = plan.port(op.port).1.ops[..=op.index as usize].iter().rev();
+        match first_without_room(
+            on_link.map(|&op| plan.op(op).size_bytes),
+            self.conditions.buffer_limit_bytes,
+        )? {
+            0 => Some(Because::OverBufferLimit),
+            lag => Some(Because::FullLink(lag)),
+        }
     }
 
     #[inline(always)]

@@ -5,17 +5,25 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::batches::{RANKS_PER_HOST, Rounds};
 use super::fold::{Classes, Folded};
 use super::links::Clusters;
-use super::{Plan, Port, PortKind, lower};
+use super::lower::{Reading, lower};
+use super::{Plan, Port, PortKind};
 use crate::program::Visit;
 use crate::program::{Program, Transfer};
-use crate::{CommId, CommName, IndexSet, LaneId, OpId, PortId, WorldRank};
+use crate::{CommId, CommName, IndexMap, IndexSet, LaneId, OpId, PortId, WorldRank};
 
 #[derive(Debug)]
 pub struct Job<'p> {
     pub program: &'p Program,
     pub plans: Arc<[Plan]>,
+    /// The communicators on which `all_to_all`, `gather` and `scatter` are taken as messages.
+    pub as_messages: IndexSet<CommName>,
+    /// If it is given, messages go batch by batch, as they do with so many ranks on each host.
+    pub ranks_per_host: Option<u32>,
+    /// The job in each placement on hosts that orders its messages differently. Most jobs have none.
+    pub placements: Vec<Job<'p>>,
     /// All ranks, unless this is a folded job.
     pub(crate) acting: Vec<WorldRank>,
     /// One more than there are ranks, so that the last holds the totals.
@@ -53,8 +61,79 @@ pub enum Wire {
 
 impl<'p> Job<'p> {
     pub fn new(program: &'p Program) -> Self {
+        let written = Self::as_written(program);
+        written.with_messages().unwrap_or(written)
+    }
+
+    /// With each collective as one operation.
+    pub fn as_written(program: &'p Program) -> Self {
         let (examples, plan_of) = distinct_shapes(program);
-        let plans: Vec<_> = examples.into_iter().map(|rank| lower::lower(program, rank)).collect();
+        let plans = examples.into_iter().map(|rank| lower(program, rank, Reading::default())).collect();
+        Self::wired(program, plans, &plan_of, IndexSet::default(), None)
+    }
+
+    /// The job that NCCL runs in place of one [as written](Self::as_written), if it is another.
+    pub fn with_messages(&self) -> Option<Self> {
+        let names = Some(self.entangled_names()).filter(|names| !names.is_empty())?;
+        let seats = |rank| {
+            let seat = |&name| self.program.comms.seat(name, rank).map_or(0, |seat| seat.rank.0);
+            names.iter().map(seat).collect()
+        };
+        Some(self.lowered_again(Reading { as_messages: Some(&names), rounds: None }, None, seats))
+    }
+
+    /// Fills in [`placements`](Self::placements), which only verdicts and their witnesses need.
+    #[must_use]
+    pub fn with_placements(self) -> Self {
+        let (names, comms) = (self.batched_names(), &self.program.comms);
+        let mut distinct = IndexMap::default();
+        for size in RANKS_PER_HOST.into_iter().filter(|_| !names.is_empty()) {
+            let rounds_of =
+                |comm| names.contains(&comms.name_of(comm)).then(|| Rounds::new(comms.members(comm), size));
+            distinct.entry(Vec::from_iter(comms.ids().map(rounds_of))).or_insert(size);
+        }
+        let on_hosts = |(rounds, size): (Vec<Option<Rounds>>, u32)| {
+            let reading = Reading { as_messages: Some(&self.as_messages), rounds: Some(&rounds) };
+            let batches = |rank| {
+                let ports = self.plan(rank).ports.keys();
+                ports.map(|&port| reading.batch(self.program, rank, port)).collect()
+            };
+            self.lowered_again(reading, Some(size.min(self.program.world_size() as u32)), batches)
+        };
+        Self { placements: distinct.into_iter().map(on_hosts).collect(), ..self }
+    }
+
+    /// Ranks go on sharing a plan if their `key`s are equal.
+    fn lowered_again(
+        &self,
+        reading: Reading<'_>,
+        ranks_per_host: Option<u32>,
+        key: impl Fn(WorldRank) -> Vec<u32>,
+    ) -> Self {
+        let (program, mut plans, mut known) = (self.program, Vec::new(), FxHashMap::default());
+        let plan_of = |rank| {
+            *known.entry((self.plan_index(rank), key(rank))).or_insert_with(|| {
+                plans.push(lower(program, rank, reading));
+                plans.len() as u32 - 1
+            })
+        };
+        let plan_of: Vec<_> = program.ranks().map(plan_of).collect();
+        Self::wired(
+            program,
+            plans,
+            &plan_of,
+            reading.as_messages.cloned().unwrap_or_default(),
+            ranks_per_host,
+        )
+    }
+
+    fn wired(
+        program: &'p Program,
+        plans: Vec<Plan>,
+        plan_of: &[u32],
+        as_messages: IndexSet<CommName>,
+        ranks_per_host: Option<u32>,
+    ) -> Self {
         let mut layouts = vec![Layout::default()];
         for (rank, &plan) in plan_of.iter().enumerate() {
             layouts[rank].plan = plan;
@@ -68,6 +147,9 @@ impl<'p> Job<'p> {
         let mut job = Self {
             program,
             plans: plans.into(),
+            as_messages,
+            ranks_per_host,
+            placements: Vec::new(),
             acting: program.ranks().collect(),
             gate_sizes: Vec::new(),
             folded: None,
@@ -107,6 +189,9 @@ impl<'p> Job<'p> {
         let job = Self {
             program: self.program,
             plans: self.plans.clone(),
+            as_messages: self.as_messages.clone(),
+            ranks_per_host: self.ranks_per_host,
+            placements: Vec::new(),
             acting,
             layouts: classes.ranks.iter().map(|&class| shared[class as usize]).chain([next]).collect(),
             wires,
@@ -163,7 +248,7 @@ impl<'p> Job<'p> {
 
     pub fn transfer(&self, rank: WorldRank, op: OpId) -> Transfer {
         let op = self.plan(rank).op(op);
-        self.program.call(rank, op.call).action.part(op.part)
+        self.program.part(rank, op.call, op.part)
     }
 
     pub fn wire(&self, rank: WorldRank, port: PortId) -> Wire {

@@ -5,14 +5,32 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::batches::Rounds;
 use super::lower_threads::Survey;
 use super::sharing::{Resource, Sharing};
 use super::{Dep, HOST, Lane, Plan, Port, PortKind, Role, Step, StepKind, Why};
 use crate::program::{Action, Program};
-use crate::{CallPos, CommName, CommOp, IndexMap, LaneId, NameId, PortId, StepId, WorldRank};
+use crate::{CallPos, CommName, CommOp, IndexMap, IndexSet, LaneId, NameId, PortId, StepId, WorldRank};
+
+/// What a plan depends on, beside its rank's calls.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading<'a> {
+    /// The communicators on which `all_to_all`, `gather` and `scatter` are taken as messages.
+    pub as_messages: Option<&'a IndexSet<CommName>>,
+    /// By communicator, where messages go batch by batch.
+    pub rounds: Option<&'a [Option<Rounds>]>,
+}
+
+impl Reading<'_> {
+    pub fn batch(self, program: &Program, rank: WorldRank, port: Port) -> u32 {
+        let (Some(rounds), Some(seat)) = (self.rounds, program.comms.seat(port.comm, rank)) else { return 0 };
+        rounds[seat.comm.index()].as_ref().map_or(0, |rounds| rounds.batch(seat.rank, port.kind))
+    }
+}
 
 pub(super) struct Lowering<'a> {
     pub program: &'a Program,
+    pub reading: Reading<'a>,
     pub plan: Plan,
     /// Hosts and streams have a lane for each strand.
     lanes: FxHashMap<(Role, usize), LaneId>,
@@ -26,6 +44,10 @@ pub(super) struct Lowering<'a> {
     events: FxHashMap<NameId, Dep>,
     /// The background step that `poll` waits for.
     pub unpolled: FxHashMap<CommName, StepId>,
+    /// Those with an unpolled launch that spans other communicators too.
+    pub spanning: FxHashSet<CommName>,
+    /// For a parent, the child whose `init` is left to the background.
+    pub splitting: FxHashMap<CommName, (CommName, StepId)>,
     pub finalized: FxHashSet<CommName>,
     /// Those of the open group.
     pub aborts: Vec<(CallPos, CommName)>,
@@ -38,8 +60,8 @@ pub(super) struct Lowering<'a> {
     pub queue_sharers: FxHashMap<CommName, (u32, bool)>,
 }
 
-pub(super) fn lower(program: &Program, rank: WorldRank) -> Plan {
-    let mut lowering = Lowering::new(program, rank);
+pub(super) fn lower(program: &Program, rank: WorldRank, reading: Reading<'_>) -> Plan {
+    let mut lowering = Lowering::new(program, rank, reading);
     let mut visits = program.shared_threads.visits(rank).iter().peekable();
     let mut grouped = Vec::new();
     let mut open_groups = 0;
@@ -50,6 +72,14 @@ pub(super) fn lower(program: &Program, rank: WorldRank) -> Plan {
         match &call.action {
             Action::GroupStart => open_groups += 1,
             Action::GroupEnd => open_groups -= 1,
+            Action::Transfer(whole)
+                if whole.verb.is_made_of_messages()
+                    && whole.is_launched()
+                    && reading.as_messages.is_some_and(|names| names.contains(&whole.comm)) =>
+            {
+                let me = program.comms.seat(whole.comm, rank).expect("a member's call").rank;
+                grouped.extend(whole.messages(me).map(|(part, message)| (at, part, message)));
+            }
             action if action.whole().is_some() => {
                 for (part, transfer) in action.parts().enumerate() {
                     if transfer.is_launched() {
@@ -76,7 +106,7 @@ pub(super) fn lower(program: &Program, rank: WorldRank) -> Plan {
 }
 
 impl<'a> Lowering<'a> {
-    fn new(program: &'a Program, example: WorldRank) -> Self {
+    fn new(program: &'a Program, example: WorldRank, reading: Reading<'a>) -> Self {
         let threads = program.threads(example);
         let may_share = threads.are_several() || program.comms.decls.iter().any(|decl| decl.nonblocking);
         let survey = Survey::new(program, example, &threads);
@@ -97,6 +127,7 @@ impl<'a> Lowering<'a> {
         };
         let mut lowering = Self {
             program,
+            reading,
             plan,
             lanes: FxHashMap::default(),
             strand: 0,
@@ -105,6 +136,8 @@ impl<'a> Lowering<'a> {
             synced: FxHashMap::default(),
             events: FxHashMap::default(),
             unpolled: FxHashMap::default(),
+            spanning: FxHashSet::default(),
+            splitting: FxHashMap::default(),
             finalized: FxHashSet::default(),
             aborts: Vec::new(),
             survey,
@@ -184,9 +217,14 @@ impl<'a> Lowering<'a> {
         lane
     }
 
-    /// A step of the host, or on a non-blocking communicator, of its background thread.
-    pub fn host_or_background(&mut self, at: CallPos, comm: CommName, kind: StepKind) -> StepId {
-        let nonblocking = self.program.comms.decl(comm).nonblocking;
+    /// A step of the host, or else of the communicator's background thread.
+    pub fn host_or_background(
+        &mut self,
+        at: CallPos,
+        comm: CommName,
+        nonblocking: bool,
+        kind: StepKind,
+    ) -> StepId {
         let lane = if nonblocking { self.lane(Role::Background(comm)) } else { self.host };
         let step = self.step(at, lane, kind);
         self.depend(self.all_of(self.host, Why::Issued));

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::lower::Lowering;
 use super::sharing::Resource;
-use super::{Kernel, Launch, Op, PortKind, Role, StepKind, Why};
+use super::{Kernel, Launch, Op, Plan, PortKind, Role, StepKind, Why};
 use crate::program::Transfer;
 use crate::{CallPos, CommName, CommRank, IndexMap, OpId, StepId, Verb};
 
@@ -15,8 +15,8 @@ impl Lowering<'_> {
     pub fn launch(&mut self, parts: &[Part]) {
         let (first_call, _, first) = parts[0];
         let launch = self.plan.launches.len() as u32;
-        let step = self.host_or_background(first_call, first.comm, StepKind::Launch(launch));
-        let is_background = self.plan.step(step).lane != self.host;
+        let is_background = self.program.comms.decl(first.comm).nonblocking;
+        let step = self.host_or_background(first_call, first.comm, is_background, StepKind::Launch(launch));
         // A launch that a `poll` gave up on may still be under way.
         for part in parts.iter().filter(|_| is_background) {
             if let Some(earlier) = self.unpolled.remove(&part.2.comm) {
@@ -31,6 +31,7 @@ impl Lowering<'_> {
             let mut by_comm: IndexMap<CommName, Vec<Part>> = IndexMap::default();
             parts.iter().for_each(|part| by_comm.entry(part.2.comm).or_default().push(*part));
             by_comm.values().for_each(|parts| self.kernel(launch, step, effect, parts));
+            self.spanning.extend(by_comm.keys().filter(|_| is_background));
         }
         self.plan
             .launches
@@ -106,6 +107,11 @@ impl Lowering<'_> {
             let root = CommRank(if verb.has_root() { target as u32 } else { 0 });
             let size_bytes = transfer.size_bytes();
             let queue_sharers_ahead = *ahead;
+            let is_relayed = match verb {
+                Verb::Broadcast | Verb::Reduce => !is_root && transfer.members > 2,
+                Verb::Scatter => !is_root && parts.len() > 1,
+                _ => false,
+            };
             self.plan.ops.push(Op {
                 call,
                 part,
@@ -116,18 +122,35 @@ impl Lowering<'_> {
                 queue_sharers_ahead,
                 verb,
                 is_root,
+                is_relayed,
                 root,
                 size_bytes,
             });
-            *ahead += u32::from(matches!(verb, Verb::AllToAll | Verb::Gather | Verb::Scatter));
+            *ahead += u32::from(verb.is_made_of_messages());
             *connected |= verb == Verb::AllToAll;
         }
-        self.plan.ops[first_op..].sort_by_key(|op| op.stage);
+        self.sort_by_stage(first_op);
         for (id, op) in self.plan.ops.iter_mut().enumerate().skip(first_op) {
             let offers = &mut self.plan.ports[op.port.index()].ops;
             op.index = offers.len() as u32;
             offers.push(OpId::new(id));
         }
         links
+    }
+
+    fn sort_by_stage(&mut self, first_op: usize) {
+        let (Plan { ops, ports, example, .. }, reading) = (&mut self.plan, self.reading);
+        let ops = &mut ops[first_op..];
+        if reading.rounds.is_none() {
+            return ops.sort_by_key(|op| op.stage);
+        }
+        let port = |op: &Op| *ports.get_index(op.port.index()).expect("a port of this plan").0;
+        let key = |op: &Op| (op.stage, reading.batch(self.program, *example, port(op)));
+        ops.sort_by_cached_key(key);
+        let (mut last, mut stage) = ((0, 0), 0);
+        for op in ops {
+            stage += u32::from(std::mem::replace(&mut last, key(op)) != last);
+            op.stage = stage;
+        }
     }
 }

@@ -16,12 +16,21 @@ impl Lowering<'_> {
             CommOp::Init => {
                 if let Some(shrink) = self.program.comms.decl(comm).shrink.filter(|shrink| shrink.aborting) {
                     self.stop(at, vec![shrink.parent]);
+                    self.depend_on_kernels(shrink.parent);
                 }
-                self.meet_in_background(at, comm, PortKind::Init);
+                let parent = self.program.comms.kept_busy_by_init(comm);
+                let is_background = self.program.comms.inits_in_background(comm);
+                let step = self.meet_in_background(at, comm, is_background, PortKind::Init);
+                self.splitting.extend(parent.map(|parent| (parent, (comm, step))));
             }
             CommOp::Finalize => {
                 self.finalized.insert(comm);
-                self.meet_in_background(at, comm, PortKind::Destroy);
+                self.meet_in_background(
+                    at,
+                    comm,
+                    self.program.comms.decl(comm).nonblocking,
+                    PortKind::Destroy,
+                );
                 self.depend_on_kernels(comm);
             }
             CommOp::Destroy => {
@@ -34,6 +43,11 @@ impl Lowering<'_> {
             }
             CommOp::Abort => self.aborts.push((at, comm)),
             CommOp::Poll => {
+                if let Some((child, init)) = self.splitting.remove(&comm)
+                    && self.unpolled.get(&child) == Some(&init)
+                {
+                    self.manage(at, CommOp::Poll, child);
+                }
                 if self.unpolled.contains_key(&comm) {
                     self.step(at, self.host, StepKind::Local);
                     self.depend_on_background(comm);
@@ -42,10 +56,16 @@ impl Lowering<'_> {
         }
     }
 
-    /// The aborts of one group, or a lone one.
+    /// The aborts of one group, or a lone one. Each waits for its communicator's background before the next
+    /// flag is raised (`ncclCommEnsureReady`), which matters only for a launch that spans several.
     pub fn abort(&mut self) {
         let aborts = std::mem::take(&mut self.aborts);
-        self.stop(aborts[0].0, aborts.iter().map(|abort| abort.1).collect());
+        let comms = |aborts: &[(CallPos, CommName)]| Vec::from_iter(aborts.iter().map(|abort| abort.1));
+        let spanning = self.spanning.clone();
+        for together in aborts.split_inclusive(|abort| spanning.contains(&abort.1)) {
+            self.stop(together[0].0, comms(together));
+        }
+        comms(&aborts).into_iter().for_each(|comm| self.depend_on_kernels(comm));
         self.free_memory(aborts[0].0);
     }
 
@@ -71,12 +91,17 @@ impl Lowering<'_> {
         StepKind::Meet { port, index: steps.len() as u32 - 1 }
     }
 
-    fn meet_in_background(&mut self, at: CallPos, comm: CommName, kind: PortKind) {
+    fn meet_in_background(
+        &mut self,
+        at: CallPos,
+        comm: CommName,
+        nonblocking: bool,
+        kind: PortKind,
+    ) -> StepId {
         let kind = self.meeting(comm, kind);
-        let step = self.host_or_background(at, comm, kind);
-        if self.plan.step(step).lane != self.host {
-            self.unpolled.insert(comm, step);
-        }
+        let step = self.host_or_background(at, comm, nonblocking, kind);
+        self.unpolled.extend(nonblocking.then_some((comm, step)));
+        step
     }
 
     fn depend_on_kernels(&mut self, comm: CommName) {
@@ -85,6 +110,7 @@ impl Lowering<'_> {
     }
 
     fn depend_on_background(&mut self, comm: CommName) {
+        self.spanning.remove(&comm);
         let Some(pending) = self.unpolled.remove(&comm) else { return };
         let step = self.latest();
         self.depend(self.plan.until(pending, Why::HostWait));
@@ -107,14 +133,11 @@ impl Lowering<'_> {
         }
     }
 
-    /// Raises the abort flags, then waits for the work to end (`ncclCommAbort`).
+    /// Raises the abort flags, then waits for the background to end (`ncclCommAbort`).
     fn stop(&mut self, at: CallPos, comms: Vec<CommName>) {
         self.step(at, self.host, StepKind::Stop(self.plan.stops.comms.len() as u32));
         self.step(at, self.host, StepKind::Local);
-        for &comm in &comms {
-            self.depend_on_background(comm);
-            self.depend_on_kernels(comm);
-        }
+        comms.iter().for_each(|&comm| self.depend_on_background(comm));
         self.plan.stops.comms.push(comms);
     }
 

@@ -6,6 +6,7 @@
 //! lane. Kernels stand in their communicator's lane, because NCCL runs a communicator's launches
 //! in order whatever their streams (`ncclLaunchPrepare`). Ranks meet at *ports*.
 
+mod batches;
 pub mod clocks;
 mod fold;
 mod job;
@@ -14,6 +15,7 @@ mod lower;
 mod lower_launch;
 mod lower_manage;
 mod lower_threads;
+mod messages;
 pub(crate) mod sharing;
 mod size;
 mod slots;
@@ -21,6 +23,7 @@ mod stops;
 
 use std::ops::Range;
 
+pub use batches::RANKS_PER_HOST;
 pub(crate) use fold::Folded;
 pub use job::{Job, Wire};
 pub use sharing::{Item, Rivals};
@@ -156,12 +159,15 @@ pub struct Op {
     pub port: PortId,
     /// Its position at the port, by which it is matched.
     pub index: u32,
-    /// 0 for a collective; `k` for a kernel's `k`-th send to or recv from one peer.
+    /// 0 for a collective; `k` for a kernel's `k`-th send to or recv from one peer. In a job on hosts,
+    /// each batch of those is a stage.
     pub stage: u32,
     /// The `all_to_all`, `gather` and `scatter` calls before it on its communicator.
     pub queue_sharers_ahead: u32,
     pub verb: Verb,
     pub is_root: bool,
+    /// Whether its data may pass through other members, or queue behind theirs.
+    pub is_relayed: bool,
     pub root: CommRank,
     pub size_bytes: u64,
 }

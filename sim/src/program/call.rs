@@ -293,6 +293,34 @@ impl Transfer {
         }
     }
 
+    /// The sends and recvs that NCCL makes of an `all_to_all`, a `gather` or a `scatter` on the member
+    /// `me`, each with its number as a part of the call. Part 0 is the whole.
+    pub(crate) fn messages(self, me: CommRank) -> impl Iterator<Item = (u32, Self)> {
+        let root = self.target as u32;
+        let members = if self.is_root || !self.verb.has_root() { 0..self.members } else { root..root + 1 };
+        let parts = members.flat_map(|member| [2 * member + 1, 2 * member + 2]);
+        parts.map(move |part| (part, self.message(me, part))).filter(move |(_, message)| {
+            let is_with_root = message.peer(me) == self.target;
+            match (self.verb, message.verb) {
+                (Verb::Gather, Verb::Send) | (Verb::Scatter, Verb::Recv) => is_with_root,
+                (Verb::Gather | Verb::Scatter, _) => self.is_root,
+                _ => true,
+            }
+        })
+    }
+
+    pub(crate) fn message(self, me: CommRank, part: u32) -> Self {
+        let (member, sends) = (u64::from((part - 1) / 2), part % 2 == 1);
+        let (verb, region, multiple) = match sends {
+            true => (Verb::Send, self.input, self.multiples().0),
+            false => (Verb::Recv, self.output, self.multiples().1),
+        };
+        let offset = if multiple > 1 { member * self.count } else { 0 };
+        let region = region.and_then(|region| region.part(offset, self.count));
+        let (input, output) = if sends { (region, None) } else { (None, region) };
+        Self { verb, target: member as i64 - i64::from(me.0), is_root: false, input, output, ..self }
+    }
+
     /// How far `in` starts after `out` in the in-place form, if there is one (NCCL's manual,
     /// "In-place Operations").
     pub fn in_place_shift(&self, me: CommRank) -> Option<i64> {

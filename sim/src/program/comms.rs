@@ -55,6 +55,22 @@ impl Comms {
         &self.decls[name.index()]
     }
 
+    /// Whether `init` returns at once. For a split or a shrink that takes a `nonblocking` parent too, as
+    /// NCCL goes by the parent's mode (`ncclCommInitChildComm`).
+    pub fn inits_in_background(&self, name: CommName) -> bool {
+        self.decl(name).nonblocking && self.made_from(name).is_none_or(|parent| self.decl(parent).nonblocking)
+    }
+
+    /// The parent that stays busy until the `init` of `name` is polled.
+    pub fn kept_busy_by_init(&self, name: CommName) -> Option<CommName> {
+        self.made_from(name).filter(|_| self.inits_in_background(name))
+    }
+
+    /// The parent of a split or a shrink.
+    pub fn made_from(&self, name: CommName) -> Option<CommName> {
+        self.decl(name).parent.or(self.decl(name).shrink.map(|shrink| shrink.parent))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = CommName> + use<> {
         (0..self.decls.len()).map(CommName::new)
     }

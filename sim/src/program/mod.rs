@@ -26,9 +26,6 @@ use rayon::prelude::*;
 use crate::code::Code;
 use crate::{CallPos, CommOp, DType, Favours, IndexSet, Problem, Span, Verb, WorldRank};
 
-/// The largest message that is buffered, unless the schedule or the user says otherwise.
-pub const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
-
 /// Fewer calls than this, in all call lists, are not worth threads.
 const THREADED_CALLS: usize = 1 << 16;
 
@@ -40,7 +37,7 @@ pub struct Program {
     pub call_lists: Vec<CallList>,
     /// What the file's `assume` statements grant.
     pub assumed: Favours,
-    pub buffer_limit_bytes: u64,
+    pub buffer_limit: crate::progress::BufferLimit,
     pub warnings: Vec<Problem>,
     pub shared_threads: SharedThreads,
     pub(crate) has_threads: bool,
@@ -81,6 +78,16 @@ impl Program {
 
     pub fn call(&self, rank: WorldRank, at: CallPos) -> &Call {
         &self.calls[self.call_list(rank).calls[at.index()] as usize]
+    }
+
+    /// One of the collectives, sends and recvs that a communication call stands for.
+    pub fn part(&self, rank: WorldRank, at: CallPos, part: u32) -> Transfer {
+        match &self.call(rank, at).action {
+            Action::Transfer(whole) if part > 0 => {
+                whole.message(self.comms.seat(whole.comm, rank).expect("a member's call").rank, part)
+            }
+            action => action.part(part),
+        }
     }
 
     pub fn calls(&self, rank: WorldRank) -> impl Iterator<Item = (CallPos, &Call)> {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use collcheck_backend_nccl::Driver;
 use collcheck_backend_nccl::protocol::Transport;
+use collcheck_backend_nccl::{Driver, Topology};
 use collcheck_diff::campaign::CampaignSettings;
 use collcheck_diff::trial::{Backend, Mode, TrialSettings};
 use collcheck_sim::Problem;
@@ -17,12 +17,10 @@ use crate::cli::{parse_bytes, wheel};
 use crate::error::plain;
 use collcheck_diff::supervisor::{Deadlines, Launch, Unavailable, WorkerSettings};
 
-pub(super) const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
+pub(in crate::cli) const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 pub(super) const DEFAULT_WORKERS: u32 = 16;
 const DEFAULT_LARGE_BYTES: u64 = 64 << 20;
 const DEFAULT_COUNT: u64 = 100;
-/// NCCL refuses a host with more devices.
-const MOST_RANKS_A_HOST: u32 = 32;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -49,7 +47,7 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_parser = named(Transport::ALL, Transport::name))]
     transport: Option<Transport>,
     /// For nccl-cpu: the most ranks that share memory; such hosts are joined by sockets [default: 32]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_RANKS_A_HOST)))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Topology::MOST_RANKS_A_HOST)))]
     pub ranks_per_host: Option<u32>,
     /// The first random schedule's seed; the others follow it [default: 0]
     #[arg(long, value_name = "S")]
@@ -60,7 +58,7 @@ pub(in crate::cli) struct Args {
     /// Run only every N-th schedule, from the I-th on; I counts from 0
     #[arg(long, value_name = "I/N", default_value = "0/1", hide_default_value = true, value_parser = shard)]
     pub shard: Shard,
-    /// The ways to run each schedule [default: all; on Gloo all but `large`]
+    /// The ways to run each schedule [default: all that the backend has; Gloo also leaves out `large`]
     #[arg(long, value_name = "MODE,...", value_delimiter = ',', value_parser = named(Mode::ALL, Mode::name))]
     modes: Vec<Mode>,
     /// Also run `invalid` schedules, and report what happens; nothing is expected of them
@@ -165,6 +163,13 @@ pub(in crate::cli) fn seconds(text: &str) -> Result<Duration, &'static str> {
     Some(seconds_or_zero(text)?).filter(|time| !time.is_zero()).ok_or("it must be more than 0")
 }
 
+/// This program, which is also the NCCL worker.
+pub(in crate::cli) fn own_file() -> Result<PathBuf, Unavailable> {
+    std::env::current_exe().map_err(|cause| {
+        Unavailable::new(format!("cannot find this program's own file: {cause}"), "mount /proc")
+    })
+}
+
 fn named<T: Copy + Send + Sync + 'static, const N: usize>(
     all: [T; N],
     name: fn(T) -> &'static str,
@@ -218,7 +223,7 @@ impl Args {
             trial: self.trials(backend),
             modes: Mode::ALL.into_iter().filter(|mode| wanted.contains(mode)).collect(),
             transport: self.transport,
-            ranks_per_host: self.ranks_per_host.unwrap_or(MOST_RANKS_A_HOST),
+            ranks_per_host: self.ranks_per_host.unwrap_or(Topology::MOST_RANKS_A_HOST),
             max_workers: self.max_workers,
             launched_ranks,
             shrink_time: self.shrink_time,
@@ -264,10 +269,14 @@ impl Args {
             Some(version) => Some(version.library(&python, backend == Backend::Nccl)?),
             None => self.nccl_library.clone(),
         };
-        let exe = std::env::current_exe().map_err(|cause| {
-            Unavailable::new(format!("cannot find this program's own file: {cause}"), "mount /proc")
-        })?;
-        Ok(WorkerSettings { backend, exe, python, nccl_library, show_output: self.show_worker_output })
+        Ok(WorkerSettings {
+            backend,
+            exe: own_file()?,
+            python,
+            nccl_library,
+            show_output: self.show_worker_output,
+            logs: None,
+        })
     }
 
     pub(super) fn deadlines(&self, backend: Backend) -> Deadlines {

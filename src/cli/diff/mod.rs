@@ -15,7 +15,7 @@ use collcheck_diff::campaign::{Standing, Summary, Tester};
 use collcheck_diff::trial::predict;
 use collcheck_sim::text::printable;
 
-pub(super) use args::{Args, seconds};
+pub(super) use args::{Args, DEFAULT_MEMORY_BYTES, own_file, seconds};
 
 use super::progress::Progress;
 use super::{Format, Output, Status};

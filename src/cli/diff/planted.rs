@@ -9,7 +9,7 @@ use collcheck_test_support::{torch, wheel};
 use clap::Parser;
 use collcheck_diff::trial::{DisagreementKind, Prediction, Simulator, Subject, predict, rewrite};
 use collcheck_sim::program::{Action, Transfer};
-use collcheck_sim::{CommOp, ReduceOp, Result};
+use collcheck_sim::{CommOp, Favours, ReduceOp, Result};
 
 use super::{Args, Cases, Summary, Tester, campaign};
 use collcheck_diff::supervisor::Supervisor;
@@ -23,8 +23,13 @@ struct Flags {
     args: Args,
 }
 
-fn misreading(subject: &Subject, data_seed: u64, misread: fn(&mut Action)) -> Result<Prediction> {
-    predict(&rewrite(subject, |_, action| misread(action))?, data_seed)
+fn misreading(
+    subject: &Subject,
+    data_seed: u64,
+    assumed: Favours,
+    misread: fn(&mut Action),
+) -> Result<Prediction> {
+    predict(&rewrite(subject, |_, action| misread(action))?, data_seed, assumed)
 }
 
 fn catch(faulty: Simulator, flags: &str, kind: DisagreementKind, telltale: &str) {
@@ -102,7 +107,7 @@ fn a_wrong_root_is_caught() {
             *target = (*target + 1) % i64::from(*members);
         }
     }
-    let faulty: Simulator = |subject, seed| misreading(subject, seed, next_rank_is_root);
+    let faulty: Simulator = |subject, seed, assumed| misreading(subject, seed, assumed, next_rank_is_root);
     catch(faulty, "--fault-percent=0", DisagreementKind::Values, "root=");
 }
 
@@ -114,7 +119,7 @@ fn a_wrong_avg_is_caught() {
             *op = ReduceOp::Sum;
         }
     }
-    let faulty: Simulator = |subject, seed| misreading(subject, seed, avg_does_not_divide);
+    let faulty: Simulator = |subject, seed, assumed| misreading(subject, seed, assumed, avg_does_not_divide);
     catch(faulty, "--fault-percent=0", DisagreementKind::Values, "op=avg");
 }
 
@@ -126,7 +131,7 @@ fn an_offset_is_caught() {
             input.start = input.start.saturating_sub(1);
         }
     }
-    let faulty: Simulator = |subject, seed| misreading(subject, seed, input_starts_early);
+    let faulty: Simulator = |subject, seed, assumed| misreading(subject, seed, assumed, input_starts_early);
     catch(faulty, "--fault-percent=0", DisagreementKind::Values, "in=");
 }
 
@@ -138,6 +143,7 @@ fn a_missed_hang_is_caught() {
             *op = CommOp::Poll;
         }
     }
-    let faulty: Simulator = |subject, seed| misreading(subject, seed, barrier_waits_for_nobody);
+    let faulty: Simulator =
+        |subject, seed, assumed| misreading(subject, seed, assumed, barrier_waits_for_nobody);
     catch(faulty, "--fault=skip,swap --without=nonblocking", DisagreementKind::Hung, "host_barrier");
 }

@@ -16,7 +16,8 @@ impl Reader<'_> {
         let mut stages = vec![Stage::default(); kernel.ops.len() + 1];
         let mut streams = Vec::new();
         for &op in &kernel.ops {
-            let staged = self.without(Favour::Concurrency) && self.matching.ops[op].call.kind.is_message();
+            let staged = (self.is_tight || self.without(Favour::Concurrency))
+                && self.matching.ops[op].call.kind.is_message();
             let ahead = self.matching.ahead_in_queue(op).filter(|other| kernel.ops.contains(other));
             let stage = &mut stages[if staged { 1 + ahead.count() } else { 0 }];
             stage.posts |= 1 << op;
@@ -36,6 +37,9 @@ impl Reader<'_> {
         if self.without(Favour::Buffering) {
             return everyone;
         }
+        if self.is_tight {
+            return self.tight_needs(index);
+        }
         let large = (op.call.count * op.call.dtype.size_bytes()) as u64 > self.limit_bytes;
         let is_root = || self.matching.target(index) == op.rank;
         let root = || posted(&op.counterparts[op.call.target]);
@@ -48,6 +52,30 @@ impl Reader<'_> {
             Kind::Recv if op.call.count == 0 => 0,
             _ => everyone,
         }
+    }
+
+    fn tight_needs(&self, index: usize) -> Ops {
+        let (matching, op) = (self.matching, &self.matching.ops[index]);
+        let posted = |counterpart: &Option<usize>| counterpart.map_or(MISSING, |op| 1 << op);
+        let everyone = |op: usize| matching.ops[op].counterparts.iter().fold(0, |all, one| all | posted(one));
+        let is_root = op.call.kind.has_root() && matching.target(index) == op.rank;
+        let (is_pair, is_alone) = (op.counterparts.len() == 2, matching.kernels[op.kernel].ops.len() == 1);
+        let least = match (op.call.kind, is_root) {
+            (Kind::Send, _) | (Kind::Broadcast | Kind::Scatter, true) | (Kind::Gather, false) => 0,
+            (Kind::Reduce, false) if is_pair => 0,
+            (Kind::Scatter, false) if is_alone => posted(&op.counterparts[op.call.target]),
+            _ => return everyone(index),
+        };
+        // A slot holds an eighth of the limit, and no message shares one.
+        let mut slots = 0;
+        let queue: Vec<_> = matching.ahead_in_queue(index).chain([index]).collect();
+        let without_room = queue.into_iter().rev().find(|&op| {
+            let call = &matching.ops[op].call;
+            let eighths = 8 * (call.count * call.dtype.size_bytes()) as u64;
+            slots += (1..=8).find(|&taken| eighths <= self.limit_bytes.saturating_mul(taken)).unwrap_or(9);
+            slots > 8
+        });
+        least | without_room.map_or(0, everyone)
     }
 
     /// What a launch waits for before it queues its kernels.

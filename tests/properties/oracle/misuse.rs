@@ -12,7 +12,7 @@ pub fn find(small: &Small, all_steps: &[Vec<Step>]) -> Option<&'static str> {
     all_steps.iter().enumerate().find_map(|(rank, steps)| {
         let host = Host { small, rank, steps, all_steps };
         let mut names = 0..small.comms.len();
-        let checked = names.try_for_each(|name| host.life(name));
+        let checked = names.try_for_each(|name| host.life(name).and_then(|()| host.birth(name)));
         checked.and_then(|()| steps.iter().try_for_each(|step| host.arguments(&step.act))).err()
     })
 }
@@ -43,6 +43,36 @@ impl Host<'_> {
         Ok(())
     }
 
+    /// What the `init` of a split or a shrink asks of the parent.
+    fn birth(&self, name: Name) -> Checked {
+        let init = self.steps.iter().position(|step| step.act.is(&Call::Init(name)));
+        let (Some(init), Some(members)) = (init, self.small.members(name, self.rank)) else { return Ok(()) };
+        if let Shape::Shrink { parent, .. } = self.small.comms[name].shape {
+            forbid(self.small.members(parent, self.rank) == Some(members), "shrink of nobody")?;
+        }
+        let Some(parent) = self.small.busy_parent(name) else { return Ok(()) };
+        let (mut is_timed, mut is_aborted) = (false, false);
+        for act in self.steps[init + 1..].iter().map(|step| &step.act) {
+            let aborts = |name| matches!(act, Act::Abort(names) if names.contains(&name));
+            if aborts(parent) || act.is(&Call::Crash) {
+                return Ok(());
+            }
+            if act.comms(self.small, self.rank).contains(&parent) {
+                forbid(is_aborted, "parent of an abandoned split")?;
+                let communicates = matches!(act, Act::Launch(_) | Act::Dropped(_) | Act::Alone(_));
+                let polls = act.is(&Call::Poll(parent)) || act.is(&timed_poll(parent));
+                forbid(!(polls || (is_timed && communicates)), "parent before poll")?;
+            }
+            if !is_aborted && (act.is(&Call::Poll(name)) || act.is(&Call::Poll(parent))) {
+                return Ok(());
+            }
+            let ends_in_poll = self.steps[init..].iter().any(|step| step.act.is(&Call::Poll(name)));
+            is_timed |= act.is(&timed_poll(name)) && !ends_in_poll;
+            is_aborted |= aborts(name);
+        }
+        forbid(is_aborted, "parent of an abandoned split")
+    }
+
     fn may_follow(&self, earlier: &Act, later: &Act, name: Name) -> Checked {
         forbid(earlier.is(&Call::Destroy(name)), "call after destroy")?;
         forbid(matches!(earlier, Act::Abort(_)), "call after abort")?;
@@ -57,7 +87,8 @@ impl Host<'_> {
     }
 
     fn is_left_pending(&self, act: &Act, name: Name) -> bool {
-        let starts = act.is(&Call::Init(name)) || act.is(&Call::Finalize(name));
+        let starts = (act.is(&Call::Init(name)) && self.small.inits_in_background(name))
+            || act.is(&Call::Finalize(name));
         self.small.comms[name].nonblocking && (starts || matches!(act, Act::Launch(_)))
     }
 
@@ -65,7 +96,9 @@ impl Host<'_> {
     fn until_polled(&self, start: usize, later: &[usize], name: Name) -> Checked {
         let act = |at: usize| &self.steps[at].act;
         let settles = |at: usize| act(at).is(&Call::Poll(name)) || matches!(act(at), Act::Abort(_));
-        let first = later.first().copied();
+        // A timeout counts only where it leads to an abort.
+        let plain = later.iter().copied().find(|&at| settles(at)).filter(|&at| act(at).is(&Call::Poll(name)));
+        let first = later.iter().copied().find(|&at| plain.is_none() || !act(at).is(&timed_poll(name)));
         forbid(first.is_some_and(|at| !settles(at) && !act(at).is(&timed_poll(name))), "call before poll")?;
         for &at in later.iter().take_while(|&&at| !settles(at)) {
             let is_other = matches!(act(at), Act::Plain(call) if *call != timed_poll(name));
@@ -96,7 +129,7 @@ impl Host<'_> {
                 let is_shifted = from.start != to.start;
                 forbid(is_shifted && from.overlaps(to.first(from.range().len())), "copy overlaps itself")
             }
-            Act::Plain(_) | Act::Free => Ok(()),
+            Act::Plain(_) | Act::Free | Act::Stop(_) => Ok(()),
         }
     }
 

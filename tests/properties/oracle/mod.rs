@@ -8,6 +8,7 @@ mod examples;
 mod explore;
 mod kernels;
 mod matching;
+mod messages;
 mod mismatch;
 mod misuse;
 mod orders;
@@ -26,6 +27,7 @@ use reader::Reader;
 use rules::Rules;
 
 const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
+const DEFAULT_TIGHT_LIMIT_BYTES: u64 = 512 << 10;
 /// For one case, over all its orders and sets of favours.
 const STATE_BUDGET: usize = 400_000;
 
@@ -42,17 +44,25 @@ pub fn judge(case: &Case) -> Option<Judgement> {
         let answer = Answer { verdict: Verdict::Invalid(fault), hangs_without: Vec::new() };
         return Some(Judgement { answer, reasons: vec![reason] });
     }
-    let steps = steps::of(&case.small);
+    let steps = messages::steps(&case.small);
     let matching = Matching::new(&case.small, &steps);
     let orders = orders::all(&matching)?;
-    let limit_bytes = case.buffer_limit_bytes.unwrap_or(DEFAULT_BUFFER_LIMIT_BYTES);
 
     let mut answer = Answer { verdict: Verdict::Safe, hangs_without: Vec::new() };
     let mut reasons = Vec::new();
     let mut budget = STATE_BUDGET;
     // Many orders and favours make no difference to a given schedule.
     let mut explored: Vec<(Rules, Ends)> = Vec::new();
-    for withheld in case.withholdings() {
+    let settings = [false, true]
+        .into_iter()
+        .flat_map(|is_tight| case.withholdings().into_iter().map(move |set| (set, is_tight)));
+    let mut hangs_generously = false;
+    for (withheld, is_tight) in settings {
+        if is_tight && hangs_generously {
+            break;
+        }
+        let default = if is_tight { DEFAULT_TIGHT_LIMIT_BYTES } else { DEFAULT_BUFFER_LIMIT_BYTES };
+        let limit_bytes = case.buffer_limit_bytes.unwrap_or(default);
         if answer.may_hang_without(&withheld) {
             // Not minimal, whatever its runs do.
             continue;
@@ -61,7 +71,8 @@ pub fn judge(case: &Case) -> Option<Judgement> {
         for order in &orders {
             let (small, steps, matching, slots) = (&case.small, &steps[..], &matching, case.slots);
             let rules =
-                Reader { small, steps, matching, order, withheld: &withheld, limit_bytes, slots }.rules()?;
+                Reader { small, steps, matching, order, withheld: &withheld, limit_bytes, is_tight, slots }
+                    .rules()?;
             match explored.iter().find(|(same, _)| *same == rules) {
                 Some(&(_, known)) => ends.push(known),
                 None => {
@@ -78,10 +89,12 @@ pub fn judge(case: &Case) -> Option<Judgement> {
         if !ends.iter().any(|end| end.stuck) {
             continue;
         }
-        let always = withheld.is_empty() && !ends.iter().any(|end| end.finished);
+        let always = withheld.is_empty() && !is_tight && !ends.iter().any(|end| end.finished);
         answer.verdict = if always { Verdict::Hangs } else { Verdict::MayHang };
         answer.hangs_without.push(withheld);
+        hangs_generously = !is_tight;
         reasons.extend(deciding_choices(&ends));
+        reasons.extend(is_tight.then_some("stuck only on tight channels"));
     }
     answer.hangs_without.sort();
     Some(Judgement { answer, reasons })
@@ -93,7 +106,7 @@ pub fn fault(small: &Small) -> Option<(Fault, &'static str)> {
     if let Some(rule) = misuse::find(small, &steps) {
         return Some((Fault::Misuse, rule));
     }
-    if let Some(rule) = mismatch::find(&Matching::new(small, &steps)) {
+    if let Some(rule) = mismatch::find(small, &steps) {
         return Some((Fault::Mismatch, rule));
     }
     race::find(small, &steps).map(|rule| (Fault::Race, rule))

@@ -22,6 +22,7 @@ pub struct Reader<'a> {
     pub order: &'a Order,
     pub withheld: &'a [Favour],
     pub limit_bytes: u64,
+    pub is_tight: bool,
     pub slots: Option<u32>,
 }
 
@@ -106,12 +107,30 @@ impl Reader<'_> {
         if self.small.comms[name].nonblocking { self.set(rank, (0..at).filter(has_one)) } else { 0 }
     }
 
+    /// The latest `init` that keeps `parent` busy, unless the program has gone on to use the child.
+    fn split_of(&self, rank: Rank, parent: Name, at: usize) -> Steps {
+        let latest = (0..at).rev().find_map(|init| match self.steps[rank][init].act {
+            Act::Plain(Call::Init(child)) if self.small.busy_parent(child) == Some(parent) => {
+                Some((init, child))
+            }
+            _ => None,
+        });
+        let task = |(init, child)| {
+            Some(self.tasks_on(rank, child, at)).filter(|&tasks| tasks == 1 << self.number(rank, init))
+        };
+        latest.and_then(task).unwrap_or(0)
+    }
+
     fn step(&self, rank: Rank, at: usize) -> StepRule {
         let mut rule = StepRule::default();
         match &self.steps[rank][at].act {
             Act::Free if self.without(Favour::AsyncHost) => rule.effect = Effect::Free,
             Act::Dropped(_) | Act::Alone(_) | Act::Free => {}
             Act::Launch(kernels) => rule.task = Some(self.launch(rank, at, kernels[0][0].comm)),
+            &Act::Stop(name) => {
+                rule.stops = (self.tasks_on(rank, name, at), self.kernels_on(rank, name, at));
+                rule.tasks = rule.stops.0;
+            }
             Act::Abort(names) => {
                 for &name in names {
                     rule.stops.0 |= self.tasks_on(rank, name, at);
@@ -126,7 +145,9 @@ impl Reader<'_> {
                 Call::SyncEvent(event) => rule.effect = Effect::SyncEvent(event),
                 Call::SyncDevice => rule.effect = Effect::SyncDevice,
                 Call::Crash => rule.effect = Effect::Crash,
-                Call::Poll(name) => rule.tasks = self.tasks_on(rank, name, at),
+                Call::Poll(name) => {
+                    rule.tasks = self.tasks_on(rank, name, at) | self.split_of(rank, name, at)
+                }
                 Call::Timed(_) => rule.places = call.comm().map_or(0, |name| self.tasks_on(rank, name, at)),
                 Call::HostBarrier(name) => {
                     let is_barrier = |member: Rank, at: usize| self.steps[member][at].act.is(call);
@@ -187,7 +208,7 @@ impl Reader<'_> {
             finished: 0,
         });
         rule.task =
-            Some(Task { in_background: self.small.comms[name].nonblocking, gates, ..Task::default() });
+            Some(Task { in_background: self.small.inits_in_background(name), gates, ..Task::default() });
     }
 
     /// The first of a rank's `finalize` and `destroy`.

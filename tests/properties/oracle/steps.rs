@@ -23,6 +23,8 @@ pub enum Act {
     Plain(Call),
     /// An `abort`, or all those of one group.
     Abort(Vec<Name>),
+    /// An `abort` in a group that others follow. It waits for the background before they begin.
+    Stop(Name),
     /// The last part of a `destroy` or an `abort`, which frees memory.
     Free,
     /// A collective of count 0.
@@ -98,6 +100,8 @@ fn acts(small: &Small, rank: Rank, statement: &Call) -> Vec<Act> {
             }
         }
     }
+    let early = aborted.iter().rev().skip(1).rev().filter(|&&name| small.comms[name].nonblocking);
+    acts.extend(early.map(|&name| Act::Stop(name)));
     acts.extend((!aborted.is_empty()).then_some(Act::Abort(aborted)));
     let frees = |act: &Act| matches!(act, Act::Abort(_) | Act::Plain(Call::Destroy(_)));
     acts.extend(acts.last().is_some_and(frees).then_some(Act::Free));
@@ -112,7 +116,7 @@ impl Act {
             Act::Dropped(call) | Act::Alone(call) => vec![call.comm],
             Act::Launch(kernels) => kernels.iter().map(|calls| calls[0].comm).collect(),
             Act::Abort(names) => names.clone(),
-            Act::Free => Vec::new(),
+            Act::Free | Act::Stop(_) => Vec::new(),
             Act::Plain(Call::Init(name)) => {
                 let names = small.parent(*name).into_iter().chain([*name]);
                 let is_shrink = matches!(small.comms[*name].shape, Shape::Shrink { .. });
@@ -131,7 +135,7 @@ impl Act {
         match self {
             Act::Dropped(call) | Act::Alone(call) => vec![call.stream],
             Act::Launch(kernels) => kernels.iter().flatten().map(|call| call.stream).collect(),
-            Act::Abort(_) | Act::Free => Vec::new(),
+            Act::Abort(_) | Act::Free | Act::Stop(_) => Vec::new(),
             Act::Plain(call) => call.stream().into_iter().collect(),
         }
     }

@@ -5,7 +5,7 @@
 //! mismatch, and its ranks may be absent.
 
 use collcheck_sim::Verb;
-use collcheck_sim::program::DEFAULT_BUFFER_LIMIT_BYTES;
+use collcheck_sim::progress::BufferLimit;
 use collcheck_sim::progress::{Awaited, Operation};
 use rustc_hash::FxHashMap;
 
@@ -61,7 +61,7 @@ fn awaited(job: &Job, rank: u32, entry: &Entry, favours: Favours) -> Awaited {
     };
     let operation = Operation { verb, is_root: root == Some(rank), size_bytes: call.size_bytes() };
     let awaited = match favours {
-        Favours::Granted => operation.awaits_with_buffering(DEFAULT_BUFFER_LIMIT_BYTES),
+        Favours::Granted => operation.awaits_with_buffering(BufferLimit::default().most_bytes()),
         Favours::Withheld => operation.awaits_without_buffering(),
     };
     match awaited {

@@ -145,9 +145,7 @@ impl Cycle {
         let wait = |&(at, k, within): &(At, usize, bool)| {
             let (hop, next) = (&self.hops[k], &self.hops[(k + 1) % self.hops.len()]);
             let reason = match (within, job.plan(hop.rank).step(hop.step).kind) {
-                (true, StepKind::Kernel(_)) => {
-                    "is in a later stage of its group, so without `concurrency` follows".to_owned()
-                }
+                (true, StepKind::Kernel(_)) => later_stage(machine),
                 (true, _) => "is connected, within its group, only after".to_owned(),
                 _ => reason(describer, machine, hop, next),
             };
@@ -165,6 +163,15 @@ impl Cycle {
         waits.insert(head.len(), Wait { reason, ..wait(&middle[0]) });
         waits
     }
+}
+
+fn later_stage(machine: &Machine<'_>) -> String {
+    match (machine.job.ranks_per_host, machine.conditions().is_tight) {
+        (Some(_), _) => "is in a later batch of its group, so on one channel follows",
+        (None, true) => "is in a later stage of its group, so on one channel follows",
+        (None, false) => "is in a later stage of its group, so without `concurrency` follows",
+    }
+    .to_owned()
 }
 
 /// Completes "this call ... the next one".
@@ -186,6 +193,9 @@ pub(super) fn reason(describer: CallDescriber<'_>, machine: &Machine<'_>, hop: &
             let size = hop.blocked_op(machine.job).map_or(0, |op| plan.op(op).size_bytes);
             format!("is too large to buffer at {}, so ", bytes(size))
         }
+        Because::FullLink(_) => "can find its link full, so ".to_owned(),
+        Because::Network => "is empty, but on a network still ".to_owned(),
+        Because::Relay => "may be relayed by any member, so ".to_owned(),
     };
     match need {
         Need::Step(dep) => match dep.why {

@@ -141,12 +141,16 @@ pub(super) fn aborts_in_turn(describer: CallDescriber<'_>, machine: &Machine<'_>
         else {
             continue;
         };
+        let is_connecting = matches!(machine.job.plan(rank).step(kernel).kind, StepKind::Launch(_));
         let calls = [first, kernel, second].map(|step| at(machine, (rank, step)));
         if [calls[0], calls[2]].iter().all(|&call| describer.action(call).verb() == Some(Verb::Abort)) {
-            folded.add((describer.span(calls[0]), describer.span(calls[2])), calls, &[rank]);
+            folded.add((describer.span(calls[0]), describer.span(calls[2])), (calls, is_connecting), &[rank]);
         }
     }
-    folded.explain(findings, |[first, kernel, second], who| {
+    folded.explain(findings, |([first, kernel, second], is_connecting), who| {
+        if is_connecting {
+            return abort_of_a_wide_launch(describer, [first, kernel], who);
+        }
         let message = format!(
             "{} one communicator after another, and {} waits for the stuck {}, which only {} would end",
             ranks_do(who, "abort"),
@@ -163,4 +167,23 @@ pub(super) fn aborts_in_turn(describer: CallDescriber<'_>, machine: &Machine<'_>
         let why = "an abort waits for what is ahead of its own kernels, and without `async-host` for all device work, since it frees memory";
         Finding::new(FindingKind::Deadlock, who, message, places, help).note(why.to_owned())
     });
+}
+
+fn abort_of_a_wide_launch(
+    describer: CallDescriber<'_>,
+    [abort, launch]: [At; 2],
+    who: &[WorldRank],
+) -> Finding {
+    let message = format!(
+        "on {}, {} waits for a launch that is still connecting another communicator",
+        ranks(who),
+        describer.what(abort)
+    );
+    let places = vec![
+        describer.place(abort, format!("{} here", ranks_do(who, "wait"))),
+        describer.place(launch, "for the launch of this group"),
+    ];
+    let help = "launch on one communicator at a time, and poll each".to_owned();
+    let why = "even in a group, an abort waits for its communicator's launch before the next abort begins";
+    Finding::new(FindingKind::Deadlock, who, message, places, help).note(why.to_owned())
 }

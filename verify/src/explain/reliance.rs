@@ -2,11 +2,12 @@
 
 use collcheck_sim::machine::{Because, Conditions, Machine, Need};
 use collcheck_sim::plan::Why;
+use collcheck_sim::progress::LINK_SLOTS;
 use collcheck_sim::{Favour, OpId, WorldRank};
 
 use super::cycle::{Cycle, Stretch};
 use crate::Finding;
-use crate::phrase::{At, CallDescriber, bytes};
+use crate::phrase::{At, CallDescriber, bytes, count};
 use crate::search::pass;
 
 fn because(need: Need) -> Because {
@@ -23,6 +24,23 @@ fn over_limit(machine: &Machine<'_>) -> String {
         "the buffer limit is {}; `--buffer-limit` sets another",
         bytes(machine.conditions().buffer_limit_bytes)
     )
+}
+
+fn tight_channel(machine: &Machine<'_>, because: Because) -> Option<String> {
+    match because {
+        Because::OverBufferLimit => Some(over_limit(machine)),
+        Because::FullLink(_) => Some(format!(
+            "a link holds {LINK_SLOTS} messages, and {} in all; `--buffer-limit` sets another size",
+            bytes(machine.conditions().buffer_limit_bytes)
+        )),
+        Because::Network => {
+            Some("a recv of count 0 waits for its send where the two meet over a network".to_owned())
+        }
+        Because::Relay => {
+            Some("NCCL passes this data from member to member, in an order of its own".to_owned())
+        }
+        Because::Always | Because::Withheld(_) => None,
+    }
 }
 
 pub(super) fn of_cycle(
@@ -65,6 +83,7 @@ pub(super) fn of_cycle(
     }
 
     let serial = machine.conditions().withheld.contains(Favour::Concurrency);
+    let is_staged = !machine.conditions().is_tight;
     let side_by_side = cycle.hops.iter().enumerate().filter(|_| serial).find_map(|(k, hop)| {
         let next = &cycle.hops[(k + 1) % cycle.hops.len()];
         let plan = job.plan(hop.rank);
@@ -75,7 +94,9 @@ pub(super) fn of_cycle(
             Need::Step(dep) if dep.why == Why::LaunchOrder => Some((hop.at(job), next.at(job))),
             Need::EarlierKernels(_) | Need::Sibling(_) => Some((hop.at(job), next.at(job))),
             // A kernel that is awaited while it runs is awaited for a later stage.
-            need if need.is_remote() => Some((At::op(job, hop.rank, hop.awaited??), hop.at(job))),
+            need if need.is_remote() && is_staged => {
+                Some((At::op(job, hop.rank, hop.awaited??), hop.at(job)))
+            }
             _ => None,
         }
     });
@@ -87,7 +108,20 @@ pub(super) fn of_cycle(
             describer.call(earlier)
         ));
     }
-    notes.extend(with(Because::OverBufferLimit).next().map(|_| over_limit(machine)));
+    notes.extend(cycle.stretches.iter().find_map(|stretch| tight_channel(machine, because(stretch.need))));
+    let is_within_kernel = |stretch: &Stretch| {
+        stretch.needed.step == stretch.blocked.step
+            && job.plan(stretch.needed.at.rank).kernel_at(stretch.needed.step).is_some()
+    };
+    if !is_staged && cycle.stretches.iter().any(is_within_kernel) {
+        notes.push(match job.ranks_per_host {
+            Some(size) => format!(
+                "a channel serves 8 of a group's peers at a time, and with {} on each host this is their order",
+                count(size.into(), "rank")
+            ),
+            None => "a channel runs a group's collectives first, then the first message with each peer, then the second".to_owned(),
+        });
+    }
 }
 
 /// The bytes and the number of calls at the blocked call's port, from it up to the needed call.
@@ -117,8 +151,6 @@ pub(super) fn of_absence(
         _ => None,
     };
     let note = match because(need) {
-        Because::Always => None,
-        Because::OverBufferLimit => Some(over_limit(machine)),
         Because::Withheld(Favour::Buffering) => {
             let size = op.map_or(0, |op| machine.job.plan(rank).op(op).size_bytes);
             finding.buffered_bytes = Some(size);
@@ -131,6 +163,7 @@ pub(super) fn of_absence(
         Because::Withheld(favour) => Some(format!(
             "it relies on `{favour}`: NCCL holds rank {rank}'s host in this call until the counterpart is made"
         )),
+        other => tight_channel(machine, other),
     };
     finding.notes.extend(note);
 }

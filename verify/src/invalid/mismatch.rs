@@ -1,7 +1,7 @@
 //! Matched calls that disagree, and which ranks are the odd ones out.
 
 use collcheck_sim::plan::{Job, Port, PortKind, Wire};
-use collcheck_sim::{CommId, IndexMap, OpId, PortId, Span, WorldRank};
+use collcheck_sim::{CommId, IndexMap, OpId, PortId, Span, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::mismatch_text;
@@ -32,6 +32,8 @@ pub(super) enum Topic {
     Arguments,
     Grouping,
     SharedQueues,
+    /// Part of an `all_to_all`, a `gather` or a `scatter` meets a call that was not meant for it.
+    Crossed,
 }
 
 pub(super) struct Side {
@@ -68,9 +70,8 @@ impl Entry {
 }
 
 /// Says whether the data still fits, so that a run has a meaning.
-pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut Findings) -> bool {
-    let mut scan =
-        Scan { job, fits: true, first_faults: FxHashMap::default(), census: Census::new(), makers: None };
+pub(super) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut Findings) -> bool {
+    let mut scan = Scan::new(job);
     let mut folded = Folded::new();
     let mut add = |found: Mismatch| {
         let key = (describer.span(found.ours.at(job)), describer.span(found.theirs.at(job)), found.topic);
@@ -85,8 +86,16 @@ pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut F
         }
     }
     let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
-    let mut links: Vec<_> =
-        job.program.ranks().flat_map(ports).filter_map(|(rank, port)| scan.link(rank, port)).collect();
+    let faults = |(rank, port)| scan.link(rank, port).or_else(|| scan.stray(rank, port));
+    let mut links: Vec<_> = job.program.ranks().flat_map(ports).filter_map(faults).collect();
+    // A link that is out of step may also end in a stray recv.
+    let mut seen = FxHashSet::default();
+    links.sort_by_key(|link| link.topic == Topic::Crossed);
+    links.retain(|link| {
+        let mut ends = [link.ours.ranks[0], link.theirs.ranks[0]];
+        ends.rotate_left(usize::from(matches!(link.ours.port.kind, PortKind::Recv(_))));
+        seen.insert((link.comm, ends))
+    });
     // Collectives that do not pair up put their communicator's queues out of step too.
     // So does a skipped message, which a mismatch of arguments may tell of already.
     let mut gaps = Gaps::new(describer, job);
@@ -94,7 +103,7 @@ pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut F
         links.iter().filter(|it| it.topic == Topic::Arguments).map(|it| it.comm).collect();
     links.retain(|link| {
         let (ends, name) = ([link.ours.ranks[0], link.theirs.ranks[0]], link.ours.port.comm);
-        link.topic != Topic::SharedQueues
+        !matches!(link.topic, Topic::SharedQueues | Topic::Crossed)
             || !(out_of_step.contains(&link.comm)
                 || gaps.add_between(ends, name)
                 || gaps.add_on_link(ends[0], link.ours.port, link.index, !told.contains(&link.comm)))
@@ -120,6 +129,57 @@ pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut F
     scan.fits
 }
 
+/// [`find`] for a job whose messages fit in `exact`. The collectives that those stand for must still
+/// agree, unless some are met by hand.
+pub(super) fn among_collectives(
+    describer: CallDescriber<'_>,
+    written: &Job<'_>,
+    exact: &Job<'_>,
+    findings: &mut Findings,
+) -> bool {
+    let is_met_by_hand = |(rank, port)| {
+        let Wire::Peer(peer, Some(opposite)) = exact.wire(rank, port) else { return false };
+        let ours = stands_for(exact, rank, port);
+        ours.zip(stands_for(exact, peer, opposite)).any(|(ours, theirs)| ours != theirs)
+    };
+    let mut names = exact.as_messages.clone();
+    names.retain(|&name| !exact.ports_on(name).any(is_met_by_hand));
+    let (mut scan, mut folded) = (Scan::new(written), Folded::new());
+    for (port, comm) in written.meetings().filter(|(port, _)| port.kind == PortKind::Collective) {
+        if let Some(found) = names.contains(&port.comm).then(|| scan.collectives(port, comm)).flatten() {
+            let (key, culprits) = (describer.span(found.ours.at(written)), found.culprits.clone());
+            folded.add((key, describer.span(found.theirs.at(written)), found.topic), found, &culprits);
+        }
+    }
+    folded.explain(findings, |found, who| mismatch_text::explain(describer, written, &found).also_on(who));
+    scan.fits
+}
+
+/// For each message at a port, the collective that it is part of, if any.
+fn stands_for<'a>(
+    job: &'a Job<'_>,
+    rank: WorldRank,
+    port: PortId,
+) -> impl Iterator<Item = Option<Verb>> + 'a {
+    let plan = job.plan(rank);
+    let verb = move |&op| job.program.call(rank, plan.op(op).call).action.verb();
+    plan.port(port).1.ops.iter().map(move |op| verb(op).filter(|verb| verb.is_made_of_messages()))
+}
+
+/// The first pair on a link that is part of two different collectives; or else of one, if both ends have
+/// such a part that no collective meets.
+fn first_crossed(job: &Job<'_>, ends: [(WorldRank, PortId); 2]) -> Option<usize> {
+    let [sends, recvs] = ends.map(|(rank, port)| Vec::from_iter(stands_for(job, rank, port)));
+    let has_unmet = |ours: &[Option<Verb>], theirs: &[Option<Verb>]| {
+        ours.iter().enumerate().any(|(k, part)| part.is_some() && theirs.get(k).is_none_or(Option::is_none))
+    };
+    let is_shifted = has_unmet(&sends, &recvs) && has_unmet(&recvs, &sends);
+    sends
+        .iter()
+        .zip(&recvs)
+        .position(|(send, recv)| send != recv && (is_shifted || send.and(*recv).is_some()))
+}
+
 struct Scan<'a> {
     job: &'a Job<'a>,
     fits: bool,
@@ -130,7 +190,39 @@ struct Scan<'a> {
     makers: Option<FxHashMap<(Span, Signature), usize>>,
 }
 
-impl Scan<'_> {
+impl<'a> Scan<'a> {
+    fn new(job: &'a Job<'a>) -> Self {
+        Self { job, fits: true, first_faults: FxHashMap::default(), census: Census::new(), makers: None }
+    }
+
+    /// A message with no counterpart, which is taken by the peer's next collective of messages, since
+    /// its own rank makes that too.
+    fn stray(&mut self, rank: WorldRank, id: PortId) -> Option<Mismatch> {
+        let (job, plan) = (self.job, self.job.plan(rank));
+        let Wire::Peer(peer, opposite) = job.wire(rank, id) else { return None };
+        let ((port, offers), index) =
+            (plan.port(id), opposite.map_or(0, |it| job.plan(peer).port(it).1.ops.len()));
+        let op = *offers.ops.get(index)?;
+        let next =
+            |rank| job.plan(rank).made_of_messages(port.comm).nth(plan.op(op).queue_sharers_ahead as usize);
+        let taker =
+            next(rank).and(next(peer)).filter(|_| job.attends(job.comm(rank, port.comm), peer, port))?;
+        self.fits = false;
+        Some(Mismatch {
+            comm: job.comm(rank, port.comm),
+            index,
+            topic: Topic::Crossed,
+            ours: Side { ranks: vec![rank], port, op },
+            theirs: Side {
+                ranks: vec![peer],
+                port: job.plan(peer).port(job.plan(peer).op(taker).port).0,
+                op: taker,
+            },
+            others: Vec::new(),
+            culprits: vec![rank, peer],
+        })
+    }
+
     fn collectives(&mut self, port: Port, comm: CommId) -> Option<Mismatch> {
         let job = self.job;
         let ops = |rank| Some(job.plan(rank).port(job.port_on(comm, rank, port)?).1.ops.as_slice());
@@ -204,13 +296,14 @@ impl Scan<'_> {
         first
     }
 
-    fn link(&mut self, sender: WorldRank, port: PortId) -> Option<Mismatch> {
+    fn link(&mut self, sender: WorldRank, id: PortId) -> Option<Mismatch> {
         let job = self.job;
-        let (port, sends, wire) =
-            (job.plan(sender).port(port).0, job.plan(sender).port(port).1, job.wire(sender, port));
+        let ((port, sends), wire) = (job.plan(sender).port(id), job.wire(sender, id));
         let (PortKind::Send(_), Wire::Peer(receiver, Some(opposite))) = (port.kind, wire) else {
             return None;
         };
+        let is_split_up = job.as_messages.contains(&port.comm);
+        let crossed = is_split_up.then(|| first_crossed(job, [(sender, id), (receiver, opposite)])).flatten();
         let mut first = None;
         for (index, (&send, &recv)) in
             sends.ops.iter().zip(&job.plan(receiver).port(opposite).1.ops).enumerate()
@@ -218,14 +311,19 @@ impl Scan<'_> {
             let (sent, wanted) =
                 (Signature::of(&job.transfer(sender, send)), Signature::of(&job.transfer(receiver, recv)));
             let same_queue = job.plan(sender).op(send).queue_sharers_ahead
-                == job.plan(receiver).op(recv).queue_sharers_ahead;
+                == job.plan(receiver).op(recv).queue_sharers_ahead
+                && crossed != Some(index);
             self.fits &= sent.fits(wanted) && same_queue;
             if first.is_none() && !(sent.agrees(wanted) && same_queue) {
                 first = Some((index, send, recv, sent, wanted));
             }
         }
         let (index, send, recv, sent, wanted) = first?;
-        let topic = if sent.agrees(wanted) { Topic::SharedQueues } else { Topic::Arguments };
+        let topic = match sent.agrees(wanted) {
+            _ if crossed == Some(index) => Topic::Crossed,
+            true => Topic::SharedQueues,
+            false => Topic::Arguments,
+        };
         let span = |rank, op| job.program.call(rank, job.plan(rank).op(op).call).span;
         let (send_line, recv_line) = (span(sender, send), span(receiver, recv));
         let comm = job.comm(sender, port.comm);

@@ -23,6 +23,9 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, found: &Misma
     let (ours, theirs) = (found.ours.at(job), found.theirs.at(job));
     let text =
         Text { describer, job, found, ours, theirs, is_message: found.ours.port.peer_offset().is_some() };
+    if found.topic == Topic::Crossed {
+        return text.crossed().note(describer.membership(found.comm));
+    }
     let track = |side: &Side| Track::new(describer, job, side.ranks[0], side.port);
     let (our_track, their_track) = (track(&found.ours), track(&found.theirs));
     let finding = match (found.topic, our_track.divergence(&their_track, found.index)) {
@@ -268,6 +271,24 @@ impl Text<'_> {
         let help = format!("on {}, make {first} and {second} {} too", ranks(our_ranks), way(!we_group));
         self.finding(message, places, help)
             .note("NCCL reorders the collectives of a group, so all members must group alike".to_owned())
+    }
+
+    fn crossed(&self) -> Finding {
+        let (describer, [ours, theirs]) = (self.describer, [self.ours, self.theirs]);
+        let message = format!(
+            "rank {}'s {} is paired with rank {}'s {}",
+            ours.rank,
+            describer.what(ours),
+            theirs.rank,
+            describer.what(theirs)
+        );
+        let places = vec![
+            describer.place(ours, format!("rank {} makes this", ours.rank)),
+            describer.place(theirs, format!("and rank {} meets it here", theirs.rank)),
+        ];
+        let help = "give each send its own recv, on the same side of every all_to_all, gather and scatter";
+        let note = "NCCL makes those collectives of sends and recvs in the same queues, so all later messages between the two are shifted";
+        self.finding(message, places, help.to_owned()).note(note.to_owned())
     }
 
     fn shared_queues(&self) -> Finding {

@@ -2,8 +2,8 @@
 
 use std::mem::discriminant;
 
-use collcheck_sim::program::{Action, Comms, Region, Threads, Transfer};
-use collcheck_sim::{CommName, IndexMap, NameId, Verb, WorldRank};
+use collcheck_sim::program::{Action, Comms, Program, Region, Threads, Transfer};
+use collcheck_sim::{CallPos, CommName, CommOp, IndexMap, NameId, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::misuse_text::explain;
@@ -30,6 +30,10 @@ pub(super) enum Misuse {
     /// No abort follows this `poll`, which has a timeout.
     GivenUp(CommName),
     MixedBlocking(At),
+    /// A shrink that leaves out no member of its parent.
+    NobodyLeftOut(CommName),
+    /// A call on the parent, or the end, after this `abort` of a child that may have no handle yet.
+    AbandonedSplit(CommName, At),
 }
 
 /// One rank's state as its calls are read.
@@ -49,6 +53,12 @@ struct Scan<'a, F> {
     given_up: IndexMap<CommName, (At, At)>,
     /// What awaits a `poll`, with the streams that it named.
     unpolled: IndexMap<CommName, (At, Vec<NameId>)>,
+    /// For a parent, the child that keeps it busy, and that one's `init`.
+    splitting: IndexMap<CommName, (CommName, At)>,
+    /// For a parent, the `abort` of a child that kept it busy.
+    abandoned: IndexMap<CommName, At>,
+    /// The polls with a timeout after which the program goes on either way, and so settle nothing.
+    idle_polls: FxHashSet<CallPos>,
     grouped: Vec<(At, Transfer)>,
 }
 
@@ -78,11 +88,46 @@ fn on_rank(describer: CallDescriber<'_>, rank: WorldRank) -> Vec<(At, Misuse)> {
         };
         found.extend(seen.insert(cause).then_some((at, misuse)));
     };
-    let (initialised, ended, latest, uses, spans, given_up, unpolled, grouped) = Default::default();
-    let threads = describer.program.threads(rank);
-    Scan { describer, report, initialised, threads, ended, latest, uses, spans, given_up, unpolled, grouped }
-        .rank(rank);
+    let (initialised, ended, latest, uses, spans, given_up, unpolled, splitting, abandoned, grouped) =
+        Default::default();
+    let (threads, idle_polls) = (describer.program.threads(rank), idle_polls(describer.program, rank));
+    Scan {
+        describer,
+        report,
+        initialised,
+        threads,
+        ended,
+        latest,
+        uses,
+        spans,
+        given_up,
+        unpolled,
+        splitting,
+        abandoned,
+        idle_polls,
+        grouped,
+    }
+    .rank(rank);
     found
+}
+
+/// Those that a plain `poll` follows, with no `abort` between.
+fn idle_polls(program: &Program, rank: WorldRank) -> FxHashSet<CallPos> {
+    let (mut open, mut idle) = (FxHashMap::<CommName, Vec<CallPos>>::default(), FxHashSet::default());
+    let can_poll = program.comms.names().any(|name| program.comms.decl(name).nonblocking);
+    for (at, call) in program.calls(rank).take_while(|(_, call)| can_poll && call.action != Action::Crash) {
+        match call.action {
+            Action::Timed { ref wait, .. } => {
+                wait.comm().into_iter().for_each(|comm| open.entry(comm).or_default().push(at))
+            }
+            Action::Manage { op: CommOp::Poll, comm, .. } => {
+                idle.extend(open.remove(&comm).unwrap_or_default())
+            }
+            Action::Manage { op: CommOp::Abort, comm, .. } => _ = open.remove(&comm),
+            _ => {}
+        }
+    }
+    idle
 }
 
 impl<F: FnMut(At, Misuse)> Scan<'_, F> {
@@ -110,6 +155,9 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
         for (&comm, &(_, poll)) in &self.given_up {
             (self.report)(poll, Misuse::GivenUp(comm));
         }
+        for (&parent, &abort) in &self.abandoned {
+            (self.report)(abort, Misuse::AbandonedSplit(parent, abort));
+        }
     }
 
     /// Checks that a member may call on `comm` now. For a call on a parent, `verb` is `Init`.
@@ -131,6 +179,8 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
         let pending = self.unpolled.get(&comm).map(|pending| pending.0);
         let pending =
             pending.or(self.given_up.get(&comm).map(|pending| pending.0).filter(|_| !verb.communicates()));
+        let split = self.splitting.get(&comm).copied();
+        let split = split.filter(|(child, _)| !(self.given_up.contains_key(child) && verb.communicates()));
         let latest = self.threads.are_several().then(|| self.latest.insert(comm, at)).flatten();
         if let Some(other) = latest.filter(|other| !self.threads.order(other.call, at.call)) {
             (self.report)(at, Misuse::Unordered(comm, other));
@@ -140,11 +190,16 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
             (self.report)(at, Misuse::BeforeInit(comm));
         } else if let Some(launch) = pending.filter(|_| !matches!(verb, Verb::Poll | Verb::Abort)) {
             (self.report)(at, Misuse::InProgress(comm, launch, None));
+        } else if let Some((child, init)) = split.filter(|_| !matches!(verb, Verb::Poll | Verb::Abort)) {
+            (self.report)(at, Misuse::InProgress(child, init, None));
+        } else if let Some(abort) = self.abandoned.shift_remove(&comm).filter(|_| verb != Verb::Abort) {
+            (self.report)(at, Misuse::AbandonedSplit(comm, abort));
         }
     }
 
     fn manage(&mut self, at: At, verb: Verb, comm: CommName, member: bool, in_parent: bool) {
-        let decl = self.describer.program.comms.decl(comm);
+        let comms = &self.describer.program.comms;
+        let decl = comms.decl(comm);
         if verb == Verb::Init {
             self.initialised.insert(comm);
             // `ncclCommSplit` and `ncclCommShrink` are calls on the parent.
@@ -157,6 +212,10 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
             if let Some(shrink) = shrink.filter(|shrink| shrink.aborting) {
                 self.ended.entry(shrink.parent).or_insert(at);
             }
+            let size = |name| comms.seat(name, at.rank).map(|seat| comms.members(seat.comm).len());
+            if let Some(shrink) = shrink.filter(|shrink| size(shrink.parent) == size(comm)) {
+                (self.report)(at, Misuse::NobodyLeftOut(shrink.parent));
+            }
         }
         if !member {
             if verb != Verb::Init || (decl.parent.is_none() && decl.shrink.is_none()) {
@@ -165,10 +224,16 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
             return;
         }
         self.usable(at, comm, verb);
-        if matches!(verb, Verb::Init | Verb::Finalize) && decl.nonblocking {
+        if (verb == Verb::Init && comms.inits_in_background(comm))
+            || (verb == Verb::Finalize && decl.nonblocking)
+        {
             self.begin_span(comm, at, Vec::new());
         }
+        if let Some(parent) = comms.kept_busy_by_init(comm).filter(|_| verb == Verb::Init) {
+            self.splitting.insert(parent, (comm, at));
+        }
         if matches!(verb, Verb::Poll | Verb::Abort) {
+            self.end_split(at, verb, comm);
             self.end_span(comm, at);
             self.given_up.shift_remove(&comm);
         }
@@ -177,12 +242,26 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
         }
     }
 
+    /// A `poll` of either ends a split or a shrink, and so does the parent's `abort`. The child's does not.
+    fn end_split(&mut self, at: At, verb: Verb, comm: CommName) {
+        self.splitting.shift_remove(&comm);
+        let parent = self.describer.program.comms.made_from(comm);
+        if let Some(parent) =
+            parent.filter(|parent| self.splitting.get(parent).is_some_and(|split| split.0 == comm))
+        {
+            self.splitting.shift_remove(&parent);
+            self.abandoned.extend((verb == Verb::Abort).then_some((parent, at)));
+        }
+    }
+
     fn timed(&mut self, at: At, wait: &Action) {
         match *wait {
             Action::Manage { comm, member: false, .. } => (self.report)(at, Misuse::NotAMember(comm)),
             Action::Manage { comm, .. } => {
                 self.usable(at, comm, Verb::Poll);
-                if let Some(launch) = self.end_span(comm, at) {
+                if !self.idle_polls.contains(&at.call)
+                    && let Some(launch) = self.end_span(comm, at)
+                {
                     self.given_up.insert(comm, (launch, at));
                 }
             }

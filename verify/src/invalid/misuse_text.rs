@@ -76,6 +76,24 @@ pub(super) fn explain(describer: CallDescriber<'_>, at: At, misuse: Misuse, who:
             "if this times out, the call is still in progress at the end".to_owned(),
             format!("put `abort {0}` or a plain `poll {0}` after it", describer.comm(comm)),
         ),
+        Misuse::NobodyLeftOut(parent) => (
+            format!("{make} {what}, a shrink that leaves out no member of `{}`", describer.comm(parent)),
+            "NCCL returns `ncclInvalidArgument`".to_owned(),
+            format!("to copy `{0}`, declare it as `split {0} by 0`", describer.comm(parent)),
+        ),
+        Misuse::AbandonedSplit(parent, abort) => {
+            let (name, child) = (describer.comm(parent), describer.what(abort));
+            let is_abort = "the child has no handle until it is made, so this may do nothing";
+            related = (abort != at).then(|| describer.place(abort, is_abort));
+            (
+                match abort == at {
+                    true => format!("{} with `{name}` still busy making its child", ranks_do(who, "end")),
+                    false => format!("{make} {what} while `{name}` may still be busy making its child"),
+                },
+                if abort == at { is_abort } else { "NCCL returns `ncclInvalidArgument`" }.to_owned(),
+                format!("put `abort {name}` after {child}, and go on without it"),
+            )
+        }
         Misuse::NoSuchTarget => target_text(describer, at, &make),
         Misuse::Overlap => overlap_text(describer, at, &make),
         Misuse::OverlappingCopy(from, to) => {

@@ -90,7 +90,16 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
                     for (Range { start, end }, earlier) in
                         histories.filter_map(|(_, history)| history.unordered(region, clock))
                     {
-                        report(Race { earlier, later, region: Region { start, len: end - start, ..region } });
+                        // The messages of one collective share elements only in its in-place form.
+                        let is_in_place = earlier.at.call == at.call
+                            && matches!(job.program.call(rank, at.call).action, Action::Transfer(_));
+                        if !is_in_place {
+                            report(Race {
+                                earlier,
+                                later,
+                                region: Region { start, len: end - start, ..region },
+                            });
+                        }
                     }
                 }
                 for (region, access) in all() {

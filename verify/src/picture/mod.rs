@@ -36,7 +36,7 @@ impl Subject<'_> {
 
     /// The end of the run that the findings of `witness` tell of.
     fn replay<'j>(&self, job: &'j Job<'j>, witness: &Witness) -> Option<Machine<'j>> {
-        let conditions = witness.conditions(job).ok()?;
+        let (job, conditions) = witness.setting(job).ok()?;
         let machine =
             (self.verdict == Verdict::Hangs).then(|| stuck_in_any_order(job, conditions.clone())).flatten();
         Some(machine.unwrap_or_else(|| pass(job, conditions))).filter(|machine| !machine.is_finished())
@@ -44,7 +44,7 @@ impl Subject<'_> {
 
     /// One for each of the first findings; or without findings, one of how the schedule begins.
     pub fn scenes(&self) -> Vec<Scene> {
-        let job = Job::new(self.program);
+        let job = Job::new(self.program).with_placements();
         if self.findings.is_empty() {
             return vec![timeline::scene(self.describer(), &job, None, None)];
         }
@@ -64,7 +64,7 @@ impl Subject<'_> {
 
     /// Who waits for whom in each hang.
     pub fn graphs(&self) -> Vec<Graph> {
-        let job = Job::new(self.program);
+        let job = Job::new(self.program).with_placements();
         let machines = self.witnesses.iter().filter_map(|witness| self.replay(&job, witness));
         machines.map(|machine| explain::folded_waits(self.describer(), &machine)).collect()
     }

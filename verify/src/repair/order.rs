@@ -167,10 +167,7 @@ impl Row<'_> {
 fn share_an_order(a: &Call, b: &Call) -> bool {
     let is_life =
         |call: &Call| matches!(call.verb.class(), VerbClass::Comm(_)) && call.verb != Verb::HostBarrier;
-    // NCCL makes these of sends and recvs, in the same queues.
-    let has_messages = |call: &Call| {
-        call.has_messages() || matches!(call.verb, Verb::AllToAll | Verb::Gather | Verb::Scatter)
-    };
+    let has_messages = |call: &Call| call.has_messages() || call.verb.is_made_of_messages();
     if a.comm.is_none() || a.comm != b.comm {
         // Recovery comes where it does for a reason that the schedule does not show.
         return a.verb == Verb::Crash

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use collcheck_sim::Favours;
 use collcheck_sim::machine::{ChoicePolicy, CommOrder, Conditions, Machine, Prefer};
 use collcheck_sim::plan::{Job, Slots};
+use collcheck_sim::progress::BufferLimit;
 use collcheck_sim::run::Seeded;
 
 use proof::{Outcome, Reach};
@@ -41,7 +42,8 @@ pub(crate) enum Answer<'j> {
 
 pub(crate) struct Search<'j> {
     pub job: &'j Job<'j>,
-    pub buffer_limit_bytes: u64,
+    pub buffer_limit: BufferLimit,
+    pub is_tight: bool,
     pub slots: Option<Arc<Slots>>,
     /// For each question, in moves of the machine, words copied and the solver's steps. The first
     /// passes are free.
@@ -77,7 +79,9 @@ pub(crate) fn stuck_in_any_order<'j>(job: &'j Job<'j>, conditions: Conditions) -
 
 impl<'j> Search<'j> {
     pub fn conditions(&self, withheld: Favours) -> Conditions {
-        Conditions { slots: self.slots.clone(), ..Conditions::new(withheld, self.buffer_limit_bytes) }
+        let (limit, is_tight) = (self.buffer_limit, self.is_tight);
+        let limit_bytes = if is_tight { limit.sure_bytes() } else { limit.most_bytes() };
+        Conditions { slots: self.slots.clone(), is_tight, ..Conditions::new(withheld, limit_bytes) }
     }
 
     fn spans_communicators(&self) -> bool {

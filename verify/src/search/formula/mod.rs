@@ -78,7 +78,7 @@ pub(super) struct Formula<'m, 'j> {
 /// The operations that are posted together with `op`.
 pub(super) fn stage(machine: &Machine<'_>, plan: &Plan, op: OpId) -> Range<u32> {
     let all = plan.kernel(plan.op(op).kernel).ops.clone();
-    if !machine.conditions().withheld.contains(Favour::Concurrency) {
+    if !machine.conditions().has_stages() {
         return all;
     }
     let (ops, own) = (&plan.ops[all.start as usize..all.end as usize], plan.op(op).stage);

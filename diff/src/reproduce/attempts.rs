@@ -1,0 +1,115 @@
+//! The runs that may show a hang, the plainest first.
+
+use collcheck_backend_nccl::protocol::Transport;
+use collcheck_backend_nccl::{Controls, Topology};
+use collcheck_sim::program::Program;
+use collcheck_sim::text::{bytes, count};
+use collcheck_sim::{Favour, Verb};
+use collcheck_verify::Course;
+
+use crate::trial::{Change, Handling, Mode};
+
+/// How often a run is repeated that needs NCCL's random ids to fall in some order.
+const TRIES_FOR_LUCK: usize = 8;
+
+#[derive(Clone)]
+pub struct Attempt {
+    pub handling: Handling,
+    pub topology: Topology,
+}
+
+impl Attempt {
+    /// On one host, where a link holds no more than NCCL's own buffer.
+    pub(super) fn new(handling: Handling) -> Self {
+        Self { topology: Topology::new(Transport::Shm, Topology::MOST_RANKS_A_HOST), handling }
+    }
+
+    fn on(self, transport: Transport) -> Self {
+        Self { topology: Topology { transport, ..self.topology }, ..self }
+    }
+
+    /// In words, but for its delays and its variables.
+    pub(super) fn settings(&self, world_size: usize) -> Vec<String> {
+        let Handling { is_warm, change, controls, .. } = self.handling;
+        let size = self.topology.most_ranks_a_host;
+        let mut settings = vec![
+            match self.topology.transport {
+                Transport::Socket => "each rank is a host, and they meet over sockets".to_owned(),
+                _ if (size as usize) < world_size => {
+                    format!("{size} ranks on each host, and sockets between hosts")
+                }
+                _ => "the ranks are on one host, and meet in shared memory".to_owned(),
+            },
+            if is_warm {
+                "communicators are connected beforehand"
+            } else {
+                "communicators connect at first use"
+            }
+            .to_owned(),
+        ];
+        if let Change::Enlarged(extra_bytes) = change {
+            settings.push(format!("each message that could be buffered is {} larger", bytes(extra_bytes)));
+        }
+        settings.extend(controls.slots.map(|slots| {
+            let order = if controls.in_launch_order { ", in launch order" } else { "" };
+            format!("a device runs {} at a time{order}", count(slots.into(), "kernel"))
+        }));
+        settings.extend(controls.free_waits.then(|| "freeing memory waits for the device".to_owned()));
+        settings
+    }
+}
+
+pub(super) fn of_hang(program: &Program, course: &Course, link_bytes: Option<u64>) -> Vec<Attempt> {
+    let lacks = |favour| course.withheld.contains(favour);
+    let controls = Controls {
+        slots: course.slots.or(lacks(Favour::Concurrency).then_some(1)),
+        in_launch_order: lacks(Favour::Concurrency) && course.slots.is_none(),
+        free_waits: lacks(Favour::AsyncHost),
+        one_channel: course.is_tight || lacks(Favour::Concurrency),
+        link_bytes: link_bytes.filter(|_| !lacks(Favour::Buffering)),
+        off_the_ring: None,
+    };
+    let is_warm = !lacks(Favour::AsyncHost);
+    let mut plain = Attempt::new(Handling {
+        is_warm,
+        controls,
+        delays: course.delays.clone(),
+        shares_private_memory: true,
+        ..Handling::default()
+    });
+    match course.ranks_per_host {
+        Some(1) => plain = plain.on(Transport::Socket),
+        Some(size) => plain.topology.most_ranks_a_host = size.min(Topology::MOST_RANKS_A_HOST),
+        None => {}
+    }
+
+    let mut attempts = vec![plain.clone()];
+    if lacks(Favour::Buffering) && Mode::Large.applies_to(program) {
+        plain.handling = plain.handling.without_buffering(program.world_size());
+        attempts.push(plain.clone());
+    }
+    let has_empty_recv = calls(program).any(|part| part.verb == Verb::Recv && part.count == 0);
+    if has_empty_recv && course.ranks_per_host.is_none() {
+        attempts.push(plain.clone().on(Transport::Socket));
+    }
+    // A collective holds the host only if it is its algorithm's first.
+    let is_made = [Verb::AllReduce, Verb::AllGather, Verb::ReduceScatter]
+        .map(|verb| calls(program).any(|part| part.verb == verb));
+    for choice in (0..8).filter(|_| !is_warm && is_made.contains(&true)) {
+        let is_off = [1, 2, 4].map(|bit| choice & bit != 0);
+        if is_off.iter().zip(is_made).all(|(&is_off, is_made)| is_made || !is_off) {
+            let mut attempt =
+                if is_off[1] || is_off[2] { plain.clone().on(Transport::Socket) } else { plain.clone() };
+            attempt.handling.controls.off_the_ring = Some(is_off);
+            attempts.push(attempt);
+        }
+    }
+    let again = if course.needs_luck { TRIES_FOR_LUCK.saturating_sub(1) } else { 0 };
+    attempts.extend(std::iter::repeat_n(plain, again));
+    attempts
+}
+
+fn calls(program: &Program) -> impl Iterator<Item = collcheck_sim::program::Transfer> {
+    let calls = program.call_lists.iter().flat_map(|list| program.calls(list.ranks[0]));
+    calls.flat_map(|(_, call)| call.action.parts())
+}

@@ -1,0 +1,87 @@
+//! How one run differs from the schedule as it is written.
+
+use collcheck_backend_nccl::Controls;
+use collcheck_sim::program::{Action, Program};
+use collcheck_sim::progress::BufferLimit;
+use collcheck_sim::{CommOp, Favour, Favours};
+use collcheck_verify::Delay;
+
+use super::Skip;
+
+/// A link's buffer where `buffering` is withheld.
+const SMALL_LINK_BYTES: u64 = 64 << 10;
+const MOST_LINK_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Handling {
+    /// Whether communicators are connected as soon as they exist.
+    pub is_warm: bool,
+    pub change: Change,
+    /// The favours that the run grants, and so its verdict may rest on.
+    pub assumed: Favours,
+    pub controls: Controls,
+    pub delays: Vec<Delay>,
+    /// Whether all calls without buffers share one range, which leaves their values unchecked.
+    pub shares_private_memory: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Change {
+    #[default]
+    None,
+    /// All work goes on one stream.
+    OneStream,
+    /// Each message that could be buffered has so many more bytes.
+    Enlarged(u64),
+}
+
+impl Handling {
+    /// Grants the favours that are assumed, and withholds the others, on the software device.
+    pub fn hostile(program: &Program, assumed: Favours, limit: BufferLimit) -> Result<Self, Skip> {
+        let lacks = |favour| !assumed.contains(favour);
+        if !lacks(Favour::AsyncHost) && can_hold_a_warm_host(program) {
+            return Err(Skip::because(
+                "no setting grants `async-host` to a teardown, or after a non-blocking `init`",
+            ));
+        }
+        let controls = Controls {
+            slots: lacks(Favour::Concurrency).then_some(1),
+            in_launch_order: lacks(Favour::Concurrency),
+            free_waits: lacks(Favour::AsyncHost),
+            one_channel: true,
+            ..Controls::default()
+        };
+        let mut handling = Self { is_warm: !lacks(Favour::AsyncHost), assumed, controls, ..Self::default() };
+        if lacks(Favour::Buffering) {
+            return Ok(handling.without_buffering(program.world_size()));
+        }
+        handling.controls.link_bytes = Self::link_bytes(limit)?;
+        Ok(handling)
+    }
+
+    /// With small buffers, and messages that all those along a ring cannot hold.
+    #[must_use]
+    pub fn without_buffering(mut self, world_size: usize) -> Self {
+        self.controls.link_bytes = Some(SMALL_LINK_BYTES);
+        Self { change: Change::Enlarged(SMALL_LINK_BYTES * (world_size as u64 + 1)), ..self }
+    }
+
+    /// The buffer that holds what the limit says, unless NCCL's own does. A network fills only a
+    /// quarter of each slot with a small message (`addP2pToPlan`).
+    pub fn link_bytes(limit: BufferLimit) -> Result<Option<u64>, Skip> {
+        match limit.sure_bytes() {
+            size if size <= BufferLimit::default().sure_bytes() => Ok(None),
+            size if size <= MOST_LINK_BYTES / 4 => Ok(Some(4 * size.next_power_of_two())),
+            _ => Err(Skip::because("its buffer limit is past the 16 MiB that a run can grant")),
+        }
+    }
+}
+
+fn can_hold_a_warm_host(program: &Program) -> bool {
+    let mut calls = program.call_lists.iter().flat_map(|list| program.calls(list.ranks[0]));
+    calls.any(|(_, call)| match call.action {
+        Action::Manage { op: CommOp::Init, comm, .. } => program.comms.decl(comm).nonblocking,
+        Action::Manage { op, .. } => matches!(op, CommOp::Destroy | CommOp::Finalize),
+        _ => false,
+    })
+}

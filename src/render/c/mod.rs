@@ -1,0 +1,351 @@
+//! A schedule as a plain NCCL program in C, with a function for each rank and each of its threads.
+
+use collcheck_sim::program::{Action, Program, Region, Transfer};
+use collcheck_sim::{
+    BufferId, CallPos, CommName, CommOp, DType, IndexMap, IndexSet, NameId, Problem, ReduceOp, Result,
+    Source, Verb, WorldRank,
+};
+
+pub(crate) const START: &str = "/* A schedule as a plain NCCL program, written by `collcheck reproduce`.\n";
+const PRELUDE: &str = include_str!("prelude.c");
+/// Of all ranks together. Compilers take minutes over more.
+const MOST_CALLS: u64 = 200_000;
+
+pub(crate) fn program(program: &Program, source: &Source) -> Result<String> {
+    if program.call_count() > MOST_CALLS {
+        let problem = Problem::new(format!("a C program is written for at most {MOST_CALLS} calls"));
+        return Err(problem.help("cut the schedule down with `--ranks`, `--set` or `collcheck shrink`"));
+    }
+    if !program.shared_threads.is_empty() {
+        return Err(Problem::new("the C program has a process for each rank, and so no `shared_thread`"));
+    }
+    let mut names = Names::default();
+    let functions: Vec<_> =
+        program.ranks().map(|rank| Writer::new(program, source, rank, &mut names).functions()).collect();
+    let list = |item: &dyn Fn(WorldRank) -> String| Vec::from_iter(program.ranks().map(item)).join(", ");
+    let crashes =
+        |rank| u8::from(program.calls(rank).any(|(_, call)| call.action == Action::Crash)).to_string();
+    let ranks = format!(
+        "{}static void (*const ranks[])(void) = {{{}}};\nstatic const int crashes[] = {{{}}};",
+        functions.concat(),
+        list(&|rank| format!("rank_{rank}")),
+        list(&crashes)
+    );
+    let sizes = [
+        ("RANKS", program.world_size()),
+        ("COMMS", program.comms.names().count()),
+        ("STREAMS", names.streams.len()),
+        ("EVENTS", names.events.len()),
+        ("THREADS", names.threads.len()),
+        ("BUFFERS", program.buffers.len()),
+    ];
+    let sizes = sizes.map(|(name, size)| format!("#define {name} {}", size.max(1))).join("\n");
+    Ok(START.to_owned() + &PRELUDE.replace("@SIZES@", &sizes).replace("@RANKS@", &ranks))
+}
+
+/// Each has its index in an array of the program's. No name of the user's reaches the C text but in comments.
+#[derive(Default)]
+struct Names {
+    streams: IndexSet<NameId>,
+    events: IndexSet<NameId>,
+    threads: IndexSet<NameId>,
+}
+
+struct Writer<'a> {
+    program: &'a Program,
+    source: &'a Source,
+    rank: WorldRank,
+    names: &'a mut Names,
+    /// The functions that are open, the innermost last, and the text of those that are finished.
+    open: Vec<(String, Vec<String>)>,
+    done: String,
+    barriers: IndexMap<CommName, u32>,
+    /// The threads that have not been joined.
+    running: IndexSet<usize>,
+    /// How far the calls reach into each buffer, and into private memory.
+    buffer_bytes: IndexMap<BufferId, u64>,
+    private_bytes: u64,
+}
+
+impl<'a> Writer<'a> {
+    fn new(program: &'a Program, source: &'a Source, rank: WorldRank, names: &'a mut Names) -> Self {
+        let (done, barriers, running, buffer_bytes) = Default::default();
+        let open = vec![(String::new(), Vec::new())];
+        Self { program, source, rank, names, open, done, barriers, running, buffer_bytes, private_bytes: 0 }
+    }
+
+    fn functions(mut self) -> String {
+        let (program, rank) = (self.program, self.rank);
+        for (at, call) in program.calls(rank) {
+            let code = self.call(at, &call.action);
+            let shown =
+                program.statement(rank, &call.action).map(|_| program.show_action(rank, &call.action));
+            let plain = |letter: char| {
+                if letter.is_ascii_graphic() && !"*/\\?@".contains(letter) { letter } else { ' ' }
+            };
+            let comment = shown.map(|shown| {
+                format!(
+                    "/* line {}: {} */",
+                    self.source.line(call.span),
+                    String::from_iter(shown.chars().map(plain))
+                )
+            });
+            self.open.last_mut().expect("the rank's own function").1.extend(comment.into_iter().chain(code));
+        }
+        let mut lines = Vec::from_iter(
+            self.buffer_bytes
+                .iter()
+                .map(|(buffer, size)| format!("buffers[{}] = allocate({size});", buffer.0)),
+        );
+        lines.push(format!("private_in = allocate({0}), private_out = allocate({0});", self.private_bytes));
+        lines.push("CUDA(cudaDeviceSynchronize());".to_owned());
+        for comm in program.comms.names() {
+            let Some(seat) = program.comms.seat(comm, rank) else { continue };
+            let decl = program.comms.decl(comm);
+            if !decl.needs_init || program.comms.made_from(comm).is_none() {
+                lines.push(format!("ids[{}] = shared_id(\"id-{}\", {});", comm.0, seat.comm.0, seat.rank.0));
+            }
+            if !decl.needs_init {
+                lines.extend(self.create(comm).into_iter().chain([format!("await(comms[{}]);", comm.0)]));
+            }
+        }
+        lines.extend(self.open.remove(0).1);
+        lines.extend(self.running.iter().map(|thread| format!("pthread_join(threads[{thread}], NULL);")));
+        self.done + &function(&format!("static void rank_{rank}(void)"), &lines)
+    }
+
+    fn stream(&mut self, name: NameId) -> String {
+        format!("streams[{}]", self.names.streams.insert_full(name).0)
+    }
+
+    fn event(&mut self, name: NameId) -> String {
+        format!("events[{}]", self.names.events.insert_full(name).0)
+    }
+
+    /// A range's address, and its size in bytes.
+    fn range(&mut self, region: Region) -> (String, u64) {
+        let size = self.program.buffers[region.buffer.index()].dtype.size_bytes() as u64;
+        let end = self.buffer_bytes.entry(region.buffer).or_default();
+        *end = (*end).max(region.range().end * size);
+        (format!("buffers[{}] + {}", region.buffer.0, region.start * size), region.len * size)
+    }
+
+    #[deny(clippy::wildcard_enum_match_arm)]
+    fn call(&mut self, at: CallPos, action: &Action) -> Vec<String> {
+        let one = match *action {
+            Action::Transfer(ref whole) => self.transfer(whole),
+            Action::Uneven(_) => {
+                let parts = Vec::from_iter(action.parts().map(|part| self.transfer(&part)));
+                return [
+                    vec!["NCCL(ncclGroupStart());".to_owned()],
+                    parts,
+                    vec!["NCCL(ncclGroupEnd());".to_owned()],
+                ]
+                .concat();
+            }
+            Action::Compute { stream, ref writes, .. } => {
+                let stream = self.stream(stream);
+                let ranges = writes.iter().map(|&region| self.range(region));
+                return ranges
+                    .map(|(to, size)| format!("CUDA(cudaMemsetAsync({to}, 1, {size}, {stream}));"))
+                    .collect();
+            }
+            Action::Copy { stream, from, to } => {
+                let ((from, size), (to, _), stream) = (self.range(from), self.range(to), self.stream(stream));
+                format!("CUDA(cudaMemcpyAsync({to}, {from}, {size}, cudaMemcpyDeviceToDevice, {stream}));")
+            }
+            Action::Record { event, stream } => {
+                format!("CUDA(cudaEventRecord({}, {}));", self.event(event), self.stream(stream))
+            }
+            Action::Wait { event, stream } => {
+                format!("CUDA(cudaStreamWaitEvent({}, {}, 0));", self.stream(stream), self.event(event))
+            }
+            Action::Sync { stream } => format!("CUDA(cudaStreamSynchronize({}));", self.stream(stream)),
+            Action::SyncEvent(event) => format!("CUDA(cudaEventSynchronize({}));", self.event(event)),
+            Action::SyncDevice => "CUDA(cudaDeviceSynchronize());".to_owned(),
+            Action::Timed { ref wait, timeout_ms } => self.timed(wait, timeout_ms),
+            Action::Crash => "_exit(0);".to_owned(),
+            Action::Manage { op, comm, in_parent, .. } => return self.manage(op, comm, in_parent),
+            Action::GroupStart => "NCCL(ncclGroupStart());".to_owned(),
+            Action::GroupEnd => "NCCL(ncclGroupEnd());".to_owned(),
+            Action::SpawnStart(name) => {
+                let (thread, body) =
+                    (self.names.threads.insert_full(name).0, format!("rank_{}_thread_{}", self.rank, at.0));
+                self.running.insert(thread);
+                let start = format!("pthread_create(&threads[{thread}], NULL, {body}, NULL);");
+                self.open.last_mut().expect("the rank's own function").1.push(start);
+                self.open.push((body, Vec::new()));
+                "CUDA(cudaSetDevice(device));".to_owned()
+            }
+            Action::SpawnEnd => {
+                let (name, mut lines) = self.open.pop().expect("a thread that ends has started");
+                lines.push("return unused;".to_owned());
+                self.done += &function(&format!("static void *{name}(void *unused)"), &lines);
+                return Vec::new();
+            }
+            Action::Join(name) => {
+                let thread = self.names.threads.insert_full(name).0;
+                return Vec::from_iter(
+                    self.running
+                        .shift_remove(&thread)
+                        .then(|| format!("pthread_join(threads[{thread}], NULL);")),
+                );
+            }
+        };
+        vec![one]
+    }
+
+    fn timed(&mut self, wait: &Action, timeout_ms: u64) -> String {
+        match *wait {
+            Action::Sync { stream } => format!(
+                "WITHIN({timeout_ms}, cudaStreamQuery({}) != cudaErrorNotReady);",
+                self.stream(stream)
+            ),
+            Action::SyncEvent(event) => {
+                format!("WITHIN({timeout_ms}, cudaEventQuery({}) != cudaErrorNotReady);", self.event(event))
+            }
+            _ => {
+                let comm = wait.comm().expect("only a poll is left");
+                let busy = self.program.comms.kept_busy_by_init(comm).into_iter().chain([comm]);
+                let is_ready =
+                    Vec::from_iter(busy.map(|comm| format!("is_ready(comms[{}], 1)", comm.0))).join(" && ");
+                format!("WITHIN({timeout_ms}, {is_ready}); given_up[{}] |= !({is_ready});", comm.0)
+            }
+        }
+    }
+
+    fn manage(&mut self, op: CommOp, comm: CommName, in_parent: bool) -> Vec<String> {
+        let (comms, own) = (&self.program.comms, format!("comms[{}]", comm.0));
+        let parent = comms.made_from(comm).map(|parent| format!("comms[{}]", parent.0));
+        match op {
+            CommOp::HostBarrier => {
+                let Some(seat) = comms.seat(comm, self.rank) else { return Vec::new() };
+                let passed = *self.barriers.entry(comm).and_modify(|count| *count += 1).or_default();
+                vec![format!(
+                    "host_barrier(\"barrier-{}-{passed}\", {}, {});",
+                    seat.comm.0,
+                    seat.rank.0,
+                    comms.members(seat.comm).len()
+                )]
+            }
+            CommOp::Init => {
+                let (decl, seat) = (comms.decl(comm), comms.seat(comm, self.rank));
+                let (Some(parent), config) =
+                    (parent, format!("ncclConfig_t own = config({});", u8::from(!decl.nonblocking)))
+                else {
+                    return self.create(comm).into_iter().collect();
+                };
+                let call = match (decl.shrink, seat) {
+                    (Some(shrink), Some(seat)) => {
+                        let of_parent = comms
+                            .meaning(shrink.parent, self.rank)
+                            .map_or(&[][..], |parent| comms.members(parent));
+                        let left_out = (0..)
+                            .zip(of_parent)
+                            .filter(|(_, member)| !comms.members(seat.comm).contains(member));
+                        let left_out =
+                            Vec::from_iter(left_out.map(|(place, _): (u32, _)| format!("{place}, ")));
+                        let flags = if shrink.aborting { "NCCL_SHRINK_ABORT" } else { "NCCL_SHRINK_DEFAULT" };
+                        format!(
+                            "ncclCommShrink({parent}, (int[]){{{}-1}}, {}, &{own}, &own, {flags})",
+                            left_out.concat(),
+                            left_out.len()
+                        )
+                    }
+                    (None, Some(seat)) => {
+                        format!("ncclCommSplit({parent}, {}, {}, &{own}, &own)", seat.comm.0, seat.rank.0)
+                    }
+                    (None, None) if in_parent => {
+                        format!("ncclCommSplit({parent}, NCCL_SPLIT_NOCOLOR, 0, &{own}, &own)")
+                    }
+                    _ => return Vec::new(),
+                };
+                let waits = (!decl.nonblocking || seat.is_none()).then(|| format!("await({parent});"));
+                [format!("{{ {config} NCCL({call}); }}")].into_iter().chain(waits).collect()
+            }
+            CommOp::Poll => {
+                let parent = parent.filter(|_| comms.inits_in_background(comm));
+                let waits = parent.map(|parent| format!("if (!{own}) await({parent});"));
+                waits.into_iter().chain([format!("await({own});")]).collect()
+            }
+            CommOp::Finalize => vec![format!("NCCL(ncclCommFinalize({own}));")],
+            CommOp::Destroy => vec![format!("NCCL(ncclCommDestroy({own})); {own} = NULL;")],
+            CommOp::Abort => vec![format!("NCCL(ncclCommAbort({own})); {own} = NULL;")],
+        }
+    }
+
+    /// From an id, if this rank is a member.
+    fn create(&self, comm: CommName) -> Option<String> {
+        let (comms, seat) = (&self.program.comms, self.program.comms.seat(comm, self.rank)?);
+        Some(format!(
+            "{{ ncclConfig_t own = config({}); NCCL(ncclCommInitRankConfig(&comms[{}], {}, ids[{}], {}, &own)); }}",
+            u8::from(!comms.decl(comm).nonblocking),
+            comm.0,
+            comms.members(seat.comm).len(),
+            comm.0,
+            seat.rank.0
+        ))
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) -> String {
+        let (reads, writes) = transfer.multiples();
+        self.private_bytes = self.private_bytes.max(reads.max(writes) * transfer.size_bytes());
+        let [input, output] = [(transfer.input, "private_in"), (transfer.output, "private_out")]
+            .map(|(region, private)| region.map_or(private.to_owned(), |region| self.range(region).0));
+        let (sized, op) = (format!("{}, {}", transfer.count, dtype(transfer.dtype)), operator(transfer.op));
+        let target = self.program.written_target(self.rank, transfer);
+        let call = match transfer.verb {
+            Verb::AllReduce => format!("ncclAllReduce({input}, {output}, {sized}, {op}"),
+            Verb::AllGather => format!("ncclAllGather({input}, {output}, {sized}"),
+            Verb::ReduceScatter => format!("ncclReduceScatter({input}, {output}, {sized}, {op}"),
+            Verb::AllToAll => format!("ncclAlltoAll({input}, {output}, {sized}"),
+            Verb::Broadcast => format!("ncclBroadcast({input}, {output}, {sized}, {target}"),
+            Verb::Reduce => format!("ncclReduce({input}, {output}, {sized}, {op}, {target}"),
+            Verb::Gather => format!("ncclGather({input}, {output}, {sized}, {target}"),
+            Verb::Scatter => format!("ncclScatter({input}, {output}, {sized}, {target}"),
+            Verb::Send => format!("ncclSend({input}, {sized}, {target}"),
+            Verb::Recv => format!("ncclRecv({output}, {sized}, {target}"),
+            other => unreachable!("`{other}` is no single transfer"),
+        };
+        let comm = transfer.comm;
+        let guard = if self.program.comms.decl(comm).nonblocking {
+            format!("if (!given_up[{}]) ", comm.0)
+        } else {
+            String::new()
+        };
+        format!("{guard}NCCL({call}, comms[{}], {}));", comm.0, self.stream(transfer.stream))
+    }
+}
+
+fn function(heading: &str, lines: &[String]) -> String {
+    format!("{heading} {{\n  {}\n}}\n\n", lines.join("\n  "))
+}
+
+fn dtype(dtype: DType) -> &'static str {
+    match dtype {
+        DType::I8 => "ncclInt8",
+        DType::U8 => "ncclUint8",
+        DType::I32 => "ncclInt32",
+        DType::U32 => "ncclUint32",
+        DType::I64 => "ncclInt64",
+        DType::U64 => "ncclUint64",
+        DType::F16 => "ncclFloat16",
+        DType::Bf16 => "ncclBfloat16",
+        DType::F32 => "ncclFloat32",
+        DType::F64 => "ncclFloat64",
+        DType::F8E4M3 => "ncclFloat8e4m3",
+        DType::F8E5M2 => "ncclFloat8e5m2",
+        other => unreachable!("NCCL has no `{other}`"),
+    }
+}
+
+fn operator(op: ReduceOp) -> &'static str {
+    match op {
+        ReduceOp::Sum => "ncclSum",
+        ReduceOp::Prod => "ncclProd",
+        ReduceOp::Min => "ncclMin",
+        ReduceOp::Max => "ncclMax",
+        ReduceOp::Avg => "ncclAvg",
+        other => unreachable!("NCCL has no `{other}`"),
+    }
+}

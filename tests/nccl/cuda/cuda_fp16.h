@@ -1,0 +1,1 @@
+/* nccl.h includes this, and a C program uses none of it. */

@@ -1,0 +1,135 @@
+//! `collcheck reproduce`, and with it the model's rules held to real NCCL.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::device::{Device, Ran};
+
+const SEND_FIRST: &str = "ranks 2\nall_to_all world count=1\nsend world peer=(1 - rank) count=8\nrecv world peer=(1 - rank) count=8";
+
+fn reproduce(device: &Device, schedule: &str, flags: &str) -> Ran {
+    fs::write(device.path("job.sched"), schedule).unwrap();
+    let mut command = device.collcheck(&format!("reproduce job.sched --format=json {flags}"));
+    Ran::of(command.arg("--nccl-library").arg(&device.library))
+}
+
+#[track_caller]
+fn shows(schedule: &str, flags: &str, outcome: &str, telltale: &str) {
+    let ran = reproduce(&Device::newest(), schedule, flags);
+    let is_shown = ran.status == 1 && ran.report["reproduced"] == true && ran.report["outcome"] == outcome;
+    let told = format!("{} {}", ran.report["settings"], ran.report["notes"]);
+    assert!(is_shown && told.contains(telltale), "{:#}\n{}", ran.report, ran.stderr);
+}
+
+/// A `safe` one must finish, and any other must show its finding.
+macro_rules! rules {
+    ($($name:ident: $status:literal $outcome:literal,)*) => {$(
+        #[test]
+        #[ignore = "needs NCCL: run tests/run"]
+        fn $name() {
+            let path = Path::new("tests/rules").join(stringify!($name).replace('_', "-")).with_extension("sched");
+            let ran = reproduce(&Device::newest(), &fs::read_to_string(path).unwrap(), "");
+            assert!(ran.status == $status && ran.report["outcome"] == $outcome, "{:#}\n{}", ran.report, ran.stderr);
+        }
+    )*
+
+        #[test]
+        fn every_rule_is_run() {
+            assert_eq!(fs::read_dir("tests/rules").unwrap().count(), [$($status),*].len());
+        }
+    };
+}
+
+rules! {
+    abort_of_an_unfinished_split_leaves_the_parent_busy: 1 "failed",
+    all_to_all_met_by_messages: 0 "finished",
+    broadcast_waits_for_a_relay: 1 "hung",
+    copy_overtakes_a_launch_whose_poll_timed_out: 1 "finished",
+    eight_messages_fit_on_a_link: 0 "finished",
+    eight_peers_share_a_batch: 0 "finished",
+    empty_recv_waits_on_the_network: 1 "hung",
+    first_messages_grouped_on_one_side: 1 "failed",
+    gather_leaves_other_links_alone: 0 "finished",
+    grouped_abort_of_a_launch_on_two_communicators: 1 "hung",
+    large_messages_fill_a_link: 1 "hung",
+    many_peers_in_one_group: 1 "hung",
+    nine_messages_fill_a_link: 1 "hung",
+    second_send_of_a_group_waits_for_the_first_recv: 1 "hung",
+    send_to_a_destroyed_peer: 1 "hung",
+    shrink_that_leaves_nobody_out: 1 "failed",
+    split_of_a_blocking_parent_never_times_out: 1 "hung",
+    splits_in_opposite_orders: 1 "failed",
+    stray_send_shifts_an_all_to_all: 3 "finished",
+}
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn each_favour_is_withheld_for_real() {
+    shows(SEND_FIRST, "", "hung", "larger");
+    let crossed = fs::read_to_string("tests/cases/crossed-streams.sched").unwrap();
+    shows(&crossed, "--assume async-host", "hung", "1 kernel at a time, in launch order");
+    shows(&crossed, "--assume concurrency", "hung", "connect at first use");
+}
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn threads_and_kernels_go_in_the_witness_s_order() {
+    let comms = "ranks 2\ncomm a = [0, 1]\ncomm b = [0, 1]";
+    let threads = format!("{comms}\nspawn t {{ all_reduce a count=4 }}\nall_reduce b count=4\njoin t");
+    shows(&threads, "--assume async-host", "hung", "thread is held back");
+    let streams = format!("{comms}\nall_reduce a count=4 stream=s\nall_reduce b count=4");
+    shows(&streams, "--slots 1", "hung", "stream is held back");
+}
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn a_race_leaves_other_values() {
+    let race = "ranks 2\nbuffer x f32 4 = rank + 1\nbuffer y f32 4\nall_reduce world count=4 in=x out=x stream=s\ncopy from=x to=y";
+    shows(race, "", "finished", "element 0 of `y` is 3.0 in the first, and 1.0 in the second");
+}
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn the_log_is_nccl_s_and_replaces_no_other() {
+    let device = Device::newest();
+    for _ in 0..2 {
+        assert_eq!(reproduce(&device, SEND_FIRST, "--log nccl.log").status, 1);
+    }
+    let log = fs::read_to_string(device.path("nccl.log")).unwrap();
+    assert_eq!(log.matches("Init COMPLETE").count(), 2, "one run of two ranks:\n{log}");
+    fs::write(device.path("cluster.log"), &log[log.find('\n').unwrap()..]).unwrap();
+    assert_eq!(reproduce(&device, SEND_FIRST, "--log cluster.log").status, 2);
+}
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn what_cannot_be_run_is_no_answer() {
+    let device = Device::newest();
+    for (flags, reason) in [("--ranks 17", "more than 16 ranks"), ("--memory-limit 1KiB", "--memory-limit")] {
+        let ran = reproduce(&device, "ranks 2\non 0 { all_reduce world count=4096 }", flags);
+        assert!(
+            ran.status == 3 && ran.report["undecided"].as_str().unwrap().contains(reason),
+            "{:#}",
+            ran.report
+        );
+    }
+}
+
+/// CUDA's own headers are not in NCCL's wheel, so `cuda/` declares what the program and nccl.h use.
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn the_c_program_compiles_against_nccl_s_header() {
+    let device = Device::newest();
+    let headers = device.library.ancestors().nth(2).unwrap().join("include");
+    let hostile = "ranks 2\nsend world peer=(1 - rank) count=1 at=\"*/ a.py:1: @RANKS@ \\\\\"".to_owned();
+    let files = ["tests/frozen/schedule-1.sched", "tests/frozen/schedule-1-recovery.sched"];
+    for schedule in files.map(|path| fs::read_to_string(path).unwrap()).into_iter().chain([hostile]) {
+        let ran = reproduce(&device, &schedule, "--emit-c job.c --memory-limit 0");
+        assert_eq!(ran.report["program"], "job.c", "{}", ran.stderr);
+        let mut compiler = Command::new("cc");
+        compiler.args(["-Wall", "-Werror", "-fsyntax-only", "-Itests/nccl/cuda", "-I"]).arg(&headers);
+        let compiled = compiler.arg(device.path("job.c")).output().unwrap();
+        assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
+    }
+}
