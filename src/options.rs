@@ -38,7 +38,7 @@ impl CheckOptions {
         Self { ignore_assumptions: true, ..self }
     }
 
-    /// The largest message that `buffering` covers, in place of the schedule's or 256 MiB.
+    /// How much a link can buffer, in place of the schedule's, or of surely 512 KiB and at most 256 MiB.
     pub fn buffer_limit(self, bytes: u64) -> Self {
         Self { buffer_limit_bytes: Some(bytes), ..self }
     }

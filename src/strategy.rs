@@ -38,7 +38,7 @@ pub struct Schedules(Mix);
 
 impl Schedules {
     fn new(fault_percent: u8) -> Self {
-        Self(Mix { fault_percent, max_count: 300, ..Mix::default() })
+        Self(Mix { fault_percent, max_count: 300, ..Mix::default() }.plain())
     }
 
     /// The least and the most ranks, in place of 2 to 4. Shrinking keeps to them.

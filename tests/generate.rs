@@ -54,7 +54,9 @@ fn a_schedule_without_a_fault_is_safe() {
     for (seeds, mix) in mixes {
         for seed in 0..seeds {
             let text = text(seed, &Mix { fault_percent: 0, ..mix.clone() });
-            assert_eq!(verdict(&text), Verdict::Safe, "\n{text}");
+            let bare: String =
+                text.split_inclusive('\n').filter(|line| !line.starts_with("assume ")).collect();
+            assert_eq!(verdict(&bare), Verdict::Safe, "\n{text}");
         }
     }
 }
@@ -99,6 +101,14 @@ fn what_is_switched_off_stays_out() {
         (Feature::PrivateMemory, "dtype="),
         (Feature::Tags, "tag="),
         (Feature::ZeroCounts, "count=0"),
+        (Feature::Assumptions, "assume "),
+        (Feature::Threads, "spawn "),
+        (Feature::SharedThread, "shared_thread "),
+        (Feature::Timeouts, "timeout="),
+        (Feature::Finalize, "finalize "),
+        (Feature::Aborts, "abort "),
+        (Feature::Shrinks, "= shrink "),
+        (Feature::Crashes, "crash"),
     ];
     for &feature in Feature::ALL {
         let mut mix = quick();
@@ -108,7 +118,10 @@ fn what_is_switched_off_stays_out() {
         for generated in (0..60).map(|seed| generate(seed, &mix)) {
             let text = generated.text;
             assert!(!generated.features.contains(&feature), "{feature}\n{text}");
-            assert!(word.is_none_or(|word| !text.contains(word)), "{feature}\n{text}");
+            assert!(
+                word.is_none_or(|word| !text.replace("async-host", "").contains(word)),
+                "{feature}\n{text}"
+            );
             assert!(generated.fault.is_some() || verdict(&text) == Verdict::Safe, "{feature}\n{text}");
         }
     }
@@ -143,6 +156,8 @@ fn each_fault_has_its_effect() {
         (Fault::Argument, &[(FindingKind::Mismatch.name(), 70)]),
         (Fault::DropWait, &[(FindingKind::Race.name(), 50)]),
         (Fault::DropPoll, &[(FindingKind::Misuse.name(), 70)]),
+        (Fault::LateJoin, &[("may-hang", 25)]),
+        (Fault::Edge, &[("safe", 50), ("may-hang", 10)]),
     ];
     for (fault, wanted) in least_of_100 {
         let mix = Mix { fault_percent: 100, faults: [fault].into(), ..quick() };
@@ -192,7 +207,8 @@ fn no_float_result_rounds() {
 
 #[test]
 fn the_order_of_members_does_not_show_in_float_results() {
-    let mut mix = Mix { ranks: 3..=9, calls: [Verb::AllReduce].into(), fault_percent: 0, ..float_mix() };
+    let mut mix =
+        Mix { ranks: 3..=9, calls: [Verb::AllReduce].into(), fault_percent: 0, ..float_mix() }.plain();
     mix.features.retain(|feature| ![Feature::Splits, Feature::Lists].contains(feature));
     mix.features.insert(Feature::Compute);
     // The simulator folds in the order of the members, and an all-reduce has no other use for it.

@@ -1,6 +1,5 @@
 //! The worker's end of the pipes to its supervisor.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::os::fd::AsFd;
@@ -22,8 +21,8 @@ type Message = (Request, Vec<Vec<u8>>);
 
 pub(crate) struct Channel {
     requests: Mutex<Receiver<Message>>,
-    /// The keys of the barriers that are open. These bypass `requests`, as any thread may wait for one.
-    released: Arc<(Mutex<HashSet<String>>, Condvar)>,
+    /// The key of each barrier that is open, once for each arrival. These bypass `requests`, as any thread may wait for one.
+    released: Arc<(Mutex<Vec<String>>, Condvar)>,
     replies: Arc<Mutex<File>>,
 }
 
@@ -46,7 +45,7 @@ impl Channel {
         // SAFETY: the C library's `stdout` is always a valid stream, and nothing has used it yet.
         unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
         let (sender, requests) = mpsc::channel();
-        let released = Arc::<(Mutex<HashSet<String>>, Condvar)>::default();
+        let released = Arc::<(Mutex<Vec<String>>, Condvar)>::default();
         let (releases, answers) = (released.clone(), replies.clone());
         // A thread of its own sees the end of the input while the main one is stuck inside NCCL.
         thread::Builder::new().name("requests".to_owned()).spawn(move || {
@@ -54,7 +53,7 @@ impl Channel {
             loop {
                 match read(&mut input) {
                     Ok(Some((Request::Release(key), _))) => {
-                        lock(&releases.0).insert(key);
+                        lock(&releases.0).push(key);
                         releases.1.notify_all();
                     }
                     Ok(Some((Request::Probe { round, probe }, _))) => {
@@ -100,16 +99,18 @@ impl Channel {
     }
 
     pub(crate) fn get(&self, key: String) -> Result<String> {
+        // An answer does not say its key, so one thread asks at a time.
+        let requests = lock(&self.requests);
         self.send(&Reply::Get { key });
-        match self.receive().0 {
-            Request::Value(value) => Ok(value),
+        match requests.recv() {
+            Ok((Request::Value(value), _)) => Ok(value),
             _ => Err("the supervisor sent something other than a value".to_owned()),
         }
     }
 
-    pub(crate) fn barrier(&self, key: String, size: u32) {
-        self.send(&Reply::Barrier { key: key.clone(), size });
-        self.await_release(&key);
+    /// Comes to a barrier, and does not wait.
+    pub(crate) fn arrive(&self, key: &str, size: u32) {
+        self.send(&Reply::Barrier { key: key.to_owned(), size });
     }
 
     pub(crate) fn hold(&self, turn: u32) {
@@ -117,9 +118,11 @@ impl Channel {
         self.await_release(&turn.to_string());
     }
 
-    fn await_release(&self, key: &str) {
+    pub(crate) fn await_release(&self, key: &str) {
         let (released, change) = &*self.released;
-        drop(change.wait_while(lock(released), |keys| !keys.remove(key)));
+        let take =
+            |keys: &mut Vec<String>| keys.iter().position(|open| open == key).map(|at| keys.swap_remove(at));
+        drop(change.wait_while(lock(released), |keys| take(keys).is_none()));
     }
 
     /// Makes no further call, but stays: an exit would turn into errors on other ranks, and hide
@@ -155,7 +158,7 @@ fn read(input: &mut impl BufRead) -> io::Result<Option<Message>> {
     let request = serde_json::from_slice(&line)?;
     let mut buffers = Vec::new();
     if let Request::Run(task) = &request {
-        for &size_bytes in &task.buffer_bytes {
+        for &size_bytes in [task].into_iter().chain(&task.driven).flat_map(|task| &task.buffer_bytes) {
             let mut bytes = Vec::new();
             if input.take(size_bytes).read_to_end(&mut bytes)? as u64 != size_bytes {
                 return Ok(None);

@@ -51,15 +51,20 @@ impl<'a> Comms<'a> {
     /// Makes those that exist from the start. The others' ids are shared now too, so that a
     /// non-blocking `init` waits for nobody.
     pub(crate) fn new(nccl: &'a Nccl, context: &Context, channel: &Channel, task: &Task) -> Result<Self> {
+        // All are put before any is asked for, since the ranks of one worker ask one at a time.
+        for seat in task.comms.iter().filter_map(seat_by_id).filter(|seat| seat.rank == 0) {
+            channel.send(&Reply::Put { key: id_key(seat), value: UniqueId::new(nccl)?.to_hex() });
+        }
         let slot = |spec: &Comm| {
             if spec.needs_init && spec.shrink.is_some() {
                 nccl.can_shrink()?;
             }
-            let seat = spec.seat.as_ref().filter(|_| !spec.needs_init || spec.parent.is_none());
             Ok(Slot {
                 spec: spec.clone(),
                 communicator: Communicator::new(nccl, &spec.name, spec.nonblocking)?,
-                id: seat.map(|seat| share_id(nccl, channel, seat)).transpose()?,
+                id: seat_by_id(spec)
+                    .map(|seat| UniqueId::from_hex(&channel.get(id_key(seat))?))
+                    .transpose()?,
                 user: Mutex::default(),
                 was_started: AtomicBool::default(),
                 is_given_up: AtomicBool::default(),
@@ -274,12 +279,11 @@ impl<'a> Comms<'a> {
     }
 }
 
-fn share_id(nccl: &Nccl, channel: &Channel, seat: &Seat) -> Result<UniqueId> {
-    let key = format!("id/{}", seat.id);
-    if seat.rank != 0 {
-        return UniqueId::from_hex(&channel.get(key)?);
-    }
-    let id = UniqueId::new(nccl)?;
-    channel.send(&Reply::Put { key, value: id.to_hex() });
-    Ok(id)
+/// `None` where a split or a shrink makes the communicator.
+fn seat_by_id(spec: &Comm) -> Option<&Seat> {
+    spec.seat.as_ref().filter(|_| !spec.needs_init || spec.parent.is_none())
+}
+
+fn id_key(seat: &Seat) -> String {
+    format!("id/{}", seat.id)
 }

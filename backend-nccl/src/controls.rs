@@ -9,7 +9,7 @@ pub struct Controls {
     pub slots: Option<u32>,
     /// Whether kernels start in the order of their launches.
     pub in_launch_order: bool,
-    /// Whether freeing memory waits for all work on the device.
+    /// Whether freeing memory waits for all work on the device, and a launch for room in its queue.
     pub free_waits: bool,
     pub one_channel: bool,
     /// The size of each link's buffer, a power of two.

@@ -281,6 +281,8 @@ pub(crate) struct Stream(CUstream);
 
 // SAFETY: the driver lets any thread use a stream, and several at once.
 unsafe impl Sync for Stream {}
+// SAFETY: likewise.
+unsafe impl Send for Stream {}
 
 impl Stream {
     pub(crate) fn handle(&self) -> CUstream {
@@ -323,6 +325,8 @@ pub(crate) struct Event(CUevent);
 
 // SAFETY: as for a stream.
 unsafe impl Sync for Event {}
+// SAFETY: likewise.
+unsafe impl Send for Event {}
 
 impl Event {
     pub(crate) fn is_done(&self) -> Result<bool> {

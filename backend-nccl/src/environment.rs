@@ -28,6 +28,8 @@ pub struct Topology {
     /// For shared and peer memory. With sockets, each rank is a host.
     pub most_ranks_a_host: u32,
     pub controls: Controls,
+    /// Whether a worker may drive several ranks. Then it sees a device for every rank, and with sockets it is one host.
+    pub shares_threads: bool,
 }
 
 impl Topology {
@@ -35,11 +37,15 @@ impl Topology {
     pub const MOST_RANKS_A_HOST: u32 = 32;
 
     pub fn new(transport: Transport, most_ranks_a_host: u32) -> Self {
-        Self { transport, most_ranks_a_host, controls: Controls::default() }
+        Self { transport, most_ranks_a_host, controls: Controls::default(), shares_threads: false }
     }
 
     pub(crate) fn devices_a_host(self, world_size: u32) -> u32 {
-        if self.transport == Transport::Socket { 1 } else { self.most_ranks_a_host.min(world_size) }
+        match self.transport {
+            _ if self.shares_threads => world_size,
+            Transport::Socket => 1,
+            _ => self.most_ranks_a_host.min(world_size),
+        }
     }
 }
 
@@ -67,11 +73,11 @@ impl Placement {
             suggest(command, "NCCL_NET_PLUGIN", "none");
         }
         if let Some(topology) = self.topology {
-            self.pose_as_host(
-                command,
-                self.rank / topology.devices_a_host(self.world_size),
-                topology.transport,
-            );
+            let host = match topology.transport {
+                Transport::Socket => self.rank,
+                _ => self.rank / topology.devices_a_host(self.world_size),
+            };
+            self.pose_as_host(command, host, topology.transport);
             // A run is reported under its transport, so no variable of the user's may change that.
             command.env_remove("NCCL_TOPO_FILE").env("NCCL_P2P_LEVEL", "SYS");
             // Each channel costs memory and time. NCCL takes the minimum to be at most the maximum.

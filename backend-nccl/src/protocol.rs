@@ -140,6 +140,10 @@ pub struct Task {
     pub streams: u32,
     pub events: u32,
     pub calls: Vec<Call>,
+    /// On the software device: the other ranks that this worker's thread drives, each on the device
+    /// with its number. Their calls are among `calls`, and their buffers follow this task's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub driven: Vec<Task>,
 }
 
 /// What a communicator's name stands for on this rank.
@@ -214,6 +218,14 @@ pub enum Call {
     SyncDevice,
     HostBarrier {
         comm: u32,
+    },
+    /// A `HostBarrier` whose wait is left to the next one.
+    Arrive {
+        comm: u32,
+    },
+    /// The next calls are those of this task: 0 for the worker's own, or else one past its index in `driven`.
+    Turn {
+        task: u32,
     },
     Init {
         comm: u32,

@@ -8,7 +8,7 @@ use crate::protocol::{Call, Communication, Reply, Task};
 
 use crate::channel::Channel;
 use crate::comms::Comms;
-use crate::cuda::Context;
+use crate::cuda::{Context, Gpu};
 use crate::nccl::Nccl;
 use crate::operation::Operation;
 use crate::resources::Resources;
@@ -23,6 +23,7 @@ const HEARTBEAT: Duration = Duration::from_millis(40);
 pub(crate) struct Running<'a> {
     nccl: &'a Nccl,
     channel: &'static Channel,
+    pub(crate) gpu: Gpu,
     comms: Comms<'a>,
     resources: Resources,
     /// How many host barriers it has passed, by communicator.
@@ -44,9 +45,20 @@ impl<'a> Running<'a> {
         let comms = Comms::new(nccl, context, channel, task)?;
         // Or else one rank's slow set-up would look like another's hang.
         if task.world_size > 1 {
-            channel.barrier("start".to_owned(), task.world_size);
+            channel.arrive("start", task.world_size);
+            channel.await_release("start");
         }
-        Ok(Self { nccl, channel, comms, resources, barriers: Mutex::default() })
+        comms.disown();
+        Ok(Self { nccl, channel, gpu: context.gpu.clone(), comms, resources, barriers: Mutex::default() })
+    }
+
+    /// Comes to a `host_barrier`, and returns the key of its release.
+    pub(crate) fn arrive(&self, comm: u32) -> Result<String> {
+        let seat = self.comms.seat(comm)?;
+        let passed = *lock(&self.barriers).entry(seat.id).and_modify(|n| *n += 1).or_insert(1);
+        let key = format!("barrier/{}/{passed}", seat.id);
+        self.channel.arrive(&key, seat.members.len() as u32);
+        Ok(key)
     }
 
     pub(crate) fn call(&self, context: &Context, call: &Call, index: u32) -> Result<()> {
@@ -63,12 +75,7 @@ impl<'a> Running<'a> {
             Call::Sync { stream } => comms.wait(|| resources.stream(stream)?.is_done()),
             Call::SyncEvent { event } => comms.wait(|| resources.event(event)?.is_done()),
             Call::SyncDevice => self.sync_device(context),
-            Call::HostBarrier { comm } => {
-                let seat = self.comms.seat(comm)?;
-                let passed = *lock(&self.barriers).entry(seat.id).and_modify(|n| *n += 1).or_insert(1);
-                self.channel.barrier(format!("barrier/{}/{passed}", seat.id), seat.members.len() as u32);
-                Ok(())
-            }
+            Call::HostBarrier { comm } => self.arrive(comm).map(|key| self.channel.await_release(&key)),
             Call::Init { comm } => comms.init(comm),
             Call::Destroy { comm } => comms.get(comm)?.destroy(),
             Call::Poll { comm } => comms.poll(comm),
@@ -88,9 +95,12 @@ impl<'a> Running<'a> {
                 let is_held = self.nccl.is_on_software && software::hold(stream, move || channel.hold(turn));
                 is_held.then_some(()).ok_or_else(|| "only the software device can hold a stream".to_owned())
             }
-            Call::Crash | Call::SpawnStart | Call::SpawnEnd | Call::Join { .. } => {
-                Err(format!("{call:?} is out of place"))
-            }
+            Call::Crash
+            | Call::SpawnStart
+            | Call::SpawnEnd
+            | Call::Join { .. }
+            | Call::Arrive { .. }
+            | Call::Turn { .. } => Err(format!("{call:?} is out of place")),
         }
     }
 
@@ -161,7 +171,8 @@ impl<'a> Running<'a> {
     }
 
     /// Waits for the device, and returns the buffers' contents.
-    pub(crate) fn finish(&mut self, context: &Context) -> Result<Vec<Vec<u8>>> {
+    pub(crate) fn finish(&mut self) -> Result<Vec<Vec<u8>>> {
+        let context = &self.gpu.enter()?;
         // A launch that was never polled may not be on its stream yet.
         self.comms.wait(|| self.comms.are_ready())?;
         self.sync_device(context)?;

@@ -8,11 +8,13 @@ use crate::protocol::{Call, Cause, Reply};
 
 use crate::channel::Channel;
 use crate::cuda::Context;
+use crate::resources::numbered;
 use crate::task::Running;
 use crate::{Result, lock};
 
 struct Threads<'a> {
-    running: &'a Running<'a>,
+    /// The worker's own task, and then those that it drives.
+    tasks: &'a [Running<'a>],
     channel: &'a Channel,
     calls: &'a [Call],
     /// The call that each thread is in, unless that is a `Join`. The main thread's key is `None`.
@@ -28,39 +30,51 @@ pub(crate) fn builder() -> thread::Builder {
 }
 
 /// Makes all calls, and returns once every thread has ended.
-pub(crate) fn run(running: &Running, context: &Context, channel: &Channel, calls: &[Call]) {
+pub(crate) fn run(tasks: &[Running], channel: &Channel, calls: &[Call]) {
     let (positions, ended, one_ended) = Default::default();
-    let threads = Threads { running, channel, calls, positions, ended, one_ended };
-    thread::scope(|scope| threads.run(scope, context, None));
+    let threads = Threads { tasks, channel, calls, positions, ended, one_ended };
+    thread::scope(|scope| threads.run(scope, &tasks[0], None));
 }
 
-impl Threads<'_> {
-    fn run<'s>(&'s self, scope: &'s Scope<'s, '_>, context: &Context, thread: Option<u32>) {
+impl<'a> Threads<'a> {
+    fn run<'s>(&'s self, scope: &'s Scope<'s, '_>, mut running: &'a Running<'a>, thread: Option<u32>) {
         let mut index = thread.map_or(0, |start| start + 1);
+        let enter = |running: &Running| {
+            running.gpu.enter().unwrap_or_else(|message| self.channel.fail(thread, message))
+        };
+        let (mut context, mut arrivals) = (enter(running), Vec::new());
         while let Some(call) = self.calls.get(index as usize) {
             if *call == Call::SpawnEnd && thread.is_some() {
                 break;
             }
             self.report(thread, index);
             let last = match *call {
-                Call::SpawnStart => self.spawn(scope, context, index),
+                Call::SpawnStart => self.spawn(scope, running, index),
                 Call::Join { thread: other } => self.join(thread, other, index).map(|()| index),
                 Call::Crash => self.channel.crash(),
-                _ => self.make(context, call, index).map(|()| index),
+                Call::Turn { task } => numbered(self.tasks, task, "rank").map(|next| {
+                    (running, context) = (next, enter(next));
+                    index
+                }),
+                Call::Arrive { comm } => running.arrive(comm).map(|key| arrivals.push(key)).map(|()| index),
+                _ => self.make(running, &context, call, index).map(|()| index),
             };
+            if matches!(call, Call::HostBarrier { .. }) && last.is_ok() {
+                arrivals.drain(..).for_each(|key| self.channel.await_release(&key));
+            }
             index = 1 + last.unwrap_or_else(|message| self.channel.fail(Some(index), message));
         }
-        self.running.end_thread();
+        self.tasks.iter().for_each(Running::end_thread);
         self.step_back(thread);
         lock(&self.ended).extend(thread);
         self.one_ended.notify_all();
     }
 
-    fn make(&self, context: &Context, call: &Call, index: u32) -> Result<()> {
+    fn make(&self, running: &Running, context: &Context, call: &Call, index: u32) -> Result<()> {
         // Asked before too, because a `destroy` leaves no communicator to ask.
-        let was_lost = self.running.lost_communicator(call);
-        self.running.call(context, call, index).inspect_err(|error| {
-            if let Some(name) = was_lost.or_else(|| self.running.lost_communicator(call)) {
+        let was_lost = running.lost_communicator(call);
+        running.call(context, call, index).inspect_err(|error| {
+            if let Some(name) = was_lost.or_else(|| running.lost_communicator(call)) {
                 let message =
                     format!("`{name}` had lost a peer, and NCCL handed that asynchronous error on: {error}");
                 self.channel.stop(&Reply::Failed { call: Some(index), message, cause: Cause::Loss })
@@ -69,12 +83,9 @@ impl Threads<'_> {
     }
 
     /// Returns the index of the thread's `SpawnEnd`.
-    fn spawn<'s>(&'s self, scope: &'s Scope<'s, '_>, context: &Context, start: u32) -> Result<u32> {
-        let (end, gpu) = (self.end_of(start).ok_or("a thread has no end")?, context.gpu.clone());
-        let body = move || match gpu.enter() {
-            Ok(context) => self.run(scope, &context, Some(start)),
-            Err(message) => self.channel.fail(Some(start), message),
-        };
+    fn spawn<'s>(&'s self, scope: &'s Scope<'s, '_>, running: &'a Running<'a>, start: u32) -> Result<u32> {
+        let end = self.end_of(start).ok_or("a thread has no end")?;
+        let body = move || self.run(scope, running, Some(start));
         let started = builder().spawn_scoped(scope, body);
         started.map(|_| end).map_err(|error| format!("cannot start a thread: {error}"))
     }

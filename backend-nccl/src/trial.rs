@@ -69,6 +69,7 @@ fn task() -> Task {
     Task {
         rank: 0,
         world_size: 1,
+        driven: Vec::new(),
         warm: false,
         expects_loss: false,
         comms: vec![Comm {

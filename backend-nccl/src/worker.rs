@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use crate::protocol::Reply;
+use crate::protocol::{Reply, Task};
 
 use crate::channel::{self, Channel};
-use crate::cuda::Context;
+use crate::cuda::Gpu;
 use crate::nccl::Nccl;
+use crate::resources::numbered;
 use crate::task::Running;
 use crate::{Driver, Unavailable, locate, software, threads};
 
@@ -49,28 +50,58 @@ pub fn serve(library: &Path, device: usize, software: Option<&SoftwareHost>) -> 
 
 fn work(library: &Path, device: usize, software: Option<&SoftwareHost>, channel: &'static Channel) {
     let loaded = load(library, device, software, channel);
-    let (nccl, context, ready) = loaded.unwrap_or_else(|Unavailable { reason, remedy }| {
+    let (nccl, gpus, ready) = loaded.unwrap_or_else(|Unavailable { reason, remedy }| {
         channel.send(&Reply::Unavailable { reason, remedy });
         channel::exit(3)
     });
     channel.send(&ready);
 
-    let mut previous: Option<Running> = None;
+    let mut previous = Vec::new();
     loop {
         let set_up = channel.task().and_then(|(task, contents)| {
             // Only a new task tells that the peers have finished the last one. Until then they may
             // still be receiving what this rank has sent.
-            previous.take().map_or(Ok(()), Running::tear_down)?;
-            Ok((Running::set_up(&nccl, &context, channel, &task, contents)?, task.calls))
+            previous.drain(..).try_for_each(Running::tear_down)?;
+            Ok((set_up(&nccl, &gpus, device, channel, &task, contents)?, task.calls))
         });
-        let (mut running, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
-        threads::run(&running, &context, channel, &calls);
+        let (mut tasks, calls) = set_up.unwrap_or_else(|message| channel.fail(None, message));
+        threads::run(&tasks, channel, &calls);
         let end = calls.len() as u32;
         channel.send(&Reply::At(end));
-        let contents = running.finish(&context).unwrap_or_else(|message| channel.fail(Some(end), message));
-        channel.send_with(&Reply::Done, &contents);
-        previous = Some(running);
+        let finish = |running: &mut Running| {
+            running.finish().unwrap_or_else(|message| channel.fail(Some(end), message))
+        };
+        channel.send_with(&Reply::Done, &Vec::from_iter(tasks.iter_mut().flat_map(finish)));
+        previous = tasks;
     }
+}
+
+/// The ranks wait for one another, so each that the worker drives is set up by a thread of its own.
+fn set_up<'a>(
+    nccl: &'a Nccl,
+    gpus: &[Gpu],
+    device: usize,
+    channel: &'static Channel,
+    task: &Task,
+    mut contents: Vec<Vec<u8>>,
+) -> crate::Result<Vec<Running<'a>>> {
+    let set_up = |device: u32, task: &Task, contents| {
+        let running = numbered(gpus, device, "device").and_then(Gpu::enter);
+        let running = running.and_then(|context| Running::set_up(nccl, &context, channel, task, contents));
+        running.unwrap_or_else(|message| channel.fail(None, message))
+    };
+    let own = contents.drain(..task.buffer_bytes.len()).collect();
+    thread::scope(|scope| {
+        let start = |task| {
+            let task: &Task = task;
+            let contents = contents.drain(..task.buffer_bytes.len()).collect();
+            threads::builder().spawn_scoped(scope, move || set_up(task.rank, task, contents))
+        };
+        let others: io::Result<Vec<_>> = task.driven.iter().map(start).collect();
+        let others = others.map_err(|error| format!("cannot start a thread: {error}"))?;
+        let first = set_up(device as u32, task, own);
+        Ok([first].into_iter().chain(others.into_iter().flat_map(|other| other.join())).collect())
+    })
 }
 
 fn load(
@@ -78,7 +109,7 @@ fn load(
     device: usize,
     software: Option<&SoftwareHost>,
     channel: &'static Channel,
-) -> Result<(Nccl, Context, Reply), Unavailable> {
+) -> Result<(Nccl, Vec<Gpu>, Reply), Unavailable> {
     let mut nccl = Nccl::load(library).map_err(|reason| Unavailable::new(reason, locate::REMEDY))?;
     // The loader may have found it by a bare name.
     let library = nccl.path().unwrap_or(library.to_owned());
@@ -96,7 +127,7 @@ fn load(
         let reason = format!("there is no GPU {device}: the driver lists {}", driver.gpus.len());
         Unavailable::new(reason, "check CUDA_VISIBLE_DEVICES")
     })?;
-    let context = gpu.enter().map_err(|reason| {
+    gpu.enter().map_err(|reason| {
         let remedy = match gpu.can_be_shared {
             true => "see with `nvidia-smi` whether other processes have taken its memory",
             false => "its compute mode allows one process: use one rank a GPU, or `nvidia-smi -c DEFAULT`",
@@ -113,5 +144,5 @@ fn load(
     } else {
         Reply::Ready { library: "nccl".to_owned(), version, device: gpu.name.clone() }
     };
-    Ok((nccl, context, ready))
+    Ok((nccl, driver.gpus, ready))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use collcheck_sim::{DType, ReduceOp, Verb};
+use collcheck_sim::{DType, Favour, ReduceOp, Verb};
 
 use crate::comms::CommInstance;
 use crate::counts::Counts;
@@ -11,6 +11,10 @@ use crate::{Dice, Fault, Feature, Mix};
 use collcheck_sim::flat::{Call, Flat, Item, calls_mut};
 
 const STREAMS: [&str; 3] = ["s1", "s2", "s3"];
+
+/// These would hold a shared thread while it is needed on another rank, or cannot be had with one.
+const NOT_SHARED: [Feature; 5] =
+    [Feature::Init, Feature::Nonblocking, Feature::Threads, Feature::Shrinks, Feature::Crashes];
 
 pub(crate) struct Builder<'m> {
     pub mix: &'m Mix,
@@ -28,6 +32,8 @@ pub(crate) struct Builder<'m> {
     /// By buffer.
     pub held: Vec<Held>,
     pub tags: usize,
+    /// How many visits a shared thread has made.
+    visits: u32,
 }
 
 impl<'m> Builder<'m> {
@@ -36,6 +42,16 @@ impl<'m> Builder<'m> {
         let needed = fault.map_or(&[][..], Fault::needs);
         let mut on = mix.features.clone();
         on.retain(|feature| dice.chance(percent(*feature)) || needed.contains(feature));
+        on.retain(|&feature| brings(feature).iter().all(|other| mix.features.contains(other)));
+        if on.contains(&Feature::SharedThread)
+            && ranks > 1
+            && needed.iter().all(|it| !NOT_SHARED.contains(it))
+        {
+            on.retain(|feature| !NOT_SHARED.contains(feature));
+        } else {
+            on.remove(&Feature::SharedThread);
+        }
+        on.extend(on.clone().into_iter().flat_map(brings));
         if !on.contains(&Feature::Events) && !on.contains(&Feature::HostSyncs) {
             on.remove(&Feature::Streams);
         }
@@ -56,24 +72,29 @@ impl<'m> Builder<'m> {
             unborn: BTreeSet::new(),
             held: Vec::new(),
             tags: 0,
+            visits: 0,
         }
     }
 
     /// `None` if the schedule has no place for the fault.
     pub fn build(mut self, dice: &mut Dice, fault: Option<Fault>) -> Option<Self> {
         self.declare_comms(dice);
+        self.share_threads(dice);
         let size = self.mix.size as usize;
         let mut left = dice.between(size.div_ceil(3), size);
         while left > 0 {
             left -= self.round(dice, left);
             self.interlude(dice);
         }
+        self.recover(dice);
         self.tear_down(dice);
+        self.assume(dice);
         self.assign_streams(dice);
         // Fences are placed after a fault of order, so that a race does not hide the hang.
         fault.map_or(Some(()), |fault| self.plant_in_launches(dice, fault))?;
         let fences = self.place_fences(dice);
         fault.map_or(Some(()), |fault| self.plant_in_fences(dice, fault, &fences))?;
+        self.spawn_threads(dice);
         self.note_features();
         Some(self)
     }
@@ -95,7 +116,24 @@ impl<'m> Builder<'m> {
     }
 
     pub fn push(&mut self, ranks: &[usize], call: &Call) {
-        ranks.iter().for_each(|&rank| self.flat.rank_items[rank].push(Item::Call(call.clone())));
+        self.push_items(ranks.iter().map(|&rank| (rank, Item::Call(call.clone()))));
+    }
+
+    /// A shared thread makes them in one visit. The number before that is left for fences.
+    pub fn push_items(&mut self, items: impl Iterator<Item = (usize, Item)>) {
+        self.visits += 2;
+        let visit = self.allows(Feature::SharedThread).then_some(Item::Visit(self.visits));
+        items.for_each(|(rank, item)| self.flat.rank_items[rank].extend(visit.iter().cloned().chain([item])));
+    }
+
+    /// It leaves out `async-host` where no setting of NCCL's would grant it.
+    fn assume(&mut self, dice: &mut Dice) {
+        if self.takes(dice, Feature::Assumptions, 100) {
+            let holds_host = self.allows(Feature::Destroy)
+                || (self.allows(Feature::Init) && self.allows(Feature::Nonblocking));
+            let favours = Favour::ALL.iter().copied().filter(|&it| it != Favour::AsyncHost || !holds_host);
+            self.flat.assumed = dice.some(favours, 3).into_iter().collect();
+        }
     }
 
     /// Ranks need not agree on streams, so each has its own habit.
@@ -120,10 +158,23 @@ impl<'m> Builder<'m> {
 /// How many of 100 seeds have the feature on.
 fn percent(feature: Feature) -> usize {
     match feature {
-        Feature::LargeCounts => 12,
+        Feature::SharedThread | Feature::Crashes => 8,
+        Feature::LargeCounts | Feature::Aborts | Feature::Shrinks | Feature::Timeouts => 12,
+        Feature::Threads | Feature::Assumptions => 15,
         Feature::OneMember | Feature::PrivateMemory | Feature::Tags => 25,
         Feature::Nonblocking | Feature::Init | Feature::Destroy | Feature::HostBarriers => 35,
         Feature::Splits | Feature::Lists | Feature::Groups | Feature::Reuse | Feature::FreeFloats => 75,
         _ => 60,
+    }
+}
+
+/// The features that one is made of.
+fn brings(feature: Feature) -> &'static [Feature] {
+    match feature {
+        Feature::SharedThread => &[Feature::Groups],
+        Feature::Timeouts => &[Feature::HostSyncs],
+        Feature::Aborts | Feature::Crashes => &[Feature::HostSyncs, Feature::HostBarriers],
+        Feature::Shrinks => &[Feature::HostSyncs, Feature::HostBarriers, Feature::Init],
+        _ => &[],
     }
 }

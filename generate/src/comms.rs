@@ -37,7 +37,7 @@ impl Builder<'_> {
         }
     }
 
-    fn fewest_members(&self) -> usize {
+    pub fn fewest_members(&self) -> usize {
         if self.allows(Feature::OneMember) { 1 } else { self.flat.rank_items.len().min(2) }
     }
 
@@ -57,7 +57,7 @@ impl Builder<'_> {
         Shape::Split { parent, colours: dice.shuffled(colours) }
     }
 
-    fn ranks_in(&self, comm: usize) -> Vec<usize> {
+    pub fn ranks_in(&self, comm: usize) -> Vec<usize> {
         self.flat.ranks().filter(|&rank| !self.flat.members(comm, rank).is_empty()).collect()
     }
 
@@ -76,21 +76,36 @@ impl Builder<'_> {
         self.push(&self.ranks_in(callers), &Call::on(Verb::Init, comm));
     }
 
-    /// Destroys a communicator other than `world`, if there is one.
-    pub fn destroy(&mut self, dice: &mut Dice) {
-        let names = self.instances.iter().map(|instance| instance.comm).filter(|&comm| comm != Flat::WORLD);
-        let Some(comm) = dice.any(names) else { return };
-        // Its splits could not be made later.
+    pub fn init_all(&mut self) {
         self.unborn.clone().into_iter().for_each(|unborn| self.init(unborn));
+    }
+
+    /// Now and then ends a communicator other than `world`, if there is one to spare. Says whether it tried.
+    pub fn may_end_one(&mut self, dice: &mut Dice, percent: usize) -> bool {
+        let is_aborted = self.tries(dice, Feature::Aborts, percent);
+        if !is_aborted && !self.tries(dice, Feature::Destroy, percent) {
+            return false;
+        }
+        let names = self.instances.iter().map(|instance| instance.comm).filter(|&comm| comm != Flat::WORLD);
+        let Some(comm) = dice.any(names) else { return true };
+        // Its splits could not be made later.
+        self.init_all();
         self.instances.retain(|instance| instance.comm != comm);
-        self.push(&self.ranks_in(comm), &Call::on(Verb::Destroy, comm));
+        if is_aborted {
+            self.settle(comm);
+        } else if self.tries(dice, Feature::Finalize, 60) {
+            self.push(&self.ranks_in(comm), &Call::on(Verb::Finalize, comm));
+        }
+        self.push(
+            &self.ranks_in(comm),
+            &Call::on(if is_aborted { Verb::Abort } else { Verb::Destroy }, comm),
+        );
+        true
     }
 
     pub fn tear_down(&mut self, dice: &mut Dice) {
         // A name that nobody inits exists from the start, which its parent might not.
-        self.unborn.clone().into_iter().for_each(|unborn| self.init(unborn));
-        while self.tries(dice, Feature::Destroy, 65) {
-            self.destroy(dice);
-        }
+        self.init_all();
+        while self.may_end_one(dice, 65) {}
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use collcheck_sim::{IndexMap, Verb};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use crate::rounds::are_mixed;
 use crate::{Builder, Feature, Generated, Mix, counts};
 use collcheck_sim::flat::{Call, Flat, Item, Shape};
 
@@ -100,8 +101,17 @@ impl Builder<'_> {
     pub fn note_features(&mut self) {
         let mut found = Vec::new();
         for rank in self.flat.ranks() {
-            for item in &self.flat.rank_items[rank] {
+            let mut items = Vec::from_iter(&self.flat.rank_items[rank]);
+            while let Some(item) = items.pop() {
+                if let Item::Spawn(_, body) = item {
+                    found.push((Feature::Threads, true));
+                    items.extend(body);
+                    continue;
+                }
                 let calls = item.calls();
+                let is_mixed =
+                    |a: &&Call| calls.iter().any(|b| a.comm == b.comm && are_mixed(a.verb, b.verb));
+                found.push((Feature::MixedKernels, calls.iter().any(is_mixed)));
                 if let Item::Group(inner) = item {
                     found.extend([
                         (Feature::Groups, true),
@@ -115,7 +125,7 @@ impl Builder<'_> {
         self.used.extend(found.into_iter().filter_map(|(feature, shows)| shows.then_some(feature)));
     }
 
-    fn features_of(&self, rank: usize, call: &Call) -> [(Feature, bool); 17] {
+    fn features_of(&self, rank: usize, call: &Call) -> [(Feature, bool); 22] {
         let comm = call.comm.map(|comm| &self.flat.comms[comm]);
         let members = call.comm.map_or(Vec::new(), |comm| self.flat.members(comm, rank));
         let (verb, communicates) = (call.verb, call.verb.communicates());
@@ -126,6 +136,11 @@ impl Builder<'_> {
             (Feature::Nonblocking, comm.is_some_and(|comm| comm.nonblocking)),
             (Feature::Init, verb == Verb::Init),
             (Feature::Destroy, verb == Verb::Destroy),
+            (Feature::Finalize, verb == Verb::Finalize),
+            (Feature::Aborts, verb == Verb::Abort),
+            (Feature::Crashes, verb == Verb::Crash),
+            (Feature::Shrinks, comm.is_some_and(|comm| matches!(comm.shape, Shape::Shrink { .. }))),
+            (Feature::Timeouts, call.timeout_ms.is_some()),
             (Feature::Streams, call.stream.is_some()),
             (Feature::Events, verb == Verb::Record),
             (Feature::HostSyncs, matches!(verb, Verb::Sync | Verb::SyncEvent | Verb::SyncDevice)),

@@ -6,7 +6,8 @@
 use collcheck_sim::Verb;
 
 use crate::fences::Fence;
-use crate::rounds::{borrows_queues, may_share_a_kernel};
+use crate::rounds::are_mixed;
+use crate::threads::hand_over;
 use crate::values::is_float;
 use crate::{Builder, Dice, Fault, Feature, Mix};
 use collcheck_sim::flat::{Call, Item, calls, calls_mut};
@@ -22,6 +23,8 @@ impl Fault {
             Self::Regroup => &[Feature::Groups, Feature::SpanningGroups],
             Self::DropWait => &[Feature::Streams, Feature::Events, Feature::Reuse, Feature::Compute],
             Self::DropPoll => &[Feature::Nonblocking, Feature::Splits, Feature::Lists],
+            Self::LateJoin => &[Feature::Threads, Feature::Splits, Feature::Lists],
+            Self::Edge => &[Feature::Assumptions, Feature::Groups, Feature::HostSyncs],
             Self::Skip | Self::Argument => &[],
         }
     }
@@ -46,7 +49,7 @@ fn share_an_order(a: &Call, b: &Call) -> bool {
         && match (a.has_messages(), b.has_messages()) {
             (true, true) => a.is_uneven() || b.is_uneven() || (a.verb, a.target) == (b.verb, b.target),
             (false, false) => true,
-            _ => borrows_queues(a.verb) || borrows_queues(b.verb),
+            _ => a.verb.is_made_of_messages() || b.verb.is_made_of_messages(),
         }
 }
 
@@ -65,7 +68,7 @@ impl Builder<'_> {
             Fault::Regroup if dice.chance(70) => self.ungroup(dice),
             Fault::Regroup => self.merge(dice),
             Fault::Argument => self.change_argument(dice),
-            Fault::DropWait | Fault::DropPoll => Some(()),
+            Fault::DropWait | Fault::DropPoll | Fault::LateJoin | Fault::Edge => Some(()),
         }
     }
 
@@ -76,13 +79,15 @@ impl Builder<'_> {
                 let is_poll = |item: &Item| matches!(item, Item::Call(call) if call.verb == Verb::Poll);
                 dice.any(self.places().filter(|&(rank, at)| is_poll(&self.flat.rank_items[rank][at])))?
             }
+            Fault::LateJoin => return self.join_late(dice),
+            Fault::Edge => return self.walk_to_edge(dice),
             _ => return Some(()),
         };
         self.flat.rank_items[rank].remove(at);
         Some(())
     }
 
-    fn places(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub fn places(&self) -> impl Iterator<Item = (usize, usize)> {
         self.flat.ranks().flat_map(|rank| (0..self.flat.rank_items[rank].len()).map(move |at| (rank, at)))
     }
 
@@ -139,6 +144,21 @@ impl Builder<'_> {
         Some(())
     }
 
+    fn join_late(&mut self, dice: &mut Dice) -> Option<()> {
+        let judge = |(rank, first, second): (usize, usize, usize)| {
+            let items = &self.flat.rank_items[rank];
+            let (early, late) = (calls(&items[first..second]), items[second].calls());
+            let is_apart =
+                |a: &Call| late.iter().all(|b| a.comm != b.comm && !self.share_a_buffer(a, b, false));
+            let has_thread = items.iter().any(|item| matches!(item, Item::Join(_)));
+            (!has_thread).then(|| ((rank, first, second), early.into_iter().all(is_apart)))
+        };
+        let places = self.neighbours().into_iter().filter(|_| self.allows(Feature::Threads));
+        let (rank, first, second) = choose(dice, places.filter_map(judge).collect())?;
+        hand_over(&mut self.flat.rank_items[rank], first, second, second + 1);
+        Some(())
+    }
+
     /// The calls that a fault may touch, by rank and index, and whether each is last in its order.
     fn single_calls(&self) -> Vec<((usize, usize), bool)> {
         let mut places = Vec::new();
@@ -187,7 +207,7 @@ impl Builder<'_> {
             let launches =
                 second == first + 1 && early.iter().chain(&late).all(|call| call.verb.communicates());
             let allowed = |a: &Call, b: &Call| match a.comm == b.comm {
-                true => may_share_a_kernel(a.verb, b.verb),
+                true => self.allows(Feature::MixedKernels) || !are_mixed(a.verb, b.verb),
                 false => self.allows(Feature::SpanningGroups),
             };
             let mut pairs = early.iter().flat_map(|&a| late.iter().map(move |&b| (a, b)));

@@ -34,6 +34,8 @@ struct Rank {
     /// The streams of the unpolled launch.
     busy: Vec<Stream>,
     fences: Vec<(usize, bool)>,
+    /// The visit of a shared thread in which the next item is made.
+    visit: Option<u32>,
 }
 
 impl Builder<'_> {
@@ -42,7 +44,10 @@ impl Builder<'_> {
         for rank in self.flat.ranks() {
             let mut state = Rank::default();
             for item in std::mem::take(&mut self.flat.rank_items[rank]) {
-                self.append(dice, rank, &mut state, item);
+                match item {
+                    Item::Visit(number) => state.visit = Some(number),
+                    _ => self.append(dice, rank, &mut state, item),
+                }
             }
             state.poll();
             self.flat.rank_items[rank] = state.items;
@@ -53,6 +58,11 @@ impl Builder<'_> {
 
     fn append(&self, dice: &mut Dice, rank: usize, state: &mut Rank, item: Item) {
         let calls = item.calls();
+        state.items.extend(state.visit.map(|number| Item::Visit(number - 1)));
+        // A `poll` with a timeout takes the place of the plain one.
+        state
+            .unpolled
+            .retain(|&comm| !calls.iter().any(|call| (call.verb, call.comm) == (Verb::Poll, Some(comm))));
         // Only work on other streams goes ahead of a poll: two unpolled launches could change places.
         let is_aside = |call: &&Call| {
             matches!(call.verb, Verb::Compute | Verb::Copy) && !state.busy.contains(&call.stream)
@@ -81,19 +91,21 @@ impl Builder<'_> {
                 state.accesses.extend(accesses);
             }
             match call.verb {
-                Verb::Sync => drop(state.finished.insert(call.stream.clone(), time)),
+                Verb::Sync if call.timeout_ms.is_none() => {
+                    state.finished.insert(call.stream.clone(), time);
+                }
                 Verb::SyncDevice => state.accesses.clear(),
                 _ => {}
             }
             if let Some(comm) = call.comm.filter(|&comm| self.flat.comms[comm].nonblocking)
-                && (call.verb.communicates() || call.verb == Verb::Init)
+                && (call.verb.communicates() || matches!(call.verb, Verb::Init | Verb::Finalize))
                 && !self.flat.members(comm, rank).is_empty()
             {
                 state.busy.push(call.stream.clone());
                 state.unpolled.extend((!state.unpolled.contains(&comm)).then_some(comm));
             }
         }
-        state.items.push(item);
+        state.items.extend(state.visit.take().map(Item::Visit).into_iter().chain([item]));
     }
 
     /// Makes new work on `later` follow all that is on `earlier`.

@@ -5,7 +5,7 @@
 //! work on `sim`'s `Flat`. One seed gives one schedule on every machine.
 //!
 //! A schedule is built as one sequence of rounds that all ranks follow, which is why it is safe.
-//! The checker is never asked, so a mistake in it cannot steer the generator away from that
+//! Only `edge` asks the checker, so elsewhere a mistake in it cannot steer the generator away from that
 //! mistake. Each seed switches some features off, as in Groce et al., "Swarm Testing" (2012).
 
 mod builder;
@@ -13,12 +13,15 @@ mod comms;
 mod counts;
 mod coverage;
 mod dice;
+mod edge;
 mod faults;
 mod fences;
 mod memory;
 pub mod minimize;
 mod mix;
+mod recovery;
 mod rounds;
+mod threads;
 mod values;
 
 use std::collections::BTreeSet;

@@ -31,7 +31,7 @@ impl Default for Mix {
             // Just past 4 MiB of 32-bit elements.
             max_count: 1_100_000,
             fault_percent: 30,
-            faults: Fault::ALL.iter().copied().collect(),
+            faults: Fault::ALL.iter().copied().filter(|&fault| fault != Fault::Edge).collect(),
             features: Feature::ALL
                 .iter()
                 .copied()
@@ -47,6 +47,17 @@ impl Default for Mix {
 impl Mix {
     const MOST_RANKS: u32 = 64;
     const MOST_SIZE: u32 = 1000;
+
+    /// Without what only NCCL has or minds: each rank has one thread, loses no work and assumes nothing.
+    #[must_use]
+    pub fn plain(mut self) -> Self {
+        use Feature::*;
+        let queues = [WideGroups, MixedKernels, Assumptions];
+        let lives = [Threads, SharedThread, Timeouts, Finalize, Aborts, Shrinks, Crashes];
+        self.features.retain(|feature| !queues.contains(feature) && !lives.contains(feature));
+        self.faults.remove(&Fault::LateJoin);
+        self
+    }
 
     /// The communication calls that can be asked for.
     pub fn calls() -> impl Iterator<Item = Verb> {
@@ -156,6 +167,26 @@ named! {
         WrapAround = "wrap-around",
         /// Float inputs whose sums and products round, so that the order matters. Off by default.
         FreeFloats = "free-floats",
+        /// A group in which one member has messages with all the others.
+        WideGroups = "wide-groups",
+        /// An `all_to_all`, `gather` or `scatter` in one kernel with sends or recvs.
+        MixedKernels = "mixed-kernels",
+        /// `assume`.
+        Assumptions = "assumptions",
+        /// `spawn` and `join`.
+        Threads = "threads",
+        /// `shared_thread`.
+        SharedThread = "shared-thread",
+        /// Waits with a `timeout`.
+        Timeouts = "timeouts",
+        /// `finalize`.
+        Finalize = "finalize",
+        /// `abort`.
+        Aborts = "aborts",
+        /// A communicator that a shrink makes.
+        Shrinks = "shrinks",
+        /// `crash`.
+        Crashes = "crashes",
     }
 }
 
@@ -174,5 +205,9 @@ named! {
         DropWait = "drop-wait",
         /// A `poll` is left out.
         DropPoll = "drop-poll",
+        /// A launch is left to another thread, which is joined only after the next launch.
+        LateJoin = "late-join",
+        /// Changes are made for as long as the schedule stays `safe`, and perhaps one more. Off by default.
+        Edge = "edge",
     }
 }

@@ -3,6 +3,7 @@
 use collcheck_sim::{DType, ReduceOp, Verb};
 
 use crate::comms::CommInstance;
+use crate::recovery::timed;
 use crate::values::{Bounds, Usage};
 use crate::{Builder, Dice, Feature};
 use collcheck_sim::flat::{Call, Item, Range};
@@ -10,14 +11,10 @@ use collcheck_sim::flat::{Call, Item, Range};
 /// Each member's calls on one communicator.
 type Kernels = Vec<Vec<Call>>;
 
-/// NCCL turns these into sends and recvs, and the model leaves out their sharing a kernel with any.
-pub(crate) fn borrows_queues(verb: Verb) -> bool {
-    matches!(verb, Verb::AllToAll | Verb::Gather | Verb::Scatter)
-}
-
-pub(crate) fn may_share_a_kernel(a: Verb, b: Verb) -> bool {
+/// Whether one is a message, and the other a collective that NCCL makes of messages.
+pub(crate) fn are_mixed(a: Verb, b: Verb) -> bool {
     let has_messages = |verb: Verb| verb.is_message() || verb == Verb::AllToAllV;
-    !(borrows_queues(a) && has_messages(b) || borrows_queues(b) && has_messages(a))
+    a.is_made_of_messages() && has_messages(b) || b.is_made_of_messages() && has_messages(a)
 }
 
 impl Builder<'_> {
@@ -26,8 +23,9 @@ impl Builder<'_> {
         let grouped = self.tries(dice, Feature::Groups, 50);
         let spanning = grouped && self.tries(dice, Feature::SpanningGroups, 55);
         let mut instances = dice.shuffled(self.instances.clone());
-        if self.verbs.iter().all(|&verb| verb == Verb::Send) && self.flat.rank_items.len() > 1 {
-            instances.retain(|instance| instance.members.len() > 1);
+        let has_peers = |instance: &CommInstance| instance.members.len() > 1;
+        if self.verbs.iter().all(|&verb| verb == Verb::Send) && instances.iter().any(has_peers) {
+            instances.retain(has_peers);
         }
         let nonblocking = |instance: &CommInstance| self.flat.comms[instance.comm].nonblocking;
         let first = nonblocking(&instances[0]);
@@ -45,17 +43,20 @@ impl Builder<'_> {
             }
             operations += count;
         }
+        let mut placed = Vec::new();
         for (rank, calls) in launches.into_iter().enumerate() {
+            let must_group = calls.len() > 1 || (!calls.is_empty() && self.allows(Feature::SharedThread));
             let mut items: Vec<_> = calls.into_iter().map(Item::Call).collect();
             if items.len() > 1 && self.tries(dice, Feature::NestedGroups, 25) {
                 let inner = items.split_off(dice.below(items.len()));
                 items.push(Item::Group(inner));
                 items = vec![Item::Group(items)];
-            } else if items.len() > 1 || (grouped && !items.is_empty() && dice.chance(50)) {
+            } else if must_group || (grouped && !items.is_empty() && dice.chance(50)) {
                 items = vec![Item::Group(items)];
             }
-            self.flat.rank_items[rank].extend(items);
+            placed.extend(items.pop().map(|item| (rank, item)));
         }
+        self.push_items(placed.into_iter());
         self.release_buffers();
         operations
     }
@@ -71,7 +72,7 @@ impl Builder<'_> {
         let mut verbs = self.verbs.clone();
         for _ in 0..operations {
             let verb = dice.pick(&verbs);
-            verbs.retain(|&next| may_share_a_kernel(verb, next));
+            verbs.retain(|&next| self.allows(Feature::MixedKernels) || !are_mixed(verb, next));
             match verb {
                 Verb::Send => self.messages(dice, instance, grouped, &mut kernels),
                 _ => self.collective(dice, instance, verb, &mut kernels),
@@ -80,7 +81,7 @@ impl Builder<'_> {
         // The order of sends against recvs is each rank's own affair.
         for calls in &mut kernels {
             let last = dice.pick(&[None, Some(Verb::Send), Some(Verb::Recv)]);
-            if calls.iter().all(|call| call.verb != Verb::AllToAllV) {
+            if calls.iter().all(|call| call.verb != Verb::AllToAllV && !call.verb.is_made_of_messages()) {
                 calls.sort_by_key(|call| Some(call.verb) == last);
             }
         }
@@ -156,7 +157,15 @@ impl Builder<'_> {
         let (from, ring) = (dice.below(members), (0..members).map(|from| (from, (from + shift) % members)));
         let to = (from + shift) % members;
         // Within one wave no rank sends twice or receives twice, so its messages can share buffers.
+        let is_wide = grouped && members > 2 && self.takes(dice, Feature::WideGroups, 30);
         let waves: Vec<Vec<(usize, usize)>> = match if grouped { dice.below(5) } else { 0 } {
+            ways if is_wide => {
+                let spokes = (0..members).filter(|&peer| peer != from);
+                let both = spokes.flat_map(|peer| [(from, peer), (peer, from)]);
+                both.filter(|&(sender, _)| ways > 1 || (sender == from) == (ways == 0))
+                    .map(|it| vec![it])
+                    .collect()
+            }
             0 => vec![vec![(from, to)]],
             1 => vec![vec![(from, to)], vec![(to, from)]],
             2 => vec![vec![(from, to)]; 2],
@@ -197,9 +206,11 @@ impl Builder<'_> {
             self.init(instance.comm);
             self.push(&instance.members, &Call::on(Verb::HostBarrier, instance.comm));
         }
-        if self.tries(dice, Feature::Destroy, 8) {
-            self.destroy(dice);
+        if self.tries(dice, Feature::Timeouts, 25) {
+            let ranks = dice.some(self.flat.ranks(), usize::MAX);
+            self.push(&ranks, &timed(Call::new(Verb::Sync)));
         }
+        self.may_end_one(dice, 8);
     }
 
     fn local_work(&mut self, dice: &mut Dice, verb: Verb) -> Call {

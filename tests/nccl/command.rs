@@ -38,11 +38,9 @@ fn reports_and_records_say_that_it_was_no_gpu() {
 #[test]
 #[ignore = "needs NCCL: run tests/run"]
 fn a_saved_disagreement_runs_again_by_its_command() {
-    let device = Device::newest();
-    // NVIDIA/nccl issue 1279, which the model does not predict.
-    let schedule = "ranks 2
-        on 0 { group { recv world peer=1 count=100; send world peer=1 count=100 } }
-        on 1 { send world peer=0 count=100; recv world peer=0 count=100 }";
+    let device = Device::new(collcheck_test_support::wheel::OLDEST);
+    // NVIDIA/nccl issue 1950.
+    let schedule = "ranks 1\nall_reduce world count=4097 op=avg";
     let ran = device.diff(schedule, "--transport=shm --ranks-per-host=2");
     let command = ran.report["results"][0]["saved"]["command"].as_str().unwrap();
     assert!(
@@ -53,7 +51,7 @@ fn a_saved_disagreement_runs_again_by_its_command() {
         &mut device.collcheck(&(command.replacen("collcheck ", "", 1) + " --shrink-time=0 --format=json")),
     );
     assert!(
-        again.status == 1 && again.runs()[0]["notes"].to_string().contains("Message truncated"),
+        again.status == 1 && again.runs()[0]["disagreement"].to_string().contains("still poison"),
         "{:#}",
         again.report
     );
@@ -177,7 +175,7 @@ fn a_version_is_downloaded_once_into_the_cache_and_only_when_asked_for() {
     assert_eq!([run("job.sched").1, run("missing.sched --nccl-version=2.32.7").1], [0, 0]);
     for is_first in [true, false] {
         let (ran, calls) = run("job.sched --nccl-version=2.32.7");
-        ran.agrees("safe", "finished finished");
+        ran.agrees("safe", "finished finished finished");
         assert_eq!((calls, ran.stderr.contains("progress")), (1, is_first));
     }
     let (failed, calls) = run("job.sched --nccl-version=2.99.0");

@@ -136,6 +136,7 @@ pub fn task(rank: u32, world_size: u32, calls: Vec<Call>) -> Task {
         streams: 2,
         events: 1,
         calls,
+        driven: Vec::new(),
     }
 }
 

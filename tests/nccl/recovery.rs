@@ -165,13 +165,20 @@ fn a_timed_wait_is_no_hang() {
 #[ignore = "needs NCCL: run tests/run"]
 fn what_a_worker_cannot_do_is_skipped_with_its_reason() {
     let late = "comm c = [0, 1] nonblocking\nall_reduce c count=1; poll c timeout=5";
-    let cases = [
-        ("shared_thread 0\nsync".to_owned(), "`shared_thread`"),
-        (format!("{late}; sync; abort c"), "behind a `poll` with a timeout"),
-    ];
-    for (schedule, reason) in cases {
-        let ran = diff(&format!("ranks 2\n{schedule}"), COLD);
-        let given = ran.report["results"][0]["skip_reason"].as_str().unwrap_or_default();
-        assert!(ran.status == 3 && given.contains(reason), "{schedule}: {:#}", ran.report);
-    }
+    let ran = diff(&format!("ranks 2\n{late}; sync; abort c"), COLD);
+    let given = ran.report["results"][0]["skip_reason"].as_str().unwrap_or_default();
+    assert!(ran.status == 3 && given.contains("behind a `poll` with a timeout"), "{:#}", ran.report);
+}
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn one_thread_drives_several_devices() {
+    let head = "ranks 3\nshared_thread rank / 2\nbuffer x i32 4 = rank + i";
+    let sum = "all_reduce world count=4 in=x out=x";
+    let rest =
+        "spawn t { copy from=x[0..2] to=x[2..4] }; join t\nhost_barrier world\nfinalize world\ndestroy world";
+    diff(&format!("{head}\ngroup {{ {sum} }}\n{rest}"), COLD).agrees("safe", "finished");
+    let ungrouped = diff(&format!("{head}\n{sum}"), COLD);
+    ungrouped.agrees("may-hang", "hung");
+    assert!(ungrouped.report.to_string().contains("rank 1 waits for its thread, which rank 0 holds"));
 }

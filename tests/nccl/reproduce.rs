@@ -35,7 +35,9 @@ macro_rules! rules {
     )*
 
         #[test]
-        fn every_rule_is_run() {
+        fn every_rule_is_run_and_named_in_the_manual() {
+            let page = fs::read_to_string("docs/model.md").unwrap();
+            $(assert!(page.contains(&format!("`{}`", stringify!($name).replace('_', "-"))), stringify!($name));)*
             assert_eq!(fs::read_dir("tests/rules").unwrap().count(), [$($status),*].len());
         }
     };
@@ -43,24 +45,60 @@ macro_rules! rules {
 
 rules! {
     abort_of_an_unfinished_split_leaves_the_parent_busy: 1 "failed",
+    aborting_shrink_stops_the_parent: 0 "finished",
+    all_reduce_waits_for_every_member: 1 "hung",
     all_to_all_met_by_messages: 0 "finished",
+    blocking_and_nonblocking_in_one_group: 1 "hung",
+    broadcast_root_goes_ahead: 0 "finished",
     broadcast_waits_for_a_relay: 1 "hung",
+    broadcast_waits_for_its_root: 1 "hung",
+    call_before_the_poll: 1 "failed",
+    collectives_must_agree: 1 "hung",
+    collectives_must_be_grouped_alike: 1 "hung",
+    compute_waits_behind_a_kernel: 1 "hung",
     copy_overtakes_a_launch_whose_poll_timed_out: 1 "finished",
+    destroy_waits_for_every_member: 1 "hung",
     eight_messages_fit_on_a_link: 0 "finished",
     eight_peers_share_a_batch: 0 "finished",
+    empty_collective_is_dropped: 0 "finished",
+    empty_part_is_a_message: 1 "failed",
     empty_recv_waits_on_the_network: 1 "hung",
+    finished_work_outlives_a_crash: 0 "finished",
+    first_collective_holds_the_host: 1 "hung",
     first_messages_grouped_on_one_side: 1 "failed",
+    full_queue_holds_the_host: 1 "hung",
     gather_leaves_other_links_alone: 0 "finished",
+    group_is_one_launch: 0 "finished",
+    group_takes_communicators_in_any_order: 1 "hung",
     grouped_abort_of_a_launch_on_two_communicators: 1 "hung",
+    grouped_aborts_stop_all_first: 0 "finished",
+    init_waits_for_every_member: 1 "hung",
+    kernels_keep_communicator_order: 1 "hung",
+    kernels_keep_stream_order: 1 "hung",
+    kernels_run_in_launch_order: 1 "hung",
     large_messages_fill_a_link: 1 "hung",
+    lone_collective_is_a_copy: 0 "finished",
+    lone_send_to_itself: 1 "failed",
     many_peers_in_one_group: 1 "hung",
+    messages_must_agree: 1 "hung",
+    new_link_holds_the_host: 1 "hung",
     nine_messages_fill_a_link: 1 "hung",
+    nonblocking_launch_returns_at_once: 0 "finished",
+    poll_waits_for_the_background: 1 "hung",
+    recv_waits_for_its_send: 1 "hung",
+    root_outside_the_communicator: 1 "failed",
     second_send_of_a_group_waits_for_the_first_recv: 1 "hung",
     send_to_a_destroyed_peer: 1 "hung",
+    send_waits_without_buffering: 1 "hung",
+    shared_thread_makes_one_call_at_a_time: 1 "hung",
     shrink_that_leaves_nobody_out: 1 "failed",
     split_of_a_blocking_parent_never_times_out: 1 "hung",
     splits_in_opposite_orders: 1 "failed",
     stray_send_shifts_an_all_to_all: 3 "finished",
+    teardown_waits_for_the_device: 1 "hung",
+    threads_go_in_any_order: 1 "hung",
+    unordered_copy_is_a_race: 1 "finished",
+    wait_follows_its_record: 1 "hung",
 }
 
 #[test]

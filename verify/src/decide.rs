@@ -45,12 +45,19 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
         in_any_order: None,
         open: Vec::new(),
     };
-    decision.find_minimal_hangs(settings.assumed.complement(), |search, withheld| {
-        search.find(Goal::Stuck, withheld)
-    });
+    let (generous, withholdable) = (decision.search.clone(), settings.assumed.complement());
+    let tight = Search { is_tight: true, ..generous.clone() };
+    // Without turns, tightness only adds waits, so one search settles most schedules.
+    let is_settled =
+        !tight.has_turns(withholdable) && matches!(tight.find(Goal::Stuck, withholdable), Answer::Impossible);
+    if !is_settled {
+        let find = |withheld| generous.find(Goal::Stuck, withheld);
+        decision.find_minimal_hangs(withholdable, generous.has_turns(withholdable), find);
+    }
     // A hang that needs no tight channel is the plainer one to tell.
     if decision.hangs.is_empty() {
-        decision.find_minimal_hangs(settings.assumed.complement(), find_tight_hang);
+        let find = |withheld| find_tight_hang(&tight, withheld, !is_settled && can_be_tighter(job, withheld));
+        decision.find_minimal_hangs(withholdable, tight.has_turns(withholdable), find);
     }
     decision.verdict = match decision.hangs.first().map(Machine::conditions) {
         None if decision.open.is_empty() => Verdict::Safe,
@@ -63,12 +70,13 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
     decision
 }
 
-/// Whether some favour that is granted could be of use to some kernel.
+/// Whether some favour that is granted could be of use to some kernel, or the device could be crowded.
 fn can_be_tighter(job: &Job<'_>, withheld: Favours) -> bool {
     let (buffers, overlaps) =
         (!withheld.contains(Favour::Buffering), !withheld.contains(Favour::Concurrency));
     let has_use = |plan: &Plan| {
-        (buffers && plan.ops.iter().any(|op| op.verb.is_message() || op.verb.has_root()))
+        plan.crowded_without.iter().any(|favour| withheld.contains(favour))
+            || (buffers && plan.ops.iter().any(|op| op.verb.is_message() || op.verb.has_root()))
             || (overlaps
                 && plan
                     .ops
@@ -78,13 +86,13 @@ fn can_be_tighter(job: &Job<'_>, withheld: Favours) -> bool {
     job.plans.iter().any(has_use)
 }
 
-/// With tight channels, and then in each placement on hosts.
-fn find_tight_hang<'j>(generous: &Search<'j>, withheld: Favours) -> Answer<'j> {
-    let own = Some(generous.job).filter(|job| can_be_tighter(job, withheld));
+/// In the job itself if that is open, and then in each placement on hosts.
+fn find_tight_hang<'j>(tight: &Search<'j>, withheld: Favours, is_open: bool) -> Answer<'j> {
+    let own = is_open.then_some(tight.job);
     let mut answer = Answer::Impossible;
-    for job in own.into_iter().chain(&generous.job.placements) {
-        let slots = generous.slots.as_ref().map(|slots| Arc::new(Slots::new(job, slots.count)));
-        match (Search { job, slots, is_tight: true, ..*generous }).find(Goal::Stuck, withheld) {
+    for job in own.into_iter().chain(&tight.job.placements) {
+        let slots = tight.slots.as_ref().map(|slots| Arc::new(Slots::new(job, slots.count)));
+        match (Search { job, slots, ..*tight }).find(Goal::Stuck, withheld) {
             Answer::Impossible => {}
             open @ Answer::OutOfBudget(_) => answer = open,
             found => return found,
@@ -113,9 +121,14 @@ impl<'j> Decision<'j> {
         }
     }
 
-    fn find_minimal_hangs(&mut self, withholdable: Favours, find: fn(&Search<'j>, Favours) -> Answer<'j>) {
+    fn find_minimal_hangs(
+        &mut self,
+        withholdable: Favours,
+        has_turns: bool,
+        find: impl Fn(Favours) -> Answer<'j>,
+    ) {
         // Withholding only adds waits, unless holding a host rules out a bad order.
-        let mut worst = (!self.search.has_turns(withholdable)).then(|| find(&self.search, withholdable));
+        let mut worst = (!has_turns).then(|| find(withholdable));
         if matches!(worst, Some(Answer::Impossible)) {
             return;
         }
@@ -123,8 +136,7 @@ impl<'j> Decision<'j> {
             if self.hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld)) {
                 continue;
             }
-            match worst.take_if(|_| withheld == withholdable).unwrap_or_else(|| find(&self.search, withheld))
-            {
+            match worst.take_if(|_| withheld == withholdable).unwrap_or_else(|| find(withheld)) {
                 Answer::Found(machine) => self.hangs.push(*machine),
                 Answer::Impossible => {}
                 Answer::OutOfBudget(_) if self.open.iter().any(|open| open.0 == withheld) => {}

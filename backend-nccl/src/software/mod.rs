@@ -35,6 +35,7 @@ pub(crate) fn attach(
             kernel_slots: host.controls.slots.map(|count| count as usize),
             in_launch_order: host.controls.in_launch_order,
             free_waits: host.controls.free_waits,
+            queue_depth: host.controls.free_waits.then_some(collcheck_sim::plan::QUEUE_DEPTH as usize),
         },
         on_fault,
     };

@@ -172,7 +172,10 @@ calls! {
 
     /// The addresses say which way a copy goes.
     fn cudaMemcpyAsync(to: u64, from: u64, size: u64, _: u32, stream: Stream) { copy(to, from, size, stream) }
-    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, size: u64, stream: Stream) { copy(to, from, size, stream) }
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, size: u64, stream: Stream) {
+        let last_kernel = stream.kernel_before(0).filter(|_| machine().settings.policy.in_launch_order);
+        last_kernel.map_or(Ok(()), |end| stream.submit(Work::Wait(end))).and_then(|()| copy(to, from, size, stream))
+    }
     fn cudaMemcpy | cuMemcpyHtoD_v2 | cuMemcpyDtoH_v2(to: u64, from: u64, size: u64) {
         copy(to, from, size, Stream::DEFAULT).and_then(|()| Stream::DEFAULT.synchronize())
     }

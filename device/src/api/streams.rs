@@ -36,6 +36,11 @@ impl Stream {
         if machine().submit(self.id(), work) { Ok(()) } else { Err(Error::INVALID_HANDLE) }
     }
 
+    /// The end of a kernel on its device, with 0 for the last that was launched. `None` if that has ended.
+    pub fn kernel_before(self, back: usize) -> Option<Mark> {
+        machine().streams().kernel_before(self.id(), back)
+    }
+
     /// The end of all that it has been given, and of what it implicitly waits for.
     fn end(self) -> Result<Mark> {
         machine().streams().join(self.id()).ok_or(Error::INVALID_HANDLE)

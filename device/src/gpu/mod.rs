@@ -38,10 +38,13 @@ pub struct Settings {
 pub struct Policy {
     /// The most kernels that run at once on one device.
     pub kernel_slots: Option<usize>,
-    /// Whether a kernel starts only once all that were launched before it on its device have.
+    /// Whether a kernel starts only once all that were launched before it on its device have. A copy
+    /// by the driver then also waits for the last of them to end.
     pub in_launch_order: bool,
     /// Whether freeing memory first waits for all work of the current device.
     pub free_waits: bool,
+    /// A launch first waits for the kernel that is so many back on its device, at least 1.
+    pub queue_depth: Option<usize>,
 }
 
 pub(crate) struct Machine {

@@ -20,6 +20,8 @@ pub(crate) struct Streams {
     all: BTreeMap<StreamId, Stream>,
     next_id: u64,
     kernels_launched: u64,
+    /// By device, the ends of its kernels in launch order, from the first that may be unfinished.
+    kernel_ends: BTreeMap<u32, VecDeque<Mark>>,
 }
 
 #[derive(Default)]
@@ -53,7 +55,12 @@ impl Stream {
 impl Streams {
     pub fn new(devices: u32) -> Self {
         let default = |device: u32| (StreamId(device.into()), Stream { device, ..Stream::default() });
-        Self { all: (0..devices).map(default).collect(), next_id: FIRST_CREATED, kernels_launched: 0 }
+        Self {
+            all: (0..devices).map(default).collect(),
+            next_id: FIRST_CREATED,
+            kernels_launched: 0,
+            kernel_ends: BTreeMap::new(),
+        }
     }
 
     pub fn create(&mut self, device: u32, is_blocking: bool) -> StreamId {
@@ -92,6 +99,11 @@ impl Streams {
         busy.map(|(&stream, Stream { submitted, .. })| Mark { stream, count: *submitted }).collect()
     }
 
+    /// The end of the unfinished kernel that was launched so many before the last on the stream's device.
+    pub fn kernel_before(&self, id: StreamId, back: usize) -> Option<Mark> {
+        self.kernel_ends.get(&self.get(id)?.device)?.iter().nth_back(back).copied()
+    }
+
     pub fn has_passed(&self, mark: Mark) -> bool {
         self.all.get(&mark.stream).is_none_or(|stream| stream.finished >= mark.count)
     }
@@ -117,6 +129,8 @@ impl Streams {
             if matches!(work, Work::Kernel(_)) {
                 stream.launch_numbers.push_back(self.kernels_launched);
                 self.kernels_launched += 1;
+                let end = Mark { stream: id, count: stream.submitted + 1 };
+                self.kernel_ends.entry(stream.device).or_default().push_back(end);
             }
             stream.add(work);
         }
@@ -160,6 +174,11 @@ impl Streams {
     /// Returns whether any stream has work left.
     pub(super) fn finish(&mut self, id: StreamId) -> bool {
         self.all.entry(id).and_modify(|stream| stream.finished += 1);
+        let mut kernel_ends = std::mem::take(&mut self.kernel_ends);
+        for ends in kernel_ends.values_mut() {
+            while ends.pop_front_if(|end| self.has_passed(*end)).is_some() {}
+        }
+        self.kernel_ends = kernel_ends;
         self.settle();
         self.all.values().any(|stream| stream.finished < stream.submitted)
     }

@@ -54,7 +54,11 @@ impl Attempt {
             let order = if controls.in_launch_order { ", in launch order" } else { "" };
             format!("a device runs {} at a time{order}", count(slots.into(), "kernel"))
         }));
-        settings.extend(controls.free_waits.then(|| "freeing memory waits for the device".to_owned()));
+        settings.extend(
+            controls.free_waits.then(|| {
+                "freeing memory waits for the device, and a launch for room in its queue".to_owned()
+            }),
+        );
         settings
     }
 }

@@ -20,7 +20,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::trial::{Backend, Hardware, Outcome, Position, Trial};
+use crate::trial::{Assignment, Backend, Hardware, Outcome, Position, Trial};
 use collcheck_backend_nccl::{Placement, Topology};
 use collcheck_sim::Problem;
 use collcheck_verify::Verdict;
@@ -183,12 +183,15 @@ impl Supervisor {
         patience: u32,
     ) -> Result<Outcome, Unavailable> {
         let deadlines = Deadlines { hang: self.deadlines.hang * patience, ..self.deadlines };
-        let topology = topology.map(|topology| Topology { controls: trial.controls, ..topology });
+        let (controls, shares_threads) = (trial.controls, trial.drivers.is_some());
+        let topology = topology.map(|topology| Topology { controls, shares_threads, ..topology });
+        let assignments = trial.drivers.as_ref().map_or(&trial.assignments, |drivers| &drivers.assignments);
         let kind = Kind { size: trial.assignments.len(), warm: trial.assignments[0].task.warm, topology };
         loop {
-            let (mut worker_set, is_new) = self.crew_of(kind)?;
-            let outcome = exchange::run(&mut worker_set, &mut self.sites, &trial.assignments, deadlines);
-            if matches!(outcome, Ok(Outcome::Finished(_))) && !trial.has_crash() {
+            let (mut worker_set, is_new) = self.crew_of(kind, assignments)?;
+            let outcome = exchange::run(&mut worker_set, &mut self.sites, assignments, deadlines);
+            let outcome = outcome.map(|outcome| trial.by_rank(outcome));
+            if matches!(outcome, Ok(Outcome::Finished(_))) && !trial.has_crash() && !shares_threads {
                 self.worker_sets.push(worker_set);
                 return outcome;
             }
@@ -209,7 +212,7 @@ impl Supervisor {
     }
 
     /// Also says whether it is new.
-    fn crew_of(&mut self, kind: Kind) -> Result<(WorkerSet, bool), Unavailable> {
+    fn crew_of(&mut self, kind: Kind, assignments: &[Assignment]) -> Result<(WorkerSet, bool), Unavailable> {
         let found = self
             .worker_sets
             .iter()
@@ -221,7 +224,8 @@ impl Supervisor {
         if let Some(worker_set) = found {
             return Ok((worker_set, false));
         }
-        let (worker_set, library) = WorkerSet::start(&mut self.sites, kind, self.deadlines.setup)?;
+        let ranks = assignments.iter().map(|assignment| assignment.task.rank);
+        let (worker_set, library) = WorkerSet::start(&mut self.sites, kind, ranks, self.deadlines.setup)?;
         let hardware = self.backend.hardware(&library.name);
         let known = self.library.get_or_insert_with(|| Library { hardware, ..library.clone() });
         known.devices.extend(library.devices);

@@ -28,12 +28,18 @@ pub(super) struct WorkerSet {
 }
 
 impl WorkerSet {
-    pub fn start(sites: &mut Sites, kind: Kind, deadline: Duration) -> Result<(Self, Library), Unavailable> {
+    /// With a worker for each of `ranks`: all, unless some drive others.
+    pub fn start(
+        sites: &mut Sites,
+        kind: Kind,
+        ranks: impl Iterator<Item = u32>,
+        deadline: Duration,
+    ) -> Result<(Self, Library), Unavailable> {
         let (sender, inbox) = mpsc::channel();
         let Kind { size, warm, topology } = kind;
         let mut worker_set = Self { kind, round: 0, links: Vec::new(), inbox, workers: Vec::new() };
-        let started = (0..size).try_for_each(|rank| {
-            let (at, all) = (rank as u32, size as u32);
+        let started = ranks.enumerate().try_for_each(|(rank, at)| {
+            let all = size as u32;
             let place =
                 Placement { rank: at, world_size: all, local_rank: at, local_size: all, warm, topology };
             let (worker, socket) = sites.of(rank).start(place)?;

@@ -6,6 +6,7 @@
 
 mod bound;
 mod compare;
+mod drivers;
 mod handling;
 mod layout;
 mod mode;

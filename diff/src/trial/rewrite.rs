@@ -58,9 +58,18 @@ pub(super) fn declare_private_memory(subject: &Subject) -> Result<Option<Subject
 }
 
 fn with_declarations(subject: &Subject, rest: Vec<Stmt>) -> Result<Subject> {
-    use Stmt::{Assume, Buffer, BufferLimit, Comm, Let, Ranks};
+    use Stmt::{Assume, Buffer, BufferLimit, Comm, Let, Ranks, SharedThread};
     let kept = subject.ast.body.iter().filter(|stmt| {
-        matches!(stmt.node, Ranks(_) | Assume(_) | BufferLimit(_) | Let { .. } | Comm { .. } | Buffer { .. })
+        matches!(
+            stmt.node,
+            Ranks(_)
+                | SharedThread(_)
+                | Assume(_)
+                | BufferLimit(_)
+                | Let { .. }
+                | Comm { .. }
+                | Buffer { .. }
+        )
     });
     Subject::parse(&Ast { body: kept.cloned().chain(build::block(rest)).collect() }.to_string())
 }
@@ -71,9 +80,15 @@ fn write_calls(
     mut statement: impl FnMut(WorldRank, &Action) -> Option<CallStmt>,
 ) -> Vec<Stmt> {
     let program = &subject.program;
-    let on_rank = |rank: WorldRank| {
-        let (mut body, mut outer) = (Vec::new(), Vec::new());
-        for (_, call) in program.calls(rank) {
+    let mut stretches = Vec::new();
+    for rank in program.ranks() {
+        let (mut body, mut outer, mut visit) = (Vec::new(), Vec::new(), None);
+        let mut visits = program.shared_threads.visits(rank).iter().peekable();
+        for (at, call) in program.calls(rank) {
+            if let Some(next) = visits.next_if(|next| *next.calls.start() == at) {
+                let (visit, body) = (visit.replace(next.after), build::block(body.drain(..)));
+                stretches.push(build::Stretch { rank: rank.index(), visit, body });
+            }
             let thread = |action| build::name(&program.subject(action).unwrap_or_default());
             match &call.action {
                 start @ (Action::GroupStart | Action::SpawnStart(_)) => {
@@ -91,7 +106,7 @@ fn write_calls(
                 action => body.extend(statement(rank, action).map(Stmt::Call)),
             }
         }
-        build::on(&[rank.index()], usize::MAX, build::block(body))
-    };
-    program.ranks().map(on_rank).collect()
+        stretches.push(build::Stretch { rank: rank.index(), visit, body: build::block(body) });
+    }
+    build::by_visit(stretches, program.world_size())
 }

@@ -9,6 +9,7 @@ use collcheck_sim::run::Memory;
 use collcheck_sim::{CallPos, Problem, WorldRank};
 use serde::{Deserialize, Serialize};
 
+use super::drivers::Drivers;
 use super::layout::{GUARD_BYTES, Layout};
 use super::rewrite::declare_private_memory;
 use super::translate::{private_bytes, translate};
@@ -22,6 +23,8 @@ pub struct Trial {
     pub verdict: Verdict,
     /// By rank.
     pub assignments: Vec<Assignment>,
+    /// With a `shared_thread`, what its workers get in place of those.
+    pub drivers: Option<Drivers>,
     pub controls: Controls,
     pub(super) may_fail: bool,
     pub(super) layouts: Vec<Layout>,
@@ -59,6 +62,8 @@ pub enum Position {
     SetUp,
     /// An index into its task's calls; their number stands for the last wait for the device.
     At(u32),
+    /// Its shared thread is at a call of this other rank.
+    Behind(u32),
     Finished,
     Crashed,
 }
@@ -147,6 +152,7 @@ impl Trial {
             controls: handling.controls,
             may_fail: prediction.may_fail,
             assignments,
+            drivers: None,
             layouts,
             origins,
         };
@@ -167,7 +173,16 @@ impl Trial {
             trial.layouts.push(translation.memory.layout);
             trial.origins.push(translation.origins);
         }
+        trial.drivers = Drivers::new(program, &trial.assignments, &trial.origins);
         Ok(trial)
+    }
+
+    /// From what the workers did.
+    pub fn by_rank(&self, outcome: Outcome) -> Outcome {
+        match &self.drivers {
+            Some(drivers) => drivers.by_rank(outcome, &self.assignments),
+            None => outcome,
+        }
     }
 
     /// Why this run can be neither held against the verdict nor counted for it. `safe` says that no
@@ -204,6 +219,7 @@ impl Trial {
         let show = |at| subject.show(rank, at);
         match position {
             Position::SetUp => format!("rank {rank} is setting up"),
+            Position::Behind(other) => format!("rank {rank} waits for its thread, which rank {other} holds"),
             Position::Finished => format!("rank {rank} has finished"),
             Position::Crashed => format!("rank {rank} has crashed"),
             Position::At(index) => match (origins.get(index as usize), origins.last()) {

@@ -61,10 +61,14 @@ impl Backend {
     /// The part of `mix` that this seed generates from. Gloo lacks only combinations, so the seeds
     /// take turns at giving up one side of each. Where `mix` has just the one side, it stays.
     pub fn narrow(self, mix: &Mix, seed: u64) -> Mix {
-        if self != Self::Gloo {
-            return mix.clone();
-        }
         let mut mix = mix.clone();
+        if self == Self::Nccl {
+            mix.features.remove(&Feature::SharedThread);
+        }
+        if self != Self::Gloo {
+            return mix;
+        }
+        let mut mix = mix.plain();
         if mix.features.contains(&Feature::Nonblocking) && mix.features.contains(&Feature::Init) {
             mix.features.remove(if seed.is_multiple_of(2) { &Feature::Nonblocking } else { &Feature::Init });
         }
@@ -96,8 +100,8 @@ impl Backend {
     }
 
     pub(super) fn admit(self, program: &Program) -> Result<(), Skip> {
-        if !program.shared_threads.is_empty() {
-            return Err(Skip::because("a worker is a process for one rank, so it has no `shared_thread`"));
+        if self != Self::NcclCpu && !program.shared_threads.is_empty() {
+            return Err(Skip::because("only on the software device can a worker be a `shared_thread`"));
         }
         if self == Self::Gloo && has_recovery(program) {
             return Err(Skip::because(

@@ -109,7 +109,9 @@ fn each_verdict_allows_its_own_endings() {
     assert_eq!(allowed("ranks 2; on 0 { all_reduce world count=1 }"), (Verdict::Hangs, [false, true, false]));
     let both_send_first = "ranks 2; assume buffering, async-host
         send world peer=(1 - rank) count=1; recv world peer=(1 - rank) count=1";
-    assert_eq!(allowed(both_send_first), (Verdict::MayHang, [true, true, false]));
+    assert_eq!(allowed(both_send_first), (Verdict::MayHang, [true, true, true]));
+    let connected = both_send_first.replacen("send", "all_to_all world count=1; send", 1);
+    assert_eq!(allowed(&connected), (Verdict::MayHang, [true, true, false]));
 }
 
 #[test]

@@ -35,7 +35,7 @@ struct Translator<'a> {
     private: Option<[Pointer; 2]>,
 }
 
-/// `program` has no shared threads, no calls from outside a communicator, and only shared private memory.
+/// `program` has no calls from outside a communicator, and only shared private memory.
 /// `line` gives a call's line for messages, and buffers past the first `declared` stand for private memory.
 pub(super) fn translate(
     program: &Program,
@@ -94,6 +94,7 @@ pub(super) fn translate(
         streams: translator.streams.len() as u32,
         events: translator.events.len() as u32,
         calls: translator.calls,
+        driven: Vec::new(),
     };
     if task.calls.contains(&Call::Crash) {
         translator.memory.layout = Layout::default();

@@ -1,6 +1,5 @@
 //! A flat schedule as statements. Ranks that make the same calls share a block.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use super::{Buffer, Call, Flat, Item, Range, Shape};
@@ -101,41 +100,14 @@ impl Flat {
         blocks.into_iter().map(|(body, ranks)| build::on(&ranks, usize::MAX, body)).collect()
     }
 
-    /// A shared thread goes through the text once, so the calls stand in the order of its visits.
     fn by_visit(&self) -> Vec<Stmt> {
-        let mut visits: BTreeMap<Option<u32>, Vec<(usize, &[Item])>> = BTreeMap::new();
-        for (rank, items) in self.rank_items.iter().enumerate() {
-            for stretch in items.chunk_by(|_, item| !matches!(item, Item::Visit(_))) {
-                match stretch {
-                    [Item::Visit(number), rest @ ..] => {
-                        visits.entry(Some(*number)).or_default().push((rank, rest))
-                    }
-                    _ => visits.entry(None).or_default().push((rank, stretch)),
-                }
-            }
-        }
-        let on = |rank, items: &[Item]| build::on(&[rank], usize::MAX, self.block(rank, items));
-        let mut stmts = Vec::new();
-        for (number, stretches) in visits {
-            // Groups of one visit are made for all their ranks at once, and so are one statement.
-            let (mut grouped, mut rest) = (Vec::new(), Vec::new());
-            for (rank, stretch) in stretches {
-                match stretch {
-                    [Item::Group(inner), after @ ..] if number.is_some() => {
-                        grouped.push(on(rank, inner));
-                        rest.push((rank, after));
-                    }
-                    _ => rest.push((rank, stretch)),
-                }
-            }
-            if !grouped.is_empty() {
-                stmts.push(Stmt::Group(block(grouped)));
-            }
-            stmts.extend(
-                rest.into_iter().filter(|(_, items)| !items.is_empty()).map(|(rank, items)| on(rank, items)),
-            );
-        }
-        stmts
+        let stretches = self.rank_items.iter().enumerate().flat_map(|(rank, items)| {
+            items.chunk_by(|_, item| !matches!(item, Item::Visit(_))).map(move |items| {
+                let visit = if let Item::Visit(number) = items[0] { Some(number) } else { None };
+                build::Stretch { rank, visit, body: self.block(rank, items) }
+            })
+        });
+        build::by_visit(stretches, self.rank_items.len())
     }
 
     /// What `rank` writes to make these calls.

@@ -41,7 +41,10 @@ impl Machine<'_> {
                 self.counters.bump(self.counters.shared_threads + shared_thread, &mut self.ready);
                 None
             }
-            (StepKind::Issue | StepKind::Stop(_) | StepKind::Crash | StepKind::Resume(_), _) => None,
+            (
+                StepKind::Issue | StepKind::Room | StepKind::Stop(_) | StepKind::Crash | StepKind::Resume(_),
+                _,
+            ) => None,
         };
         if let Some(phase) = next {
             let state = self.state_mut(actor);

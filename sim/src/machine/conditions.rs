@@ -12,7 +12,8 @@ use crate::{CommId, Favour, Favours, IndexSet, StepId, WorldRank};
 pub struct Conditions {
     pub withheld: Favours,
     pub buffer_limit_bytes: u64,
-    /// Whether the favours that are granted go only as far as NCCL's channels are sure to let them.
+    /// Whether the favours that are granted go only as far as NCCL's channels are sure to let them, and
+    /// the device is crowded without the others.
     pub is_tight: bool,
     pub comm_order: CommOrder,
     /// In place of launch order, where `concurrency` is withheld.
@@ -53,10 +54,13 @@ impl Conditions {
     pub(super) fn reasons(&self) -> Reasons {
         let mut reasons = Reasons::ALL;
         if !self.withheld.contains(Favour::AsyncHost) {
-            reasons = reasons.without(Why::Teardown);
+            reasons = reasons.without(Why::Teardown).without(Why::FullQueue);
         }
         if !self.withheld.contains(Favour::Concurrency) || self.slots.is_some() {
-            reasons = reasons.without(Why::LaunchOrder);
+            reasons = reasons.without(Why::LaunchOrder).without(Why::Crowded);
+        }
+        if !self.is_tight {
+            reasons = reasons.without(Why::Crowded).without(Why::FullQueue);
         }
         reasons
     }

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::{Plan, Why};
+use super::Plan;
 use crate::{LaneId, StepId};
 
 /// What is over when a step starts.
@@ -40,7 +40,7 @@ pub fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, mut visit: impl FnMut
     let places: Vec<_> =
         (0..plan.lanes.len()).map(|lane| tracked(LaneId::new(lane)).then(&mut next_place)).collect();
     let steps = || (0..plan.steps.len()).map(StepId::new);
-    let deps = |step| plan.deps(step).iter().filter(|dep| dep.why != Why::Teardown);
+    let deps = |step| plan.deps(step).iter().filter(|dep| dep.why.is_certain());
 
     // A step's clock is kept until the last step that waits for it, and shared until it changes.
     let mut uses = vec![0u32; plan.steps.len()];

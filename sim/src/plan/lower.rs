@@ -6,6 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::batches::Rounds;
+use super::lower_crowding::Backlog;
 use super::lower_threads::Survey;
 use super::sharing::{Resource, Sharing};
 use super::{Dep, HOST, Lane, Plan, Port, PortKind, Role, Step, StepKind, Why};
@@ -52,6 +53,7 @@ pub(super) struct Lowering<'a> {
     /// Those of the open group.
     pub aborts: Vec<(CallPos, CommName)>,
     pub survey: Survey,
+    pub backlog: Backlog,
     /// `None` if there can be no threads and no unpolled launches.
     pub sharing: Option<Sharing>,
     pub thread_ends: FxHashMap<NameId, Dep>,
@@ -98,6 +100,7 @@ pub(super) fn lower(program: &Program, rank: WorldRank, reading: Reading<'_>) ->
         if open_groups == 0 && !lowering.aborts.is_empty() {
             lowering.abort();
         }
+        lowering.await_room();
         if visits.next_if(|visit| *visit.calls.end() == at).is_some() {
             lowering.step(at, HOST, StepKind::Yield);
         }
@@ -121,6 +124,7 @@ impl<'a> Lowering<'a> {
             ports: IndexMap::default(),
             sharing: None,
             stops: Default::default(),
+            crowded_without: crate::Favours::NONE,
             deps: Vec::new(),
             kernel_streams: Vec::new(),
             linking: Vec::new(),
@@ -141,6 +145,7 @@ impl<'a> Lowering<'a> {
             finalized: FxHashSet::default(),
             aborts: Vec::new(),
             survey,
+            backlog: Backlog::default(),
             sharing: may_share.then(Sharing::default),
             thread_ends: FxHashMap::default(),
             queue_sharers: FxHashMap::default(),
@@ -239,6 +244,7 @@ impl<'a> Lowering<'a> {
     fn stream_work(&mut self, at: CallPos, effect: Option<u32>, stream: NameId, can_block: bool) -> LaneId {
         let lane = self.lane(Role::Stream(stream));
         self.step(at, lane, StepKind::Local);
+        self.backlog.entries += 1;
         self.depend(self.all_of(self.host, Why::Issued));
         self.depend_on_stream(effect, stream, Why::StreamOrder);
         self.kernel_tails[lane.index()].clear();
@@ -247,8 +253,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn plain_work(&mut self, at: CallPos, stream: NameId) {
-        let effect = self.issue_if_shared(at, &[Resource::Stream(stream)], None);
-        self.stream_work(at, effect, stream, false);
+        let has_rivals = self.plan.threads.are_several() || !self.unpolled.is_empty();
+        let effect = has_rivals.then(|| self.issue(at, None)).flatten();
+        let ahead = self.kernels_beside(at, stream);
+        self.stream_work(at, effect, stream, has_rivals || !ahead.is_empty());
+        self.crowd(effect, ahead);
     }
 
     /// A `wait` on `stream`, or without one a `sync_event`.
@@ -317,7 +326,7 @@ impl<'a> Lowering<'a> {
         let lanes = self.plan.lanes.iter().enumerate();
         // Other work can be held up only by kernels. A teardown must not wait through it for one that is not queued.
         let device = lanes.filter(|(_, lane)| match lane.role {
-            Role::Stream(_) => why != Why::Teardown,
+            Role::Stream(_) => why.is_certain(),
             role => matches!(role, Role::Comm(_)),
         });
         let deps = device.map(|(id, lane)| {

@@ -57,6 +57,7 @@ impl Lowering<'_> {
         let (kernel, comm) = (self.plan.kernels.len() as u32, parts[0].2.comm);
         let lane = self.lane(Role::Comm(comm));
         let step = self.step(parts[0].0, lane, StepKind::Kernel(kernel));
+        self.backlog.entries += 1;
         self.depend(self.plan.until(launch_step, Why::Issued));
         self.watch(effect, Resource::Device, Why::LaunchOrder);
         self.enqueue(effect, Resource::Device, true);

@@ -12,6 +12,7 @@ mod fold;
 mod job;
 mod links;
 mod lower;
+mod lower_crowding;
 mod lower_launch;
 mod lower_manage;
 mod lower_threads;
@@ -26,12 +27,15 @@ use std::ops::Range;
 pub use batches::RANKS_PER_HOST;
 pub(crate) use fold::Folded;
 pub use job::{Job, Wire};
+pub use lower_crowding::QUEUE_DEPTH;
 pub use sharing::{Item, Rivals};
 pub use size::{rough_size_bytes, size_bytes};
 pub use slots::Slots;
 
 use crate::program::Threads;
-use crate::{CallPos, CommName, CommRank, IndexMap, LaneId, NameId, OpId, PortId, StepId, Verb, WorldRank};
+use crate::{
+    CallPos, CommName, CommRank, Favours, IndexMap, LaneId, NameId, OpId, PortId, StepId, Verb, WorldRank,
+};
 
 /// Shared by all ranks whose calls differ in no more than buffers and places in the text.
 #[derive(Debug)]
@@ -49,6 +53,8 @@ pub struct Plan {
     /// `None` if the text alone says what each call waits for.
     pub(crate) sharing: Option<Box<sharing::Sharing>>,
     pub(crate) stops: stops::Stops,
+    /// The favours without which a tight device makes some step wait for more.
+    pub crowded_without: Favours,
     deps: Vec<Dep>,
     kernel_streams: Vec<NameId>,
     /// The kernels that have a message on a new link.
@@ -95,6 +101,8 @@ pub enum StepKind {
     },
     /// The moment at which a call that is no launch takes effect, where other threads can tell.
     Issue,
+    /// The host waits for room in the device's queue, after a call.
+    Room,
     /// An abort raises its flags.
     Stop(u32),
     Crash,
@@ -125,6 +133,17 @@ pub enum Why {
     Join,
     /// Without `concurrency`, a kernel that another thread, or the background, launched first.
     LaunchOrder,
+    /// On a tight device without `concurrency`, a `compute` or a `copy` waits for earlier kernels.
+    Crowded,
+    /// On a tight device without `async-host`, the host waits for kernels that it launched long before.
+    FullQueue,
+}
+
+impl Why {
+    /// Whether the wait is there whichever favours are granted.
+    pub fn is_certain(self) -> bool {
+        !matches!(self, Self::Teardown | Self::LaunchOrder | Self::Crowded | Self::FullQueue)
+    }
 }
 
 #[derive(Debug)]
@@ -205,7 +224,7 @@ pub struct Offers {
 impl StepKind {
     /// Whether it only marks a moment of a call that has other steps.
     pub fn is_bookkeeping(self) -> bool {
-        matches!(self, Self::Issue | Self::Stop(_) | Self::Resume(_) | Self::Yield)
+        matches!(self, Self::Issue | Self::Room | Self::Stop(_) | Self::Resume(_) | Self::Yield)
     }
 }
 

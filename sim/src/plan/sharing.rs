@@ -78,10 +78,10 @@ pub struct Rivals<'p> {
 
 /// A set of [`Why`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Reasons(u8);
+pub(crate) struct Reasons(u16);
 
 impl Reasons {
-    pub const ALL: Self = Self(u8::MAX);
+    pub const ALL: Self = Self(u16::MAX);
 
     #[must_use]
     pub fn with(self, why: Why) -> Self {

@@ -15,8 +15,7 @@ pub(crate) use comms::Seats;
 pub use comms::{CommDecl, Comms, Seat, Shrink};
 pub use names::Names;
 pub use origin::{Origin, origin_at};
-pub use shared_threads::SharedThreads;
-pub(crate) use shared_threads::Visit;
+pub use shared_threads::{SharedThreads, Visit};
 pub use threads::Threads;
 
 use std::collections::BTreeMap;

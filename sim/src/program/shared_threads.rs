@@ -14,7 +14,7 @@ pub struct SharedThreads {
 
 /// A call or a group that can hold the thread, and so keep it from the shared thread's other ranks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Visit {
+pub struct Visit {
     pub calls: RangeInclusive<CallPos>,
     /// How many of the shared thread's visits are over before it.
     pub after: u32,
@@ -34,7 +34,7 @@ impl SharedThreads {
         Some(self.seats.get(rank.index())?.as_ref()?.0 as usize)
     }
 
-    pub(crate) fn visits(&self, rank: WorldRank) -> &[Visit] {
+    pub fn visits(&self, rank: WorldRank) -> &[Visit] {
         self.seats.get(rank.index()).and_then(Option::as_ref).map_or(&[], |seat| &seat.1)
     }
 }

@@ -3,6 +3,8 @@
 //! Nothing but `print.rs` spells the language. What is built here is not checked, and is
 //! for printing: the parser reads that text, and so validates it and gives each call its line.
 
+use std::collections::BTreeMap;
+
 use super::{Block, CallStmt, Expr, Ident, Members, Name, RankRange, Stmt, Term};
 use crate::{Attr, Verb};
 
@@ -38,6 +40,40 @@ pub fn on(ranks: &[usize], least_run: usize, body: Block) -> Stmt {
         }
     }
     Stmt::On { ranks: ranges, body }
+}
+
+/// What one rank does from a visit of its shared thread, which has that number, until the next.
+pub struct Stretch {
+    pub rank: usize,
+    pub visit: Option<u32>,
+    pub body: Block,
+}
+
+/// A shared thread goes through the text once, so the stretches stand in the order of their visits.
+pub fn by_visit(stretches: impl IntoIterator<Item = Stretch>, world_size: usize) -> Vec<Stmt> {
+    let mut visits: BTreeMap<Option<u32>, Vec<Stretch>> = BTreeMap::new();
+    stretches.into_iter().for_each(|stretch| visits.entry(stretch.visit).or_default().push(stretch));
+    let mut stmts = Vec::new();
+    for stretches in visits.into_values() {
+        // Groups of one visit are made for all their ranks at once, and so are one statement.
+        let (mut ranks, mut grouped, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+        for Stretch { rank, visit, mut body } in stretches {
+            if let Some(Stmt::Group(inner)) = visit.and(body.first()).map(|stmt| &stmt.node) {
+                ranks.push(rank);
+                grouped.extend((!inner.is_empty()).then(|| on(&[rank], usize::MAX, inner.clone())));
+                body.remove(0);
+            }
+            rest.extend((!body.is_empty()).then(|| on(&[rank], usize::MAX, body)));
+        }
+        let group = Stmt::Group(block(grouped));
+        match ranks.len() {
+            0 => {}
+            all if all == world_size => stmts.push(group),
+            _ => stmts.push(on(&ranks, usize::MAX, block([group]))),
+        }
+        stmts.extend(rest);
+    }
+    stmts
 }
 
 impl CallStmt {

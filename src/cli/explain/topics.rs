@@ -112,8 +112,8 @@ const SEND_FIRST: Topic = Topic {
     text: "\
 A message that fits NCCL's buffers leaves without its recv, so a job in which everyone sends first
 works. With a larger message, or another transport, the send waits and the job hangs. The report says
-how many bytes must be buffered. `--assume buffering` takes the favour as granted, for messages of up
-to `--buffer-limit` bytes.",
+how many bytes must be buffered. `--assume buffering` takes the favour as granted, for 8 messages on a
+link, and `--buffer-limit` bytes in all.",
     flags: &[],
     original: None,
     faulty: "\

@@ -1,7 +1,7 @@
 //! What every step does and waits for (docs/model.md, from "Streams and the
 //! host" to "Failure and recovery").
 //!
-//! `compute` and copies always finish, so they are steps that do nothing.
+//! `compute` and copies always finish, so they are steps that do nothing, unless the device is crowded.
 
 use crate::small::{Call, Name, Rank, Shape, Small};
 use crate::terms::Favour;
@@ -46,8 +46,9 @@ impl Reader<'_> {
                 rule.thread = (0..rank).map(threads).sum::<usize>() + step.thread;
                 rule.after = self.set(rank, step.before.iter().copied());
                 let is_plain = rule.task.is_none() && rule.stops == (0, 0) && rule.places == 0;
-                let is_alone =
-                    threads(rank) == 1 && rule.effect != Effect::Crash && !matches!(step.act, Act::Free);
+                let is_alone = threads(rank) == 1
+                    && !matches!(rule.effect, Effect::Crash | Effect::Crowded(_))
+                    && !matches!(step.act, Act::Free);
                 rule.is_private = is_plain && (is_alone || rule.effect == Effect::None);
                 steps.push(rule);
             }
@@ -123,7 +124,12 @@ impl Reader<'_> {
 
     fn step(&self, rank: Rank, at: usize) -> StepRule {
         let mut rule = StepRule::default();
+        let is_crowded = self.is_tight && self.device() == Device::InLaunchOrder;
         match &self.steps[rank][at].act {
+            Act::Alone(call) if is_crowded => rule.effect = Effect::Crowded(call.stream),
+            &Act::Plain(Call::Compute { stream, .. } | Call::Copy { stream, .. }) if is_crowded => {
+                rule.effect = Effect::Crowded(stream)
+            }
             Act::Free if self.without(Favour::AsyncHost) => rule.effect = Effect::Free,
             Act::Dropped(_) | Act::Alone(_) | Act::Free => {}
             Act::Launch(kernels) => rule.task = Some(self.launch(rank, at, kernels[0][0].comm)),

@@ -55,6 +55,8 @@ pub struct StepRule {
 pub enum Effect {
     #[default]
     None,
+    /// A `compute` or a copy that follows every kernel which has its place.
+    Crowded(Stream),
     Record(Event, Stream),
     Wait(Event, Stream),
     Sync(Stream),

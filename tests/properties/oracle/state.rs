@@ -158,6 +158,7 @@ impl State {
         let (own_steps, own_kernels) = rules.ranks[rule.rank];
         match rule.effect {
             Effect::None => {}
+            Effect::Crowded(stream) => streams[stream] |= self.placed & own_kernels & !self.finished,
             Effect::Record(event, stream) => events[event] = streams[stream],
             Effect::Wait(event, stream) => streams[stream] |= events[event],
             Effect::Sync(stream) => self.snapshots[rule.thread] = streams[stream],

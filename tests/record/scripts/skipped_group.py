@@ -1,5 +1,5 @@
 # run: 4 => hangs
-# run: 4 eager => hangs
+# run: 4 eager => invalid mismatch
 import torch.distributed as dist
 from job import full, rank
 

@@ -210,6 +210,10 @@ pub(super) fn reason(describer: CallDescriber<'_>, machine: &Machine<'_>, hop: &
             Why::HostWait => "holds the host until the end of".to_owned(),
             Why::Join => "waits for its thread, which is held at".to_owned(),
             Why::LaunchOrder => "without `concurrency` cannot run beside".to_owned(),
+            Why::Crowded => "without `concurrency` may have no room beside".to_owned(),
+            Why::FullQueue => {
+                "without `async-host` can find the device's queue full until the end of".to_owned()
+            }
             Why::Teardown => "without `async-host` waits for all device work, such as".to_owned(),
         },
         Need::EarlierKernels(_) => "without `concurrency` cannot run beside".to_owned(),

@@ -1,7 +1,7 @@
 //! What a schedule that may hang relies on, and how badly.
 
 use collcheck_sim::machine::{Because, Conditions, Machine, Need};
-use collcheck_sim::plan::Why;
+use collcheck_sim::plan::{QUEUE_DEPTH, Why};
 use collcheck_sim::progress::LINK_SLOTS;
 use collcheck_sim::{Favour, OpId, WorldRank};
 
@@ -109,6 +109,18 @@ pub(super) fn of_cycle(
         ));
     }
     notes.extend(cycle.stretches.iter().find_map(|stretch| tight_channel(machine, because(stretch.need))));
+    let crowding = |need| {
+        match need {
+        Need::Step(dep) if dep.why == Why::Crowded => Some(
+            "it relies on `concurrency`: a kernel that waits can hold up later work on any stream, as with CUDA_DEVICE_MAX_CONNECTIONS=1".to_owned(),
+        ),
+        Need::Step(dep) if dep.why == Why::FullQueue => Some(format!(
+            "it relies on `async-host`: CUDA holds the host when its queue is full, which is taken to be at about {QUEUE_DEPTH} launches"
+        )),
+        _ => None,
+    }
+    };
+    notes.extend(cycle.hops.iter().find_map(|hop| crowding(hop.need?)));
     let is_within_kernel = |stretch: &Stretch| {
         stretch.needed.step == stretch.blocked.step
             && job.plan(stretch.needed.at.rank).kernel_at(stretch.needed.step).is_some()

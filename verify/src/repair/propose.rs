@@ -136,9 +136,13 @@ fn pairs(calls: &Calls, named: &[Spot]) -> Vec<Pair> {
     pairs
 }
 
-/// With the two communication calls after it, and the one before.
+/// With the two communication calls after it, and the one before. For an `init`, with other `init`s.
 fn neighbours(calls: &Calls, (rank, at): Spot) -> Vec<Pair> {
-    let communicates = |other: &usize| calls.call(rank, *other).is_some_and(|call| call.verb.communicates());
+    let verb = |at| calls.call(rank, at).map(|call| call.verb);
+    let is_init = verb(at) == Some(Verb::Init);
+    let communicates = |&other: &usize| {
+        verb(other).is_some_and(|verb| verb.communicates() || (is_init && verb == Verb::Init))
+    };
     let launch = calls.launch(rank, at);
     let after = (launch.end() + 1..calls.ranks[rank].len()).filter(communicates).take(2);
     let before = (0..*launch.start()).rev().filter(communicates).take(1);

@@ -40,6 +40,7 @@ pub(crate) enum Answer<'j> {
     OutOfBudget(u64),
 }
 
+#[derive(Clone)]
 pub(crate) struct Search<'j> {
     pub job: &'j Job<'j>,
     pub buffer_limit: BufferLimit,

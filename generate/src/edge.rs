@@ -1,0 +1,65 @@
+//! Walking to the edge between verdicts, where a wrong rule of the model is likeliest to show.
+
+use collcheck_sim::flat::{Call, Flat, Item};
+use collcheck_sim::{Source, Verb, expand, syntax};
+use collcheck_verify::{Settings, Verdict, check};
+
+use crate::{Builder, Dice, Fault, Feature};
+
+const STEPS: usize = 40;
+/// For each step's check.
+const BUDGET: u64 = 200_000;
+
+/// `None` for bad input.
+fn verdict(flat: &Flat) -> Option<Verdict> {
+    let source = Source::new(&flat.to_string());
+    let ast = syntax::parse(source.text()).ok()?;
+    let program = expand::expand(&ast).ok()?;
+    let settings = Settings { budget: Some(BUDGET), ..Settings::new(program.assumed, program.buffer_limit) };
+    Some(check(&ast, &source, &program, &settings).verdict)
+}
+
+impl Builder<'_> {
+    /// Keeps each change that leaves the schedule `safe`. One time in three it ends with the last
+    /// change that made it hang. `None` if no change did.
+    pub fn walk_to_edge(&mut self, dice: &mut Dice) -> Option<()> {
+        let mut beyond = None;
+        for _ in 0..STEPS {
+            let before = self.flat.clone();
+            match self.change(dice).and_then(|()| verdict(&self.flat)) {
+                Some(Verdict::Safe) => {}
+                Some(Verdict::MayHang | Verdict::Hangs) => {
+                    beyond = Some(std::mem::replace(&mut self.flat, before))
+                }
+                _ => self.flat = before,
+            }
+        }
+        let beyond = beyond?;
+        if dice.chance(33) {
+            self.flat = beyond;
+        }
+        Some(())
+    }
+
+    fn change(&mut self, dice: &mut Dice) -> Option<()> {
+        match dice.below(8) {
+            0..3 => self.plant_in_launches(dice, Fault::Swap),
+            3 | 4 => self.plant_in_launches(dice, Fault::Regroup),
+            5 => self.plant_in_fences(dice, Fault::LateJoin, &[]),
+            6 => {
+                let (rank, at) = dice.any(self.places()).filter(|_| self.allows(Feature::HostSyncs))?;
+                self.flat.rank_items[rank].insert(at + 1, Item::Call(Call::new(Verb::SyncDevice)));
+                Some(())
+            }
+            _ => {
+                let is_wait = |&(rank, at): &(usize, usize)| {
+                    let waits = [Verb::Sync, Verb::SyncDevice, Verb::SyncEvent, Verb::Wait];
+                    matches!(&self.flat.rank_items[rank][at], Item::Call(call) if waits.contains(&call.verb))
+                };
+                let (rank, at) = dice.any(self.places().filter(is_wait))?;
+                self.flat.rank_items[rank].remove(at);
+                Some(())
+            }
+        }
+    }
+}
