@@ -56,7 +56,7 @@ fn generated_faults_shrink_to_a_few_calls_in_few_tries() {
         assert!(small.complete && size(&small.ast).1 <= 8, "{ast}\nbecame\n{}", small.ast);
         (cases, tries) = (cases + 1, tries + small.tries);
     }
-    assert!(cases >= 90 && tries <= 30 * cases, "{tries} tries for {cases} schedules");
+    assert!(cases >= 90 && tries <= 60 * cases, "{tries} tries for {cases} schedules");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A task's communicators: making them, waiting on them and warming them up.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
@@ -52,9 +53,15 @@ impl<'a> Comms<'a> {
     /// non-blocking `init` waits for nobody.
     pub(crate) fn new(nccl: &'a Nccl, context: &Context, channel: &Channel, task: &Task) -> Result<Self> {
         // All are put before any is asked for, since the ranks of one worker ask one at a time.
+        let mut own_ids = HashMap::new();
         for seat in task.comms.iter().filter_map(seat_by_id).filter(|seat| seat.rank == 0) {
-            channel.send(&Reply::Put { key: id_key(seat), value: UniqueId::new(nccl)?.to_hex() });
+            let id = own_ids.entry(seat.id).or_insert(UniqueId::new(nccl)?);
+            channel.send(&Reply::Put { key: id_key(seat), value: id.to_hex() });
         }
+        let id_of = |seat: &Seat| match own_ids.get(&seat.id) {
+            Some(&id) => Ok(id),
+            None => UniqueId::from_hex(&channel.get(id_key(seat))?),
+        };
         let slot = |spec: &Comm| {
             if spec.needs_init && spec.shrink.is_some() {
                 nccl.can_shrink()?;
@@ -62,9 +69,7 @@ impl<'a> Comms<'a> {
             Ok(Slot {
                 spec: spec.clone(),
                 communicator: Communicator::new(nccl, &spec.name, spec.nonblocking)?,
-                id: seat_by_id(spec)
-                    .map(|seat| UniqueId::from_hex(&channel.get(id_key(seat))?))
-                    .transpose()?,
+                id: seat_by_id(spec).map(id_of).transpose()?,
                 user: Mutex::default(),
                 was_started: AtomicBool::default(),
                 is_given_up: AtomicBool::default(),
@@ -117,6 +122,10 @@ impl<'a> Comms<'a> {
             self.wait(|| slot.communicator.is_ready())?;
         }
         Ok(&slot.communicator)
+    }
+
+    pub(crate) fn begin_init(&self, index: u32) -> Result<()> {
+        self.start(self.slot(index)?)
     }
 
     pub(crate) fn init(&self, index: u32) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Making one task's calls, as they were written.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -18,6 +19,8 @@ use crate::{Result, lock, software};
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often a timed wait tells the supervisor that it is no hang.
 const HEARTBEAT: Duration = Duration::from_millis(40);
+
+thread_local!(static OPEN_GROUPS: Cell<u32> = const { Cell::new(0) });
 
 /// All that a task holds on the device and in NCCL.
 pub(crate) struct Running<'a> {
@@ -76,11 +79,15 @@ impl<'a> Running<'a> {
             Call::SyncEvent { event } => comms.wait(|| resources.event(event)?.is_done()),
             Call::SyncDevice => self.sync_device(context),
             Call::HostBarrier { comm } => self.arrive(comm).map(|key| self.channel.await_release(&key)),
+            // In a group it only begins, and has no handle to ask.
+            Call::Init { comm } if OPEN_GROUPS.get() > 0 => comms.begin_init(comm),
             Call::Init { comm } => comms.init(comm),
             Call::Destroy { comm } => comms.get(comm)?.destroy(),
             Call::Poll { comm } => comms.poll(comm),
-            Call::GroupStart => self.nccl.group_start(),
-            Call::GroupEnd => self.nccl.group_end(),
+            Call::GroupStart => self.nccl.group_start().map(|()| OPEN_GROUPS.set(OPEN_GROUPS.get() + 1)),
+            Call::GroupEnd => {
+                self.nccl.group_end().map(|()| OPEN_GROUPS.set(OPEN_GROUPS.get().saturating_sub(1)))
+            }
             Call::Finalize { comm } => comms.get(comm)?.finalize(),
             Call::Abort { comm } => comms.abort(comm),
             Call::Timed { ref wait, timeout_ms } => {

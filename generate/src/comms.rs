@@ -1,5 +1,7 @@
 //! Overlapping communicators, and their lives from `init` to `destroy`.
 
+use std::collections::BTreeSet;
+
 use collcheck_sim::Verb;
 
 use crate::{Builder, Dice, Feature};
@@ -96,10 +98,10 @@ impl Builder<'_> {
         } else if self.tries(dice, Feature::Finalize, 60) {
             self.push(&self.ranks_in(comm), &Call::on(Verb::Finalize, comm));
         }
-        self.push(
-            &self.ranks_in(comm),
-            &Call::on(if is_aborted { Verb::Abort } else { Verb::Destroy }, comm),
-        );
+        // A shared thread must take the communicators of the name in the same order as the others.
+        let end = Call::on(if is_aborted { Verb::Abort } else { Verb::Destroy }, comm);
+        let comms: BTreeSet<_> = self.flat.ranks().map(|rank| self.flat.members(comm, rank)).collect();
+        comms.iter().for_each(|members| self.push(members, &end));
         true
     }
 

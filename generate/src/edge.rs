@@ -48,8 +48,10 @@ impl Builder<'_> {
             5 => self.plant_in_fences(dice, Fault::LateJoin, &[]),
             6 => {
                 let (rank, at) = dice.any(self.places()).filter(|_| self.allows(Feature::HostSyncs))?;
-                self.flat.rank_items[rank].insert(at + 1, Item::Call(Call::new(Verb::SyncDevice)));
-                Some(())
+                let items = &mut self.flat.rank_items[rank];
+                // No real run can be made to wait for a launch that it has given up on.
+                let is_timed = items[at].calls().iter().any(|call| call.timeout_ms.is_some());
+                (!is_timed).then(|| items.insert(at + 1, Item::Call(Call::new(Verb::SyncDevice))))
             }
             _ => {
                 let is_wait = |&(rank, at): &(usize, usize)| {

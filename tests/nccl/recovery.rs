@@ -178,6 +178,8 @@ fn one_thread_drives_several_devices() {
     let rest =
         "spawn t { copy from=x[0..2] to=x[2..4] }; join t\nhost_barrier world\nfinalize world\ndestroy world";
     diff(&format!("{head}\ngroup {{ {sum} }}\n{rest}"), COLD).agrees("safe", "finished");
+    let late = "comm c = [0, 1, 2]\ngroup { init c }\ngroup { all_reduce c count=4 in=x out=x }";
+    diff(&format!("{head}\n{late}"), COLD).agrees("safe", "finished");
     let ungrouped = diff(&format!("{head}\n{sum}"), COLD);
     ungrouped.agrees("may-hang", "hung");
     assert!(ungrouped.report.to_string().contains("rank 1 waits for its thread, which rank 0 holds"));

@@ -35,7 +35,6 @@ pub const COMMON: &[&str] = &[
 pub const RARE: &[&str] = &[
     "may hang without [AsyncHost, Concurrency]",
     "may hang without [AsyncHost, Buffering, Concurrency]",
-    "stuck only in the order of first use",
     "call by a non-member",
     "call before init",
     "call after destroy",

@@ -23,21 +23,19 @@ fn a_schedule_without_choices_needs_no_budget() {
 }
 
 #[test]
-fn a_ring_of_pair_communicators_is_safe_in_every_shared_order_but_not_by_first_use() {
-    let ring = |first_use: &str| {
+fn a_ring_of_pair_communicators_is_safe_however_its_groups_are_written() {
+    let ring = |groups: &str| {
         format!(
             "ranks 512
              comm even = split rank / 2
              comm odd = split (rank + 1) % ranks / 2
-             {first_use}"
+             {groups}"
         )
     };
     check(&ring("group { all_reduce even count=1; all_reduce odd count=1 }")).assert_verdict(Verdict::Safe);
     let towards_next = "if rank % 2 { group { all_reduce odd count=1; all_reduce even count=1 } }
                         else { group { all_reduce even count=1; all_reduce odd count=1 } }";
-    let report = check(&ring(towards_next));
-    report.assert_verdict(Verdict::MayHang);
-    assert_eq!(report.hangs_without(), [[]]);
+    check(&ring(towards_next)).assert_verdict(Verdict::Safe);
 }
 
 #[test]

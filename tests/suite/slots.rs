@@ -80,6 +80,8 @@ fn a_thread_whose_work_always_finishes_is_safe_at_any_size() {
                   spawn loader { for k in 0..20 { compute; record loaded; sync } }
                   for k in 0..20 { all_reduce world count=8; sync }";
     check(loader).assert_verdict(Verdict::Safe);
+    let aside = loader.replace("compute; record loaded; sync", "compute stream=l; sync stream=l");
+    check(&(aside + "; join loader; host_barrier world")).assert_verdict(Verdict::Safe);
     let reporter = "ranks 256
                     assume buffering, async-host
                     comm logs = split rank / 2

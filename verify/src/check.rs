@@ -155,6 +155,11 @@ impl Judgement {
             if settings.assumed != Favours::NONE {
                 self.warnings = unanswered::warnings(describer, job);
             }
+            // An abort ends the hang, and the error can come first.
+            if job.program.stops_work() && !settings.assumed.contains(Favour::AsyncHost) {
+                self.possible_error = errors::unlike_first_messages(describer, job);
+                self.warnings.extend(self.possible_error.iter().map(|error| *Problem::new(error)));
+            }
         }
         self.witnesses = decision.hangs.iter().map(|hang| Witness::new(hang, ast.to_string())).collect();
         match &decision.in_any_order {

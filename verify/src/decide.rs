@@ -7,7 +7,7 @@ use collcheck_sim::plan::{Job, Plan, Slots};
 use collcheck_sim::{Favour, Favours};
 
 use crate::phrase::count;
-use crate::search::{Answer, Goal, Search, stuck_in_any_order};
+use crate::search::{Answer, Goal, Search, plain_order, stuck_in_any_order};
 use crate::{Settings, Verdict};
 
 pub(crate) struct Decision<'j> {
@@ -35,6 +35,7 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
         job,
         buffer_limit: settings.buffer_limit,
         is_tight: false,
+        plain_order: plain_order(job),
         slots: slots.map(|count| Arc::new(Slots::new(job, count))),
         budget: budget(job, settings),
     };
@@ -92,7 +93,7 @@ fn find_tight_hang<'j>(tight: &Search<'j>, withheld: Favours, is_open: bool) -> 
     let mut answer = Answer::Impossible;
     for job in own.into_iter().chain(&tight.job.placements) {
         let slots = tight.slots.as_ref().map(|slots| Arc::new(Slots::new(job, slots.count)));
-        match (Search { job, slots, ..*tight }).find(Goal::Stuck, withheld) {
+        match (Search { job, slots, ..tight.clone() }).find(Goal::Stuck, withheld) {
             Answer::Impossible => {}
             open @ Answer::OutOfBudget(_) => answer = open,
             found => return found,
@@ -104,6 +105,9 @@ fn find_tight_hang<'j>(tight: &Search<'j>, withheld: Favours, is_open: bool) -> 
 impl<'j> Decision<'j> {
     /// Given that some run is stuck with all favours: whether every one is.
     fn verdict_with_all_favours(&mut self) -> Verdict {
+        if self.search.job.has_doubtful_waits() {
+            return Verdict::MayHang;
+        }
         if !self.search.has_choices(Favours::NONE) {
             return Verdict::Hangs;
         }

@@ -13,7 +13,7 @@ pub(crate) fn possible(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<St
 
 /// Two members that are half the communicator apart connect both directions in one exchange, and
 /// each takes the other's to be the mirror of its own (`ncclTransportP2pSetup`).
-fn unlike_first_messages(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<String> {
+pub(crate) fn unlike_first_messages(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<String> {
     let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
     job.program.ranks().flat_map(ports).find_map(|(rank, id)| {
         let (port, offers) = job.plan(rank).port(id);
@@ -27,7 +27,7 @@ fn unlike_first_messages(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<
         let call = |rank: WorldRank, op| format!("rank {rank}'s {}", describer.call(At::op(job, rank, op)));
         (mirrored != [receives, sends]).then(|| {
             format!(
-                "NCCL may fail in place of the hang, as with \"Message truncated\": {} and {} connect the two, but not the same directions (NVIDIA/nccl issue 1279)",
+                "NCCL may fail in place of waiting, as with \"Message truncated\": {} and {} connect the two, but not the same directions (NVIDIA/nccl issue 1279)",
                 call(rank, op),
                 call(peer, theirs)
             )

@@ -1,6 +1,6 @@
 //! What a real run must do to follow a finding: where its ranks are, and which calls are held back.
 
-use collcheck_sim::machine::{CommOrder, Turn};
+use collcheck_sim::machine::Turn;
 use collcheck_sim::plan::{Job, Role, StepKind};
 use collcheck_sim::program::Program;
 use collcheck_sim::{CallPos, Favours, IndexSet, Result, WorldRank};
@@ -29,8 +29,6 @@ pub struct Course {
     pub ranks_per_host: Option<u32>,
     /// Whether some launch spans communicators, whose order NCCL takes from their random ids.
     pub needs_luck: bool,
-    /// Whether the witness has those in their order of first use, which NCCL does before 2.26.
-    pub is_in_order_of_use: bool,
     pub delays: Vec<Delay>,
 }
 
@@ -59,7 +57,6 @@ impl Course {
             slots: conditions.active_slots().map(|slots| slots.count),
             ranks_per_host: job.ranks_per_host,
             needs_luck: job.plans.iter().any(|plan| plan.kernels.len() > plan.launches.len()),
-            is_in_order_of_use: matches!(conditions.comm_order, CommOrder::FirstUse),
             delays: turns.iter().filter_map(delay).collect::<IndexSet<_>>().into_iter().collect(),
         })
     }

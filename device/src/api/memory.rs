@@ -5,11 +5,13 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::sync::Mutex;
 
 use super::devices::{context, current};
 use super::streams::{Stream, synchronize_device};
 use super::{Error, Out, Result, calls, lacks, machine};
-use crate::gpu::{MemoryWork, Work};
+use crate::gpu::{Mark, MemoryWork, Work};
+use crate::lock;
 use crate::memory::{AddressSpace, Backing, Location, Physical};
 
 /// No pool has any state: each allocation is made on its own.
@@ -64,9 +66,26 @@ pub(super) fn release(start: u64) {
     machine().memory_mut().remove(start);
 }
 
+/// Allocations that were freed, each with the ends of the work that was queued then.
+static LINGERING: Mutex<Vec<(u64, Vec<Mark>)>> = Mutex::new(Vec::new());
+
+/// CUDA lets work that is queued before a free use the memory, even where the host does not wait for it.
+fn release_after_queued_work(start: u64) {
+    let (mut lingering, streams) = (lock(&LINGERING), machine().streams());
+    lingering.push((start, streams.marks(current())));
+    let unused: Vec<_> =
+        lingering.extract_if(.., |(_, marks)| marks.iter().all(|&mark| streams.has_passed(mark))).collect();
+    drop(streams);
+    unused.into_iter().for_each(|(start, _)| release(start));
+}
+
 fn free(start: u64) -> Result {
     match start {
         0 => {}
+        _ if lock(&LINGERING).iter().any(|freed| freed.0 == start) => return Err(Error::INVALID_VALUE),
+        _ if is_allocation(start) && !machine().settings.policy.free_waits => {
+            release_after_queued_work(start)
+        }
         _ if is_allocation(start) => release(start),
         _ => return Err(Error::INVALID_VALUE),
     }

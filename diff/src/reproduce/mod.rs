@@ -2,8 +2,8 @@
 
 mod attempts;
 
+use collcheck_sim::Favour;
 use collcheck_sim::text::count;
-use collcheck_sim::{Favour, Favours};
 use collcheck_verify::{
     Course, Delay, Finding, FindingKind, Judgement, Settings, Verdict, Witness, race_orders,
 };
@@ -207,12 +207,6 @@ impl Reproducer<'_> {
 /// What the witness needs that a run cannot be made to give.
 fn doubt(course: &Course) -> &'static str {
     match course.withheld {
-        _ if course.needs_luck
-            && course.is_in_order_of_use
-            && course.withheld != Favours::from_iter([Favour::AsyncHost]) =>
-        {
-            "the hang may need a group's communicators in their order of first use, as NCCL has them before 2.26"
-        }
         withheld if withheld.contains(Favour::AsyncHost) => {
             "the hang needs a call to hold the host, as when a new size picks an algorithm that is not connected yet, or in a teardown on NCCL 2.31 and later"
         }

@@ -61,7 +61,7 @@ impl Trial {
     /// messages have it read one thing as another, which can end in any way.
     pub fn allows_failure(&self, is_fault: bool) -> bool {
         let may_lose = self.assignments[0].task.expects_loss && !is_fault;
-        matches!(self.verdict, Verdict::MayHang | Verdict::Hangs) && (may_lose || self.may_fail)
+        self.may_fail || (may_lose && matches!(self.verdict, Verdict::MayHang | Verdict::Hangs))
     }
 
     /// What differs between the ranks' buffers after two runs.

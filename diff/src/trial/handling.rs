@@ -41,7 +41,7 @@ impl Handling {
         let lacks = |favour| !assumed.contains(favour);
         if !lacks(Favour::AsyncHost) && can_hold_a_warm_host(program) {
             return Err(Skip::because(
-                "no setting grants `async-host` to a teardown, or after a non-blocking `init`",
+                "no setting grants `async-host` to a teardown, or after a non-blocking or shared `init`",
             ));
         }
         let controls = Controls {
@@ -80,7 +80,9 @@ impl Handling {
 fn can_hold_a_warm_host(program: &Program) -> bool {
     let mut calls = program.call_lists.iter().flat_map(|list| program.calls(list.ranks[0]));
     calls.any(|(_, call)| match call.action {
-        Action::Manage { op: CommOp::Init, comm, .. } => program.comms.decl(comm).nonblocking,
+        Action::Manage { op: CommOp::Init, comm, .. } => {
+            program.comms.decl(comm).nonblocking || !program.shared_threads.is_empty()
+        }
         Action::Manage { op, .. } => matches!(op, CommOp::Destroy | CommOp::Finalize),
         _ => false,
     })

@@ -2,8 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use rustc_hash::FxHashSet;
+
 use crate::program::{Action, Program, SharedThreads, Visit};
-use crate::{CallPos, CommName, Verb, WorldRank};
+use crate::{CallPos, CommName, IndexMap, Verb, WorldRank};
 
 struct Pending {
     path: Vec<(u32, i64)>,
@@ -15,23 +17,55 @@ struct Pending {
 
 pub(super) fn lay_out(program: &Program, members: Vec<Vec<WorldRank>>) -> SharedThreads {
     let mut seats = vec![None; if members.is_empty() { 0 } else { program.world_size() }];
+    let mut destroys_apart = false;
     for (shared_thread, ranks) in members.iter().enumerate() {
         let mut visits: Vec<_> = ranks.iter().flat_map(|&rank| visits(program, rank)).collect();
         visits.sort_by(|a, b| a.path.cmp(&b.path));
         ranks.iter().for_each(|rank| seats[rank.index()] = Some((shared_thread as u32, Vec::<Visit>::new())));
         let mut after = 0;
-        for (k, visit) in visits.iter().enumerate() {
-            let (first, own) = (&visits[after], &mut seats[visit.rank.index()].as_mut().expect("seated").1);
-            let is_group = visit.calls.start() != visit.calls.end();
-            let is_alike = (is_group && visit.path == first.path)
-                || (visit.joint.is_some() && visit.joint == first.joint);
-            if !is_alike || own.last().is_some_and(|last| last.after as usize == after) {
-                after = k;
+        for together in at_once(program, &visits) {
+            for visit in &together {
+                let own = &mut seats[visit.rank.index()].as_mut().expect("seated").1;
+                own.push(Visit { calls: visit.calls.clone(), after });
             }
-            own.push(Visit { calls: visit.calls.clone(), after: after as u32 });
+            after += together.len() as u32;
+            if let Some((Verb::Destroy, name)) = together[0].joint {
+                let comm = |rank| program.comms.seat(name, rank).map(|seat| seat.comm);
+                let mates = ranks.iter().filter(|&&rank| comm(rank) == comm(together[0].rank));
+                destroys_apart |= together.len() < mates.count();
+            }
         }
     }
-    SharedThreads { members, seats }
+    SharedThreads { members, seats, destroys_apart }
+}
+
+/// The visits that are made at once, in their order.
+fn at_once<'v>(program: &Program, visits: &'v [Pending]) -> Vec<Vec<&'v Pending>> {
+    let (mut runs, mut ranks) = (Vec::<Vec<&Pending>>::new(), FxHashSet::default());
+    for visit in visits {
+        let is_alike = |first: &Pending| {
+            let is_group = visit.calls.start() != visit.calls.end();
+            (is_group && visit.path == first.path) || (visit.joint.is_some() && visit.joint == first.joint)
+        };
+        match runs.last_mut().filter(|run| is_alike(run[0]) && !ranks.contains(&visit.rank)) {
+            Some(run) => run.push(visit),
+            None => {
+                runs.push(vec![visit]);
+                ranks.clear();
+            }
+        }
+        ranks.insert(visit.rank);
+    }
+    // A process's last `destroy` of each communicator does the work of all (`commReclaim`).
+    let by_communicator = |run: Vec<&'v Pending>| {
+        let Some((Verb::Destroy, name)) = run[0].joint else { return vec![run] };
+        let mut comms: IndexMap<_, Vec<_>> = IndexMap::default();
+        for visit in run.into_iter().rev() {
+            comms.entry(program.comms.meaning(name, visit.rank)).or_default().push(visit);
+        }
+        comms.into_values().rev().collect()
+    };
+    runs.into_iter().flat_map(by_communicator).collect()
 }
 
 fn visits(program: &Program, rank: WorldRank) -> Vec<Pending> {

@@ -75,10 +75,11 @@ impl Conditions {
     }
 }
 
-/// The order of the kernels of a launch that spans communicators. NCCL before 2.26 uses the order
-/// of first use; later ones sort by a hash that all ranks share (`ncclGroupCommJoin` in group.h).
+/// The order of the kernels of a launch that spans communicators. NCCL sorts them by a hash that all
+/// ranks share (`ncclGroupCommJoin` in group.h).
 #[derive(Clone, Debug)]
 pub enum CommOrder {
+    /// That of the text, which is one of NCCL's only where the ranks agree on it.
     FirstUse,
     /// Each communicator's place, by its id.
     Shared(Arc<[u32]>),

@@ -103,6 +103,12 @@ impl<'p> Job<'p> {
         Self { placements: distinct.into_iter().map(on_hosts).collect(), ..self }
     }
 
+    /// Whether NCCL can skip a wait that the model has with all favours: for a launch whose `poll` has
+    /// timed out, or in a shared thread's `destroy` that is not the last of its communicator.
+    pub fn has_doubtful_waits(&self) -> bool {
+        self.plans.iter().any(|plan| plan.stops.gives_up) || self.program.shared_threads.destroys_apart
+    }
+
     /// Ranks go on sharing a plan if their `key`s are equal.
     fn lowered_again(
         &self,

@@ -145,7 +145,7 @@ impl<'a> Lowering<'a> {
             finalized: FxHashSet::default(),
             aborts: Vec::new(),
             survey,
-            backlog: Backlog::default(),
+            backlog: Backlog::new(program, example),
             sharing: may_share.then(Sharing::default),
             thread_ends: FxHashMap::default(),
             queue_sharers: FxHashMap::default(),
@@ -253,11 +253,13 @@ impl<'a> Lowering<'a> {
     }
 
     fn plain_work(&mut self, at: CallPos, stream: NameId) {
-        let has_rivals = self.plan.threads.are_several() || !self.unpolled.is_empty();
-        let effect = has_rivals.then(|| self.issue(at, None)).flatten();
-        let ahead = self.kernels_beside(at, stream);
+        let (ahead, has_rivals) = self.kernels_beside(at, stream);
+        let effect = match has_rivals {
+            true => self.issue(at, None),
+            false => self.issue_if_shared(at, &[Resource::Stream(stream)], None),
+        };
         self.stream_work(at, effect, stream, has_rivals || !ahead.is_empty());
-        self.crowd(effect, ahead);
+        self.crowd(effect.filter(|_| has_rivals), ahead);
     }
 
     /// A `wait` on `stream`, or without one a `sync_event`.

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use super::lower::Lowering;
 use super::sharing::Resource;
 use super::{Dep, StepKind, Why};
-use crate::{CallPos, Favour, NameId};
+use crate::program::Program;
+use crate::{CallPos, Favour, NameId, WorldRank};
 
 /// CUDA does not say how much work can be queued. A host is held until all kernels that are so many
 /// entries back have finished, and never for one that is less than three quarters as far back.
@@ -13,19 +14,35 @@ pub const QUEUE_DEPTH: u32 = 512;
 /// The entries between two looks at the queue.
 const STRIDE: u32 = QUEUE_DEPTH / 8;
 
-#[derive(Default)]
 pub(super) struct Backlog {
     /// Kernels, and all other work on streams.
     pub entries: u32,
     /// The entries at each recent look, and the kernels that were queued then.
     looks: VecDeque<(u32, Vec<Dep>)>,
+    /// The stream of all the rank's kernels, if they have but one. Work on it follows them anyway.
+    only_stream: Option<NameId>,
+}
+
+impl Backlog {
+    pub fn new(program: &Program, rank: WorldRank) -> Self {
+        let mut streams = program.calls(rank).filter_map(|(_, call)| Some(call.action.whole()?.stream));
+        let only_stream = streams.next().filter(|&first| streams.all(|other| other == first));
+        Self { entries: 0, looks: VecDeque::new(), only_stream }
+    }
 }
 
 impl Lowering<'_> {
-    /// The kernels that are sure to be launched before work on `stream`, less those that it follows anyway.
-    pub fn kernels_beside(&self, at: CallPos, stream: NameId) -> Vec<Dep> {
+    /// The kernels that are sure to be launched before work on `stream`, less those that it follows anyway;
+    /// and whether another thread or the background can launch more.
+    pub fn kernels_beside(&self, at: CallPos, stream: NameId) -> (Vec<Dep>, bool) {
+        if self.backlog.only_stream == Some(stream) && self.unpolled.is_empty() {
+            return (Vec::new(), false);
+        }
         if self.sharing.is_some() {
-            return self.unsynced(at, Why::Crowded);
+            return (
+                self.unsynced(at, Why::Crowded),
+                self.plan.threads.are_several() || !self.unpolled.is_empty(),
+            );
         }
         // Kernels run one at a time, so those of the last launch stand for all.
         let plan = &self.plan;
@@ -33,7 +50,7 @@ impl Lowering<'_> {
         let beside = kernels
             .map(|kernel| plan.kernel(kernel))
             .filter(|kernel| !plan.streams(kernel).contains(&stream));
-        beside.map(|kernel| plan.until(kernel.step, Why::Crowded)).collect()
+        (beside.map(|kernel| plan.until(kernel.step, Why::Crowded)).collect(), false)
     }
 
     /// Makes the latest step wait for `ahead`, and for what other threads launch before `effect`.

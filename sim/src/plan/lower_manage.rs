@@ -71,6 +71,8 @@ impl Lowering<'_> {
 
     /// A `poll` that may give up: the launch is left to the background, but has its place from here on.
     pub fn timed_poll(&mut self, at: CallPos, comm: CommName) {
+        let is_launch = |&step: &StepId| matches!(self.plan.step(step).kind, StepKind::Launch(_));
+        self.plan.stops.gives_up |= self.unpolled.get(&comm).is_some_and(is_launch);
         let pending = self.unpolled.get(&comm).zip(self.sharing.as_ref());
         let effect = pending.and_then(|(step, sharing)| {
             sharing.effect_at.get(step).copied().filter(|&effect| sharing.effect(effect).over_by.is_none())

@@ -10,6 +10,8 @@ pub(crate) struct Stops {
     /// The communicators of each `StepKind::Stop`.
     pub comms: Vec<Vec<CommName>>,
     pub crash: Option<StepId>,
+    /// Whether a `poll` can give up on a launch.
+    pub gives_up: bool,
     /// Each step that other ranks can need, and that may be unfinished at a stop or at the crash;
     /// with that stop.
     pub fragile: FxHashMap<StepId, Option<StepId>>,

@@ -10,6 +10,8 @@ pub struct SharedThreads {
     pub(crate) members: Vec<Vec<WorldRank>>,
     /// By rank; empty if no thread is shared.
     pub(crate) seats: Vec<Option<(u32, Vec<Visit>)>>,
+    /// Whether a thread destroys a communicator for some of its ranks in it, and not at once for all.
+    pub(crate) destroys_apart: bool,
 }
 
 /// A call or a group that can hold the thread, and so keep it from the shared thread's other ranks.

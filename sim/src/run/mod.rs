@@ -43,7 +43,7 @@ impl Seeded {
     pub fn comm_order(&mut self, job: &Job<'_>) -> CommOrder {
         let comms = job.program.comms.ids();
         match self.below(4) {
-            0 => CommOrder::FirstUse,
+            0 => CommOrder::starting_with([], comms.len()),
             _ => CommOrder::starting_with(self.shuffled(job.program.comms.ids()), comms.len()),
         }
     }

@@ -180,13 +180,13 @@ fn missing_calls() {
 fn communicator_order() {
     let (both, reversed) = ([all_reduce(A), all_reduce(B)], [all_reduce(B), all_reduce(A)]);
     may_hang(two(&[group(&both)], &both), &[&[]]);
-    may_hang(two(&[group(&both)], &[group(&reversed)]), &[&[]]);
+    safe(two(&[group(&both)], &[group(&reversed)]));
     safe(two(&[group(&both)], &[group(&both)]));
     let ring = |last: [Name; 2]| {
         let [first, second, third] = [[A, C], [B, A], last].map(|names| [group(&names.map(all_reduce))]);
         schedule(&[&[0, 1], &[1, 2], &[2, 0]], &[&first, &second, &third])
     };
-    may_hang(ring([C, B]), &[&[]]);
+    safe(ring([C, B]));
     safe(ring([B, C]));
 }
 

@@ -19,12 +19,13 @@ mod state;
 mod steps;
 mod turns;
 
-use crate::small::Small;
+use crate::small::{Call, Small};
 use crate::terms::{Answer, Case, Fault, Verdict};
 use explore::Ends;
 use matching::Matching;
 use reader::Reader;
 use rules::Rules;
+use steps::{Act, Step};
 
 const DEFAULT_BUFFER_LIMIT_BYTES: u64 = 256 << 20;
 const DEFAULT_TIGHT_LIMIT_BYTES: u64 = 512 << 10;
@@ -82,14 +83,17 @@ pub fn judge(case: &Case) -> Option<Judgement> {
                 }
             }
             let may_finish = !withheld.is_empty() || ends.iter().any(|end| end.finished);
-            if may_finish && ends[1..].iter().any(|end| end.stuck) {
+            if may_finish && ends.iter().any(|end| end.stuck) {
                 break;
             }
         }
         if !ends.iter().any(|end| end.stuck) {
             continue;
         }
-        let always = withheld.is_empty() && !is_tight && !ends.iter().any(|end| end.finished);
+        let always = withheld.is_empty()
+            && !is_tight
+            && !has_doubtful_waits(&case.small, &steps)
+            && !ends.iter().any(|end| end.finished);
         answer.verdict = if always { Verdict::Hangs } else { Verdict::MayHang };
         answer.hangs_without.push(withheld);
         hangs_generously = !is_tight;
@@ -98,6 +102,32 @@ pub fn judge(case: &Case) -> Option<Judgement> {
     }
     answer.hangs_without.sort();
     Some(Judgement { answer, reasons })
+}
+
+/// docs/model.md, "Verdicts".
+fn has_doubtful_waits(small: &Small, steps: &[Vec<Step>]) -> bool {
+    let gives_up = |steps: &[Step]| {
+        let Some((Step { act: Act::Plain(call @ Call::Timed(_)), .. }, earlier)) = steps.split_last() else {
+            return false;
+        };
+        let latest = |name| {
+            earlier.iter().rev().find_map(|step| match &step.act {
+                Act::Launch(kernels) => kernels.iter().any(|calls| calls[0].comm == name).then_some(true),
+                act => (act.is(&Call::Poll(name)) || act.is(&Call::Finalize(name))).then_some(false),
+            })
+        };
+        call.comm().filter(|&name| small.comms[name].nonblocking).and_then(latest) == Some(true)
+    };
+    let is_apart = |turn: &turns::Turn| {
+        let first = turn.first().map(|&(rank, at)| (rank, &steps[rank][at].act));
+        let Some((rank, &Act::Plain(Call::Destroy(name)))) = first else { return false };
+        let colour = |rank: usize| small.shared.as_ref().map(|shared| shared.colours[rank]);
+        let mut mates =
+            small.members(name, rank).into_iter().flatten().filter(|&mate| colour(mate) == colour(rank));
+        mates.any(|mate| turn.iter().all(|step| step.0 != mate))
+    };
+    steps.iter().any(|steps| (1..=steps.len()).any(|end| gives_up(&steps[..end])))
+        || turns::of(small, steps).iter().flatten().any(is_apart)
 }
 
 /// The gravest fault in the text, and the rule that it breaks.
@@ -112,15 +142,11 @@ pub fn fault(small: &Small) -> Option<(Fault, &'static str)> {
     race::find(small, &steps).map(|rule| (Fault::Race, rule))
 }
 
-/// `ends` has one entry for each order, that of first use leading, and one at
-/// least is stuck.
+/// `ends` has one entry for each order, and one at least is stuck.
 fn deciding_choices(ends: &[Ends]) -> Vec<&'static str> {
     let mut choices = Vec::new();
     if !ends[0].stuck {
         choices.push("stuck only in a shared order");
-    }
-    if ends.len() > 1 && !ends[1..].iter().any(|end| end.stuck) {
-        choices.push("stuck only in the order of first use");
     }
     if ends.iter().all(|end| end.finished) && ends.iter().any(|end| end.stuck && end.finished) {
         choices.push("stuck only by timing");

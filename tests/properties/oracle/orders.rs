@@ -9,7 +9,7 @@ pub type Order = Vec<Vec<usize>>;
 
 const MAX_COMMUNICATORS: usize = 7;
 
-/// The order of first use, then the distinct effects of all shared orders.
+/// The distinct effects of all shared orders.
 /// `None` if there are too many to list.
 pub fn all(matching: &Matching) -> Option<Vec<Order>> {
     let first_use: Order = matching.launches.iter().map(|launch| launch.kernels.clone()).collect();
@@ -36,7 +36,7 @@ pub fn all(matching: &Matching) -> Option<Vec<Order>> {
         }
         shared.insert(order);
     }
-    Some([first_use].into_iter().chain(shared).collect())
+    Some(shared.into_iter().collect())
 }
 
 fn permutations<T: Copy>(items: &[T]) -> Vec<Vec<T>> {

@@ -2,7 +2,7 @@
 
 use crate::small::{Call, Rank, Small};
 
-use super::steps::Step;
+use super::steps::{Act, Step};
 
 /// Steps that are made at once, each as a rank and an index.
 pub type Turn = Vec<(Rank, usize)>;
@@ -49,7 +49,18 @@ pub fn of(small: &Small, steps: &[Vec<Step>]) -> Vec<Vec<Turn>> {
                 (0..steps[rank].len()).filter(|&at| call.is_some() && steps[rank][at].position == position);
             turns.last_mut().expect("one has begun").extend(own.map(|at| (rank, at)));
         }
-        turns
+        turns.into_iter().flat_map(|turn| by_communicator(small, steps, turn)).collect()
     };
     colours.into_iter().map(thread).collect()
+}
+
+/// Each communicator of a name is destroyed in a turn of its own, when the thread comes to the last of its ranks.
+fn by_communicator(small: &Small, steps: &[Vec<Step>], turn: Turn) -> Vec<Turn> {
+    let first = turn.first().map(|&(rank, at)| &steps[rank][at].act);
+    let Some(&Act::Plain(Call::Destroy(name))) = first else { return vec![turn] };
+    let last_mate = |&(rank, _): &(Rank, usize)| {
+        turn.iter().rposition(|&(other, _)| small.members(name, other) == small.members(name, rank))
+    };
+    let of = |last| turn.iter().copied().filter(|step| last_mate(step) == Some(last)).collect();
+    (0..turn.len()).map(of).collect()
 }

@@ -20,6 +20,7 @@ use collcheck_sim::plan::{Job, Slots};
 use collcheck_sim::progress::BufferLimit;
 use collcheck_sim::run::Seeded;
 
+pub(crate) use orders::plain_order;
 use proof::{Outcome, Reach};
 
 /// Runs that are tried before the costlier ways, and at most after them.
@@ -45,6 +46,8 @@ pub(crate) struct Search<'j> {
     pub job: &'j Job<'j>,
     pub buffer_limit: BufferLimit,
     pub is_tight: bool,
+    /// The order of communicators that is tried first.
+    pub plain_order: CommOrder,
     pub slots: Option<Arc<Slots>>,
     /// For each question, in moves of the machine, words copied and the solver's steps. The first
     /// passes are free.
@@ -82,7 +85,8 @@ impl<'j> Search<'j> {
     pub fn conditions(&self, withheld: Favours) -> Conditions {
         let (limit, is_tight) = (self.buffer_limit, self.is_tight);
         let limit_bytes = if is_tight { limit.sure_bytes() } else { limit.most_bytes() };
-        Conditions { slots: self.slots.clone(), is_tight, ..Conditions::new(withheld, limit_bytes) }
+        let (slots, comm_order) = (self.slots.clone(), self.plain_order.clone());
+        Conditions { slots, is_tight, comm_order, ..Conditions::new(withheld, limit_bytes) }
     }
 
     fn spans_communicators(&self) -> bool {
@@ -122,7 +126,7 @@ impl<'j> Search<'j> {
     }
 
     fn among_turns(&self, base: &Conditions, goal: Goal, samples: u64, budget: &mut Budget) -> Answer<'j> {
-        let mut orders = vec![CommOrder::FirstUse];
+        let mut orders = vec![base.comm_order.clone()];
         orders.extend(self.spans_communicators().then(|| CommOrder::Partial(Default::default())));
         let mut open: Vec<_> =
             orders.into_iter().map(|comm_order| Conditions { comm_order, ..base.clone() }).collect();

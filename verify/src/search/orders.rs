@@ -8,11 +8,27 @@ use collcheck_sim::IndexSet;
 use collcheck_sim::machine::{Actor, CommOrder, Conditions, Machine, Need, PartialOrder, Provider};
 use collcheck_sim::plan::{Job, StepKind};
 use collcheck_sim::run::Seeded;
+use petgraph::algo::is_cyclic_directed;
+use petgraph::graph::DiGraph;
 
 use super::{Answer, Budget, Goal, explore, pass};
 
 /// Whole orders that are tried before any branching: a hang at scale usually shows in one.
 const SAMPLES: u64 = 6;
+
+/// The order of the text, if all ranks could share that, and otherwise that of the declarations.
+pub(crate) fn plain_order(job: &Job<'_>) -> CommOrder {
+    let launches = job
+        .plans
+        .iter()
+        .flat_map(|plan| plan.kernels.windows(2).filter(|pair| pair[0].launch == pair[1].launch));
+    let edges: IndexSet<_> = launches.map(|pair| (pair[0].comm.0, pair[1].comm.0)).collect();
+    let before = DiGraph::<(), ()>::from_edges(edges);
+    match is_cyclic_directed(&before) {
+        true => CommOrder::starting_with([], job.program.comms.ids().len()),
+        false => CommOrder::FirstUse,
+    }
+}
 
 pub(super) fn find<'j>(job: &'j Job<'j>, base: &Conditions, goal: Goal, budget: &mut Budget) -> Answer<'j> {
     let under = |comm_order| Conditions { comm_order, ..base.clone() };

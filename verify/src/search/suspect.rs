@@ -52,7 +52,7 @@ pub(super) fn conditions(machine: &Machine<'_>, formula: &Formula<'_, '_>, base:
                 .filter_map(|node| if let Ordered::Comm(comm) = node { Some(*comm) } else { None });
             CommOrder::starting_with(comms, job.program.comms.ids().len())
         }
-        _ => CommOrder::FirstUse,
+        _ => base.comm_order.clone(),
     };
     Conditions {
         comm_order,
