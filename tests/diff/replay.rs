@@ -21,14 +21,16 @@ fn record_files(folder: &Path) -> Vec<PathBuf> {
 fn every_committed_record_replays() {
     let records = root().join("records");
     let files = record_files(&records);
-    if files.is_empty() {
-        _ = writeln!(std::io::stderr(), "NOTHING REPLAYED: records/ holds no runs from a GPU");
+    let is_software = |file: &PathBuf| file.starts_with(records.join("software-device"));
+    if files.iter().all(is_software) {
+        _ = writeln!(std::io::stderr(), "NO GPU RUNS REPLAYED: records/ holds no runs from a GPU");
     }
     for file in files {
         let is_known_bug = file.strip_prefix(&records).unwrap().to_string_lossy().contains("known-bug");
         let report = json(Folder::new().diff("--replay").arg(&file), is_known_bug.into());
         for library in report["recorded_on"].as_array().unwrap() {
-            assert!(library["hardware"] == "gpu", "{} is not from a GPU: {library}", file.display());
+            let hardware = if is_software(&file) { "software-device" } else { "gpu" };
+            assert!(library["hardware"] == hardware, "{} is in the wrong folder: {library}", file.display());
         }
     }
 }

@@ -353,7 +353,7 @@ fn threads_are_followed_and_failures_are_not() {
     let either = "if rank == 0 { spawn t { all_reduce twin count=4 in=x[4..] out=x[4..] } }
         all_reduce world count=4 in=x out=x; if rank > 0 { all_reduce twin count=4 in=x[4..] out=x[4..] }";
     equiv(&format!("{head}; comm twin = split 0"), either, halves).assert_equivalent();
-    for failure in ["abort world", "sync; on 3 { crash }"] {
+    for failure in ["abort world", "sync; host_barrier world; on 3 { crash }"] {
         undecided(&head, &flat, &(flat.clone() + failure), "a rank crashes or aborts");
     }
 }

@@ -60,10 +60,17 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
         let find = |withheld| find_tight_hang(&tight, withheld, !is_settled && can_be_tighter(job, withheld));
         decision.find_minimal_hangs(withholdable, tight.has_turns(withholdable), find);
     }
+    if decision.hangs.is_empty() {
+        match generous.find_lost_data() {
+            Answer::Found(machine) => decision.hangs.push(*machine),
+            Answer::OutOfBudget(runs) => decision.open.push((Favours::NONE, runs)),
+            Answer::Impossible => {}
+        }
+    }
     decision.verdict = match decision.hangs.first().map(Machine::conditions) {
         None if decision.open.is_empty() => Verdict::Safe,
         None => Verdict::Inconclusive,
-        Some(Conditions { withheld: Favours::NONE, is_tight: false, .. }) => {
+        Some(Conditions { withheld: Favours::NONE, is_tight: false, lost: None, .. }) => {
             decision.verdict_with_all_favours()
         }
         Some(_) => Verdict::MayHang,

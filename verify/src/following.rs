@@ -29,6 +29,8 @@ pub struct Course {
     pub ranks_per_host: Option<u32>,
     /// Whether some launch spans communicators, whose order NCCL takes from their random ids.
     pub needs_luck: bool,
+    /// Whether it needs a stop to drop data that is on its way.
+    pub loses_data: bool,
     pub delays: Vec<Delay>,
 }
 
@@ -57,6 +59,7 @@ impl Course {
             slots: conditions.active_slots().map(|slots| slots.count),
             ranks_per_host: job.ranks_per_host,
             needs_luck: job.plans.iter().any(|plan| plan.kernels.len() > plan.launches.len()),
+            loses_data: conditions.lost.is_some(),
             delays: turns.iter().filter_map(delay).collect::<IndexSet<_>>().into_iter().collect(),
         })
     }

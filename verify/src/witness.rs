@@ -9,7 +9,7 @@ use collcheck_sim::machine::{ChoicePolicy, CommOrder, Conditions, Machine, Turn}
 use collcheck_sim::plan::{Job, Slots, StepKind};
 use collcheck_sim::program::Program;
 use collcheck_sim::syntax::json;
-use collcheck_sim::{CallPos, CommId, Favour, IndexMap, Problem, Result, Source, StepId, WorldRank};
+use collcheck_sim::{CallPos, CommId, Favour, IndexMap, OpId, Problem, Result, Source, StepId, WorldRank};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,9 @@ pub struct Witness {
     /// Where the order of a kernel's peers matters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ranks_per_host: Option<u32>,
+    /// The operation whose data never arrives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lost: Option<Lost>,
     #[serde(default)]
     slots: Option<u32>,
     /// A crash that is not in the schedule.
@@ -95,6 +98,14 @@ struct NamedComm {
     rank: u32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Lost {
+    rank: u32,
+    call: u32,
+    part: u32,
+}
+
 impl Witness {
     pub(crate) fn new(stuck: &Machine<'_>, schedule: String) -> Self {
         let (job, conditions) = (stuck.job, stuck.conditions());
@@ -116,6 +127,10 @@ impl Witness {
             buffer_limit: conditions.buffer_limit_bytes,
             tight: conditions.is_tight,
             ranks_per_host: job.ranks_per_host,
+            lost: conditions.lost.map(|(rank, op)| {
+                let op = job.plan(rank).op(op);
+                Lost { rank: rank.0, call: op.call.0, part: op.part }
+            }),
             slots: conditions.active_slots().map(|slots| slots.count),
             crash: None,
             communicator_order,
@@ -214,8 +229,20 @@ impl Witness {
                 ))
             })
         };
+        let lost = |Lost { rank, call, part }| {
+            let found = world_rank(rank).and_then(|rank| {
+                let op = job.plan(rank).ops.iter().position(|op| (op.call.0, op.part) == (call, part))?;
+                job.stops_of_senders(rank, OpId::new(op)).next().map(|_| (rank, OpId::new(op)))
+            });
+            found.ok_or_else(|| {
+                Problem::new(format!(
+                    "the witness has rank {rank}'s call {call} lose its data, and no stop can do that"
+                ))
+            })
+        };
         Ok(Conditions {
             comm_order,
+            lost: self.lost.map(lost).transpose()?,
             is_tight: self.tight,
             slots: self.slots.map(|count| Arc::new(Slots::new(job, count))),
             choice_policy: ChoicePolicy::late(self.late.iter().map(turn).collect::<Result<_>>()?),

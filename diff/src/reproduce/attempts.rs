@@ -9,7 +9,7 @@ use collcheck_verify::Course;
 
 use crate::trial::{Change, Handling, Mode};
 
-/// How often a run is repeated that needs NCCL's random ids to fall in some order.
+/// How often a run is repeated that needs NCCL's random ids to fall in some order, or its proxy thread to be late.
 const TRIES_FOR_LUCK: usize = 8;
 
 #[derive(Clone)]
@@ -24,7 +24,7 @@ impl Attempt {
         Self { topology: Topology::new(Transport::Shm, Topology::MOST_RANKS_A_HOST), handling }
     }
 
-    fn on(self, transport: Transport) -> Self {
+    pub(super) fn on(self, transport: Transport) -> Self {
         Self { topology: Topology { transport, ..self.topology }, ..self }
     }
 
@@ -84,6 +84,7 @@ pub(super) fn of_hang(program: &Program, course: &Course, link_bytes: Option<u64
     match course.ranks_per_host {
         Some(1) => plain = plain.on(Transport::Socket),
         Some(size) => plain.topology.most_ranks_a_host = size.min(Topology::MOST_RANKS_A_HOST),
+        None if course.loses_data => plain = plain.on(Transport::Socket),
         None => {}
     }
 
@@ -108,7 +109,7 @@ pub(super) fn of_hang(program: &Program, course: &Course, link_bytes: Option<u64
             attempts.push(attempt);
         }
     }
-    let again = if course.needs_luck { TRIES_FOR_LUCK.saturating_sub(1) } else { 0 };
+    let again = if course.needs_luck || course.loses_data { TRIES_FOR_LUCK.saturating_sub(1) } else { 0 };
     attempts.extend(std::iter::repeat_n(plain, again));
     attempts
 }

@@ -2,6 +2,7 @@
 
 mod attempts;
 
+use collcheck_backend_nccl::protocol::Transport;
 use collcheck_sim::Favour;
 use collcheck_sim::text::count;
 use collcheck_verify::{
@@ -114,16 +115,22 @@ impl Reproducer<'_> {
         if slots.is_some() {
             (handling.controls.slots, handling.controls.in_launch_order) = (slots, false);
         }
-        let (trial, outcome) = self.attempt(claim.subject, &Attempt::new(handling), result)?;
-        if let Some(skip) = trial.excuse(&outcome) {
-            return Err(Stop::Skip(skip));
+        for transport in [Transport::Socket, Transport::Shm] {
+            let (trial, outcome) =
+                self.attempt(claim.subject, &Attempt::new(handling.clone()).on(transport), result)?;
+            if let Some(skip) = trial.excuse(&outcome) {
+                return Err(Stop::Skip(skip));
+            }
+            let wrong = trial.judge(&outcome).err();
+            result.notes.extend(wrong.iter().flat_map(|wrong| wrong.details.clone()));
+            if wrong.is_some() {
+                return Ok(Some("the run contradicts `safe`, which is a fault of collcheck's or of NCCL's; please report it".to_owned()));
+            }
+            if outcome.ending() != Ending::Finished {
+                return Ok(Some("NCCL returned the error that `check` warns of".to_owned()));
+            }
         }
-        let wrong = trial.judge(&outcome).err();
-        result.notes.extend(wrong.iter().flat_map(|wrong| wrong.details.clone()));
-        Ok((wrong.is_some() || outcome.ending() != Ending::Finished).then(|| {
-            "the run contradicts `safe`, which is a fault of collcheck's or of NCCL's; please report it"
-                .to_owned()
-        }))
+        Ok(None)
     }
 
     fn hang(&mut self, claim: &Claim<'_>, result: &mut Reproduction) -> Result<Option<String>, Stop> {
@@ -207,6 +214,9 @@ impl Reproducer<'_> {
 /// What the witness needs that a run cannot be made to give.
 fn doubt(course: &Course) -> &'static str {
     match course.withheld {
+        _ if course.loses_data => {
+            "the hang needs data to be still on its way at the abort or the crash, as on a busy machine"
+        }
         withheld if withheld.contains(Favour::AsyncHost) => {
             "the hang needs a call to hold the host, as when a new size picks an algorithm that is not connected yet, or in a teardown on NCCL 2.31 and later"
         }

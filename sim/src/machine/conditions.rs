@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::plan::sharing::Reasons;
 use crate::plan::{Job, Slots, Why};
-use crate::{CommId, Favour, Favours, IndexSet, StepId, WorldRank};
+use crate::{CommId, Favour, Favours, IndexSet, OpId, StepId, WorldRank};
 
 #[derive(Clone, Debug)]
 pub struct Conditions {
@@ -19,6 +19,8 @@ pub struct Conditions {
     /// In place of launch order, where `concurrency` is withheld.
     pub slots: Option<Arc<Slots>>,
     pub choice_policy: ChoicePolicy,
+    /// An operation whose data never arrives, as a peer stops while that is on its way.
+    pub lost: Option<(WorldRank, OpId)>,
 }
 
 impl Conditions {
@@ -30,6 +32,7 @@ impl Conditions {
             is_tight: false,
             comm_order: CommOrder::FirstUse,
             slots: None,
+            lost: None,
             choice_policy: ChoicePolicy::prefer(Prefer::Text),
         }
     }

@@ -18,6 +18,7 @@ impl<'j> Machine<'j> {
     /// Whether nothing but the job itself tells ranks apart.
     fn is_symmetric(&self) -> bool {
         !self.has_choices
+            && self.conditions.lost.is_none()
             && self.job.program.shared_threads.is_empty()
             && matches!(self.conditions.comm_order, CommOrder::FirstUse | CommOrder::Ignored)
     }

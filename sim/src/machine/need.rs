@@ -26,6 +26,8 @@ pub enum Need {
     Root(OpId, Because),
     /// The other end of a message.
     Peer(OpId, Because),
+    /// Data that was on its way when its sender stopped.
+    Lost(OpId),
     /// Without `async-host`: the hosts of all kernels that new links join to this one.
     Links {
         kernel: u32,
@@ -37,7 +39,10 @@ pub enum Need {
 impl Need {
     /// Whether it is met by counterparts, and not by the order of the rank's own work.
     pub fn is_remote(self) -> bool {
-        matches!(self, Self::Everyone { .. } | Self::Root(..) | Self::Peer(..) | Self::Links { .. })
+        matches!(
+            self,
+            Self::Everyone { .. } | Self::Root(..) | Self::Peer(..) | Self::Lost(_) | Self::Links { .. }
+        )
     }
 }
 
@@ -100,7 +105,7 @@ impl Machine<'_> {
                     job.clusters.of(rank, plan.kernel(kernel)).expect("a kernel with new links") as usize;
                 (counters.clusters + id, job.clusters.sizes[id])
             }
-            Need::Undecided(..) => (counters.never, 1),
+            Need::Undecided(..) | Need::Lost(_) => (counters.never, 1),
         }
     }
 

@@ -62,6 +62,16 @@ impl Machine<'_> {
                 };
                 self.owed(rank, op.port, op.index - because.lag(), other).into_iter().collect()
             }
+            Need::Lost(op) => {
+                let stops = || job.stops_of_senders(rank, op);
+                let done = stops().find(|&(rank, by)| self.is_done(rank, by));
+                Vec::from_iter(done.or(stops().next()).map(|(rank, by)| Provider::Lost {
+                    rank,
+                    by,
+                    step: None,
+                    op: None,
+                }))
+            }
             Need::Links { kernel } => self.late_links(rank, kernel),
         }
     }

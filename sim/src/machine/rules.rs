@@ -36,6 +36,9 @@ impl Machine<'_> {
             return Continue(());
         }
         match (plan.step(step).kind, phase) {
+            (_, Phase::Running { op, .. }) if self.conditions.lost == Some((actor.rank, OpId(op))) => {
+                visit(Need::Lost(OpId(op)))
+            }
             (_, Phase::Running { op, .. }) => self.counterparts(plan, OpId(op), visit),
             (StepKind::Kernel(kernel), _) => {
                 self.own_rank(plan, actor.rank, step, visit)?;

@@ -137,7 +137,8 @@ impl Lowering<'_> {
 
     /// Raises the abort flags, then waits for the background to end (`ncclCommAbort`).
     fn stop(&mut self, at: CallPos, comms: Vec<CommName>) {
-        self.step(at, self.host, StepKind::Stop(self.plan.stops.comms.len() as u32));
+        let stop = self.step(at, self.host, StepKind::Stop(self.plan.stops.comms.len() as u32));
+        comms.iter().for_each(|&comm| _ = self.plan.stops.first.entry(comm).or_insert(stop));
         self.step(at, self.host, StepKind::Local);
         comms.iter().for_each(|&comm| self.depend_on_background(comm));
         self.plan.stops.comms.push(comms);

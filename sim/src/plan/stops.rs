@@ -2,14 +2,16 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Plan, Role, StepKind, clocks};
-use crate::{CommName, LaneId, StepId};
+use super::{Job, Plan, Port, PortKind, Role, StepKind, Wire, clocks};
+use crate::{CommName, LaneId, OpId, StepId, WorldRank};
 
 #[derive(Debug, Default)]
 pub(crate) struct Stops {
     /// The communicators of each `StepKind::Stop`.
     pub comms: Vec<Vec<CommName>>,
     pub crash: Option<StepId>,
+    /// The first of those for each communicator.
+    pub first: FxHashMap<CommName, StepId>,
     /// Whether a `poll` can give up on a launch.
     pub gives_up: bool,
     /// Each step that other ranks can need, and that may be unfinished at a stop or at the crash;
@@ -23,7 +25,28 @@ impl Stops {
     }
 }
 
+impl Job<'_> {
+    /// Each other rank that has a part in `op` and stops its communicator, with that stop.
+    pub fn stops_of_senders(&self, rank: WorldRank, op: OpId) -> impl Iterator<Item = (WorldRank, StepId)> {
+        let port = self.plan(rank).op(op).port;
+        let name = self.plan(rank).port(port).0.comm;
+        let (members, peer) = match self.wire(rank, port) {
+            Wire::Peer(peer, _) => (&[][..], Some(peer)),
+            Wire::Gate(_) => (self.program.comms.members(self.comm(rank, name)), None),
+        };
+        let others = members.iter().copied().chain(peer).filter(move |&other| other != rank);
+        others.filter_map(move |other| Some((other, self.plan(other).stop_of_comm(name)?)))
+    }
+}
+
 impl Plan {
+    /// The step at which it drops what it has yet to send there. A `finalize` or a `destroy` sends that first.
+    pub fn stop_of_comm(&self, comm: CommName) -> Option<StepId> {
+        let stop = self.stops.first.get(&comm).copied().or(self.stops.crash)?;
+        let flush = self.offer(Port { comm, kind: PortKind::Destroy }, 0);
+        flush.is_none_or(|(flush, _)| stop < flush).then_some(stop)
+    }
+
     pub fn crash(&self) -> Option<StepId> {
         self.stops.crash
     }

@@ -218,6 +218,7 @@ pub(super) fn reason(describer: CallDescriber<'_>, machine: &Machine<'_>, hop: &
         },
         Need::EarlierKernels(_) => "without `concurrency` cannot run beside".to_owned(),
         Need::Sibling(_) | Need::Undecided(..) => "may be launched, within their group, after".to_owned(),
+        Need::Lost(_) => "has lost its data with".to_owned(),
         Need::Slot(_) => "has no free slot beside".to_owned(),
         Need::Thread(_) => "is not made yet, as the thread of both ranks is held at".to_owned(),
         Need::Everyone { port, .. } if plan.port(port).0.kind == PortKind::Connect => {

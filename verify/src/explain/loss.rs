@@ -62,6 +62,13 @@ pub(super) fn explain(
             )
         });
         let (held, help) = recovery(describer, machine, loss.waiter, waiter);
+        let (unsent, help) = match machine.conditions().lost {
+            Some(_) => (
+                Some(format!("rank {}'s kernel has finished, but what it sends over a network can still be on its way, and is dropped", end.rank)),
+                format!("have the members of `{}` `sync` and meet in a `host_barrier` first, or end it with `destroy`", comm_name(describer, waiter)),
+            ),
+            None => (unsent, help),
+        };
         places.extend(held);
         let behind: Vec<_> =
             stuck.iter().copied().filter(|rank| direct.binary_search(rank).is_err()).collect();

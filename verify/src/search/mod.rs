@@ -6,6 +6,7 @@
 
 mod explore;
 mod formula;
+mod in_flight;
 mod orders;
 mod proof;
 mod solver;

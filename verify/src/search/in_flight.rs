@@ -1,0 +1,112 @@
+//! Whether a rank can abort or crash while data that it has sent is on its way to a rank that waits for it.
+//!
+//! A kernel is over once its data is in NCCL's buffers, and a stop drops what the proxy thread has not
+//! sent. So each receiver in turn is left waiting, to see whether a sender gets to its stop regardless.
+
+use collcheck_sim::machine::{Conditions, Machine};
+use collcheck_sim::plan::{Job, Offers, Plan, Port, PortKind, StepKind, clocks};
+use collcheck_sim::program::Comms;
+use collcheck_sim::progress::{Awaited, Operation};
+use collcheck_sim::{Favours, LaneId, OpId, StepId, WorldRank};
+use rustc_hash::FxHashMap;
+
+use super::{Answer, Budget, FIRST_SAMPLES, Search, pass};
+
+impl<'j> Search<'j> {
+    /// For a job in which no run gets stuck otherwise.
+    pub fn find_lost_data(&self) -> Answer<'j> {
+        let job = self.job;
+        if !job.program.stops_work() {
+            return Answer::Impossible;
+        }
+        let receipts: Vec<_> = job.plans.iter().map(last_receipts).collect();
+        let (mut budget, mut answer, mut known) =
+            (Budget(self.budget), Answer::Impossible, FxHashMap::default());
+        for rank in job.program.ranks() {
+            for Receipt { op, port, barriers } in &receipts[job.plan_index(rank)] {
+                let is_exposed =
+                    || job.stops_of_senders(rank, *op).any(|stop| !follows_one(job, stop, barriers));
+                // Like members of a collective have like senders, as long as each counts itself among them.
+                let is_exposed = match port.kind {
+                    PortKind::Collective
+                        if job
+                            .plan(rank)
+                            .stop_of_comm(port.comm)
+                            .is_none_or(|stop| follows_one(job, (rank, stop), barriers)) =>
+                    {
+                        *known
+                            .entry((job.plan_index(rank), *op, job.comm(rank, port.comm)))
+                            .or_insert_with(is_exposed)
+                    }
+                    _ => is_exposed(),
+                };
+                if !is_exposed {
+                    continue;
+                }
+                let base = Conditions { lost: Some((rank, *op)), ..self.conditions(Favours::NONE) };
+                let has_stopped = |run: &Machine<'_>| {
+                    job.stops_of_senders(rank, *op).any(|(rank, by)| run.is_done(rank, by))
+                };
+                let at_best = pass(job, base.clone().in_no_order());
+                if has_stopped(&at_best) {
+                    let samples = (0..FIRST_SAMPLES).map(|seed| self.sample(&base, seed));
+                    let mut runs =
+                        [base.clone()].into_iter().chain(samples).map(|conditions| pass(job, conditions));
+                    match runs.find(|run| has_stopped(run) && !run.is_finished()) {
+                        Some(stuck) => return Answer::Found(Box::new(stuck)),
+                        None => answer = Answer::OutOfBudget(1 + FIRST_SAMPLES),
+                    }
+                }
+                if !budget.spend(at_best.moves + at_best.size()) {
+                    return Answer::OutOfBudget(1);
+                }
+            }
+        }
+        answer
+    }
+}
+
+/// The last operation at a port that takes data, and that its rank does not stop itself.
+struct Receipt {
+    op: OpId,
+    port: Port,
+    /// The first barriers of its communicator and of the world that come after it has finished.
+    barriers: Vec<(Port, u32)>,
+}
+
+fn last_receipts(plan: &Plan) -> Vec<Receipt> {
+    let step_of = |op| plan.kernel(plan.op(op).kernel).step;
+    let takes_data = |&id: &OpId| {
+        let op = plan.op(id);
+        let operation = Operation { verb: op.verb, is_root: op.is_root, size_bytes: op.size_bytes };
+        (operation.always_awaits() != Awaited::Nobody || op.is_relayed) && !plan.is_fragile(step_of(id))
+    };
+    let last = |(&port, offers): (&Port, &Offers)| {
+        Some(Receipt { op: offers.ops.iter().copied().rfind(takes_data)?, port, barriers: Vec::new() })
+    };
+    let mut receipts: Vec<_> = plan.ports.iter().filter_map(last).collect();
+    clocks::walk(
+        plan,
+        |_: LaneId| true,
+        |step, clock| {
+            let StepKind::Meet { port, index } = plan.step(step).kind else { return };
+            let barrier = plan.port(port).0;
+            for receipt in receipts.iter_mut().filter(|_| barrier.kind == PortKind::Barrier) {
+                if [receipt.port.comm, Comms::WORLD].contains(&barrier.comm)
+                    && receipt.barriers.iter().all(|known| known.0 != barrier)
+                    && clock.follows(step_of(receipt.op))
+                {
+                    receipt.barriers.push((barrier, index));
+                }
+            }
+        },
+    );
+    receipts
+}
+
+/// Whether a rank makes one of the barriers before its stop.
+fn follows_one(job: &Job<'_>, (rank, stop): (WorldRank, StepId), barriers: &[(Port, u32)]) -> bool {
+    let plan = job.plan(rank);
+    let mut steps = barriers.iter().filter_map(|&(port, index)| plan.offer(port, index));
+    steps.any(|(step, _)| step < stop && plan.threads.order(plan.step(step).call, plan.step(stop).call))
+}
