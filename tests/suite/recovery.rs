@@ -35,7 +35,7 @@ fn aborts_must_share_a_group() {
 
 #[test]
 fn a_crash_harms_nobody_once_the_others_have_all_that_they_need() {
-    let text = "ranks 4\nall_reduce world count=8\nsync\nif rank < 3 { compute }\n";
+    let text = "ranks 4\nall_reduce world count=8\nsync\nhost_barrier world\nif rank < 3 { compute }\n";
     let outcome = collcheck(&["check", "-", "--crash", "3"], text);
     assert_eq!(outcome.status, 1);
     insta::assert_snapshot!(outcome.stdout);
