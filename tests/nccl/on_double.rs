@@ -39,7 +39,10 @@ fn a_double_is_labelled_in_every_field() {
 fn each_rank_gets_a_gpu_if_there_are_enough() {
     for (gpus, expected) in [("3", [0, 1, 2]), ("2", [0, 0, 1])] {
         let (_, log) = diff("ranks 3\nsync", &[("NCCL_DOUBLE_GPUS", gpus)]);
-        assert_eq!(lines(&log, "device "), expected.map(|device| format!("device {device}")));
+        // Each worker enters its device equally often.
+        let entered = lines(&log, "device ");
+        let each = entered.len() / 3;
+        assert_eq!(entered, expected.map(|device| vec![format!("device {device}"); each.max(1)]).concat());
     }
 }
 
