@@ -1,7 +1,7 @@
 //! Where NCCL is known to report an error in place of a wait that never ends.
 
-use collcheck_sim::plan::{Job, Plan, Port, PortKind, Wire};
-use collcheck_sim::{CommName, OpId, PortId, Verb, WorldRank};
+use collcheck_sim::plan::{Job, Plan, Port, PortKind};
+use collcheck_sim::{CommName, CommRank, IndexSet, OpId, Verb, WorldRank};
 
 use crate::phrase::{At, CallDescriber};
 use crate::unanswered;
@@ -14,16 +14,16 @@ pub(crate) fn possible(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<St
 /// Two members that are half the communicator apart connect both directions in one exchange, and
 /// each takes the other's to be the mirror of its own (`ncclTransportP2pSetup`).
 pub(crate) fn unlike_first_messages(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<String> {
-    let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
-    job.program.ranks().flat_map(ports).find_map(|(rank, id)| {
-        let (port, offers) = job.plan(rank).port(id);
-        let Wire::Peer(peer, _) = job.wire(rank, id) else { return None };
-        let (offset, comm) = (port.peer_offset().filter(|_| offers.new_link)?, job.comm(rank, port.comm));
-        if 2 * offset.unsigned_abs() as usize != job.program.comms.members(comm).len() {
-            return None;
-        }
-        let (op, [sends, receives]) = first_exchange(job.plan(rank), port.comm, offset)?;
-        let (theirs, mirrored) = first_exchange(job.plan(peer), port.comm, -offset)?;
+    let comms = &job.program.comms;
+    let names = |rank| job.plan(rank).ports.keys().map(|port| port.comm).collect::<IndexSet<_>>();
+    let seats =
+        |rank| names(rank).into_iter().filter_map(move |name| Some((rank, name, comms.seat(name, rank)?)));
+    job.program.ranks().flat_map(seats).find_map(|(rank, name, seat)| {
+        let members = Some(comms.members(seat.comm)).filter(|members| members.len().is_multiple_of(2))?;
+        let opposite = CommRank::new((seat.rank.index() + members.len() / 2) % members.len());
+        let peer = members[opposite.index()];
+        let (op, [sends, receives]) = first_exchange(job.plan(rank), name, seat.rank, opposite)?;
+        let (theirs, mirrored) = first_exchange(job.plan(peer), name, opposite, seat.rank)?;
         let call = |rank: WorldRank, op| format!("rank {rank}'s {}", describer.call(At::op(job, rank, op)));
         (mirrored != [receives, sends]).then(|| {
             format!(
@@ -35,13 +35,18 @@ pub(crate) fn unlike_first_messages(describer: CallDescriber<'_>, job: &Job<'_>)
     })
 }
 
-/// The first call with the peer at `offset`, and whether its launch sends to that peer and receives from it.
-fn first_exchange(plan: &Plan, comm: CommName, offset: i32) -> Option<(OpId, [bool; 2])> {
-    let whole = plan.made_of_messages(comm).find(|&op| plan.op(op).verb == Verb::AllToAll);
-    let first = |kind| {
+/// The first call with `peer`, and whether its launch sends to that peer and receives from it.
+fn first_exchange(plan: &Plan, comm: CommName, me: CommRank, peer: CommRank) -> Option<(OpId, [bool; 2])> {
+    let first = |kind, from, to| {
+        let whole = plan.made_of_messages(comm).find(|&op| match plan.op(op).verb {
+            Verb::Scatter => plan.op(op).root == from,
+            Verb::Gather => plan.op(op).root == to,
+            _ => true,
+        });
         plan.ports.get(&Port { comm, kind }).map(|offers| offers.ops[0]).into_iter().chain(whole).min()
     };
-    let firsts = [PortKind::Send(offset), PortKind::Recv(offset)].map(first);
+    let offset = peer.0 as i32 - me.0 as i32;
+    let firsts = [first(PortKind::Send(offset), me, peer), first(PortKind::Recv(offset), peer, me)];
     let op = firsts.into_iter().flatten().min()?;
     Some((op, firsts.map(|other| other.is_some_and(|other| plan.op(other).kernel == plan.op(op).kernel))))
 }
