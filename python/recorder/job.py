@@ -9,6 +9,10 @@ from pathlib import Path
 @dataclass(frozen=True)
 class Job:
     ranks: int
+    nodes: int
+    shapes_only: bool
+    # Files of the user's, relative to where the command was started.
+    stand_ins: list[str]
     is_module: bool
     timeout_seconds: float
     max_calls: int

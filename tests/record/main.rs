@@ -1,7 +1,10 @@
 //! `collcheck record` on real PyTorch.
 
+mod frameworks;
 mod life;
 mod seeds;
+mod shapes;
+mod stacks;
 mod usage;
 mod verdicts;
 

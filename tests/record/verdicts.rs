@@ -26,7 +26,7 @@ fn version(python: &str) -> &'static str {
     })
 }
 
-fn run_all(name: &str) {
+pub fn run_all(name: &str) {
     let python = torch::python();
     let file = format!("{name}.py");
     let source = fs::read_to_string(scripts().join(&file)).unwrap();

@@ -27,9 +27,18 @@ Examples:
   collcheck record --ranks 8 -o job.sched -- train.py --steps 3
   collcheck record --ranks 2 -- -m package.train")]
 pub(super) struct Args {
-    /// How many ranks to run, as torchrun's `--nproc-per-node`
+    /// How many ranks to run in all
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
     ranks: u32,
+    /// Spread the ranks evenly over this many nodes
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
+    nodes: u32,
+    /// Keep large tensors without their contents, so that a model of real size fits
+    #[arg(long)]
+    shapes_only: bool,
+    /// A Python file with stand-ins for kernels that exist only for GPUs
+    #[arg(long, value_name = "FILE")]
+    stand_ins: Vec<PathBuf>,
     /// Save the schedule here
     #[arg(short, long = "out", value_name = "FILE")]
     output: Option<PathBuf>,
@@ -80,6 +89,14 @@ impl Args {
     fn validate(&self) -> Result<(), Error> {
         if self.script_and_arguments().is_empty() {
             return Err(plain(Problem::new("`-m` needs the name of a module")));
+        }
+        if !self.ranks.is_multiple_of(self.nodes) {
+            let problem =
+                Problem::new(format!("{} ranks do not spread evenly over {} nodes", self.ranks, self.nodes));
+            return Err(plain(problem.help("`--ranks` counts the ranks of all nodes together")));
+        }
+        for path in &self.stand_ins {
+            path.metadata().map_err(|cause| files::failure("read", &files::shown(path), &cause))?;
         }
         let script = self.script();
         if let Some(cause) = script.metadata().err().filter(|_| !self.is_module()) {

@@ -79,6 +79,9 @@ fn prepare(args: &Args) -> io::Result<tempfile::TempDir> {
     sources::unpack(folder.path())?;
     let job = json!({
         "ranks": args.ranks,
+        "nodes": args.nodes,
+        "shapes_only": args.shapes_only,
+        "stand_ins": args.stand_ins.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "is_module": args.is_module(),
         "timeout_seconds": args.timeout.as_secs_f64(),
         "max_calls": args.max_calls,

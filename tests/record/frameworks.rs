@@ -1,0 +1,1 @@
+//! What frameworks need of the recorder.

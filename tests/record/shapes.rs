@@ -1,0 +1,1 @@
+//! Jobs of real size: `--nodes` and `--shapes-only`.

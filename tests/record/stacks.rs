@@ -1,0 +1,1 @@
+//! Stacks in reports, and the alignment of ranks by them.
