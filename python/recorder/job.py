@@ -25,6 +25,10 @@ class Job:
     # The script or module, and its arguments.
     command: list[str]
 
+    @property
+    def ranks_per_node(self) -> int:
+        return self.ranks // self.nodes
+
     @staticmethod
     def read() -> "Job":
         folder = Path(__file__).parent.parent

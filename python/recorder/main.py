@@ -48,7 +48,7 @@ def rank_main() -> NoReturn:
     from .rank import script
 
     script.preload()
-    script.run(job, starters.become_ranks(starters.handed_links()))
+    script.run(job, starters.become_ranks(job, starters.handed_links()))
 
 
 def _fork_ranks(job: Job, theirs: dict[int, socket.socket], ours: list[socket.socket]) -> None:
@@ -59,7 +59,7 @@ def _fork_ranks(job: Job, theirs: dict[int, socket.socket], ours: list[socket.so
     for link in ours if is_rank else theirs.values():
         link.close()
     if is_rank:
-        script.run(job, starters.become_ranks(theirs))
+        script.run(job, starters.become_ranks(job, theirs))
 
 
 def _refusal(job: Job) -> tuple[str, str] | None:
@@ -114,10 +114,10 @@ def _variables(job: Job) -> dict[str, str]:
         "TORCHDYNAMO_DISABLE": "1",
         # PyTorch makes this folder on import, and it goes with ours.
         "TORCHINDUCTOR_CACHE_DIR": str(job.folder / "inductor"),
-        # What `torchrun --standalone` sets, bar the ranks.
-        **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], str(job.ranks)),
-        "GROUP_RANK": "0",
-        "GROUP_WORLD_SIZE": "1",
+        # What torchrun sets alike for all ranks.
+        **dict.fromkeys(["WORLD_SIZE", "ROLE_WORLD_SIZE"], str(job.ranks)),
+        "LOCAL_WORLD_SIZE": str(job.ranks_per_node),
+        "GROUP_WORLD_SIZE": str(job.nodes),
         "ROLE_NAME": "default",
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),

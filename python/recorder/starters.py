@@ -65,14 +65,15 @@ def handed_links() -> dict[int, socket.socket]:
     return {int(rank): socket.socket(fileno=int(descriptor)) for rank, descriptor in pairs}
 
 
-def become_ranks(links: dict[int, socket.socket]) -> socket.socket:
+def become_ranks(job: Job, links: dict[int, socket.socket]) -> socket.socket:
     """Returns once in each of these ranks' processes, of which this is one, with that rank's socket."""
     first, *others = links
     own = next((rank for rank in others if fork_orphan()), first)
     link = links.pop(own)
     for other in links.values():
         other.close()
-    os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], str(own)))
+    node, local_rank = divmod(own, job.ranks_per_node)
+    os.environ.update(RANK=str(own), ROLE_RANK=str(own), LOCAL_RANK=str(local_rank), GROUP_RANK=str(node))
     link.sendall(_PID.pack(os.getpid()))
     return link
 

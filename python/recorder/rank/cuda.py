@@ -1,13 +1,16 @@
-"""`torch.cuda` and `torch.accelerator`, on a machine with one GPU for each rank."""
+"""`torch.cuda` and `torch.accelerator`, on a node with one GPU for each of its ranks."""
 
 import collections
+import itertools
 import os
+import sys
+import traceback
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
 
-from . import devices, link, placement, rng, streams
+from . import devices, link, memory, placement, rng, streams
 from .patch import Function, after_import, constant, native, replace, wrap
 
 
@@ -33,6 +36,7 @@ _DO_NOTHING = """init _lazy_init empty_cache ipc_collect reset_peak_memory_stats
     seed seed_all _sleep _record_memory_history _dump_snapshot _set_allocator_settings"""
 _ZERO = """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
     max_memory_cached utilization memory_usage device_memory_used get_sync_debug_mode"""
+_MOST_CALLERS = 4
 
 _is_set = False
 
@@ -56,6 +60,18 @@ def _refuse_symmetric_memory(module: Any) -> None:
     replace(module, "empty", torch.empty if os.environ.get("TORCH_SYMMMEM", "CUDA") == "CUDA" else refuse)
     for name in ("empty_strided_p2p", "rendezvous"):
         replace(module._SymmetricMemory, name, staticmethod(refuse))
+
+
+def _register_host_memory(address: int, size_bytes: int, flags: int) -> int:
+    """Pins the storage at that address, which is looked for among the callers' variables."""
+    with native.DisableTorchFunction():
+        for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(1)), _MOST_CALLERS):
+            for value in list(frame.f_locals.values()):
+                storage = memory.storage_of(value) if type(value) is torch.Tensor else value
+                if type(storage) is torch.UntypedStorage and storage.data_ptr() == address:
+                    memory.pin_storage(storage)
+                    return 0
+    link.unsupported("`cudaHostRegister` of memory that no variable holds as a tensor or a storage")
 
 
 def _set_device(device: Any) -> int:
@@ -130,10 +146,10 @@ def _functions() -> dict[str, object]:
         **dict.fromkeys(["ExternalStream", "get_stream_from_external"], _ExternalStream),
         "initial_seed": rng.generator.initial_seed,
         "get_rng_state": lambda device=None: rng.generator.get_state(),
-        "get_rng_state_all": lambda: [rng.generator.get_state()] * link.ranks,
+        "get_rng_state_all": lambda: [rng.generator.get_state()] * len(devices.visible()),
         "set_rng_state": _set_rng_state,
         "set_rng_state_all": lambda states: _set_rng_state(list(states)[devices.current.device]),
-        "default_generators": (rng.generator,) * link.ranks,
+        "default_generators": (rng.generator,) * devices.per_node,
     }
 
 
@@ -154,7 +170,8 @@ def install() -> None:
     for name in ("start", "stop"):
         setattr(torch.cuda.profiler, name, constant())
     torch.cuda.nccl.version = constant((2, 28, 9))
-    torch.cuda.cudart = constant(Cuda(cudaProfilerStart=constant(0), cudaProfilerStop=constant(0)))
+    runtime = dict.fromkeys(["cudaProfilerStart", "cudaProfilerStop", "cudaHostUnregister"], constant(0))
+    torch.cuda.cudart = constant(Cuda(**runtime, cudaHostRegister=_register_host_memory))
     torch.backends.cudnn.version = constant()
     after_import("torch.distributed._symmetric_memory", _refuse_symmetric_memory)
     for name, stand_in in (

@@ -22,33 +22,57 @@ class _Current(threading.local):
 
 
 current = _Current()
+# How many GPUs each node has, which is one for each of its ranks.
+per_node = 1
 backward_passes = 0
 # From each of autograd's sequence numbers on, the stream that was current, or None for the default ones.
 switches: list[tuple[int, str | None]] = [(0, None)]
 
 
 def visible() -> tuple[int, ...]:
-    """The machine's numbers for them. The script can change them until it first uses one."""
+    """The node's numbers for them. The script can change them until it first uses one."""
     return _fixed_visible() if _fixed_visible.cache_info().currsize else _listed()
 
 
 def _listed() -> tuple[int, ...]:
     words = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return tuple(map(int, words) if all(word.strip().isdecimal() for word in words) else range(link.ranks))
+    listed = tuple(map(int, words) if all(word.strip().isdecimal() for word in words) else range(per_node))
+    if per_node < link.ranks and max(listed) >= per_node:
+        raise RuntimeError(f"CUDA_VISIBLE_DEVICES names GPU {max(listed)}, but {_node_has()}")
+    return listed
+
+
+def _node_has() -> str:
+    node, gpus = link.rank // per_node, "GPU 0" if per_node == 1 else f"GPUs 0 to {per_node - 1}"
+    return f"rank {link.rank} is on node {node}, which has {gpus}; its LOCAL_RANK is {local_rank()}"
+
+
+def local_rank() -> int:
+    return link.rank % per_node
+
+
+def require(device: int) -> int:
+    """A lone node is taken to have any further GPU that the script names."""
+    if device >= len(listed := visible()) and len(listed) < link.ranks:
+        reason = _node_has() if len(listed) == per_node else "CUDA_VISIBLE_DEVICES leaves it out"
+        raise RuntimeError(f"CUDA error: invalid device ordinal; there is no cuda:{device}, since {reason}")
+    return device
 
 
 _fixed_visible = functools.cache(_listed)
 
 
 def number_of(device: int) -> int:
-    return _fixed_visible()[device] if device < len(_fixed_visible()) else device
+    """Its number among the GPUs of all nodes."""
+    listed = _fixed_visible()
+    return link.rank - local_rank() + (listed[device] if device < len(listed) else require(device))
 
 
 @functools.cache
 def own() -> int:
     """The one that the rank is expected to use."""
     listed = _fixed_visible()
-    return listed.index(link.rank) if link.rank in listed else link.rank % len(listed)
+    return listed.index(local_rank()) if local_rank() in listed else link.rank % len(listed)
 
 
 def named(device: int, stream: str = MAIN_STREAM) -> str:

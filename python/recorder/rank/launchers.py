@@ -1,7 +1,7 @@
 """Scripts that start their own ranks.
 
 Every rank runs the whole script, and where that would start one process for each rank, it runs just its
-own one's function. The first rank then goes on as the parent, once the others are done.
+own one's function. The first rank of each node then goes on as the parent, once the others are done.
 """
 
 import inspect
@@ -12,7 +12,7 @@ from typing import Any
 import torch.multiprocessing
 
 from ..events import Ending
-from . import groups, link, tasks
+from . import devices, groups, link, tasks
 from .patch import Function, constant, replace, wrap
 from .store import Store
 
@@ -44,21 +44,21 @@ def _run_own(function: Function, *args: object, **kwargs: object) -> None:
     _rounds += 1
     done = Store(f"done{_rounds}/")
     done.set(str(link.rank), "")
-    if link.rank > 0:
+    if devices.local_rank() > 0:
         link.end(Ending("finished"))
-    done.wait([str(rank) for rank in range(link.ranks)])
+    done.wait([str(link.rank + other) for other in range(devices.per_node)])
 
 
 def _spawn(
     fn: Function, args: tuple[object, ...] = (), nprocs: int = 1, join: bool = True, *_: Any, **__: Any
 ) -> Any:
-    if nprocs != link.ranks:
-        raise ValueError(
-            f"the script starts {nprocs} processes, so it needs `collcheck record --ranks {nprocs}`"
-        )
+    if nprocs != devices.per_node:
+        nodes = link.ranks // devices.per_node
+        flags = f"--ranks {nprocs * nodes}" + f" --nodes {nodes}" * (nodes > 1)
+        raise ValueError(f"the script starts {nprocs} processes, so it needs `collcheck record {flags}`")
     if _rounds:
         link.unsupported("starting the ranks a second time")
-    _run_own(fn, link.rank, *args)
+    _run_own(fn, devices.local_rank(), *args)
     return None if join else SimpleNamespace(join=constant(True), pids=constant([]), processes=[])
 
 
@@ -90,5 +90,6 @@ def install() -> None:
             )
         done = constant(0)
         process._popen = SimpleNamespace(poll=done, wait=done, terminate=done, kill=done, close=done, pid=0)
-        if rank == link.rank:
+        # It may count the ranks of its node, or those of all.
+        if rank in (link.rank, devices.local_rank()):
             _run_own(process._target, *process._args, **process._kwargs)

@@ -114,10 +114,14 @@ def settle_on(storage: Any, device: int | None) -> None:
 def pin(tensor: torch.Tensor) -> torch.Tensor:
     """Marks memory of the host's that a copy uses while the host goes on."""
     with native.DisableTorchFunction():
-        settle_on(storage_of(tensor), None)
-        if block := block_of(tensor):
-            block.is_pinned = block.device is None
+        pin_storage(storage_of(tensor))
     return tensor
+
+
+def pin_storage(storage: Any) -> None:
+    settle_on(storage, None)
+    if block := getattr(storage, "_collcheck", None):
+        block.is_pinned = block.device is None
 
 
 def is_pinned(tensor: torch.Tensor) -> bool:

@@ -49,7 +49,7 @@ class Operators(TorchDispatchMode):
             return self._run_higher_order(func, args, kwargs)
         if func.namespace in _UNSEEN:
             link.unsupported(f"the operator `{func.name()}`, which waits for other ranks by itself")
-        if any(kind is not torch.Tensor and kind is not torch.nn.Parameter for kind in types):
+        if any(kind.__torch_dispatch__ is not native._disabled_torch_dispatch_impl for kind in types):
             # A subclass such as DTensor makes operators of plain tensors out of it, which come back here.
             return NotImplemented
         kind = schemas.kind_of(func)

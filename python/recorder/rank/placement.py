@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import backward, devices, host_reads, link, memory, rng, streams
+from . import backward, devices, host_reads, memory, rng, streams
 from .patch import Function, native, replace, wrap
 
 _CPU = torch.device("cpu")
@@ -71,11 +71,7 @@ def index_of(device: torch.device) -> int | None:
     """Which GPU it is, if any."""
     if device.type != "cuda":
         return None
-    if device.index is None:
-        return devices.current.device
-    if device.index >= len(visible := devices.visible()) and len(visible) < link.ranks:
-        raise RuntimeError(f"CUDA error: invalid device ordinal; CUDA_VISIBLE_DEVICES leaves no {device}")
-    return device.index
+    return devices.current.device if device.index is None else devices.require(device.index)
 
 
 def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

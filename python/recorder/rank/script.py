@@ -25,10 +25,12 @@ from . import (
     collectives,
     compiler,
     cuda,
+    devices,
     futures,
     graphs,
     groups,
     host_reads,
+    hosts,
     launchers,
     link,
     operators,
@@ -85,7 +87,8 @@ def run(job: Job, coordinator: socket.socket) -> NoReturn:
 
 
 def _install(job: Job) -> None:
-    channel.max_calls = job.max_calls
+    channel.max_calls, devices.per_node = job.max_calls, job.ranks_per_node
+    hosts.install(job)
     with warnings.catch_warnings():
         # PyTorch warns of each kernel that is replaced.
         warnings.simplefilter("ignore")
@@ -116,7 +119,7 @@ def _install(job: Job) -> None:
             importlib.import_module(name).seed(0x5EED + link.rank)
     # C++ counts the real GPUs once, and must do so while they are hidden.
     getattr(torch._C, "_cuda_getDeviceCount", int)()
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(job.ranks)))
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(job.ranks_per_node)))
 
     @wrap(threading, "excepthook")
     def _(old: Function, failure: Any) -> None:

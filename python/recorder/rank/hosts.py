@@ -1,0 +1,33 @@
+"""The node's name and address, by which scripts find the ranks that share it."""
+
+import os
+import platform
+import re
+import socket
+from typing import Any
+
+from ..job import Job
+from . import link
+from .patch import Function, constant, wrap
+
+
+def install(job: Job) -> None:
+    if job.nodes == 1:
+        return
+    name = f"node{link.rank // job.ranks_per_node}"
+    socket.gethostname = platform.node = constant(name)
+    system, _, *versions = os.uname()
+    os.uname = constant(os.uname_result((system, name, *versions)))  # type: ignore[arg-type]
+    os.environ["HOSTNAME"] = name
+
+    for lookup in ("getaddrinfo", "gethostbyname", "gethostbyname_ex"):
+
+        @wrap(socket, lookup)
+        def _(old: Function, host: Any, *args: Any, **kwargs: Any) -> Any:
+            node = re.fullmatch(r"node(\d+)", str(host))
+            is_ours = node and int(node[1]) < job.nodes
+            return old(f"127.0.{node[1]}.1" if node and is_ours else host, *args, **kwargs)
+
+    @wrap(socket, "getfqdn")
+    def _(old: Function, host: str = "") -> Any:
+        return name if host in ("", name) else old(host)
