@@ -19,6 +19,9 @@ pub struct Controls {
     /// For `all_reduce`, `all_gather` and `reduce_scatter`, whether it leaves the ring for a tree or for
     /// PAT. Each algorithm connects at its own first use.
     pub off_the_ring: Option<[bool; 3]>,
+    /// Whether members compare each collective's arguments, and so wait for one another at every launch.
+    /// NCCL does that from 2.29.7 (`ncclArgsGlobalCheck`).
+    pub checks_collectives: bool,
     /// Whether NCCL leaves a communicator's replays and plain launches unordered, and the kernels within a graph.
     pub without_graph_mixing: bool,
     pub without_graph_ordering: bool,
@@ -31,6 +34,7 @@ impl Controls {
         variables.extend(self.abort_waits.then(|| ("NCCL_CUMEM_HOST_ENABLE", "0".to_owned())));
         variables.extend(self.without_graph_mixing.then(|| ("NCCL_GRAPH_MIXING_SUPPORT", "0".to_owned())));
         variables.extend(self.without_graph_ordering.then(|| ("NCCL_GRAPH_STREAM_ORDERING", "0".to_owned())));
+        variables.extend(self.checks_collectives.then(|| ("NCCL_CHECK_MODE", "DEBUG_GLOBAL".to_owned())));
         if self.one_channel {
             variables.extend(["NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"].map(|name| (name, "1".to_owned())));
         }

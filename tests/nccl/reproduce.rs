@@ -126,6 +126,17 @@ fn each_favour_is_withheld_for_real() {
 
 #[test]
 #[ignore = "needs NCCL: run tests/run"]
+fn a_collective_that_is_already_connected_can_hold_the_host() {
+    let call = "broadcast world root=0 count";
+    let schedule = format!(
+        "ranks 2; assume buffering, concurrency; {call}=8; on 1 {{ {call}=0 }}
+        on 0 {{ {call}=4; host_barrier world }}; on 1 {{ host_barrier world; {call}=4 }}"
+    );
+    shows(&schedule, "", "hung", "rank 1 is in `host_barrier world`");
+}
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
 fn threads_and_kernels_go_in_the_witness_s_order() {
     let comms = "ranks 2\ncomm a = [0, 1]\ncomm b = [0, 1]";
     let threads = format!("{comms}\nspawn t {{ all_reduce a count=4 }}\nall_reduce b count=4\njoin t");

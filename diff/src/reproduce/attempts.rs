@@ -4,7 +4,7 @@ use collcheck_backend_nccl::protocol::Transport;
 use collcheck_backend_nccl::{Controls, Topology};
 use collcheck_sim::program::Program;
 use collcheck_sim::text::{bytes, count};
-use collcheck_sim::{Favour, Verb};
+use collcheck_sim::{Favour, Verb, WorldRank};
 use collcheck_verify::Course;
 
 use crate::trial::{Change, Handling, Mode};
@@ -26,6 +26,12 @@ impl Attempt {
 
     pub(super) fn on(self, transport: Transport) -> Self {
         Self { topology: Topology { transport, ..self.topology }, ..self }
+    }
+
+    /// Whether it has a setting that NCCL may refuse, so that an error shows nothing.
+    pub(super) fn may_be_refused(&self) -> bool {
+        let controls = self.handling.controls;
+        controls.off_the_ring.is_some() || controls.checks_collectives
     }
 
     /// In words, but for its delays and its variables.
@@ -60,6 +66,9 @@ impl Attempt {
                 "freeing memory waits for the device, and a launch for room in its queue".to_owned()
             }),
         );
+        settings.extend(controls.checks_collectives.then(|| {
+            "every collective holds the host, as one does when its size picks a new algorithm".to_owned()
+        }));
         settings
     }
 }
@@ -115,12 +124,30 @@ pub(super) fn of_hang(program: &Program, course: &Course, link_bytes: Option<u64
             attempts.push(attempt);
         }
     }
-    let again = if course.needs_luck || course.loses_data { TRIES_FOR_LUCK.saturating_sub(1) } else { 0 };
-    attempts.extend(std::iter::repeat_n(plain, again));
+    let tries = if course.needs_luck || course.loses_data { TRIES_FOR_LUCK } else { 1 };
+    attempts.extend(std::iter::repeat_n(plain.clone(), tries - 1));
+    if !is_warm && !may_meet_a_collective_by_hand(program) {
+        plain.handling.controls.checks_collectives = true;
+        attempts.extend(std::iter::repeat_n(plain, tries));
+    }
     attempts
+}
+
+/// NCCL's check of collectives would hang there, whatever the finding is.
+fn may_meet_a_collective_by_hand(program: &Program) -> bool {
+    program.comms.ids().any(|comm| {
+        let name = program.comms.name_of(comm);
+        let made = |&rank: &WorldRank, is_counted: fn(Verb) -> bool| {
+            let parts = program.calls(rank).flat_map(|(_, call)| call.action.parts());
+            parts.filter(|part| part.comm == name && is_counted(part.verb)).count()
+        };
+        let members = program.comms.members(comm);
+        let most = members.iter().map(|rank| made(rank, Verb::is_made_of_messages)).max().unwrap_or(0);
+        members.iter().any(|rank| made(rank, Verb::is_made_of_messages) < most && made(rank, Verb::is_message) > 0)
+    })
 }
 
 fn calls(program: &Program) -> impl Iterator<Item = collcheck_sim::program::Transfer> {
     let calls = program.call_lists.iter().flat_map(|list| program.calls(list.ranks[0]));
-    calls.flat_map(|(_, call)| call.action.parts())
+    calls.flat_map(|(_, call)| call.action.written().parts())
 }

@@ -149,6 +149,7 @@ impl Reproducer<'_> {
                 let (trial, outcome) = self.attempt(claim.subject, &attempt, result)?;
                 match outcome.ending() {
                     Ending::Finished => {}
+                    Ending::Failed if attempt.may_be_refused() => {}
                     Ending::Failed if !trial.allows_failure(outcome.is_fault()) => {
                         return Ok(Some("NCCL failed in a way that the finding does not predict".to_owned()));
                     }
@@ -224,7 +225,7 @@ fn doubt(course: &Course) -> &'static str {
             "the hang needs data to be still on its way at the abort or the crash, as on a busy machine"
         }
         withheld if withheld.contains(Favour::AsyncHost) => {
-            "the hang needs a call to hold the host, as when a new size picks an algorithm that is not connected yet, in a teardown on NCCL 2.31 and later, or in a first one-sided call before 2.32"
+            "the hang needs a call to hold the host that did not. Another version may show it: every collective can be made to from NCCL 2.29.7, a teardown does from 2.31, and a first one-sided call before 2.32"
         }
         withheld if withheld.contains(Favour::Buffering) => {
             "the hang needs a call to wait for a member that comes after it on NCCL's ring, or an empty send to wait"

@@ -99,7 +99,10 @@ pub(super) fn translate(
             let stream = call.action.stream().filter(|_| is_of_stream).map(|name| translator.stream(name));
             translator.calls.push(Call::Hold { turn, stream });
         }
-        translator.call(at, &call.action, &line);
+        // NCCL drops an empty collective, but only after that check.
+        if !(handling.controls.checks_collectives && is_empty_collective(call.action.written())) {
+            translator.call(at, &call.action, &line);
+        }
         let sides =
             call.action.written().whole().map(|whole| [("input", whole.input), ("output", whole.output)]);
         for (side, region) in sides.into_iter().flatten() {
@@ -134,6 +137,10 @@ pub(super) fn translate(
         translator.memory.layout = Layout::default();
     }
     Translation { task, memory: translator.memory, origins }
+}
+
+fn is_empty_collective(action: &Action) -> bool {
+    action.whole().is_some() && action.parts().all(|part| part.count == 0 && !part.verb.has_peer())
 }
 
 /// NCCL 2.29 gives each replay of a signal the same number, and before 2.30.7 it ignores `graphStreamOrdering`.
