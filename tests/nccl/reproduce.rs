@@ -150,6 +150,8 @@ fn threads_and_kernels_go_in_the_witness_s_order() {
 fn a_race_leaves_other_values() {
     let race = "ranks 2\nbuffer x f32 4 = rank + 1\nbuffer y f32 4\nall_reduce world count=4 in=x out=x stream=s\ncopy from=x to=y";
     shows(race, "", "finished", "element 0 of `y` is 3.0 in the first, and 1.0 in the second");
+    let freed = race.replace("copy from=x to=y", "free x");
+    shows(&freed, "", "finished", "of `x` is");
 }
 
 #[test]

@@ -143,7 +143,9 @@ fn may_meet_a_collective_by_hand(program: &Program) -> bool {
         };
         let members = program.comms.members(comm);
         let most = members.iter().map(|rank| made(rank, Verb::is_made_of_messages)).max().unwrap_or(0);
-        members.iter().any(|rank| made(rank, Verb::is_made_of_messages) < most && made(rank, Verb::is_message) > 0)
+        members
+            .iter()
+            .any(|rank| made(rank, Verb::is_made_of_messages) < most && made(rank, Verb::is_message) > 0)
     })
 }
 

@@ -203,8 +203,14 @@ impl Reproducer<'_> {
         result: &mut Reproduction,
     ) -> Result<bool, Stop> {
         let Some(delays) = race_orders(&subject.program, finding) else { return Ok(false) };
-        let last =
-            |delay| Attempt::new(Handling { is_warm: true, delays: vec![delay], ..Handling::default() });
+        let last = |delay| {
+            Attempt::new(Handling {
+                is_warm: true,
+                delays: vec![delay],
+                racing: Some(delays),
+                ..Handling::default()
+            })
+        };
         let (_, first) = self.attempt(subject, &last(delays[0]), result)?;
         let held = result.settings.pop();
         let (trial, second) = self.attempt(subject, &last(delays[1]), result)?;

@@ -21,6 +21,8 @@ pub struct Handling {
     pub assumed: Favours,
     pub controls: Controls,
     pub delays: Vec<Delay>,
+    /// The two calls of a race. An `alloc` or a `free` among them overwrites its buffer, as the memory's other user would.
+    pub racing: Option<[Delay; 2]>,
     /// Whether each process must be a host, since a teardown waits for the others on its host.
     pub needs_sockets: bool,
     /// Whether all calls without buffers share one range, which leaves their values unchecked.

@@ -99,6 +99,14 @@ pub(super) fn translate(
             let stream = call.action.stream().filter(|_| is_of_stream).map(|name| translator.stream(name));
             translator.calls.push(Call::Hold { turn, stream });
         }
+        if let Action::Lifetime { whole, stream, .. } = *call.action.written()
+            && handling.racing.iter().flatten().any(is_here)
+        {
+            let size_bytes = translator.size_bytes(whole.buffer, whole.len);
+            let zeros =
+                translator.memory.add_scratch("another user's data".to_owned(), DType::U8, size_bytes);
+            translator.push_copy(stream, zeros, translator.pointer(whole), size_bytes);
+        }
         // NCCL drops an empty collective, but only after that check.
         if !(handling.controls.checks_collectives && is_empty_collective(call.action.written())) {
             translator.call(at, &call.action, &line);
