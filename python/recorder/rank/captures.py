@@ -3,6 +3,7 @@
 A stream joins a capture by waiting for an event that was recorded in it. `check` judges what CUDA refuses.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -31,6 +32,14 @@ streams: dict[str, Capture] = {}
 events: dict[str, Capture] = {}
 # Whether a captured backward pass moves its nodes from other streams to the caller's.
 overrides_stale_streams = False
+
+
+class _Inside(threading.local):
+    # Whether the running operators stand for one kernel, so that none of them makes the host wait.
+    kernel = False
+
+
+inside = _Inside()
 
 
 def graph_of(stream: str | None) -> str | None:

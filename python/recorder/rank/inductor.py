@@ -5,6 +5,7 @@ and the waits as far as their data allows. A backward graph's order is the parti
 """
 
 import bisect
+import contextlib
 import hashlib
 import threading
 import weakref
@@ -16,6 +17,7 @@ import torch
 
 from ..events import Access, Late, Place
 from . import allocator, devices, link, memory, site, streams
+from .gpu_only import stand_ins
 from .patch import Function, native, unobserved
 
 # Inductor's settings that reorder, merge, repeat or add communication.
@@ -71,8 +73,11 @@ class _Interpreter(torch.fx.Interpreter):
         if "collcheck" not in node.meta:
             node.meta["collcheck"] = site.in_stack(node.stack_trace or "")
         outer, site.traced.at = site.traced.at, node.meta["collcheck"]
+        # Inductor makes a constant of it, which is uploaded once.
+        is_constant = node.target is torch.tensor and not node.all_input_nodes
         try:
-            return super().run_node(node)
+            with stand_ins.one_kernel() if is_constant else contextlib.nullcontext():
+                return super().run_node(node)
         finally:
             site.traced.at = outer
 
