@@ -13,7 +13,7 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from . import wire
+from . import whereabouts, wire
 from .events import Ending, Log
 from .exchange import Exchange
 from .job import Job
@@ -63,12 +63,17 @@ class Coordinator:
         for number, rank in enumerate(self._ranks):
             self._selector.register(rank.link, selectors.EVENT_READ, number)
         unended = self._run()
+        pids = [rank.pid for rank in self._ranks if rank.pid and rank.ending is None]
+        places = whereabouts.ask(self._job.folder, pids) if unended.state == "timeout" else {}
         for rank in self._ranks:
             if rank.pid is not None:
                 os.kill(rank.pid, signal.SIGKILL)
             if rank.ending is None:
                 wait = rank.wait if rank.is_still else None
                 rank.ending = unended._replace(at=wait.at, detail=wait.what) if wait else unended
+                if place := places.get(rank.pid or 0):
+                    waiting = f", where it waits for {wait.what}" if wait else ""
+                    rank.ending = unended._replace(at=rank.ending.at or place.at, detail=place.text + waiting)
         return [rank.log for rank in self._ranks], [rank.ending or unended for rank in self._ranks]
 
     def _run(self) -> Ending:
@@ -91,6 +96,8 @@ class Coordinator:
                 deadline, unended = time.monotonic() + _GRACE_SECONDS, Ending("stopped")
             if all(rank.is_still for rank in self._ranks):
                 soft = [rank for rank in self._ranks if rank.pid and rank.wait and rank.wait.is_soft]
+                if not (soft or has_failed) and self._exchange.name_absent_members(len(self._ranks)):
+                    continue
                 if not soft or has_failed:
                     return Ending("stopped" if has_failed else "stuck")
                 for rank in soft:

@@ -61,6 +61,9 @@ class Exchange:
         self._signatures: dict[object, object] = {}
         self._store: dict[str, bytes] = {}
         self._store_waits: list[tuple[int, object, list[str]]] = []
+        # For each group that the script builds itself, the rank in each of its places.
+        self._places: dict[str, list[int | None]] = {}
+        self._meetings: list[tuple[int, object, str]] = []
         self.has_mismatch = False
 
     def put(
@@ -94,17 +97,49 @@ class Exchange:
             del self._cells[key]
 
     def store(self, rank: int, request: object, method: str, *args: Any) -> None:
-        """One method of `torch.distributed.Store`."""
+        """One method of `torch.distributed.Store`, or a step in finding a group's members."""
         if method == "wait":
             self._store_waits.append((rank, request, args[0]))
+        elif method == "meet":
+            self._meetings.append((rank, request, args[0]))
+        elif method == "enter":
+            self._deliver(rank, request, self._enter(rank, *args))
         else:
             self._deliver(rank, request, self._apply(method, *args))
+        self._end_meetings()
         waits, self._store_waits = self._store_waits, []
         for wait in waits:
             if all(key in self._store for key in wait[2]):
                 self._deliver(wait[0], wait[1], [self._store[key] for key in wait[2]])
             else:
                 self._store_waits.append(wait)
+
+    def _enter(self, rank: int, name: str, place: int, size: int) -> str | None:
+        places = self._places.setdefault(name, [None] * size)
+        if len(places) != size:
+            return f"another rank has built one of {len(places)}"
+        if places[place] not in (None, rank):
+            return f"rank {places[place]} of the job has taken that place"
+        places[place] = rank
+        return None
+
+    def _end_meetings(self) -> None:
+        meetings, self._meetings = self._meetings, []
+        for rank, request, name in meetings:
+            if None in self._places[name]:
+                self._meetings.append((rank, request, name))
+            else:
+                self._deliver(rank, request, self._places[name])
+
+    def name_absent_members(self, ranks: int) -> bool:
+        """When no rank can go on. In a group of all ranks, it is plain who has not come."""
+        waiting = len(self._meetings)
+        for places in (self._places[name] for _, _, name in self._meetings):
+            if len(places) == ranks:
+                absent = (rank for rank in range(ranks) if rank not in places)
+                places[:] = [next(absent) if rank is None else rank for rank in places]
+        self._end_meetings()
+        return len(self._meetings) < waiting
 
     def _apply(self, method: str, key: Any = None, value: Any = None, desired: bytes = b"") -> object:
         store = self._store

@@ -12,14 +12,24 @@ from . import link
 _requests = itertools.count()
 
 
-def _ask(method: str, *args: object, soft: bool = False) -> Any:
+def _ask(method: str, *args: object, soft: bool = False, what: str | None = None) -> Any:
     answers: list[object] = []
     request = "store", next(_requests)
     link.expect(request, answers.append)
     link.send(("store", request, method, *args))
-    if not link.wait(lambda: bool(answers), f"the store's keys {args[:1]}", soft=soft):
+    if not link.wait(lambda: bool(answers), what or f"the store's keys {args[:1]}", soft=soft):
         raise dist.DistStoreError(f"wait timeout, keys: {args[0]}")
     return answers[0]
+
+
+def enter(name: str, rank: int, size: int) -> str | None:
+    """Takes a place in a group that the script builds itself. Returns why it cannot, if so."""
+    return _ask("enter", name, rank, size)  # type: ignore[no-any-return]
+
+
+def meet(name: str, what: str) -> tuple[int, ...]:
+    """Waits for the members of that group."""
+    return tuple(_ask("meet", name, what=what))
 
 
 def _bytes(value: str | bytes) -> bytes:
