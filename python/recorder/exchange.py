@@ -43,7 +43,7 @@ class _Cell:
 
 
 def _fold(parts: list[bytes], op: str, dtype: torch.dtype) -> bytes:
-    if not parts[0]:
+    if not all(parts):
         return b""
     tensors = [torch.frombuffer(bytearray(part), dtype=dtype).to(_WIDER.get(dtype, dtype)) for part in parts]
     total = functools.reduce(_FOLDS[op], tensors)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from . import allocator, memory
+from . import allocator, contents, memory
 from .captures import Capture
 
 
@@ -17,6 +17,7 @@ class Address:
     def __init__(self, storage: Any) -> None:
         block = storage._collcheck
         self._storage, self._number, self.size_bytes = weakref.ref(storage), block.number, storage.nbytes()
+        self._is_missing = getattr(storage, "_collcheck_missing", False)
         # The graph in whose pool it is.
         self.graph: str | None = block.graph
         self.free: allocator.Free | None = None
@@ -30,7 +31,10 @@ class Address:
         if (storage := self.live_storage()) is not None:
             return storage
         if self._spare is None:
-            self._spare = torch.zeros(self.size_bytes, dtype=torch.uint8).untyped_storage()
+            if self._is_missing or (contents.is_on and self.size_bytes > contents.MOST_OTHER_BYTES):
+                self._spare = contents.new_storage(self.size_bytes)
+            else:
+                self._spare = torch.zeros(self.size_bytes, dtype=torch.uint8).untyped_storage()
             memory.settle_on(self._spare, None)
         return self._spare
 
@@ -52,7 +56,7 @@ def freeze(capture: Capture, value: Any) -> Any:
         block = memory.block_of(tensor)
         if block is None or (block.device is None and not block.is_pinned):
             # Such as a number that a kernel is given.
-            return tensor.clone()
+            return contents.clone(tensor)
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor
         block.address = block.address or Address(memory.storage_of(tensor))

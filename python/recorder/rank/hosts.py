@@ -17,7 +17,7 @@ def install(job: Job) -> None:
     name = f"node{link.rank // job.ranks_per_node}"
     socket.gethostname = platform.node = constant(name)
     system, _, *versions = os.uname()
-    os.uname = constant(os.uname_result((system, name, *versions)))  # type: ignore[arg-type]
+    os.uname = constant(os.uname_result((system, name, *versions)))
     os.environ["HOSTNAME"] = name
 
     for lookup in ("getaddrinfo", "gethostbyname", "gethostbyname_ex"):
@@ -29,5 +29,5 @@ def install(job: Job) -> None:
             return old(f"127.0.{node[1]}.1" if node and is_ours else host, *args, **kwargs)
 
     @wrap(socket, "getfqdn")
-    def _(old: Function, host: str = "") -> Any:
+    def _full_name(old: Function, host: str = "") -> Any:
         return name if host in ("", name) else old(host)

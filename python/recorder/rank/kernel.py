@@ -6,7 +6,21 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from . import addresses, captures, devices, futures, link, memory, placement, rng, site, streams, tasks
+from . import (
+    addresses,
+    captures,
+    contents,
+    devices,
+    futures,
+    link,
+    memory,
+    placement,
+    rng,
+    shapes,
+    site,
+    streams,
+    tasks,
+)
 from .captures import Capture
 from .memory import Span, tensors_in
 from .patch import Function, native, unobserved
@@ -24,9 +38,8 @@ class Kernel:
         self, func: Any, kind: Kind, named: tuple[int | None] | None, args: Any, kwargs: dict[str, Any]
     ) -> None:
         self._func, self._kind, self._args, self._kwargs = func, kind, args, kwargs
-        self._given = given = {**dict(zip(kind.arguments, args, strict=False)), **kwargs}
-        self._targets = [tensor for name in kind.written for tensor in tensors_in(given.get(name))]
-        self._sources = [t for name, it in given.items() if name not in kind.written for t in tensors_in(it)]
+        self._given = {**dict(zip(kind.arguments, args, strict=False)), **kwargs}
+        self._targets, self._sources = kind.targets_and_sources(args, kwargs)
         # The GPU of its results, or None for the host.
         self._device = self._find_device(named)
         self._reads = [] if kind.is_shape_only else memory.spans_of(self._sources)
@@ -55,7 +68,7 @@ class Kernel:
             if self._reads or self._writes:
                 memory.log_host_access(self._reads, self._writes)
                 tasks.complete(tasks.conflicts(self._reads, self._writes))
-            return self._func(*self._args, **self._kwargs)
+            return self._on_cpu()(*self._args, **self._kwargs)
         placement.last_used = gpu
         engine = devices.current.backward
         summing = engine and engine.stream_of_sum(self._reads + self._writes)
@@ -128,7 +141,8 @@ class Kernel:
 
     def _on_cpu(self) -> Function:
         is_histogram = self._kind.name == "histc" and not self._targets and self._device is not None
-        return _histc if is_histogram else self._func
+        run = _histc if is_histogram else self._func
+        return shapes.sparing(run, self._func, self._kind, is_on_gpu=self._device is not None)
 
     def _compute(self, host_reads: bool) -> Any:
         run = self._on_cpu()
@@ -149,7 +163,7 @@ class Kernel:
 
         def keep(tensor: torch.Tensor) -> torch.Tensor:
             # The script may change a tensor's shape, or a host tensor's values, before then.
-            return tensor.detach() if memory.block_of(tensor) else tensor.clone()
+            return tensor.detach() if memory.block_of(tensor) else contents.clone(tensor)
 
         fresh = self._fresh(result)
         with unobserved():
@@ -166,14 +180,14 @@ class Kernel:
         if targets and kind.returns_aliases in ((), (True,)) and all(tensor.numel() for tensor in targets):
             return targets[0] if kind.returns_aliases else None
         with link.lock, unobserved():
-            saved = [(tensor, tensor.clone()) for tensor in self._changed() if tensor.numel()]
+            saved = [(tensor, contents.clone(tensor)) for tensor in self._changed() if tensor.numel()]
             try:
                 return run(*self._args, **self._kwargs)
             except (RuntimeError, IndexError):
                 return _NOT_RUN if targets else _zeros_for(self._func, self._args, self._kwargs)
             finally:
                 for tensor, values in saved:
-                    tensor.copy_(values)
+                    contents.copy(tensor, values)
 
     def _capture(self, capture: Capture) -> Any:
         """Adds it to the graph. Its results have no values until that is replayed."""
@@ -190,7 +204,8 @@ class Kernel:
                 # An empty `out` has been resized.
                 arguments = addresses.freeze(capture, (self._args, self._kwargs))
             for tensor in fresh:
-                if not any(memory.block_of(tensor) is span.block for span in self._reads + self._writes):
+                is_given = any(memory.block_of(tensor) is span.block for span in self._reads + self._writes)
+                if not (is_given or contents.is_missing(tensor)):
                     tensor.zero_()
             reads = [] if self._kind.is_shape_only else self._sources
             frozen = addresses.freeze(capture, (fresh, reads, self._changed()))
@@ -219,7 +234,7 @@ def _queue(
 ) -> tasks.Task:
     def start(task: tasks.Task) -> None:
         for tensor, value in zip(fresh, tensors_in(run(*args, **kwargs)), strict=False):
-            tensor.copy_(value)
+            contents.copy(tensor, value)
         task.finish()
 
     return tasks.Task(reads, writes, start)
@@ -233,10 +248,10 @@ def _zeros_for(func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
 
     try:
         args, kwargs = tree_map_only(torch.Tensor, shape_of, (args, kwargs))
-        shapes = func(*args, **kwargs)
+        results = func(*args, **kwargs)
     except (RuntimeError, IndexError):
         return _NOT_RUN
-    return tree_map_only(torch.Tensor, lambda shape: torch.zeros_like(shape, device="cpu"), shapes)
+    return tree_map_only(torch.Tensor, lambda shape: torch.zeros_like(shape, device="cpu"), results)
 
 
 def _histc(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:

@@ -40,6 +40,8 @@ DTYPES = {
 
 # It is told of each access that a stream makes to shared blocks.
 on_access: Callable[[Access], None] = constant()
+# Whether meta tensors count as having memory.
+sees_meta = False
 
 _storage_of = native.TensorBase.untyped_storage
 real_device = native.TensorBase.device.__get__
@@ -76,7 +78,7 @@ def plain(tensor: Any) -> torch.Tensor:
 def storage_of(tensor: torch.Tensor) -> Any:
     """None if it has no memory. Like the rest of this module, it needs torch functions disabled."""
     tensor = plain(tensor)
-    return _storage_of(tensor) if native._has_storage(tensor) and not tensor.is_meta else None
+    return _storage_of(tensor) if native._has_storage(tensor) and (sees_meta or not tensor.is_meta) else None
 
 
 def block_of(tensor: torch.Tensor) -> Block | None:

@@ -10,7 +10,21 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 
-from . import backward, devices, futures, link, memory, placement, reductions, schemas, streams, tasks
+from . import (
+    backward,
+    contents,
+    devices,
+    fakes,
+    futures,
+    link,
+    memory,
+    placement,
+    reductions,
+    schemas,
+    shapes,
+    streams,
+    tasks,
+)
 from .kernel import Kernel
 from .memory import tensors_in
 from .patch import Function, native, replace, wrap
@@ -41,7 +55,9 @@ class Operators(TorchDispatchMode):
             kwargs = {**kwargs, "pin_memory": False}
         if getattr(func, "namespace", "") in _COMMUNICATION and _is_without_data((args, [*kwargs.values()])):
             link.gap(
-                "a communication call on fake or meta tensors was not recorded; give it real, small ones"
+                "a communication call on fake tensors that a library has made was not recorded"
+                if contents.is_on
+                else "a communication call on fake or meta tensors was not recorded; add `--shapes-only`"
             )
         if native._get_dispatch_mode(_FAKE_MODE):
             return func(*args, **kwargs)
@@ -56,8 +72,14 @@ class Operators(TorchDispatchMode):
         if kind.composite is not None:
             op = dict(zip(kind.arguments, args, strict=False)).get("reduce_op")
             with self, placement.intending(named, placement.intent.args), reductions.asking(op):
-                return func._op_dk(kind.composite, *args, **kwargs)
+                result = func._op_dk(kind.composite, *args, **kwargs)
+            is_opaque = kind.composite != _Keys.CompositeImplicitAutograd
+            if contents.is_on and is_opaque and func.namespace not in _COMMUNICATION:
+                shapes.note_custom(kind, args, kwargs, result)
+            return result
         with native.DisableTorchFunction():
+            if contents.is_on and fakes.has_meta(args, kwargs):
+                return fakes.run_on_meta(func, kind, args, kwargs)
             if kind.name in ("resize_", "resize_as_"):
                 return _resize(func, args, kwargs)
             return func(*args, **kwargs) if kind.is_no_work else Kernel(func, kind, named, args, kwargs).run()
@@ -105,7 +127,7 @@ def _is_without_data(arguments: object) -> bool:
     if native._get_dispatch_mode(_PROXY_MODE):
         return False
     with native.DisableTorchFunction():
-        has_no_data = any(tensor.is_meta or is_fake(tensor) for tensor in tensors_in(arguments))
+        has_no_data = any(is_fake(it) or (it.is_meta and not contents.is_on) for it in tensors_in(arguments))
     return has_no_data or native._get_dispatch_mode(_FAKE_MODE) is not None
 
 
@@ -126,7 +148,7 @@ def install() -> None:
             tasks.complete(claim[0] for claim in block.claims)
             block.free()
             block.allocate()
-        return old(storage, size)
+        return contents.resize(storage, size, old)
 
     @wrap(torch.autograd.graph, "_engine_run_backward")
     def _(old: Function, roots: Any, *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import backward, devices, host_reads, memory, rng, streams
+from . import backward, contents, devices, host_reads, memory, missing_reads, rng, streams
 from .patch import Function, native, replace, wrap
 
 _CPU = torch.device("cpu")
@@ -108,11 +108,14 @@ def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outer = intent.named, intent.args
     intent.named, intent.args = named or intent.named, args
     try:
-        result = func(*args, **kwargs)
+        if contents.is_on:
+            result = missing_reads.call(func, args, kwargs, is_from_data)
+        else:
+            result = func(*args, **kwargs)
     finally:
         intent.named, intent.args = outer
     is_upload = func in _FROM_DATA or (func in _MAYBE_ALIASING and named)
-    if is_upload and (index := memory.device_of(result)) is not None:
+    if is_upload and (index := memory.device_of(result)) is not None and not result.is_meta:
         streams.sync(devices.stream(index))
     return memory.pin(result) if is_pinned and isinstance(result, torch.Tensor) else result
 
@@ -141,7 +144,7 @@ class Placement(TorchFunctionMode):
 def _device(tensor: torch.Tensor) -> torch.device:
     with native.DisableTorchFunction():
         block = memory.block_of(tensor)
-        if block is None or block.device is None or intent.is_truthful:
+        if block is None or block.device is None or intent.is_truthful or tensor.is_meta:
             return memory.real_device(tensor)  # type: ignore[no-any-return]
         return torch.device("cuda", block.device)
 
@@ -210,7 +213,7 @@ def _legacy_type(name: str) -> type:
 def install() -> None:
     members = {
         "device": property(_device),
-        "is_cuda": property(lambda tensor: memory.device_of(tensor) is not None),
+        "is_cuda": property(lambda tensor: memory.device_of(tensor) is not None and not tensor.is_meta),
         "is_cpu": property(lambda tensor: tensor.device.type == "cpu"),
         "get_device": lambda tensor: tensor.device.index if tensor.is_cuda else -1,
         "to": _to,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .memory import tensors_in
 from .patch import native
 
 _Keys = native.DispatchKey
@@ -36,6 +37,16 @@ class Kind(NamedTuple):
     returns_aliases: tuple[bool, ...]
     informs_host: bool
     is_random: bool
+
+    def targets_and_sources(
+        self, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """The tensors that a call writes, and its others."""
+        targets: list[torch.Tensor] = []
+        sources: list[torch.Tensor] = []
+        for name, value in (*zip(self.arguments, args, strict=False), *kwargs.items()):
+            (targets if name in self.written else sources).extend(tensors_in(value))
+        return targets, sources
 
 
 @functools.cache

@@ -24,8 +24,11 @@ from . import (
     channel,
     collectives,
     compiler,
+    contents,
+    conversions,
     cuda,
     devices,
+    fakes,
     futures,
     graphs,
     groups,
@@ -33,6 +36,7 @@ from . import (
     hosts,
     launchers,
     link,
+    missing_reads,
     operators,
     pipelines,
     placement,
@@ -92,6 +96,10 @@ def _install(job: Job) -> None:
     with warnings.catch_warnings():
         # PyTorch warns of each kernel that is replaced.
         warnings.simplefilter("ignore")
+        if job.shapes_only:
+            contents.turn_on()
+            for sparing in (missing_reads, conversions, fakes):
+                sparing.install()
         for module in (
             threads,
             cuda,
@@ -175,6 +183,10 @@ def _failure(error: BaseException) -> Ending:
         owners = (error.obj if isinstance(error.obj, type) else type(error.obj)).__mro__
         if ours := [owner for owner in owners if owner.__module__.startswith(f"{__package__}.")]:
             return Ending("unsupported", site.raised_at(error), f"`{ours[0].__name__}.{error.name}`")
+    if re.search(r"\bMissing(Number|Float)\b", str(error)):
+        return Ending(
+            "unsupported", site.raised_at(error), contents.with_remedy("this use of missing contents")
+        )
     if _NEEDS_A_GPU.search(text):
         return Ending("unsupported", site.raised_at(error), f"this call, which needs a GPU: {text[:200]}")
     return Ending("failed", None, _traceback(error))

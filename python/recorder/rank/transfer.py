@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ..events import Call
-from . import link, memory, tasks
+from . import contents, link, memory, tasks
 from .patch import unobserved
 
 
@@ -72,7 +72,9 @@ class Transfer:
             messages: list[tuple[object, ...]] = []
             for route, tensor, readers, part in puts:
                 fold = self.call.op and (members, self.call.op, tensor.dtype)
-                messages.append(("put", put_keys[route], _bytes_of(tensor.reshape(-1)[part]), readers, fold))
+                # Missing contents go as no bytes at all.
+                data = b"" if contents.is_missing(tensor) else _bytes_of(tensor.reshape(-1)[part])
+                messages.append(("put", put_keys[route], data, readers, fold))
             empty = [route for route in wanted if self.recv_counts.get(route) == 0]
             for route in wanted:
                 messages.append(("get", get_keys[route]))
@@ -96,5 +98,7 @@ def _bytes_of(tensor: torch.Tensor) -> bytes:
 
 
 def _fill(tensor: torch.Tensor, data: bytes) -> None:
-    if data:
-        tensor.copy_(torch.frombuffer(bytearray(data), dtype=tensor.dtype).view(tensor.shape))
+    if contents.is_on and (len(data) < tensor.nbytes or tensor.is_meta):
+        contents.drop(tensor)
+    elif data:
+        contents.copy(tensor, torch.frombuffer(bytearray(data), dtype=tensor.dtype).view(tensor.shape))
