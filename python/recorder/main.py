@@ -112,6 +112,8 @@ def _variables(job: Job) -> dict[str, str]:
         **dict.fromkeys(["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"], ""),
         **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
         "TORCHDYNAMO_DISABLE": "1",
+        # Triton reads it on import, which PyTorch may do.
+        "TRITON_INTERPRET": "1",
         # PyTorch makes this folder on import, and it goes with ours.
         "TORCHINDUCTOR_CACHE_DIR": str(job.folder / "inductor"),
         # What torchrun sets alike for all ranks.

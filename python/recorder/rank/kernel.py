@@ -100,6 +100,8 @@ class Kernel:
             if not is_async:
                 streams.sync(stream)
         capture = captures.streams.get(stream)
+        if capture and host_reads and not is_async and captures.inside.kernel:
+            link.unsupported("a stand-in that reads a tensor's value, in a CUDA graph")
         result = self._capture(capture) if capture else self._compute(host_reads)
         if is_download:
             if is_async and not self._targets:

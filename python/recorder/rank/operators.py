@@ -21,10 +21,10 @@ from . import (
     placement,
     reductions,
     schemas,
-    shapes,
     streams,
     tasks,
 )
+from .gpu_only import stand_ins
 from .kernel import Kernel
 from .memory import tensors_in
 from .patch import Function, native, replace, wrap
@@ -68,15 +68,14 @@ class Operators(TorchDispatchMode):
         if any(kind.__torch_dispatch__ is not native._disabled_torch_dispatch_impl for kind in types):
             # A subclass such as DTensor makes operators of plain tensors out of it, which come back here.
             return NotImplemented
+        if (stand_in := stand_ins.for_operator(func)) and _is_for_a_gpu(named, (args, [*kwargs.values()])):
+            with self, placement.Placement(), placement.intending(None, args):
+                return stand_in(*args, **kwargs)
         kind = schemas.kind_of(func)
         if kind.composite is not None:
             op = dict(zip(kind.arguments, args, strict=False)).get("reduce_op")
             with self, placement.intending(named, placement.intent.args), reductions.asking(op):
-                result = func._op_dk(kind.composite, *args, **kwargs)
-            is_opaque = kind.composite != _Keys.CompositeImplicitAutograd
-            if contents.is_on and is_opaque and func.namespace not in _COMMUNICATION:
-                shapes.note_custom(kind, args, kwargs, result)
-            return result
+                return func._op_dk(kind.composite, *args, **kwargs)
         with native.DisableTorchFunction():
             if contents.is_on and fakes.has_meta(args, kwargs):
                 return fakes.run_on_meta(func, kind, args, kwargs)
@@ -97,8 +96,13 @@ class Operators(TorchDispatchMode):
         if "_get_current_dispatch_mode" in (names := getattr(plain, "__globals__", {})):
             # Some insist that no mode is left.
             names["_get_current_dispatch_mode"] = _other_dispatch_mode
-        with self, placement.Placement():
+        with self, placement.Placement(), stand_ins.one_kernel():
             return plain(*args, **kwargs)
+
+
+def _is_for_a_gpu(named: tuple[int | None] | None, arguments: object) -> bool:
+    places = [memory.device_of(tensor) for tensor in tensors_in(arguments)]
+    return not places or any(place is not None for place in (*places, *(named or ())))
 
 
 def _other_dispatch_mode() -> object:

@@ -13,6 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from . import backward, contents, devices, host_reads, memory, missing_reads, rng, streams
+from .gpu_only import attention
 from .patch import Function, native, replace, wrap
 
 _CPU = torch.device("cpu")
@@ -98,6 +99,8 @@ def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             named, kwargs["device"] = (index_of(device),), _CPU
     if func is torch.nn.functional.one_hot:
         func = _one_hot
+    if func is native._nn.scaled_dot_product_attention:
+        func = attention.choosing_as_a_gpu
     if is_from_data:
         host_reads.read_elements(args[-1] if args else kwargs.get("data"))
     _alive = (

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .gpu_only import stand_ins
 from .memory import tensors_in
 from .patch import native
 
@@ -61,6 +62,9 @@ def kind_of(func: Any) -> Kind:
     has = functools.partial(native._dispatch_has_kernel_for_dispatch_key, func.name())
     composite = next((key for key in keys if is_known and has(key)), None)
     if space == "aten" and composite is not None and has(_Keys.CPU):
+        composite = None
+    if composite == _Keys.CPU and "c10d" not in space and stand_ins.is_native(func.name(), "CPU"):
+        # A library's compiled kernel, such as FBGEMM's, uses its arguments as its schema says.
         composite = None
     written = frozenset(a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write)
     is_view = not written and any(result.alias_info for result in schema.returns) and name != "lift_fresh"

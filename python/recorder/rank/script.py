@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from .. import whereabouts
 from ..events import Ending
 from ..job import Job
 from . import (
@@ -30,6 +31,7 @@ from . import (
     devices,
     fakes,
     futures,
+    gpu_only,
     graphs,
     groups,
     host_reads,
@@ -56,7 +58,9 @@ _NEEDS_A_GPU = re.compile(
     r"dummy base class|not compiled with CUDA|not linked with support for cuda|NVIDIA driver|No CUDA GPUs"
     r"|requires CUDA|0 active drivers|No module named 'triton'"
     r"|no attribute '_(cuda|nccl|accelerator)_|arguments from the '(CPU|CUDA)' backend|cuda[.-]bindings"
+    r"|libcuda\.so|CUDA_HOME|CUDAGuardImpl initialized with non-CUDA"
 )
+_REMEDY = "give the function that makes it a stand-in, with `--stand-ins`"
 
 
 def preload() -> None:
@@ -93,6 +97,7 @@ def run(job: Job, coordinator: socket.socket) -> NoReturn:
 def _install(job: Job) -> None:
     channel.max_calls, devices.per_node = job.max_calls, job.ranks_per_node
     hosts.install(job)
+    whereabouts.answer_in(job.folder)
     with warnings.catch_warnings():
         # PyTorch warns of each kernel that is replaced.
         warnings.simplefilter("ignore")
@@ -117,6 +122,7 @@ def _install(job: Job) -> None:
             batch_norm,
             launchers,
             compiler,
+            gpu_only,
         ):
             module.install()
     # Ranks that the script does not seed must differ, as separate processes do, and yet runs should repeat.
@@ -153,6 +159,7 @@ def _run(job: Job) -> Ending:
     variables: object = None
     try:
         try:
+            gpu_only.stand_ins.load(job.stand_ins)
             if job.is_module:
                 variables = runpy.run_module(name, run_name="__main__", alter_sys=True)
             else:
@@ -188,7 +195,9 @@ def _failure(error: BaseException) -> Ending:
             "unsupported", site.raised_at(error), contents.with_remedy("this use of missing contents")
         )
     if _NEEDS_A_GPU.search(text):
-        return Ending("unsupported", site.raised_at(error), f"this call, which needs a GPU: {text[:200]}")
+        return Ending(
+            "unsupported", site.raised_at(error), f"this call, which needs a GPU: {text[:200]}; {_REMEDY}"
+        )
     return Ending("failed", None, _traceback(error))
 
 

@@ -78,15 +78,6 @@ def sparing(run: Function, func: Any, kind: Kind, is_on_gpu: bool) -> Function:
     return spared
 
 
-def note_custom(kind: Kind, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-    """An operator of a library's has run, and may have read missing contents in C++."""
-    with unobserved():
-        targets, sources = kind.targets_and_sources(args, kwargs)
-        if any(map(contents.is_missing, sources + targets)):
-            for tensor in [*targets, *tensors_in(result)]:
-                contents.drop(tensor)
-
-
 class _Operator:
     def __init__(self, func: Any, kind: Kind, is_on_gpu: bool, args: Any, kwargs: dict[str, Any]) -> None:
         self._func, self._kind, self._args, self._kwargs = func, kind, args, kwargs
