@@ -68,9 +68,9 @@ impl Placement {
                 ("NCCL_SOCKET_FAMILY", "AF_INET"),
                 ("NCCL_IB_DISABLE", "1"),
                 ("NCCL_OOB_NET_ENABLE", "0"),
-                ("NCCL_RAS_ENABLE", "0"),
             ]);
             suggest(command, "NCCL_NET_PLUGIN", "none");
+            suggest(command, "NCCL_RAS_ENABLE", "0");
         }
         if let Some(topology) = self.topology {
             let host = match topology.transport {
