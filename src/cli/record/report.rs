@@ -165,6 +165,7 @@ fn early_ends(recording: &Recording) -> impl Iterator<Item = String> {
             State::Stuck => format!("the host waits for {detail}, and no rank can go on"),
             State::Unsupported => format!("`record` does not support {detail}"),
             State::Limit => detail.to_owned(),
+            State::Timeout if !detail.is_empty() => format!("`--timeout` ran out, and {detail}"),
             State::Timeout => "`--timeout` ran out".to_owned(),
             State::Failed => "the script failed".to_owned(),
             State::Stopped | State::Finished => "the rest could not change the outcome".to_owned(),
