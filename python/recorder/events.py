@@ -1,8 +1,51 @@
 """What a rank reports of its own run. Nothing here knows PyTorch or the schedule language."""
 
-from typing import Literal, NamedTuple
+import functools
+import linecache
+from typing import Any, Literal, NamedTuple
 
 MAIN_STREAM = "main"
+MOST_CODE_CHARACTERS = 160
+
+
+class Frame(NamedTuple):
+    # Where the file is, and what reports call it.
+    path: str
+    file: str
+    line: int
+    function: str
+    is_library: bool
+    # Whether its file only passes calls on.
+    is_wrapper: bool
+
+
+class Stack(NamedTuple):
+    """It comes before the first event whose `at` has its number."""
+
+    number: int
+    # Outermost first.
+    frames: tuple[Frame, ...]
+    at: str
+
+
+class Site(str):
+    """An `at`, such as `train.py:42: loss.backward()`, that knows how the script got there."""
+
+    __slots__ = ("module", "stack", "step")
+    stack: int
+    step: int | None
+    module: str | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return site_at, (str(self), self.stack, self.step, self.module)
+
+
+@functools.lru_cache(1 << 16)
+def site_at(text: str, stack: int, step: int | None, module: str | None) -> Site:
+    """Events share their sites, also across ranks."""
+    site = Site(text)
+    site.stack, site.step, site.module = stack, step, module
+    return site
 
 
 class Region(NamedTuple):
@@ -16,7 +59,7 @@ class Region(NamedTuple):
 class Group(NamedTuple):
     """One backend of a process group. Ranks meet only if all of this is equal."""
 
-    backend: Literal["nccl", "gloo"]
+    backend: Literal["nccl", "gloo", "fake"]
     # How many default groups the rank had destroyed before.
     epoch: int
     name: str
@@ -117,6 +160,11 @@ class Shared(NamedTuple):
     dtype: str
 
 
+class StreamMade(NamedTuple):
+    at: str
+    stream: str
+
+
 class Segment(NamedTuple):
     """The first event of a stretch of one thread, in which it neither waits for nor wakes another."""
 
@@ -187,11 +235,22 @@ class Created(NamedTuple):
     is_counted: bool = False
     # Where an eager communicator is made.
     gpu: int = 0
+    # The group that `shrink` is called on, and whether its work is stopped first.
+    shrunk_from: Group | None = None
+    is_aborting: bool = False
 
 
 class Destroyed(NamedTuple):
     at: str
     group: Group
+
+
+class Aborted(NamedTuple):
+    at: str
+    # All are stopped before any is waited for.
+    groups: tuple[Group, ...]
+    # Those of them whose members are all on one node.
+    on_one_node: tuple[Group, ...]
 
 
 class Note(NamedTuple):
@@ -205,7 +264,9 @@ class Note(NamedTuple):
 
 _Threads = Segment | Spawn | SpawnEnd | Join
 _Memory = Access | Lifetime | Late | Shared | Window
-Event = Launch | _Memory | Order | GraphStep | Joined | Created | Destroyed | Note | _Threads
+_Names = Stack | StreamMade
+_Groups = Created | Destroyed | Aborted
+Event = Launch | _Names | _Memory | Order | GraphStep | Joined | _Groups | Note | _Threads
 # A rank's events, each with its segment.
 Log = list[tuple[int, Event]]
 
@@ -225,6 +286,10 @@ class Ending(NamedTuple):
 def place(at: str) -> str:
     """`train.py:42`, without the line's code."""
     return at.partition(": ")[0]
+
+
+def code_at(path: str, line: int) -> str:
+    return linecache.getline(path, line).strip()[:MOST_CODE_CHARACTERS]
 
 
 def gpu_prefix(stream: str) -> str:

@@ -6,6 +6,10 @@ pub const FILE_BYTES: usize = 32 << 20;
 pub(crate) const NESTING: usize = 100;
 /// Bytes in one `at` or `desc`.
 pub(crate) const TEXT_BYTES: usize = 4096;
+/// Frames of one stack.
+pub const FRAMES: usize = 256;
+/// Conditions of one frame.
+pub(crate) const CONDITIONS: usize = 16;
 pub(crate) const RANKS: i64 = 1 << bits(20, 6);
 pub(crate) const LIST_ELEMENTS: usize = 1 << bits(20, 8);
 /// Elements of lists and communicator tables that are held at one time.

@@ -22,13 +22,7 @@ macro_rules! calls {
 impl Builder {
     fn call(&mut self, verb: Verb, subject: Option<Arg>) -> Call<'_> {
         let subject = subject.map(super::expr).transpose();
-        Call(
-            self.push(
-                subject.map(|subject| {
-                    Stmt::Call(CallStmt { verb, subject, attrs: Default::default(), at: None })
-                }),
-            ),
-        )
+        Call(self.push(subject.map(|subject| Stmt::Call(CallStmt { subject, ..CallStmt::new(verb) }))))
     }
 
     calls! {

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
-use collcheck_sim::program::Origin;
+use collcheck_sim::program::{Frame, Origin};
 use collcheck_sim::{Favour, IndexMap, WorldRank};
 use serde::Serialize;
 
@@ -77,6 +77,12 @@ pub struct Place {
     pub origin: Option<Origin>,
     /// The same as one string, for scripts.
     pub(crate) at: Option<String>,
+    /// The frames that led to the call, outermost first. Empty if it has no `stack`.
+    pub stack: Vec<Frame>,
+    /// The training step, counted from 1, if it is known.
+    pub step: Option<u32>,
+    /// The module that was running, or the parameter whose gradient was ready, if it is known.
+    pub module: Option<String>,
     #[doc(hidden)]
     #[serde(skip)]
     pub bytes: Range<usize>,

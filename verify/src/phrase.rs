@@ -2,8 +2,11 @@
 
 use collcheck_sim::expand::Frame;
 use collcheck_sim::plan::Job;
-use collcheck_sim::program::{Action, Origin, Program, Threads, Transfer};
-use collcheck_sim::{CallPos, CommId, CommName, NameId, OpId, Source, Span, StepId, Verb, WorldRank};
+use collcheck_sim::program::{self, Action, Origin, Program, Region, Threads, Transfer};
+use collcheck_sim::syntax::Caller;
+use collcheck_sim::{
+    BufferId, CallPos, CommId, CommName, NameId, OpId, Source, Span, StepId, Verb, WorldRank,
+};
 
 pub(crate) use collcheck_sim::text::{bytes, count, ranks};
 
@@ -71,6 +74,26 @@ impl<'a> CallDescriber<'a> {
 
     pub fn origin(self, at: At) -> Option<&'a Origin> {
         self.program.origin(self.span(at))
+    }
+
+    pub fn caller(self, at: At) -> Option<&'a Caller> {
+        self.program.origins.caller(self.span(at))
+    }
+
+    /// Outermost first. Empty if the call has none.
+    pub fn stack(self, at: At) -> Vec<&'a program::Frame> {
+        let number = self.caller(at).and_then(|caller| caller.stack);
+        number.map_or(Vec::new(), |number| self.program.origins.table().stack(number))
+    }
+
+    /// What the user's program calls it.
+    pub fn buffer(self, buffer: BufferId) -> &'a str {
+        self.program.origins.name(&self.program.buffers[buffer.index()].name)
+    }
+
+    /// Such as "grads[0..8]".
+    pub fn region(self, region: Region) -> String {
+        format!("{}[{:?}]", self.buffer(region.buffer), region.range())
     }
 
     /// Such as "line 8" or "train.py:42".
@@ -177,7 +200,13 @@ impl<'a> CallDescriber<'a> {
             Frame::Replay { at } => format!("{frame} at {}", self.spot_of(*at)),
         };
         let is_own = |frame: &Frame<'_>| *frame == Frame::Replay { at: self.span(at) };
-        self.program.frames(at.rank, at.call).iter().filter(|frame| !is_own(frame)).map(show).collect()
+        let frames = self.program.frames(at.rank, at.call);
+        let mut context: Vec<_> = frames.iter().filter(|frame| !is_own(frame)).map(show).collect();
+        if let Some(Caller { step, module, .. }) = self.caller(at) {
+            context.extend(step.map(|step| format!("step {step}")));
+            context.extend(module.as_ref().map(|module| format!("in `{module}`")));
+        }
+        context
     }
 
     /// Such as "line 8, step = 2".
@@ -201,6 +230,9 @@ impl<'a> CallDescriber<'a> {
             label: label.into(),
             origin: self.origin(at).cloned(),
             at: self.origin(at).map(Origin::to_string),
+            stack: self.stack(at).into_iter().cloned().collect(),
+            step: self.caller(at).and_then(|caller| caller.step),
+            module: self.caller(at).and_then(|caller| caller.module.clone()),
             bytes: span.range(),
             description: self.description(at),
             position: at,

@@ -12,6 +12,7 @@ pub(super) fn is_written_out(ast: &Ast) -> bool {
             Stmt::Call(call) => !call.to_string().contains("rank"),
             Stmt::Ranks(_)
             | Stmt::Incomplete(_)
+            | Stmt::Origins(_)
             | Stmt::Assume(_)
             | Stmt::BufferLimit(_)
             | Stmt::Comm { .. }

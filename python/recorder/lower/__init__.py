@@ -8,15 +8,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..events import Created, Ending, Event, Log, Note, place
-from . import threads
+from . import stacks, threads
 from .comms import Comms
-from .steps import Line, Stepper
+from .flight import without_unmet
+from .stacks import Line
+from .steps import Stepper
 from .traffic import Traffic
 
 FORMAT = 1
 
 
 def write(reported: list[Log], endings: list[Ending], folder: Path) -> None:
+    declarations = [stacks.take(log) for log in reported]
     logs = [threads.in_order(log) for log in reported]
     finished = {rank for rank, ending in enumerate(endings) if ending.state == "finished"}
     comms, traffic = Comms(logs, finished), Traffic(logs)
@@ -24,11 +27,16 @@ def write(reported: list[Log], endings: list[Ending], folder: Path) -> None:
     is_cut_short = any(ending.is_cut_short for ending in endings)
     if not is_cut_short and not any(isinstance(event, Created) for log in logs for event in log):
         notes.append({"text": "the script never called `init_process_group`, so there was nothing to check"})
-    steppers = [Stepper(rank, comms, traffic) for rank in range(len(logs))]
+    # A script that has ended in its first step may have taken others unseen, as with an optimizer on the CPU.
+    steps = (getattr(getattr(event, "at", ""), "step", None) or 0 for log in logs for event in log)
+    has_steps = len(finished) < len(logs) or any(step > 1 for step in steps)
+    steppers = [Stepper(rank, comms, traffic, has_steps=has_steps) for rank in range(len(logs))]
     bodies = [stepper.lines(log) for stepper, log in zip(steppers, logs, strict=True)]
+    bodies = without_unmet(bodies, [each for stepper in steppers for each in stepper.quiet_aborts])
     awaited = set().union(*(stepper.flight.awaited_calls() for stepper in steppers))
     for rank, ending in enumerate(endings):
-        lines: list[Line] = [{"format": FORMAT, "rank": rank, "ranks": len(logs)}, *bodies[rank]]
+        lines: list[Line] = [{"format": FORMAT, "rank": rank, "ranks": len(logs)}]
+        lines += declarations[rank] + bodies[rank]
         lines += steppers[rank].exit(awaited) if rank in finished else []
         lines += [{"note": note} for note in notes if rank == 0]
         _save(folder / f"rank-{rank}.jsonl", [*lines, {"end": ending._asdict()}])

@@ -17,6 +17,8 @@ class Comm(NamedTuple):
     desc: str | None = None
     # The id of the one that it is split from.
     parent: str | None = None
+    shrunk_from: str | None = None
+    aborting: bool = False
 
 
 class Comms:
@@ -65,6 +67,11 @@ class Comms:
                 self._comms[group] = Comm("world", self.world)
             else:
                 self._comms[group] = self._listed(self._wish(created), group.members, self._describe(created))
+            if created.shrunk_from:
+                parent = self.of(created.shrunk_from).id
+                self._comms[group] = self._comms[group]._replace(
+                    shrunk_from=parent, aborting=created.is_aborting
+                )
         return self._comms[group]
 
     def pair(self, group: Group, ends: tuple[int, ...]) -> Comm:
@@ -102,7 +109,10 @@ class Comms:
 
         PyTorch does not wait here but at that group's first use. The fault is here, though.
         """
-        if self._skipped is None or created[1:-1] != self._skipped[1:-1]:
+        if self._skipped is None or (created.group, created.desc) != (
+            self._skipped.group,
+            self._skipped.desc,
+        ):
             return None
         if all(self._is_whole(group) for group in self._used if self._first[group].is_counted):
             return None
@@ -114,6 +124,8 @@ class Comms:
     def same_name_group(self, group: Group) -> Comm | None:
         """Another group of the same name. Both publish their NCCL id under one key of the store."""
         if group.backend != "nccl" or self._first[group].parent or not self._is_whole(group):
+            return None
+        if self._first[group].shrunk_from:
             return None
         first = min(
             other for other in self._used | {group} if other[:3] == group[:3] and self._is_whole(other)

@@ -1,6 +1,9 @@
 """Which communicators have work that the host has not waited for."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from .comms import Comm
 
 # For each communicator, how many of its launches are over.
 _Clock = dict[str, int]
@@ -8,6 +11,29 @@ _Clock = dict[str, int]
 
 def _merged(*clocks: _Clock) -> _Clock:
     return {comm: max(each.get(comm, 0) for each in clocks) for clock in clocks for comm in clock}
+
+
+class QuietAbort(NamedTuple):
+    """An abort of a communicator on one node, whose calls the host has all waited for.
+
+    The model takes any data to cross a network, where an abort can drop it. Within a node, what a finished
+    kernel has sent is in its peer's memory. A `host_barrier` before the abort says so, and adds no wait,
+    since an abort waits for its peers to leave. That holds only if every member's abort is such a one.
+    """
+
+    comm: Comm
+    # How many are aborted together with it.
+    among: int
+    barrier: dict[str, object]
+
+
+def without_unmet(
+    bodies: list[list[dict[str, object]]], aborts: list[QuietAbort]
+) -> list[list[dict[str, object]]]:
+    """The ranks' lines, less the barriers that some member lacks."""
+    members = Counter((it.comm, it.among) for it in aborts)
+    unmet = {id(it.barrier) for it in aborts if members[it.comm, it.among] < len(it.comm.members)}
+    return [[line for line in body if id(line) not in unmet] for body in bodies] if unmet else bodies
 
 
 class Flight:
@@ -21,6 +47,9 @@ class Flight:
     def launch(self, comm: str, stream: str, calls: list[object]) -> None:
         self._launches[comm].append(calls)
         self._streams[stream] = {**self._streams[stream], comm: len(self._launches[comm])}
+
+    def is_idle(self, comm: str) -> bool:
+        return self._host.get(comm, 0) == len(self._launches[comm])
 
     def destroy(self, comm: str) -> None:
         self._host[comm] = len(self._launches[comm])

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from ..events import (
+    Aborted,
     Access,
     Call,
     Created,
@@ -22,21 +23,21 @@ from ..events import (
     place,
 )
 from .comms import Comm, Comms
-from .flight import Flight
+from .flight import Flight, QuietAbort
+from .stacks import Line, place_of
 from .traffic import Traffic, channel_of
-
-# One line of a rank's file.
-Line = dict[str, object]
 
 
 class Stepper:
-    def __init__(self, rank: int, comms: Comms, traffic: Traffic) -> None:
+    def __init__(self, rank: int, comms: Comms, traffic: Traffic, *, has_steps: bool) -> None:
+        self._has_steps = has_steps
         self._rank, self._comms, self._traffic = rank, comms, traffic
         self._lines: list[Line] = []
         self._declared: set[Comm] = set()
         self._inited: set[str] = set()
         self._live: dict[Group, dict[tuple[tuple[int, ...], int], Comm]] = {}
         self.flight, self._last_at = Flight(), ""
+        self.quiet_aborts: list[QuietAbort] = []
         self._streams: dict[str, None] = {}
         # The stream of each launch that has an event.
         self._works: dict[str, str] = {}
@@ -74,6 +75,8 @@ class Stepper:
                     for _, comm in sorted(self._live.pop(event.group, {}).items(), reverse=True):
                         self.flight.destroy(comm.id)
                         self._meet("destroy", comm, event.at)
+                case Aborted():
+                    self._abort(event)
                 case Launch() if event.group.backend == "gloo":
                     self._gloo(event)
                 case Launch():
@@ -83,11 +86,22 @@ class Stepper:
     def _add(self, kind: str, **fields: object) -> None:
         if isinstance(stream := fields.get("stream"), str):
             self._streams[stream] = None
+        if isinstance(at := fields.get("at"), str):
+            fields["at"] = place_of(at, with_step=self._has_steps)
         self._lines.append({kind: fields})
 
     def _order(self, order: Order) -> None:
         self.flight.order(order.verb, order.event, order.stream)
         self._add("control", **order._asdict())
+
+    def _abort(self, event: Aborted) -> None:
+        comms = {it: group for group in event.groups for it in self._live.pop(group, {}).values()}
+        for comm, group in comms.items():
+            if group in event.on_one_node and self.flight.is_idle(comm.id):
+                self._meet("host_barrier", comm, event.at)
+                self.quiet_aborts.append(QuietAbort(comm, len(comms), self._lines[-1]))
+            self.flight.destroy(comm.id)
+        self._add("abort", at=event.at, comms=[comm.id for comm in comms])
 
     def _graph(self, step: GraphStep) -> None:
         self._add("graph", **step._asdict())

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import wire
-from ..events import Ending, Event, Late, Log, Note, Place, Segment
+from ..events import Ending, Event, Late, Log, Note, Place, Segment, Site, StreamMade
 from . import site
 
 # Guards all of the rank's state. It is not held while a thread waits.
@@ -96,10 +96,26 @@ def log(event: Event, *, may_send: bool = True) -> None:
     """A finalizer may not send, since it can run in the middle of `send`."""
     if is_rank:
         with lock:
+            for each in [each for _, each in event.events] if isinstance(event, Late) else [event]:
+                _declare(getattr(each, "at", ""))
             _unsent.append((place().segment, event))
             own.strand.position += not isinstance(event, Late)
             if may_send and len(_unsent) > 1000:
                 send()
+
+
+def _declare(at: str) -> None:
+    """Most stacks never lead to an event, so one is reported only with its first."""
+    if isinstance(at, Site) and (stack := site.unreported.pop(at.stack, None)):
+        _unsent.append((-1, stack))
+
+
+def note_stream(stream: str) -> None:
+    """Reports where it is made. That is no step of the thread."""
+    if is_rank:
+        with lock:
+            _declare(at := site.here())
+            _unsent.append((-1, StreamMade(at, stream)))
 
 
 def note(text: str, *, is_gap: bool = False) -> None:

@@ -59,7 +59,8 @@ def _sync(order: Order) -> None:
 
 
 def sync(stream: str | None = None) -> None:
-    _sync(Order(site.here(), "sync", None, stream or devices.stream()))
+    if not captures.inside.kernel:
+        _sync(Order(site.here(), "sync", None, stream or devices.stream()))
 
 
 def sync_event(event: str) -> None:
@@ -102,6 +103,7 @@ class Stream:
         number = next(_stream_numbers[priority < 0]) % _POOL_SIZE + 1
         self.name = devices.named(index_of(device), f"{'priority_' * (priority < 0)}stream{number}")
         self._outer: list[tuple[int, str]] = []
+        link.note_stream(self.name)
         if site.is_caller_the_user():
             allocator.scripts_streams.add(self.name)
 

@@ -1,14 +1,12 @@
 //! Statements to [`super::code`]. The top level's declarations are in [`super::declare`].
 
-use std::collections::BTreeMap;
-
 use super::eval::Env;
 use super::scope::{Meaning, Scope};
 use crate::code::{
     Args, Binding, Block, Code, Condition, Cost, Int, List, Loop, RANK, Range, Shape, Site, Slot, Stmt,
     Value, Varies, What,
 };
-use crate::program::{BufferDecl, Comms, Origin};
+use crate::program::{BufferDecl, Comms, Origins};
 use crate::syntax::{self, CallStmt, Expr, Name, Param, RankRange, Spanned, Term, suggest};
 use crate::{
     Attr, DType, IndexMap, Namespace, Problem, ReduceOp, Result, Span, Verb, VerbClass, WorldRank, limits,
@@ -17,8 +15,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Compiler<'a> {
     pub code: Code,
-    /// By the byte at which a statement starts.
-    pub origins: BTreeMap<u32, Origin>,
+    pub origins: Origins,
     pub env: Env,
     pub scope: Scope<'a>,
     pub comms: Comms,
@@ -125,13 +122,14 @@ impl<'a> Compiler<'a> {
             S::Call(call) => {
                 self.code.crashes |= call.verb == Verb::Crash;
                 self.code.has_graphs |= call.verb.class() == VerbClass::Graph;
-                self.origins.extend(call.at.as_deref().map(|at| (span.start, Origin::parse(at))));
+                self.origins.add(span, call)?;
                 let (args, varies) = self.tracked(|compiler| compiler.arguments(call))?;
                 Stmt::Call(Box::new(self.site(span, varies, What::Call(call.verb, Box::new(args)))))
             }
             S::Ranks(_)
             | S::MadeFrom { .. }
             | S::Incomplete(_)
+            | S::Origins(_)
             | S::Assume(_)
             | S::BufferLimit(_)
             | S::SharedThread(_)
@@ -143,10 +141,8 @@ impl<'a> Compiler<'a> {
                     .help("move it out of the block; every rank declares the same names"));
             }
         };
-        if matches!(compiled, Stmt::Scope { .. })
-            && let Some((_, first)) = self.origins.range(span.start..span.end).next()
-        {
-            self.origins.insert(span.start, first.clone());
+        if matches!(compiled, Stmt::Scope { .. }) {
+            self.origins.add_block(span);
         }
         block.shape.control |= control;
         self.push(block, compiled, span)

@@ -8,7 +8,7 @@ use super::compile::Compiler;
 use super::overrides;
 use super::scope::{Meaning, noun};
 use crate::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
-use crate::program::{BufferDecl, CommDecl, Comms, Seat, Seats, Shrink};
+use crate::program::{BufferDecl, CommDecl, Comms, Origins, Seat, Seats, Shrink};
 use crate::progress::BufferLimit;
 use crate::syntax::{self, Ast, Expr, Members, Name, Param, Spanned, Term};
 use crate::text::printable;
@@ -63,6 +63,7 @@ impl<'a> Compiler<'a> {
     /// Compiles a whole file. Returns the favours that it assumes, and its buffer limit.
     pub fn file(&mut self, ast: &'a Ast, world_size: i64) -> Result<(Favours, BufferLimit)> {
         self.world_size = world_size;
+        self.origins = Origins::declared_in(ast)?;
         self.scope.define_int(Namespace::Int, "ranks", Int::Const(world_size), Varies::NEVER);
         let world = self.comms.add_instance(self.ranks().collect());
         let seats = Seats::PerRank(self.ranks().map(|rank| Some((world, Some(CommRank(rank.0))))).collect());
@@ -72,7 +73,10 @@ impl<'a> Compiler<'a> {
         let mut main = crate::code::Block::default();
         for stmt in &ast.body {
             match &stmt.node {
-                syntax::Stmt::Ranks(_) | syntax::Stmt::MadeFrom { .. } | syntax::Stmt::Incomplete(_) => {}
+                syntax::Stmt::Ranks(_)
+                | syntax::Stmt::MadeFrom { .. }
+                | syntax::Stmt::Incomplete(_)
+                | syntax::Stmt::Origins(_) => {}
                 syntax::Stmt::Assume(favours) => {
                     assumed = assumed.iter().chain(favours.iter().copied()).collect()
                 }

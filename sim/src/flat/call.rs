@@ -1,5 +1,6 @@
 //! One rank's calls, with every argument as a plain value.
 
+use crate::syntax::Caller;
 use crate::{DType, ReduceOp, Verb};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +38,7 @@ pub struct Call {
     pub ordering: bool,
     /// Its `at`.
     pub origin: Option<String>,
+    pub caller: Option<Box<Caller>>,
     pub reads: Vec<Range>,
     /// Also the buffer of an `alloc`, a `free` or a `record_stream`, a `window`, and a `put`'s range on its peer.
     pub writes: Vec<Range>,
@@ -71,6 +73,7 @@ impl Call {
             mixing: true,
             ordering: true,
             origin: None,
+            caller: None,
             reads: Vec::new(),
             writes: Vec::new(),
             in_place: false,
@@ -79,6 +82,12 @@ impl Call {
 
     pub fn on(verb: Verb, comm: usize) -> Self {
         Self { comm: Some(comm), ..Self::new(verb) }
+    }
+
+    /// The same call, from nowhere.
+    #[must_use]
+    pub fn without_origin(&self) -> Self {
+        Self { origin: None, caller: None, ..self.clone() }
     }
 
     pub fn is_uneven(&self) -> bool {

@@ -10,13 +10,15 @@ mod read;
 
 pub use call::{Call, Item, Range, calls, calls_mut, retain_calls};
 
-use crate::syntax::Stmt;
+use crate::syntax::{OriginTable, Stmt};
 use crate::{DType, Favours};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flat {
     /// Its `made_from` and `incomplete` statements.
     pub provenance: Vec<Stmt>,
+    /// Only what the calls and buffers need of it is printed.
+    pub origins: OriginTable,
     pub assumed: Favours,
     /// The colour of `shared_thread` on each rank. Empty if no thread is shared.
     pub shared_threads: Vec<i64>,
@@ -79,6 +81,7 @@ impl Flat {
     pub fn new(ranks: usize) -> Self {
         Self {
             provenance: Vec::new(),
+            origins: OriginTable::default(),
             assumed: Favours::NONE,
             shared_threads: Vec::new(),
             buffer_limit_bytes: None,

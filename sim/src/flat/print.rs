@@ -1,5 +1,6 @@
 //! A flat schedule as statements. Ranks that make the same calls share a block.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use super::{Buffer, Call, Flat, Item, Range, Shape};
@@ -10,7 +11,8 @@ use crate::{Attr, DType, Namespace, ReduceOp};
 impl Display for Flat {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let calls = if self.shared_threads.is_empty() { self.by_rank() } else { self.by_visit() };
-        Ast { body: block(self.declarations().into_iter().chain(calls)) }.fmt(f)
+        let origins = self.origins_of(self.calls());
+        Ast { body: block(self.declarations().into_iter().chain(calls).chain(origins)) }.fmt(f)
     }
 }
 
@@ -64,6 +66,20 @@ impl Flat {
             contents: buffer.contents.as_ref().map(verbatim),
         }));
         stmts
+    }
+
+    /// The `origins` block for these calls, if they need one.
+    pub fn origins_of<'a>(&self, calls: impl Iterator<Item = &'a Call>) -> Option<Stmt> {
+        if self.origins.stacks.is_empty() && self.origins.names.is_empty() {
+            return None;
+        }
+        let (mut stacks, mut streams) = (BTreeSet::new(), BTreeSet::new());
+        for call in calls {
+            stacks.extend(call.caller.as_ref().and_then(|caller| caller.stack));
+            streams.extend(call.stream.as_deref());
+        }
+        let buffers = self.buffers.iter().map(|buffer| buffer.name.as_str()).collect();
+        Some(Stmt::Origins(Box::new(self.origins.part(stacks, &streams, &buffers)?)))
     }
 
     fn members_of(&self, shape: &Shape) -> Members {
@@ -133,8 +149,11 @@ impl Flat {
             call.comm.map(|comm| &self.comms[comm].name).or(call.event.as_ref()).or(call.graph.as_ref());
         let whole = call.writes.first().filter(|_| call.verb.spec().subject == Some(Namespace::Buffer));
         let subject = subject.or(whole.map(|whole| &self.buffers[whole.buffer].name));
-        let mut stmt =
-            CallStmt { subject: subject.map(verbatim), ..CallStmt::new(call.verb).at(call.origin.clone()) };
+        let mut stmt = CallStmt {
+            subject: subject.map(verbatim),
+            caller: call.caller.clone(),
+            ..CallStmt::new(call.verb).at(call.origin.clone())
+        };
         let seat = call.comm.filter(|_| call.in_place).and_then(|comm| self.seat(comm, rank));
         let (skip_in, skip_out) = seat.and_then(|(me, _)| call.in_place_offsets(me)).unwrap_or((0, 0));
         let spec = call.verb.spec();

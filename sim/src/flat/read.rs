@@ -11,6 +11,7 @@ impl Flat {
     pub fn read(ast: &Ast, program: &Program) -> Option<Self> {
         let mut flat = Self::new(program.world_size());
         flat.assumed = program.assumed;
+        flat.origins = program.origins.table().clone();
         flat.comms.extend(program.comms.names().skip(1).map(|name| comm(program, name)));
         if ast.body.iter().any(|stmt| matches!(stmt.node, Stmt::SharedThread(_))) {
             let colour = |rank| program.shared_threads.shared_thread(rank).map_or(-1, |thread| thread as i64);
@@ -129,8 +130,11 @@ fn items(
             Some(code) => format!("{origin}: {code}"),
             None => origin.to_string(),
         });
+        let caller = program.origins.caller(*span).cloned().map(Box::new);
         found.push(match (action.verb(), action) {
-            (Some(verb), _) => Item::Call(Call { origin, ..call(program, rank, verb, action.written()) }),
+            (Some(verb), _) => {
+                Item::Call(Call { origin, caller, ..call(program, rank, verb, action.written()) })
+            }
             (_, Action::GroupStart) => Item::Group(items(program, rank, calls)),
             (_, &Action::SpawnStart(name)) => {
                 Item::Spawn(program.names.show(name), items(program, rank, calls))

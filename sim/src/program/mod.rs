@@ -6,6 +6,7 @@ mod call;
 mod captures;
 mod comms;
 mod display;
+mod frame;
 mod names;
 mod origin;
 mod shared_threads;
@@ -15,12 +16,11 @@ pub use call::{Action, Call, Put, Region, Transfer, Uneven};
 pub use captures::{Captures, Refusal};
 pub(crate) use comms::Seats;
 pub use comms::{CommDecl, Comms, Seat, Shrink};
+pub use frame::{Condition, Frame, own_frame};
 pub use names::Names;
-pub use origin::{Origin, origin_at};
+pub use origin::{Origin, Origins, origin_at};
 pub use shared_threads::{SharedThreads, Visit};
 pub use threads::Threads;
-
-use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
@@ -46,8 +46,7 @@ pub struct Program {
     pub(crate) call_list_of: Vec<u32>,
     /// What the calls were made from. A report walks it again to find a call's loop variables.
     pub(crate) code: Code,
-    /// By the byte at which a statement starts.
-    pub(crate) origins: BTreeMap<u32, Origin>,
+    pub origins: Origins,
 }
 
 /// One list of calls, with every rank that makes exactly these.
@@ -151,7 +150,7 @@ impl Program {
 
     /// What the `at` of the call at `span` says. A group or an `async` block has its first call's.
     pub fn origin(&self, span: Span) -> Option<&Origin> {
-        self.origins.get(&span.start)
+        self.origins.origin(span)
     }
 
     /// Of all ranks together, without the marks of groups and threads.

@@ -1,6 +1,91 @@
-//! Where a call came from in the user's own program, as its `at` attribute says.
+//! Where a call came from in the user's own program, as its `at` and its `stack` say.
 
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::{Frame, own_frame};
+use crate::syntax::{Ast, CallStmt, Caller, OriginTable, Stmt};
 use crate::text::printable;
+use crate::{Problem, Result, Span};
+
+/// The origins of a program's calls. All their texts are printable.
+#[derive(Debug, Default)]
+pub struct Origins {
+    /// By the byte at which a statement starts.
+    places: BTreeMap<u32, Origin>,
+    callers: BTreeMap<u32, Caller>,
+    table: OriginTable,
+    /// By a buffer's name in the schedule.
+    names: FxHashMap<String, String>,
+}
+
+impl Origins {
+    /// Takes in the schedule's `origins` block, which can stand after the calls.
+    pub(crate) fn declared_in(ast: &Ast) -> Result<Self> {
+        let mut tables = ast.body.iter().filter_map(|stmt| match &stmt.node {
+            Stmt::Origins(table) => Some((table, stmt.span)),
+            _ => None,
+        });
+        let mut table = tables.next().map(|(table, _)| OriginTable::clone(table)).unwrap_or_default();
+        if let Some((_, span)) = tables.next() {
+            return Err(Problem::at(Span { end: span.start + 7, ..span }, "`origins` is given twice"));
+        }
+        table.frames.values_mut().for_each(|frame| *frame = frame.printable());
+        let names = (table.names.iter())
+            .flat_map(|(name, buffers)| buffers.iter().map(|buffer| (buffer.to_string(), printable(name))))
+            .collect();
+        Ok(Self { table, names, ..Self::default() })
+    }
+
+    pub(crate) fn add(&mut self, span: Span, call: &CallStmt) -> Result<()> {
+        self.places.extend(call.at.as_deref().map(|at| (span.start, Origin::parse(at))));
+        let Some(caller) = call.caller.as_deref() else { return Ok(()) };
+        if let Some(stack) = caller.stack {
+            if !self.table.stacks.contains_key(&stack) {
+                return Err(Problem::at(span, format!("there is no stack {stack}"))
+                    .help("stacks are declared in the `origins` block"));
+            }
+            if call.at.is_none() {
+                let own = own_frame(&self.table.stack(stack));
+                self.places.extend(own.map(|frame| (span.start, Origin::parse(&frame.at()))));
+            }
+        }
+        let module = caller.module.as_deref().map(printable);
+        self.callers.insert(span.start, Caller { module, ..*caller });
+        Ok(())
+    }
+
+    /// Gives a group or an `async` block the origin of its first call.
+    pub(crate) fn add_block(&mut self, span: Span) {
+        if let Some((&first, origin)) = self.places.range(span.start..span.end).next() {
+            self.places.insert(span.start, origin.clone());
+            self.callers.extend(self.callers.get(&first).map(|caller| (span.start, caller.clone())));
+        }
+    }
+
+    pub fn origin(&self, span: Span) -> Option<&Origin> {
+        self.places.get(&span.start)
+    }
+
+    pub fn caller(&self, span: Span) -> Option<&Caller> {
+        self.callers.get(&span.start)
+    }
+
+    pub fn table(&self) -> &OriginTable {
+        &self.table
+    }
+
+    /// What the user's program calls a buffer.
+    pub fn name<'a>(&'a self, buffer: &'a str) -> &'a str {
+        self.names.get(buffer).map_or(buffer, String::as_str)
+    }
+
+    /// The stack that made a stream. Empty if it is not known.
+    pub fn maker(&self, stream: &str) -> Vec<&Frame> {
+        self.table.streams.get(stream).map_or(Vec::new(), |&stack| self.table.stack(stack))
+    }
+}
 
 /// The parts of `"train.py:42: dist.all_reduce(x)"`. Text of any other form is all `file`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Caller, OriginTable};
 use crate::words::words;
 use crate::{Attr, DType, Favour, Namespace, Span, Verb};
 
@@ -75,6 +76,8 @@ pub enum Stmt {
     MadeFrom { source: String, ranks: u32 },
     /// Why some of that job's calls are missing or guessed. The verdict is then never `safe`.
     Incomplete(String),
+    /// The stacks that calls name, and what the program calls its memory.
+    Origins(Box<OriginTable>),
     /// Favours that the cluster is known to grant.
     Assume(Vec<Favour>),
     /// The largest message, in bytes, that can be buffered.
@@ -210,6 +213,9 @@ pub struct CallStmt {
     /// Where the call came from in another program: `FILE:LINE`, or `FILE:LINE: CODE`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<String>,
+    /// Its `stack`, `step` and `module`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Box<Caller>>,
 }
 
 /// An expression. Names of streams and ranges of buffers are expressions too; where one stands

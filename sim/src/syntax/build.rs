@@ -78,7 +78,7 @@ pub fn by_visit(stretches: impl IntoIterator<Item = Stretch>, world_size: usize)
 
 impl CallStmt {
     pub fn new(verb: Verb) -> Self {
-        Self { verb, subject: None, attrs: Default::default(), at: None }
+        Self { verb, subject: None, attrs: Default::default(), at: None, caller: None }
     }
 
     /// A call on a communicator or an event.

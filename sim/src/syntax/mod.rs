@@ -5,6 +5,7 @@ pub mod build;
 mod headings;
 pub mod json;
 mod lexer;
+mod origins;
 mod parse;
 mod parse_call;
 mod parse_expr;
@@ -13,4 +14,5 @@ pub(crate) mod suggest;
 
 pub use ast::*;
 pub use headings::within_limit;
+pub use origins::{Caller, OriginTable};
 pub use parse::{parse, parse_expr};

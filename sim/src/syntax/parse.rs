@@ -8,10 +8,11 @@ use crate::{DType, Favour, Namespace, Problem, Result, Span, Verb, limits};
 
 const MOST_PROBLEMS: usize = 10;
 const TEXT: &str = "text in double quotes";
-const KEYWORDS: [&str; 18] = [
+const KEYWORDS: [&str; 19] = [
     "ranks",
     "made_from",
     "incomplete",
+    "origins",
     "assume",
     "buffer_limit",
     "let",
@@ -144,7 +145,7 @@ impl<'a> Parser<'a> {
         self.quoted()
     }
 
-    fn quoted(&mut self) -> Result<String> {
+    pub fn quoted(&mut self) -> Result<String> {
         if self.peek().kind != Kind::Text {
             return Err(self.expected(TEXT));
         }
@@ -258,6 +259,7 @@ impl<'a> Parser<'a> {
             ),
             "made_from" => self.made_from()?,
             "incomplete" => Stmt::Incomplete(self.quoted()?),
+            "origins" => Stmt::Origins(Box::new(self.origin_table()?)),
             "buffer_limit" => Stmt::BufferLimit(self.expr()?),
             "shared_thread" => Stmt::SharedThread(self.expr()?),
             "each_device" => Stmt::EachDevice(self.block()?),
@@ -335,7 +337,7 @@ impl<'a> Parser<'a> {
         Problem::at(span, format!("unknown call `{word}`")).maybe_help(help)
     }
 
-    fn separated<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn separated<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(",") {
             items.push(item(self)?);

@@ -3,20 +3,24 @@
 use std::collections::BTreeMap;
 
 use super::parse::Parser;
-use super::{CallStmt, Expr, Spanned, Term, suggest};
+use super::{CallStmt, Caller, Expr, Spanned, Term, suggest};
 use crate::{Attr, DType, Namespace, Problem, ReduceOp, Result, Span, Verb};
 
 impl Parser<'_> {
     pub fn call(&mut self, verb: Verb, verb_span: Span) -> Result<CallStmt> {
         let subject = verb.spec().subject.map(|kind| self.subject(verb.name(), kind)).transpose()?;
-        let (mut attrs, mut at) = (BTreeMap::new(), None);
+        let (mut attrs, mut at, mut caller) = (BTreeMap::new(), None, None);
         while !self.at_statement_end() {
             let comma = (self.look(0) == ",").then(|| "attributes are separated by spaces".into());
             let name = self.name("an attribute such as `stream=main`").map_err(|p| p.maybe_help(comma))?;
             let word = name.as_str();
-            if word == "at" {
-                if at.replace(self.text_value()?).is_some() {
-                    return Err(Problem::at(name.span, "`at` is given twice"));
+            if matches!(word, "at" | "stack" | "step" | "module") {
+                let is_twice = match word {
+                    "at" => at.replace(self.text_value()?).is_some(),
+                    _ => self.caller_attribute(word, caller.get_or_insert_with(Box::default))?,
+                };
+                if is_twice {
+                    return Err(Problem::at(name.span, format!("`{word}` is given twice")));
                 }
                 continue;
             }
@@ -32,8 +36,18 @@ impl Parser<'_> {
         match verb.spec().required.iter().find(|attr| !attrs.contains_key(attr)) {
             Some(attr) => Err(Problem::at(self.since(verb_span), format!("`{verb}` needs `{attr}`"))
                 .help(format!("add `{attr}=...`"))),
-            None => Ok(CallStmt { verb, subject, attrs, at }),
+            None => Ok(CallStmt { verb, subject, attrs, at, caller }),
         }
+    }
+
+    /// Returns whether `caller` had it already.
+    fn caller_attribute(&mut self, word: &str, caller: &mut Caller) -> Result<bool> {
+        if word == "module" {
+            return Ok(caller.module.replace(self.text_value()?).is_some());
+        }
+        self.expect("=")?;
+        let number = if word == "stack" { &mut caller.stack } else { &mut caller.step };
+        Ok(number.replace(self.small_number()?).is_some())
     }
 
     /// The communicator, event, buffer or graph after the word `after`.

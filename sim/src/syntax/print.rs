@@ -29,7 +29,7 @@ impl Display for Ident {
     }
 }
 
-fn commas<T: Display>(items: &[T]) -> impl Display {
+pub(super) fn commas<T: Display>(items: &[T]) -> impl Display {
     fmt::from_fn(move |f| {
         for (k, item) in items.iter().enumerate() {
             write!(f, "{}{item}", if k > 0 { ", " } else { "" })?;
@@ -38,15 +38,15 @@ fn commas<T: Display>(items: &[T]) -> impl Display {
     })
 }
 
-fn optional<T: Display>(before: &str, item: &Option<T>, after: &str) -> impl Display {
+pub(super) fn optional<T: Display>(before: &str, item: &Option<T>, after: &str) -> impl Display {
     fmt::from_fn(move |f| item.iter().try_for_each(|item| write!(f, "{before}{item}{after}")))
 }
 
-fn text(before: &str, text: &Option<String>) -> String {
+pub(super) fn text(before: &str, text: &Option<String>) -> String {
     text.as_deref().map_or(String::new(), |text| format!("{before}{}", quoted(text)))
 }
 
-fn quoted(text: &str) -> impl Display {
+pub(super) fn quoted(text: &str) -> impl Display {
     serde_json::Value::from(text)
 }
 
@@ -77,6 +77,7 @@ impl Nested<'_> {
             Stmt::Ranks(size) => write!(f, "ranks {size}"),
             Stmt::MadeFrom { source, ranks } => write!(f, "made_from {} ranks={ranks}", quoted(source)),
             Stmt::Incomplete(reason) => write!(f, "incomplete {}", quoted(reason)),
+            Stmt::Origins(table) => table.fmt(f),
             Stmt::Assume(favours) => write!(f, "assume {}", commas(favours)),
             Stmt::BufferLimit(bytes) => write!(f, "buffer_limit {bytes}"),
             Stmt::SharedThread(colour) => write!(f, "shared_thread {colour}"),
@@ -142,7 +143,7 @@ impl Display for CallStmt {
         write!(f, "{}{}", self.verb, optional(" ", &self.subject, ""))?;
         let mut attrs = self.attrs.iter();
         attrs.try_for_each(|(attr, value)| write!(f, " {attr}={}", operand(value, BinOp::UNARY)))?;
-        text(" at=", &self.at).fmt(f)
+        write!(f, "{}{}", text(" at=", &self.at), optional("", &self.caller, ""))
     }
 }
 

@@ -1,11 +1,16 @@
 //! Buffers for the allocations that communication uses.
 
+use std::collections::BTreeMap;
+
 use collcheck_sim::DType;
 use collcheck_sim::flat::{Buffer, Range};
+use collcheck_sim::syntax::{OriginTable, within_limit};
 use rustc_hash::FxHashMap;
 
 use super::events::{Event, Region};
 use super::names::Names;
+
+const UNNAMED: &str = "tensor";
 
 /// A block takes the dtype of its first call. Ranks' blocks share a buffer if they can share its name.
 #[derive(Default)]
@@ -23,6 +28,8 @@ impl Buffers {
     pub fn enter<'a>(&mut self, events: impl Iterator<Item = &'a Event>) {
         let (mut wanted, mut used) = (FxHashMap::default(), FxHashMap::default());
         let (mut unsent, mut windows) = (Vec::new(), Vec::new());
+        // By block, the bits that any edge of its accesses has set.
+        let mut edges: FxHashMap<u64, u64> = FxHashMap::default();
         self.of_block.clear();
         for event in events {
             let calls = match event {
@@ -33,6 +40,12 @@ impl Buffers {
                 }
                 Event::Window { block, .. } => {
                     windows.push((*block, DType::U8));
+                    continue;
+                }
+                Event::Access { reads, writes, .. } => {
+                    for region in reads.iter().chain(writes) {
+                        *edges.entry(region.block).or_default() |= region.start | region.end;
+                    }
                     continue;
                 }
                 Event::Launch { calls, .. } => calls,
@@ -50,7 +63,15 @@ impl Buffers {
             }
         }
         for (block, dtype) in unsent.into_iter().chain(windows) {
-            self.claim(block, wanted.get(&block).copied(), dtype, &mut used);
+            // Accesses that share an element, and no byte, would seem to race.
+            let is_whole =
+                edges.get(&block).is_none_or(|bits| bits.is_multiple_of(dtype.size_bytes() as u64));
+            self.claim(
+                block,
+                wanted.get(&block).copied(),
+                if is_whole { dtype } else { DType::U8 },
+                &mut used,
+            );
         }
     }
 
@@ -62,11 +83,22 @@ impl Buffers {
         used: &mut FxHashMap<(&'a str, DType), usize>,
     ) {
         if !self.of_block.contains_key(&block) {
-            let name = name.unwrap_or("tensor");
+            let name = name.unwrap_or(UNNAMED);
             let count = used.entry((name, dtype)).or_default();
             let buffer = self.nth(name, dtype, *count);
             self.of_block.insert(block, buffer);
             *count += 1;
+        }
+    }
+
+    /// Adds the names that were asked for, where a buffer could not have its own.
+    pub fn add_names(&self, table: &mut OriginTable) {
+        let alike =
+            self.alike.iter().flat_map(|((name, _), all)| all.iter().map(move |&index| (index, name)));
+        for (index, name) in BTreeMap::from_iter(alike) {
+            if *name != self.all[index].name && name != UNNAMED {
+                table.add_name(&within_limit(name), &self.all[index].name);
+            }
         }
     }
 

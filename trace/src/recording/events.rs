@@ -1,5 +1,6 @@
 //! The events that a recorder writes, in format 1. `docs/events.md` describes them for other recorders.
 
+use collcheck_sim::program::Condition;
 use collcheck_sim::{DType, ReduceOp, Verb};
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,26 @@ pub(super) enum Event {
         desc: Option<String>,
         parent: Option<String>,
         grown_from: Option<String>,
+        shrunk_from: Option<String>,
+        #[serde(default)]
+        aborting: bool,
+        #[serde(default)]
+        nonblocking: bool,
         members: Vec<usize>,
+    },
+    /// It comes before the first stack that has it.
+    Frame(FrameEvent),
+    /// It comes before the first `at` that names it. Its frames are listed outermost first.
+    Stack {
+        id: u32,
+        frames: Vec<u32>,
+        at: Option<String>,
+    },
+    /// What to call a stream, and where it was made.
+    Stream {
+        id: String,
+        name: Option<String>,
+        at: Option<At>,
     },
     /// What to call an allocation.
     Block {
@@ -35,13 +55,13 @@ pub(super) enum Event {
     },
     /// One call, or one group of them.
     Launch {
-        at: Option<String>,
+        at: Option<At>,
         stream: Option<String>,
         calls: Vec<Call>,
     },
     /// Other work on a stream.
     Access {
-        at: Option<String>,
+        at: Option<At>,
         stream: Option<String>,
         reads: Vec<Region>,
         writes: Vec<Region>,
@@ -50,14 +70,14 @@ pub(super) enum Event {
     },
     /// An `alloc`, a `free` or a `record_stream`.
     Lifetime {
-        at: Option<String>,
+        at: Option<At>,
         verb: Verb,
         block: u64,
         stream: Option<String>,
     },
     /// A step in a CUDA graph's life.
     Graph {
-        at: Option<String>,
+        at: Option<At>,
         verb: Verb,
         graph: String,
         stream: Option<String>,
@@ -66,7 +86,7 @@ pub(super) enum Event {
     },
     /// A `register` or a `deregister`, of a block of this size.
     Window {
-        at: Option<String>,
+        at: Option<At>,
         verb: Verb,
         comm: String,
         block: u64,
@@ -82,12 +102,17 @@ pub(super) enum Event {
     },
     /// The process ends, which aborts these communicators.
     Exit {
-        at: Option<String>,
+        at: Option<At>,
+        comms: Vec<String>,
+    },
+    /// One group that aborts these communicators.
+    Abort {
+        at: Option<At>,
         comms: Vec<String>,
     },
     /// A call that moves no data, such as `wait`, `sync` or `init`.
     Control {
-        at: Option<String>,
+        at: Option<At>,
         verb: Verb,
         stream: Option<String>,
         event: Option<String>,
@@ -102,9 +127,37 @@ pub(super) enum Event {
     End(Ending),
 }
 
+/// Where in the program an event happened.
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "`at` must be text, or an object with `stack` and perhaps `step` and `module`")]
+pub(super) enum At {
+    Text(String),
+    Stack { stack: u32, step: Option<u32>, module: Option<String> },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FrameEvent {
+    pub id: u32,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub function: Option<String>,
+    pub code: Option<String>,
+    #[serde(default)]
+    pub is_library: bool,
+    #[serde(default)]
+    pub is_wrapper: bool,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Call {
+    /// These two are the launch's by default.
+    pub at: Option<At>,
+    pub stream: Option<String>,
     pub verb: Verb,
     pub comm: String,
     /// A signal has none.

@@ -1,14 +1,16 @@
 //! From a recorder's events to a schedule. Nothing here knows of PyTorch or of any other program.
 //!
 //! A recorder writes one file for each rank (`events`). `steps` turns those into calls, `buffers` gives
-//! allocations their buffers, and `prefix` finds how much can be judged if ranks were cut short.
+//! allocations their buffers, `stacks` keeps each stack once, and `prefix` finds how much can be judged if ranks were cut short.
 
 mod buffers;
 mod captures;
 mod events;
 mod names;
 mod prefix;
+mod stacks;
 mod steps;
+mod streams;
 mod text;
 
 use std::fs::File;
@@ -20,8 +22,7 @@ use collcheck_sim::{IndexMap, Problem, Result};
 
 pub use events::{Ending, State};
 use events::{Event, FORMAT, Header};
-use steps::Steps;
-use text::text;
+use steps::{Step, Steps};
 
 /// More ranks than any recorder runs.
 const MOST_RANKS: usize = 4096;
@@ -69,7 +70,12 @@ pub fn read(folder: &Path, most_bytes: usize) -> Result<Recording> {
         }
         endings.push(ending);
     }
-    let mut whole = text(&steps, &ranks);
+    let mut whole = text::text(&steps, &ranks, false);
+    let is_terse = whole.len() > most_bytes;
+    let text = |steps: &Steps, ranks: &[Vec<Step>]| text::text(steps, ranks, is_terse);
+    if is_terse {
+        whole = text(&steps, &ranks);
+    }
     while whole.len() > most_bytes {
         if ranks.iter().all(Vec::is_empty) {
             return Err(Problem::new("the recording's declarations alone are larger than a schedule may be"));

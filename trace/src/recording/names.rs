@@ -37,14 +37,19 @@ impl Names {
         name
     }
 
-    /// The same name for the same text. One with indices, such as `activation[2][0]`, stays as it is.
+    /// The same, but a text with indices, such as `activation[2][0]`, stays as it is the first time.
+    pub fn fresh_or_indexed(&mut self, text: &str) -> String {
+        let is_indexed = text.ends_with(']')
+            && parse_expr(text).is_ok_and(|expr| is_name(&expr.node) && expr.to_string() == text);
+        if is_indexed && self.taken.insert(text.to_owned()) { text.to_owned() } else { self.fresh(text) }
+    }
+
+    /// The same name for the same text.
     pub fn of(&mut self, text: &str) -> String {
         if let Some(name) = self.given.get(text) {
             return name.clone();
         }
-        let is_indexed = text.ends_with(']')
-            && parse_expr(text).is_ok_and(|expr| is_name(&expr.node) && expr.to_string() == text);
-        let name = if is_indexed { text.to_owned() } else { self.fresh(text) };
+        let name = self.fresh_or_indexed(text);
         self.given.insert(text.to_owned(), name.clone());
         name
     }

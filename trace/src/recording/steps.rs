@@ -1,14 +1,16 @@
 //! From each rank's events to its calls, with the communicators and buffers that those name.
 
 use collcheck_sim::flat::{self, Comm, Flat, Item, Shape};
-use collcheck_sim::syntax::within_limit;
-use collcheck_sim::{Attr, IndexSet, ReduceOp, Verb, VerbClass};
+use collcheck_sim::syntax::{OriginTable, within_limit};
+use collcheck_sim::{Attr, IndexMap, IndexSet, ReduceOp, Verb, VerbClass};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::buffers::Buffers;
 use super::captures::Captures;
-use super::events::{Call, Event, Region};
+use super::events::{At, Call, Event, Region};
 use super::names::Names;
+use super::stacks::Stacks;
+use super::streams::Streams;
 
 /// One statement of one rank, by its places in [`Steps::items`] and [`Steps::meetings`].
 pub(super) struct Step {
@@ -39,7 +41,8 @@ pub(super) struct Steps {
     members: FxHashMap<usize, Vec<usize>>,
     captures: Captures,
     comm_names: Names,
-    streams: Names,
+    pub stacks: Stacks,
+    streams: Streams,
     events: Names,
     graphs: Names,
     tags: Names,
@@ -54,8 +57,7 @@ impl Steps {
     pub fn new(ranks: usize) -> Self {
         let (buffers, items, meetings, exits, comm_of_id, members, captures, events, graphs, tags, threads) =
             Default::default();
-        let (flat, comm_names, streams) =
-            (Flat::new(ranks), Names::reserving("world"), Names::reserving("main"));
+        let (flat, comm_names, streams) = (Flat::new(ranks), Names::reserving("world"), Streams::new());
         Self {
             flat,
             buffers,
@@ -66,6 +68,7 @@ impl Steps {
             members,
             captures,
             comm_names,
+            stacks: Stacks::default(),
             streams,
             events,
             graphs,
@@ -75,7 +78,9 @@ impl Steps {
     }
 
     pub fn declarations(&self) -> Flat {
-        Flat { buffers: self.buffers.all.clone(), ..self.flat.clone() }
+        let mut origins = OriginTable { streams: self.streams.makers.clone(), ..self.stacks.table() };
+        self.buffers.add_names(&mut origins);
+        Flat { buffers: self.buffers.all.clone(), origins, ..self.flat.clone() }
     }
 
     /// Each event has its line, which an error is returned with.
@@ -87,6 +92,8 @@ impl Steps {
         self.members.clear();
         self.captures = Captures::default();
         self.buffers.enter(events.iter().map(|(_, event)| event));
+        self.streams.enter(events.iter().map(|(_, event)| event));
+        self.stacks.next_rank();
         let awaited: FxHashSet<_> = (events.iter())
             .filter_map(|(_, event)| match event {
                 Event::Control { verb: Verb::Wait | Verb::SyncEvent, event, .. } => event.as_ref(),
@@ -129,9 +136,22 @@ impl Steps {
 
     fn add(&mut self, rank: usize, event: &Event, steps: &mut Vec<Step>) -> Result<()> {
         match event {
-            Event::Comm { id, desc, parent, grown_from, members } => {
-                let shape = self.shape(parent.as_deref(), grown_from.as_deref(), members)?;
-                self.declare(id, desc, shape, members)?
+            Event::Comm { id, desc, parent, grown_from, shrunk_from, aborting, nonblocking, members } => {
+                let shape = self.shape([parent, grown_from, shrunk_from], *aborting, members)?;
+                self.declare(id, desc, shape, *nonblocking, members)?
+            }
+            Event::Frame(frame) => self.stacks.add_frame(frame)?,
+            Event::Stack { id, frames, at } => self.stacks.add_stack(*id, frames, at.as_deref())?,
+            Event::Stream { id, at, .. } => {
+                let maker = self.stacks.resolve(at.as_ref())?.1.and_then(|caller| caller.stack);
+                if let Some((stream, maker)) = self.streams.name(id).zip(maker) {
+                    self.streams.makers.entry(stream).or_insert(maker);
+                }
+            }
+            Event::Abort { comms, .. } if comms.is_empty() => {}
+            Event::Abort { at, comms } => {
+                let aborts = self.aborts(at, comms)?;
+                self.push(aborts, Vec::new(), steps);
             }
             Event::Graph { at, verb, graph, stream, mixing, ordering } => {
                 if verb.class() != VerbClass::Graph {
@@ -141,7 +161,7 @@ impl Steps {
                     graph: Some(self.graphs.of(graph)),
                     mixing: mixing.unwrap_or(true),
                     ordering: ordering.unwrap_or(true),
-                    ..self.placed(*verb, at, stream)
+                    ..self.placed(*verb, at, stream)?
                 };
                 let meetings = self.captures.follow(&call);
                 self.push(Item::Call(call), meetings, steps);
@@ -151,13 +171,14 @@ impl Steps {
                     return Err(format!("`{verb}` is no step in a window's life"));
                 }
                 let whole = self.buffers.range(Region { block: *block, start: 0, end: *size_bytes });
-                let placed = self.placed(*verb, at, &None);
+                let placed = self.placed(*verb, at, &None)?;
                 let call = flat::Call { comm: Some(self.comm(comm)?), writes: vec![whole], ..placed };
                 let meetings = self.meetings_of(rank, &call)?;
                 self.push(Item::Call(call), meetings, steps);
             }
             Event::Access { at, stream, reads, writes, on_host } => {
-                let placed = self.placed(if *on_host { Verb::HostAccess } else { Verb::Compute }, at, stream);
+                let placed =
+                    self.placed(if *on_host { Verb::HostAccess } else { Verb::Compute }, at, stream)?;
                 self.access(placed, reads.clone(), writes.clone(), steps)
             }
             Event::Lifetime { at, verb, block, stream } => {
@@ -165,7 +186,7 @@ impl Steps {
                     return Err(format!("`{verb}` is no step in a block's life"));
                 }
                 if let Some(whole) = self.buffers.whole(*block) {
-                    let call = flat::Call { writes: vec![whole], ..self.placed(*verb, at, stream) };
+                    let call = flat::Call { writes: vec![whole], ..self.placed(*verb, at, stream)? };
                     self.push(Item::Call(call), Vec::new(), steps);
                 }
             }
@@ -174,10 +195,7 @@ impl Steps {
                 self.push(item, Vec::new(), steps);
             }
             Event::Exit { at, comms } => {
-                let placed = self.placed(Verb::Abort, at, &None);
-                let abort =
-                    |id: &String| Ok(Item::Call(flat::Call { comm: Some(self.comm(id)?), ..placed.clone() }));
-                let aborts = Item::Group(comms.iter().map(abort).collect::<Result<_>>()?);
+                let aborts = self.aborts(at, comms)?;
                 let joins = steps.iter().filter_map(|step| match &self.items[step.item as usize] {
                     Item::Spawn(thread, _) => Some(Item::Join(thread.clone())),
                     _ => None,
@@ -190,23 +208,9 @@ impl Steps {
                 }
                 self.exits.push((rank, exit));
             }
-            Event::Launch { at, stream, calls } => {
-                let (mut items, mut meetings, mut reads, mut writes) =
-                    (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-                for call in calls {
-                    let placed = self.placed(call.verb, at, stream);
-                    let call = self.communication(placed, call, [&mut reads, &mut writes])?;
-                    meetings.extend(self.meetings_of(rank, &call)?);
-                    items.push(Item::Call(call));
-                }
-                let item = if items.len() == 1 { items.remove(0) } else { Item::Group(items) };
-                let placed = self.placed(Verb::Compute, at, stream);
-                let meetings = self.captures.launch(&placed.stream, meetings);
-                self.push(item, meetings, steps);
-                self.access(placed, reads, writes, steps);
-            }
+            Event::Launch { at, stream, calls } => self.launch(rank, at, stream, calls, steps)?,
             Event::Control { at, verb, stream, event, comm, gpu } => {
-                let mut call = flat::Call { gpu: *gpu, ..self.placed(*verb, at, stream) };
+                let mut call = flat::Call { gpu: *gpu, ..self.placed(*verb, at, stream)? };
                 match (verb.class(), event, comm) {
                     (VerbClass::Comm(_), None, Some(comm)) if !verb.takes(Attr::Window) => {
                         call.comm = Some(self.comm(comm)?)
@@ -234,19 +238,61 @@ impl Steps {
         Ok(())
     }
 
-    /// A call is left out if it repeats the step before it, and that changes nothing.
-    fn push(&mut self, item: Item, meetings: Vec<u32>, steps: &mut Vec<Step>) {
-        let is_idle_twice = matches!(&item, Item::Call(call) if call.comm.is_none() && call.graph.is_none());
-        let item = self.items.insert_full(item).0 as u32;
-        if !is_idle_twice || steps.last().is_none_or(|last| last.item != item) {
-            steps.push(Step { item, meetings });
+    fn launch(
+        &mut self,
+        rank: usize,
+        at: &Option<At>,
+        stream: &Option<String>,
+        calls: &[Call],
+        steps: &mut Vec<Step>,
+    ) -> Result<()> {
+        let (mut items, mut meetings) = (Vec::new(), Vec::new());
+        // The work that stands for the calls' other memory, with what it reads and writes.
+        let mut copies: IndexMap<flat::Call, [Vec<Region>; 2]> = IndexMap::default();
+        for call in calls {
+            let at = if call.at.is_some() { &call.at } else { at };
+            let stream = if call.stream.is_some() { &call.stream } else { stream };
+            let others = copies.entry(self.placed(Verb::Compute, at, stream)?).or_default();
+            let placed = self.placed(call.verb, at, stream)?;
+            let call = self.communication(placed, call, others)?;
+            let own = self.meetings_of(rank, &call)?;
+            meetings.extend(self.captures.launch(&call.stream, own));
+            items.push(Item::Call(call));
         }
+        let item = if items.len() == 1 { items.remove(0) } else { Item::Group(items) };
+        self.push(item, meetings, steps);
+        for (placed, [reads, writes]) in copies {
+            self.access(placed, reads, writes, steps);
+        }
+        Ok(())
     }
 
-    fn placed(&mut self, verb: Verb, at: &Option<String>, stream: &Option<String>) -> flat::Call {
-        let stream = stream.as_deref().filter(|&stream| stream != "main" && verb.takes(Attr::Stream));
-        let origin = at.as_deref().filter(|at| !at.is_empty()).map(within_limit);
-        flat::Call { origin, stream: stream.map(|stream| self.streams.of(stream)), ..flat::Call::new(verb) }
+    fn aborts(&mut self, at: &Option<At>, comms: &[String]) -> Result<Item> {
+        let placed = self.placed(Verb::Abort, at, &None)?;
+        let abort = |id: &String| Ok(Item::Call(flat::Call { comm: Some(self.comm(id)?), ..placed.clone() }));
+        Ok(Item::Group(comms.iter().map(abort).collect::<Result<_>>()?))
+    }
+
+    /// A call is left out if it repeats the step before it, from any stack, and that changes nothing.
+    fn push(&mut self, mut item: Item, meetings: Vec<u32>, steps: &mut Vec<Step>) {
+        if let (Item::Call(call), Some(last)) = (&mut item, steps.last())
+            && let Item::Call(last) = &self.items[last.item as usize]
+            && (call.verb, call.comm, &call.graph) == (last.verb, None, &None)
+        {
+            let own = std::mem::replace(&mut call.caller, last.caller.clone());
+            if call == last {
+                return;
+            }
+            call.caller = own;
+        }
+        steps.push(Step { item: self.items.insert_full(item).0 as u32, meetings });
+    }
+
+    fn placed(&mut self, verb: Verb, at: &Option<At>, stream: &Option<String>) -> Result<flat::Call> {
+        let stream =
+            stream.as_deref().filter(|_| verb.takes(Attr::Stream)).and_then(|id| self.streams.name(id));
+        let (origin, caller) = self.stacks.resolve(at.as_ref())?;
+        Ok(flat::Call { origin, caller, stream, ..flat::Call::new(verb) })
     }
 
     fn access(&mut self, placed: flat::Call, reads: Vec<Region>, writes: Vec<Region>, steps: &mut Vec<Step>) {
@@ -262,7 +308,7 @@ impl Steps {
         &mut self,
         placed: flat::Call,
         call: &Call,
-        others: [&mut Vec<Region>; 2],
+        others: &mut [Vec<Region>; 2],
     ) -> Result<flat::Call> {
         let has_data = call.verb.takes(Attr::Dtype);
         let lacks_count = call.counts.is_empty() && call.verb != Verb::Signal;
@@ -305,33 +351,51 @@ impl Steps {
         comm.ok_or_else(|| format!("this rank has no `comm` event for {id:?}"))
     }
 
-    fn shape(&self, parent: Option<&str>, grown_from: Option<&str>, members: &[usize]) -> Result<Shape> {
+    /// `sources` are its `parent`, `grown_from` and `shrunk_from`.
+    fn shape(&self, sources: [&Option<String>; 3], aborting: bool, members: &[usize]) -> Result<Shape> {
         let ranks = self.flat.ranks();
         if let Some(stranger) = members.iter().find(|member| !ranks.contains(member)) {
             return Err(format!("there is no rank {stranger} in a job of {}", ranks.len()));
         }
-        match (parent, grown_from) {
-            (None, None) => Ok(Shape::Lists(vec![members.to_vec()])),
-            (Some(parent), None) => {
+        match sources {
+            [None, None, None] => Ok(Shape::Lists(vec![members.to_vec()])),
+            [Some(parent), None, None] => {
                 Ok(Shape::Split { parent: self.comm(parent)?, colours: vec![-1; ranks.len()] })
             }
-            (None, Some(old)) => {
+            [None, Some(old), None] => {
                 let parent = self.comm(old)?;
                 let added = members.strip_prefix(self.members[&parent].as_slice());
                 let added = added.ok_or_else(|| format!("the members must start with those of {old:?}"))?;
                 Ok(Shape::Grow { parent, added: added.to_vec() })
             }
-            (Some(_), Some(_)) => Err("a communicator cannot have both `parent` and `grown_from`".to_owned()),
+            [None, None, Some(old)] => {
+                let (parent, mut stays) = (self.comm(old)?, vec![false; ranks.len()]);
+                members.iter().for_each(|&member| stays[member] = true);
+                if !self.members[&parent].iter().filter(|&&member| stays[member]).eq(members) {
+                    return Err(format!("the members must be some of those of {old:?}, in their order"));
+                }
+                Ok(Shape::Shrink { parent, stays, aborting })
+            }
+            _ => {
+                Err("a communicator can have only one of `parent`, `grown_from` and `shrunk_from`".to_owned())
+            }
         }
     }
 
-    fn declare(&mut self, id: &str, desc: &Option<String>, shape: Shape, members: &[usize]) -> Result<()> {
+    fn declare(
+        &mut self,
+        id: &str,
+        desc: &Option<String>,
+        shape: Shape,
+        nonblocking: bool,
+        members: &[usize],
+    ) -> Result<()> {
         let comm = match self.comm_of_id.get(id) {
             Some(&comm) => comm,
             None if id == "world" && shape == Shape::Lists(vec![self.flat.ranks().collect()]) => Flat::WORLD,
             None => {
                 let (name, desc) = (self.comm_names.fresh(id), desc.as_deref().map(within_limit));
-                self.flat.comms.push(Comm { name, shape: shape.clone(), nonblocking: false, desc });
+                self.flat.comms.push(Comm { name, shape: shape.clone(), nonblocking, desc });
                 self.flat.comms.len() - 1
             }
         };
@@ -343,6 +407,10 @@ impl Steps {
                 for &member in members {
                     colours[member] = if colours[member] < 0 { colour } else { colours[member] };
                 }
+            }
+            // Each part of a split is shrunk by its own members.
+            (Shape::Shrink { parent, stays, .. }, Shape::Shrink { parent: own, .. }) if *parent == own => {
+                members.iter().for_each(|&member| stays[member] = true);
             }
             (known, own) if *known == own => {}
             _ => return Err(format!("another rank has other members or another parent for {id:?}")),

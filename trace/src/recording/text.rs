@@ -6,19 +6,40 @@ use collcheck_sim::{IndexMap, Verb};
 
 use super::steps::{Step, Steps};
 
-/// Ranks that make the same calls share a block.
-pub(super) fn text(steps: &Steps, ranks: &[Vec<Step>]) -> String {
+/// Ranks that make the same calls share a block. With `is_terse`, a call has no `at` that its stack implies.
+pub(super) fn text(steps: &Steps, ranks: &[Vec<Step>], is_terse: bool) -> String {
     let mut alike: IndexMap<Vec<u32>, Vec<usize>> = IndexMap::default();
     for (rank, own) in ranks.iter().enumerate().filter(|(_, own)| !own.is_empty()) {
         alike.entry(own.iter().map(|step| step.item).collect()).or_default().push(rank);
     }
     let flat = steps.declarations();
     let mut text = Ast { body: build::block(flat.declarations().into_iter().skip(1)) }.to_string();
-    for (items, who) in alike {
+    let implied = if is_terse { steps.stacks.default_ats() } else { Vec::new() };
+    for (items, who) in &alike {
         let items: Vec<_> = items.iter().map(|&item| &steps.items[item as usize]).collect();
-        text += &format!("\n{}\n", build::on(&who, 3, body(&flat, who[0], &items)));
+        let mut body = body(&flat, who[0], &items);
+        drop_implied(&mut body, &implied);
+        text += &format!("\n{}\n", build::on(who, 3, body));
     }
+    let calls = alike.keys().flatten().flat_map(|&item| steps.items[item as usize].calls());
+    text.extend(flat.origins_of(calls).map(|origins| format!("\n{origins}\n")));
     text
+}
+
+/// `implied` has an `at` for each stack.
+fn drop_implied(block: &mut Block, implied: &[String]) {
+    for stmt in block {
+        match &mut stmt.node {
+            Stmt::Call(call) => {
+                let stack = call.caller.as_ref().and_then(|caller| caller.stack);
+                call.at.take_if(|at| stack.and_then(|stack| implied.get(stack as usize)) == Some(at));
+            }
+            Stmt::Group(body) | Stmt::Async { body, .. } | Stmt::Spawn { body, .. } => {
+                drop_implied(body, implied)
+            }
+            _ => {}
+        }
+    }
 }
 
 fn body(flat: &Flat, rank: usize, mut items: &[&Item]) -> Block {

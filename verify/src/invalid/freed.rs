@@ -20,7 +20,7 @@ pub(super) fn find(describer: CallDescriber<'_>, findings: &mut Findings) {
         }
     }
     folded.explain(findings, |(buffer, free, used), who| {
-        let name = &program.buffers[buffer.index()].name;
+        let name = describer.buffer(buffer);
         let message = format!("on {}, {} uses `{name}` after it is freed", ranks(who), describer.sort(used));
         let places = vec![describer.place(used, "used here"), describer.place(free, "freed here")];
         let help =

@@ -113,9 +113,8 @@ impl Text<'_> {
             .zip(theirs.tag)
             .filter(|_| silent)
             .map(|(a, b)| (self.describer.name(a), self.describer.name(b)))?;
-        let target = theirs
-            .output
-            .map_or("the buffer".to_owned(), |region| self.describer.program.show_region(region) + ",");
+        let target =
+            theirs.output.map_or("the buffer".to_owned(), |region| self.describer.region(region) + ",");
         Some(match self.is_message {
             true => {
                 format!("the sizes fit, so there is no error: {sent} lands in {target} meant for {wanted}")

@@ -102,7 +102,7 @@ pub(super) fn explain(describer: CallDescriber<'_>, at: At, misuse: Misuse, who:
         Misuse::NoSuchTarget => target_text(describer, at, &make),
         Misuse::Overlap => overlap_text(describer, at, &make),
         Misuse::OverlappingCopy(from, to) => {
-            let [from, to] = [from, to].map(|region| describer.program.show_region(region));
+            let [from, to] = [from, to].map(|region| describer.region(region));
             (
                 format!("{make} copy with `from` and `to` overlapping, which CUDA leaves undefined"),
                 format!("rank {} reads {from} and writes {to}", at.rank),
@@ -174,8 +174,7 @@ fn target_text(describer: CallDescriber<'_>, at: At, make: &str) -> (String, Str
 
 fn overlap_text(describer: CallDescriber<'_>, at: At, make: &str) -> (String, String, String) {
     let transfer = describer.transfer(at).expect("a communication call");
-    let show =
-        |region: Option<_>| region.map_or(String::new(), |region| describer.program.show_region(region));
+    let show = |region: Option<_>| region.map_or(String::new(), |region| describer.region(region));
     let seat = describer.program.comms.seat(transfer.comm, at.rank);
     let form = match seat.and_then(|seat| transfer.in_place_shift(seat.rank)) {
         None => format!("`{}` has no in-place form", transfer.verb),

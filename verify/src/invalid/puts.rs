@@ -171,8 +171,8 @@ fn explain(
     target: WorldRank,
     is_early: bool,
 ) -> Finding {
-    let (sender, range) = (put.at.rank, describer.program.show_region(put.region));
-    let buffer = &describer.program.buffers[put.region.buffer.index()].name;
+    let (sender, range) = (put.at.rank, describer.region(put.region));
+    let buffer = describer.buffer(put.region.buffer);
     let is_put = other.writes && describer.action(other.at).verb() == Some(Verb::Put);
     let does = match describer.action(other.at).verb() {
         Some(Verb::Free | Verb::Deregister) => "gives up",

@@ -10,10 +10,10 @@ use crate::{Finding, FindingKind};
 
 pub(super) fn explain(describer: CallDescriber<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> Finding {
     let Race { earlier, later, region } = *race;
-    let range = describer.program.show_region(region);
+    let range = describer.region(region);
     let (does, doing) =
         (if later.writes { "writes" } else { "reads" }, if earlier.writes { "writing" } else { "reading" });
-    let buffer = &describer.program.buffers[region.buffer.index()].name;
+    let buffer = describer.buffer(region.buffer);
     if let Some(finding) = of_lifetime(describer, plan, race, who) {
         return finding;
     }
@@ -104,7 +104,7 @@ fn of_lifetime(describer: CallDescriber<'_>, plan: &Plan, race: &Race, who: &[Wo
     let Race { earlier, later, region } = *race;
     let stream = |access: Access| Some(describer.program.names.show(describer.action(access.at).stream()?));
     let (first, second) = (stream(earlier)?, stream(later)?);
-    let (buffer, on) = (&describer.program.buffers[region.buffer.index()].name, ranks(who));
+    let (buffer, on) = (describer.buffer(region.buffer), ranks(who));
     let doing = if earlier.writes { "writing" } else { "reading" };
     let (message, labels, note, help) = match [earlier, later]
         .map(|access| describer.action(access.at).verb())

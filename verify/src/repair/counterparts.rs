@@ -119,8 +119,8 @@ impl Proposer<'_> {
             call.stream = None;
         }
         if call.verb.is_message() {
-            (call.verb, call.target, call.origin) =
-                (call.verb.counterpart(), self.channels.seat(rank, model)?.0 as i64, None);
+            let target = self.channels.seat(rank, model)?.0 as i64;
+            call = Call { verb: call.verb.counterpart(), target, ..call.without_origin() };
         } else if call.verb == Verb::AllToAllV {
             let others = self.channels.counterparts(rank, at).into_iter().chain([(rank, at)]);
             call.counts.fill(0);

@@ -35,7 +35,7 @@ fn at((rank, call): Spot) -> At {
 /// Without its `at`.
 pub(super) fn written(calls: &Calls, rank: usize, token: &Token) -> String {
     match token {
-        Token::Call(call) => calls.flat.statement(rank, call).at(None).to_string(),
+        Token::Call(call) => calls.flat.statement(rank, &call.without_origin()).to_string(),
         Token::Join(name) => Stmt::Join(build::name(name)).to_string(),
         _ => unreachable!("groups and threads are not added as calls"),
     }

@@ -92,7 +92,7 @@ impl Proposer<'_> {
         let (calls, body) = (self.calls, self.body(rank, begin));
         let bare = |at: usize| match &calls.ranks[rank][at] {
             Token::Call(call) if matches!(call.verb, Verb::Poll | Verb::Register) => None,
-            Token::Call(call) => Some((at, Token::Call(Call { stream: None, origin: None, ..call.clone() }))),
+            Token::Call(call) => Some((at, Token::Call(Call { stream: None, ..call.without_origin() }))),
             other => Some((at, other.clone())),
         };
         let captured: Vec<_> = body.clone().filter_map(bare).collect();
