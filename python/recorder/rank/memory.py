@@ -4,16 +4,14 @@ Every tensor is really on the CPU. A storage that stands for device memory carri
 with it, so memory that the allocator hands out again is never taken for the old.
 """
 
-import inspect
 import itertools
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
 from ..events import Access, Late, Lifetime, Place, Region, Shared, place
-from . import allocator, captures, link, site
+from . import allocator, captures, link, naming, site
 from .allocator import Block
 from .patch import constant, native
 
@@ -233,27 +231,7 @@ def share(block: Block) -> None:
             regions = tuple(Region(block.number, *span) for span in spans)
             reads, writes = ((), regions) if is_write else (regions, ())
             late.append((where, Access(at, stream, reads, writes)))
+    name, dtype = naming.of_block(block, storage_of)
     block.is_shared, block.earlier = True, {}
-    name, dtype = _variable_of(block)
     link.log(Shared(block.number, name, DTYPES.get(dtype, "u8")))
     link.log(Late(tuple(late)))
-
-
-def _variable_of(block: Block) -> tuple[str, torch.dtype]:
-    """What the user's code calls it."""
-    frame = site.user_frame()
-    if frame is None:
-        return "tensor", torch.uint8
-    code, variables = frame.f_code, frame.f_locals
-    try:
-        with native.DisableTorchFunction():
-            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names):
-                value: Any = variables.get(name, frame.f_globals.get(name))
-                for each in value[:64] if type(value) in (list, tuple) else [value]:
-                    if isinstance(each, torch.Tensor) and block_of(each) is block:
-                        return name, each.dtype
-        return "tensor", torch.uint8
-    finally:
-        # Before Python 3.13 they are a copy, which would keep the script's tensors alive.
-        if sys.version_info < (3, 13) and code.co_flags & inspect.CO_OPTIMIZED:
-            variables.clear()
