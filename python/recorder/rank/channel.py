@@ -22,7 +22,7 @@ from . import (
     tasks,
     work,
 )
-from .patch import unobserved
+from .patch import constant, unobserved
 from .transfer import Route, Transfer
 
 max_calls = 0
@@ -30,11 +30,14 @@ _calls = 0
 
 
 class Channel:
-    def __init__(self, group: Group, *, has_pairs: bool, bound: int | None) -> None:
+    def __init__(
+        self, group: Group, *, has_pairs: bool, bound: int | None, connected: int | None = None
+    ) -> None:
+        """It takes tensors on the GPU `bound` alone, and has a communicator there, or on `connected`."""
         self.group = group
         self.size = len(group.members)
         self.rank = group.members.index(link.rank)
-        self.is_nccl = group.backend == "nccl"
+        self.is_nccl, self.is_fake = group.backend == "nccl", group.backend == "fake"
         # Whether unbatched messages have a communicator for each pair of ranks.
         self._has_pairs = has_pairs
         self._positions: Counter[object] = Counter()
@@ -42,10 +45,14 @@ class Channel:
         # In a batch: its GPU, and for each stream an event at the last call there.
         self._batch_device = 0
         self._batch_events: dict[str, str] = {}
-        self._is_destroyed = False
+        self._is_destroyed = self._is_stopped = False
+        # The calls whose data may not have come, each with the keys that it waits for.
+        self._posted: list[tuple[tasks.Task, list[object]]] = []
         self._bound = bound
         # For the group and for each pair, the GPUs on which it has a communicator.
-        self._devices: dict[int | None, list[int]] = {None: [] if bound is None else [bound]}
+        self._devices: dict[int | None, list[int]] = {
+            None: [it for it in (bound, connected) if it is not None]
+        }
 
     def bind(self, device: int) -> None:
         """For a parent that is split, which needs its communicator."""
@@ -73,6 +80,10 @@ class Channel:
     ) -> work.Work:
         if self._is_destroyed:
             raise RuntimeError("this process group has been destroyed")
+        if self._is_stopped:
+            raise torch.distributed.DistBackendError(f"NCCL communicator was aborted on rank {self.rank}.")
+        if self.is_fake:
+            return work.Work(None, [], [])
         device = devices.current.device if device is None else device
         if self.is_nccl and self._bound not in (None, device):
             raise RuntimeError(
@@ -92,6 +103,20 @@ class Channel:
         if self.is_nccl and not self._is_destroyed:
             link.log(Destroyed(site.here(), self.group))
         self._is_destroyed = True
+
+    def stop(self) -> None:
+        """For an abort. Calls whose data cannot come end without it, and leave their outputs undefined."""
+        self._is_stopped = True
+        tasks.try_to_complete(task for task, _ in self._posted)
+        with link.lock:
+            for task, _ in self._posted:
+                task.start = task.start and tasks.Task.finish
+            for task, keys in self._posted:
+                if task.start is None and not task.is_done:
+                    for key in keys:
+                        link.expect(key, constant())
+                    task.finish()
+            self._posted = []
 
     def _launch(
         self,
@@ -166,7 +191,9 @@ class Channel:
                 self._positions[queue, side] += 1
             sides.append(keys)
         self._positions[nth] += not transfer.is_messages
-        return transfer.post(sides[0], sides[1], self.size)
+        task = transfer.post(sides[0], sides[1], self.size)
+        self._posted = [it for it in self._posted if not it[0].is_done] + [(task, list(sides[1].values()))]
+        return task
 
     def _with_memory(self, transfer: Transfer, is_barrier: bool, stream: str) -> Call:
         """The call, with the memory that it uses."""
@@ -176,17 +203,14 @@ class Channel:
                 memory.settle_on(memory.storage_of(tensor), None)
             return transfer.call
         for tensor in sources + targets:
-            if memory.device_of(tensor) is None:
-                link.note(
-                    "this tensor seems to be on the CPU, which NCCL refuses; it was taken to be on the GPU"
-                )
-                memory.settle_on(memory.storage_of(tensor), devices.device_of(stream))
             if block := memory.block_of(tensor):
                 memory.use(block, stream)
                 memory.share(block)
         is_one_range = not (transfer.call.is_message or transfer.has_input_list or transfer.has_output_list)
         if is_one_range and not all(map(_is_contiguous, sources + targets)):
-            link.note("this tensor is not contiguous, which NCCL refuses; its layout on a GPU may differ")
+            link.gap(
+                "this tensor is not contiguous, which PyTorch refuses unless a GPU gives it another layout"
+            )
         read, written = memory.spans_of(sources), memory.spans_of(targets)
         futures.await_unseen(read + written)
         memory.check_overwritten(read, written)

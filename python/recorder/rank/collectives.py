@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from ..events import Call
-from . import groups, link, memory, pipelines, reductions
+from . import backends, link, memory, operators, pipelines, reductions
 from .channel import Channel
 from .patch import replace, unobserved
 from .transfer import Put, Route, Transfer
@@ -277,21 +277,44 @@ def _transfers(name: str, channel: Channel, args: tuple[Any, ...], given: dict[s
     link.unsupported(f"the operator c10d::{name}")
 
 
-def _kernel(name: str, schema: Any) -> Callable[..., Any]:
+def _require_on_gpu(tensors: list[Tensor]) -> None:
+    _require(all(memory.device_of(it) is not None for it in tensors), "Tensors must be CUDA and dense")
+
+
+def _kernel(name: str, op: Any) -> Callable[..., Any]:
+    schema = op._schema
+    # PyTorch 2.8 cannot hand out a kernel.
+    original = torch.library.get_kernel(op, "CPU") if hasattr(torch.library, "get_kernel") else None
+
+    def on_fake_group(*args: Any) -> Any:
+        """It reaches no other rank, and fills some outputs with copies of the inputs."""
+        if original is None:
+            link.unsupported("a call on a group of the `fake` backend, with this PyTorch")
+        with operators.Operators():  # type: ignore[no-untyped-call]
+            return original.call_boxed(torch.DispatchKeySet(torch.DispatchKey.CPU), *args)
+
     def kernel(*args: Any) -> Any:
         # Trailing arguments that have their defaults are left out.
         given = {argument.name: value for argument, value in zip(schema.arguments, args, strict=False)}
-        is_async = given.get("async_op", True)
+        is_async, pg = given.get("async_op", True), dist.ProcessGroup.unbox(given["process_group"])
         with unobserved():
             tensors = list(memory.tensors_in(args[:2]))
             device = memory.first_device(tensors)
-            channel = groups.channel(dist.ProcessGroup.unbox(given["process_group"]), device is not None)
+        if tensors and "barrier" not in name:
+            channel = backends.backend_for(pg, "cpu" if device is None else "cuda").channel
+        else:
+            channel = backends.channel(pg, device is not None or not tensors)
+        if channel.is_fake:
+            return on_fake_group(*args)
+        with unobserved():
             if any(tensor.is_sparse for tensor in tensors):
                 link.unsupported("a collective of sparse tensors")
             if name == "barrier":
                 work = barrier(channel, is_async, given["device_ids"])
             else:
-                _require_nccl_dtypes(tensors if channel.is_nccl else [])
+                if channel.is_nccl:
+                    _require_on_gpu(tensors)
+                    _require_nccl_dtypes(tensors)
                 work = channel.launch(_transfers(name, channel, args, given), is_async, device)
         return (args[0], work.boxed()) if len(schema.returns) == 2 else work.boxed()
 
@@ -304,7 +327,7 @@ def install() -> None:
     for full_name in torch._C._dispatch_get_all_op_names():
         space, _, name = full_name.partition("::")
         if space == "c10d" and name != "check_for_nan":
-            kernel = _kernel(name, getattr(torch.ops.c10d, name).default._schema)
+            kernel = _kernel(name, getattr(torch.ops.c10d, name).default)
             for key in ("CPU", "SparseCPU"):
                 _library.impl(name, kernel, key, allow_override=True)
 
@@ -312,11 +335,13 @@ def install() -> None:
         # PyTorch's own would make a tensor on the GPU to choose the backend.
         is_on_gpu = getattr(opts, "device", None) != torch.device("cpu")
         return barrier(
-            groups.channel(group, is_on_gpu), getattr(opts, "asyncOp", True), getattr(opts, "device_ids", [])
+            backends.channel(group, is_on_gpu),
+            getattr(opts, "asyncOp", True),
+            getattr(opts, "device_ids", []),
         )
 
     def monitored_barrier(group: Any, *_: object, **__: object) -> None:
-        barrier(groups.channel(group, False), False, []).wait()
+        barrier(backends.channel(group, False), False, []).wait()
 
     replace(dist.ProcessGroup, "barrier", group_barrier)
     replace(dist.ProcessGroup, "monitored_barrier", monitored_barrier)
