@@ -1,4 +1,4 @@
-"""Stand-ins that come with the package: optimizers, and products with a wider result."""
+"""Stand-ins that come with the package: optimizers, embedding tables, and products with a wider result."""
 
 import functools
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..patch import Function, constant
+from ..patch import Function, constant, native
 from . import stand_ins
 
 # For each of DeepSpeed's CPU optimizers, whether its weight decay is AdamW's.
@@ -63,6 +63,18 @@ def _adam_update(number: int, step: int, *given: Any) -> None:
     _adam(tensors, lr, beta1, beta2, eps, step, _is_decoupled[number], corrects_bias, decay)
 
 
+def _lookup(name: str, **given: Any) -> Any:
+    """FBGEMM has CPU kernels for its tables, and chooses them by the length of these lists."""
+    for key, tensors in given.items():
+        if key in ("weights", "momentum1", "momentum2", "prev_iter", "row_counter") and tensors:
+            on_gpu, managed, placements, offsets, *_ = tensors
+            if managed.numel():
+                stand_ins.missing(f"fbgemm::{name}", "whose stand-in in the package lacks managed memory")
+            given[key] = [on_gpu, placements, offsets]
+    with native.DisableTorchFunction():
+        return getattr(torch.ops.fbgemm, name)(**given)
+
+
 def _widened(product: Function, *args: Any, out: Tensor | None = None, **factors: Any) -> Tensor:
     *tensors, dtype = args
     result: Tensor = product(*(tensor.to(dtype) for tensor in tensors), **factors)
@@ -81,6 +93,9 @@ def install() -> None:
         "cpu_adam.adam_grad_scale_supported": constant(False),
     }.items():
         stand_ins.provide(name, function)  # type: ignore[arg-type]
+    for optimizer in ("sgd", "adagrad", "rowwise_adagrad"):
+        name = f"split_embedding_codegen_lookup_{optimizer}_function_pt2"
+        stand_ins.provide(f"fbgemm::{name}", functools.partial(_lookup, name))
     for name in ("mm", "bmm", "addmm", "baddbmm"):
         for overload in ("dtype", "dtype_out"):
             stand_ins.provide(f"aten::{name}.{overload}", functools.partial(_widened, getattr(torch, name)))

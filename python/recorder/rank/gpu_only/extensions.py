@@ -10,7 +10,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-from .. import link, memory, site
+from .. import link, site
 from ..patch import Function, after_import, wrap
 from . import stand_ins
 
@@ -60,7 +60,7 @@ def _has_kernels(path: str) -> bool:
 def _guarded(name: str, function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if any(memory.device_of(it) is not None for it in memory.tensors_in((args, [*kwargs.values()]))):
+        if stand_ins.has_a_gpus_tensor(args, kwargs):
             stand_ins.missing(name)
         return function(*args, **kwargs)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import captures, devices, futures, link, memory, tasks
+from .. import captures, contents, devices, futures, link, memory, tasks
 from ..memory import Span
 from ..patch import Function, after_import, constant, replace, unobserved, wrap
 from . import stand_ins
@@ -78,6 +78,8 @@ def _launch(old: Function, executor: Any, *args: Any, **kwargs: Any) -> None:
         tensors = [it for it in _tensors_in((args, [*kwargs.values()])) if memory.storage_of(it).nbytes()]
         if any(memory.device_of(it) is None and not memory.is_pinned(it) for it in tensors):
             raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+        if any(map(contents.is_missing, tensors)):
+            stand_ins.missing(name, "which Triton's interpreter cannot run on tensors without contents")
         arguments = [_Argument(it) for it in {memory.block_of(it): it for it in tensors}.values()]
         stream, whole = devices.stream(), [each.whole for each in arguments]
         if stream in captures.streams:

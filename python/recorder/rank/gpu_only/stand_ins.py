@@ -10,11 +10,15 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from .. import captures, link
+from torch._ops import OpOverload, OpOverloadPacket
+
+from .. import captures, link, memory
 from ..patch import Function, after_import, native
 
 _NAME = re.compile(r"\w+::\w+(\.\w+)?|\w+(\.\w+)+")
 _IN_PYTHON = re.compile(r"\.py:\d+|/dev/null")
+_WANTS_A_GPU = re.compile(r"\b(CUDA|GPU)|is_cuda|\bcuda\b")
+_PYTORCHS = ("aten::", "prims::", "c10d", "_c10d", "profiler::")
 
 known: dict[str, Function] = {}
 # The top-level packages that the user's stand-ins are in.
@@ -99,7 +103,9 @@ def missing(name: str, why: str = "which exists only for GPUs") -> NoReturn:
 def is_native(operator: str, key: str) -> bool:
     """Whether its kernel for that dispatch key is compiled code, which uses memory out of our sight."""
     lines = native._dispatch_dump(operator).splitlines()
-    return any(line.startswith(f"{key}:") and not _IN_PYTHON.search(line) for line in lines)
+    return any(
+        line.startswith((f"{key}:", f"{key}[alias]:")) and not _IN_PYTHON.search(line) for line in lines
+    )
 
 
 @functools.cache
@@ -118,6 +124,40 @@ def for_operator(func: Any) -> Function | None:
     if not has("CUDA") and "CPU" in native._dispatch_dump(name).replace("AutogradCPU", ""):
         return None
     return lambda *_, **__: missing(name)
+
+
+def call_operator(mode: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A library's operator, as `mode` sees its call. Compiled code may run before `for_operator` is asked."""
+    name = func._qualified_op_name if isinstance(func, OpOverloadPacket) else func.name()
+    if name in known and _runs_above_modes(name) and has_a_gpus_tensor(args, kwargs):
+        with mode:
+            return known[name](*args, **kwargs)
+    try:
+        return func(*args, **kwargs)
+    except RuntimeError as error:
+        text = str(error).partition("\n")[0]
+        if _WANTS_A_GPU.search(text) and has_a_gpus_tensor(args, kwargs) and _is_compiled(name):
+            missing(name, f"which fails on CPUs with: {text[:200]}")
+        raise
+
+
+def has_a_gpus_tensor(args: Any, kwargs: dict[str, Any]) -> bool:
+    return any(memory.device_of(it) is not None for it in memory.tensors_in((args, [*kwargs.values()])))
+
+
+@functools.cache
+def _runs_above_modes(name: str) -> bool:
+    return any(is_native(name, key) for key in ("Autograd", "AutogradCPU", "CompositeImplicitAutograd"))
+
+
+def _is_compiled(name: str) -> bool:
+    return _runs_above_modes(name) or is_native(name, "CPU") or is_native(name, "CompositeExplicitAutograd")
+
+
+def is_a_librarys(func: object) -> bool:
+    if isinstance(func, OpOverloadPacket):
+        return not func._qualified_op_name.startswith(_PYTORCHS)
+    return isinstance(func, OpOverload) and not func.name().startswith(_PYTORCHS)
 
 
 def load(files: list[str]) -> None:
