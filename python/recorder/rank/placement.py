@@ -5,6 +5,7 @@ a read by the host can be told from work on the device.
 """
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from . import backward, contents, devices, host_reads, memory, missing_reads, rng, streams
-from .gpu_only import attention
+from .gpu_only import attention, stand_ins
 from .patch import Function, native, replace, wrap
 
 _CPU = torch.device("cpu")
@@ -101,6 +102,8 @@ def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         func = _one_hot
     if func is native._nn.scaled_dot_product_attention:
         func = attention.choosing_as_a_gpu
+    if stand_ins.is_a_librarys(func):
+        func = functools.partial(stand_ins.call_operator, Placement(), func)
     if is_from_data:
         host_reads.read_elements(args[-1] if args else kwargs.get("data"))
     _alive = (
@@ -109,7 +112,7 @@ def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         else None
     )
     outer = intent.named, intent.args
-    intent.named, intent.args = named or intent.named, args
+    intent.named, intent.args = named or intent.named, args or [*kwargs.values()]
     try:
         if contents.is_on:
             result = missing_reads.call(func, args, kwargs, is_from_data)
