@@ -40,7 +40,7 @@ mod stray;
 mod witness;
 
 pub use builder::{Arg, Builder, Call};
-pub use collcheck_sim::program::{Condition, Frame, Origin};
+pub use collcheck_sim::program::{Condition, ConditionKind, Frame, Origin};
 pub use collcheck_sim::run::Value;
 pub use collcheck_sim::{DType, Favour, ReduceOp};
 pub use collcheck_verify::equiv::{Contents, Difference, DifferenceKind};

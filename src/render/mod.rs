@@ -13,6 +13,7 @@ pub(crate) mod perfetto;
 pub(crate) mod reproduce;
 pub(crate) mod run;
 pub(crate) mod sarif;
+mod stacks;
 pub(crate) mod text;
 
 use std::sync::Arc;

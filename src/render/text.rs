@@ -7,6 +7,7 @@ use anstream::adapter::strip_str;
 use collcheck_sim::text::{count, ranks};
 use collcheck_sim::{IndexMap, Problem, WorldRank};
 
+use super::stacks::Parting;
 use super::{Document, Style};
 use crate::{CrashPoints, Error, Favour, Finding, Place, Report, Verdict};
 
@@ -127,6 +128,7 @@ pub(crate) fn finding(document: &Document, finding: &Finding, level: Level<'stat
         .then_some(story)
         .into_iter()
         .chain(cycle)
+        .chain(Parting::of(finding).filter(Parting::says_more).map(|parting| parting.text()))
         .chain(finding.notes.iter().cloned());
     let group = origins(Group::with_title(level.primary_title(title).id(finding.kind.name())), finding);
     let group = quote(group, document, marks)

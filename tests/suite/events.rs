@@ -164,6 +164,14 @@ fn a_recording_that_is_too_long_is_cut_and_says_so() {
 }
 
 #[test]
+fn a_recording_that_is_a_little_too_long_loses_only_the_lines_that_its_stacks_imply() {
+    let whole = edited(ANY_SIZE, |_| {}).unwrap().schedule;
+    let terse = edited(whole.len() - 1, |_| {}).unwrap();
+    assert_eq!(terse.schedule, whole.replace(" at=\"job.c:26: report(grads);\"", ""));
+    assert!(terse.endings.iter().all(|ending| ending.state == State::Finished));
+}
+
+#[test]
 fn names_stay_names() {
     let hostile = |lines: &mut Vec<String>| {
         for line in lines {
@@ -185,6 +193,11 @@ fn bad_events_are_refused_with_their_place() {
         ("\"target\": 0", "\"target\": 2", ":14: there is no peer 2"),
         ("sync_device", "send", ":15: `send` is no control call"),
         ("\"note", "\"remark", ":16: unknown variant `remark`"),
+        ("\"function\": \"log_norm\", ", "", ":18: a frame needs a `file` or a `function`"),
+        ("[0, 6]", "[0, 5]", ":19: this rank has no `frame` event for 5"),
+        ("[0, 6]", "[]", ":19: a stack must have from 1 to 256 frames"),
+        ("\"stack\": 1}", "\"stack\": 0}", ":20: this rank has no `stack` event for 0"),
+        ("\"step\"", "\"steps\"", ":21: `at` must be text, or an object"),
     ] {
         let edit = |lines: &mut Vec<String>| lines.iter_mut().for_each(|line| *line = line.replace(from, to));
         let said = edited(ANY_SIZE, edit).err().unwrap();

@@ -2,17 +2,18 @@
 //!
 //! NCCL pairs calls by position, so a skipped call shows only later, as a mismatch or as a last
 //! call with no partner. Here the sequences are aligned by what else is known of each call (its
-//! line, loop variables and buffers) to find the call that was really left out.
+//! stack, line, loop variables and buffers) to find the call that was really left out.
 
 use std::cmp::Ordering;
 use std::hash::BuildHasher;
 
 use collcheck_sim::expand::Frame;
 use collcheck_sim::plan::{Job, Port};
-use collcheck_sim::program::Transfer;
+use collcheck_sim::program::{Transfer, without_wrappers};
 use collcheck_sim::{DType, NameId, ReduceOp, Verb, WorldRank};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use crate::fork::Fork;
 use crate::phrase::{At, CallDescriber};
 
 /// What matched calls must agree on. A send and a recv count as one verb, and all signals are alike.
@@ -60,6 +61,9 @@ struct Item {
     loops: u64,
     frames: u64,
     buffers: u64,
+    /// If it has a stack, hashes of that and of its module.
+    stack: Option<(u64, u64)>,
+    step: Option<u32>,
 }
 
 type Likeness = fn(&Item, &Item) -> bool;
@@ -73,12 +77,23 @@ const LIKENESS: [Likeness; 5] = [
     |_, _| true,
 ];
 
+/// The same for recorded calls. The last makes do with the stack, since ranks can hold different modules.
+const LIKENESS_OF_STACKS: [Likeness; 2] = [
+    |a, b| a.stack.is_some() && a.stack == b.stack,
+    |a, b| a.stack.zip(b.stack).is_some_and(|(ours, theirs)| ours.0 == theirs.0),
+];
+
+/// How many different pairs of stacks are looked into, where two tracks differ.
+const MOST_FORKS: usize = 256;
+
 /// A call of one track that the other lacks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Surplus {
     pub index: usize,
     /// How many calls just before it cannot be told from it, so that any may be the one.
     pub lookalikes: usize,
+    /// How many calls in a row the other lacks, from this one on.
+    pub len: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,12 +108,23 @@ pub(crate) enum Divergence {
 impl Track {
     pub fn new(describer: CallDescriber<'_>, job: &Job<'_>, rank: WorldRank, port: Port) -> Self {
         let offers = (0..).map_while(|index| job.plan(rank).offer(port, index));
+        let mut stacks = FxHashMap::default();
         let item = |(step, op)| {
             let at = At::step(job, rank, step, op);
             let transfer = describer.transfer(at);
             let buffers = FxBuildHasher.hash_one(transfer.map(|transfer| transfer.input.or(transfer.output)));
+            let caller = describer.caller(at);
+            let stack = caller.and_then(|caller| {
+                let hash = || FxBuildHasher.hash_one(without_wrappers(describer.stack(at)));
+                Some((
+                    *stacks.entry(caller.stack?).or_insert_with(hash),
+                    FxBuildHasher.hash_one(&caller.module),
+                ))
+            });
             Item {
                 at,
+                stack,
+                step: caller.and_then(|caller| caller.step),
                 signature: transfer.as_ref().map(Signature::of),
                 site: match describer.origin(at) {
                     Some(origin) => FxBuildHasher.hash_one(origin),
@@ -130,9 +156,23 @@ impl Track {
         self.0[index].at
     }
 
+    pub fn get(&self, index: usize) -> Option<At> {
+        self.0.get(index).map(|item| item.at)
+    }
+
+    /// Its call at `index`, if that comes from elsewhere in the recorded program than the other track's.
+    pub fn unlike(&self, other: &Self, index: usize) -> Option<At> {
+        let own = self.0.get(index)?;
+        (own.stack? != other.0.get(index)?.stack?).then_some(own.at)
+    }
+
     /// The first call that `shorter` lacks, if it is this track with some calls left out.
     pub fn surplus_over(&self, shorter: &Self) -> Option<Surplus> {
-        self.surplus_by(shorter, &LIKENESS)
+        // A rank that skips a whole step numbers the later ones differently, and so seems to lack the last.
+        let by_step = self.surplus_by(shorter, &[|a, b| LIKENESS_OF_STACKS[0](a, b) && a.step == b.step]);
+        (by_step.filter(|surplus| surplus.index < shorter.len()))
+            .or_else(|| self.surplus_by(shorter, &LIKENESS_OF_STACKS))
+            .or_else(|| self.surplus_by(shorter, &LIKENESS))
     }
 
     /// The same, for two ranks that run the same lines.
@@ -151,9 +191,39 @@ impl Track {
                 let index = self.0.iter().zip(&shorter.0).take_while(|(a, b)| same(a, b)).count();
                 let lookalikes =
                     self.0[..index].iter().rev().take_while(|item| same(item, &self.0[index])).count();
-                Surplus { index, lookalikes }
+                let is_lacked = |item: &&Item| shorter.0.get(index).is_none_or(|next| !same(item, next));
+                Surplus { index, lookalikes, len: self.0[index..].iter().take_while(is_lacked).count() }
             })
         })
+    }
+
+    /// The calls that one track has and the other passes over, going by their stacks, if those begin no later
+    /// than `index`. Neither track need be whole, since a recording ends soon after ranks disagree.
+    pub fn by_stacks(&self, describer: CallDescriber<'_>, theirs: &Self, index: usize) -> Option<Divergence> {
+        let (tracks, mut seen) = ([self, theirs], FxHashSet::default());
+        let pairs = self.0.iter().zip(&theirs.0).take(index + 1).enumerate();
+        let forks = pairs.filter(|(_, (a, b))| {
+            a.stack.zip(b.stack).is_some_and(|(a, b)| a != b && seen.insert([a.min(b), a.max(b)]))
+        });
+        forks.take(MOST_FORKS).find_map(|(start, _)| {
+            let (side, len) = passed_over(describer, tracks, start, index)?;
+            let surplus = Surplus { index: start, lookalikes: 0, len };
+            Some(if side == 0 {
+                Divergence::OursHasMore(surplus)
+            } else {
+                Divergence::TheirsHasMore(surplus)
+            })
+        })
+    }
+
+    /// After how many calls from `start` on this track comes to the other's call there, and then agrees
+    /// with it up to `index`.
+    fn rejoins(&self, other: &Self, start: usize, index: usize) -> Option<usize> {
+        let wanted = &other.0[start];
+        let len =
+            self.0[start..].iter().position(|item| item.stack == wanted.stack && item.agrees(wanted))?;
+        let pairs = self.0[start + len..].iter().zip(&other.0[start..]);
+        pairs.take(index + 1 - start).all(|(a, b)| a.agrees(b)).then_some(len)
     }
 
     /// Why the two tracks first disagree at `index`.
@@ -179,7 +249,7 @@ impl Track {
                 .count()
                 == 3
         };
-        let surplus = Surplus { index, lookalikes: 0 };
+        let surplus = Surplus { index, lookalikes: 0, len: 1 };
         let is_same_call = LIKENESS[0](&self.0[index], &theirs.0[index]);
         let mut shifts = (1..=8).filter(|_| !is_same_call && !in_step(index + 1, index + 1));
         match self.len().cmp(&theirs.len()) {
@@ -208,6 +278,47 @@ impl Track {
     }
 }
 
+/// Which track has calls from `start` on that the other passes over, and how many. The two have different
+/// stacks there, which ranks that reach one collective from different lines have too.
+fn passed_over(
+    describer: CallDescriber<'_>,
+    tracks: [&Track; 2],
+    start: usize,
+    index: usize,
+) -> Option<(usize, usize)> {
+    let items = tracks.map(|track| &track.0[start]);
+    let (calls, verbs) = (items.map(|item| item.at), items.map(|item| describer.action(item.at).verb()));
+    let fork = Fork::new(describer, calls);
+    if fork
+        .as_ref()
+        .is_some_and(|fork| fork.choice().is_some() || (verbs[0] == verbs[1] && fork.are_both_in_branches()))
+    {
+        return None;
+    }
+    let lens = [0, 1].map(|side| tracks[side].rejoins(tracks[1 - side], start, index));
+    let previous = start.checked_sub(1).map(|before| tracks[0].at(before));
+    if let Some(fork) = &fork
+        && let Some(side) = fork.first(describer, calls, previous)
+    {
+        let is_made_by_both =
+            |side: usize| tracks[1 - side].0.iter().any(|item| item.stack == items[side].stack);
+        let mut pairs = tracks[0].0.iter().zip(&tracks[1].0).take(index + 1).skip(start);
+        let stays_apart = pairs.all(|(a, b)| a.stack != b.stack);
+        let is_cut_off = stays_apart && (fork.is_optional(side) || is_made_by_both(0) || is_made_by_both(1));
+        // Where it never gets to the other's call, only the calls in its own branch are known to be odd.
+        let is_in_branch = |item: &&Item| {
+            Fork::new(describer, [item.at, calls[side]]).is_none_or(|own| own.depth > fork.depth)
+        };
+        let own = || tracks[side].0[start..].iter().take_while(is_in_branch).count();
+        return lens[side].or_else(|| is_cut_off.then(own)).map(|len| (side, len));
+    }
+    match lens {
+        [Some(len), None] => Some((0, len)),
+        [None, Some(len)] => Some((1, len)),
+        _ => None,
+    }
+}
+
 impl Item {
     fn agrees(&self, other: &Self) -> bool {
         self.signature.zip(other.signature).is_none_or(|(ours, theirs)| ours.agrees(theirs))
@@ -218,8 +329,9 @@ impl Surplus {
     /// The doubt that remains, if any.
     pub fn caveat(self, describer: CallDescriber<'_>, track: &Track) -> Option<String> {
         (self.lookalikes > 0).then(|| {
-            // The replays of one call all have its tag.
-            let remedy = if describer.replay(track.at(self.index)).is_some() {
+            // The replays of one call all have its tag, and a recorded program has no way to give one.
+            let at = track.at(self.index);
+            let remedy = if describer.replay(at).is_some() || describer.caller(at).is_some() {
                 ""
             } else {
                 "; a `tag` on each would tell"

@@ -83,7 +83,7 @@ pub struct Judgement {
 }
 
 pub fn check(ast: &Ast, source: &Source, program: &Program, settings: &Settings) -> Judgement {
-    judge(CallDescriber { program, source }, settings, |judgement, describer, job| {
+    judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
         judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
     })
 }
@@ -95,7 +95,7 @@ pub fn check_with_fewest_slots(
     program: &Program,
     settings: &Settings,
 ) -> Judgement {
-    judge(CallDescriber { program, source }, settings, |judgement, describer, job| {
+    judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
         let FewestSlots { count: slots, decision, is_exact } = decide::fewest_slots(job, settings);
         judgement.adopt(describer, ast, job, &Settings { slots: Some(slots), ..settings.clone() }, &decision);
         judgement.slots_needed = (is_exact && decision.verdict == Verdict::Safe).then_some(slots);

@@ -64,7 +64,7 @@ pub fn check_crashes(
     rank: WorldRank,
 ) -> Judgement {
     let mut affordable = 0;
-    let mut whole = judge(CallDescriber { program, source }, settings, |judgement, describer, job| {
+    let mut whole = judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
         judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
         // Each point takes several passes, so a very large job gets an evenly spread share of them.
         affordable = (decide::budget(job, settings) / (1 + job.step_count())).max(2) as usize;
@@ -99,7 +99,7 @@ pub fn check_crashes(
                     whole.witnesses.push(Witness::new(hang, text.clone()).with_crash(rank, at));
                     if shown.is_none_or(|fewest| withheld.iter().count() < fewest) {
                         shown = Some(withheld.iter().count());
-                        whole.explain(CallDescriber { program, source }, [hang]);
+                        whole.explain(CallDescriber::new(program, source), [hang]);
                     }
                 }
             }
@@ -117,7 +117,7 @@ pub fn check_crashes(
         }
     }
 
-    let describer = CallDescriber { program, source };
+    let describer = CallDescriber::new(program, source);
     let named = |(first, last, points)| CrashPoints {
         first: name(describer, rank, first),
         last: name(describer, rank, last),

@@ -7,6 +7,7 @@ use collcheck_sim::program::{Frame, Origin};
 use collcheck_sim::{Favour, IndexMap, WorldRank};
 use serde::Serialize;
 
+use crate::odd::OddCalls;
 use crate::phrase::{At, CallDescriber};
 use crate::repair::Repair;
 
@@ -40,6 +41,11 @@ pub struct Finding {
     pub help: String,
     /// Ways to mend it, each of which has been applied and checked.
     pub repairs: Vec<Repair>,
+    /// What to change in the recorded program, where that is not a call. It goes into `help`.
+    #[serde(skip)]
+    pub(crate) advice: Option<String>,
+    #[serde(skip)]
+    pub(crate) odd_calls: Option<OddCalls>,
 }
 
 /// The sorts of fault.
@@ -150,6 +156,8 @@ impl Finding {
             notes,
             help,
             repairs: Vec::new(),
+            advice: None,
+            odd_calls: None,
         };
         finding.blame(ranks);
         finding

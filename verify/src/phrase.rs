@@ -11,6 +11,7 @@ use collcheck_sim::{
 pub(crate) use collcheck_sim::text::{bytes, count, ranks};
 
 use crate::Place;
+use crate::focus::Focus;
 
 /// One call of one rank; or one part of it, if it is an uneven form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,9 +40,14 @@ impl At {
 pub(crate) struct CallDescriber<'a> {
     pub program: &'a Program,
     pub source: &'a Source,
+    pub focus: Focus<'a>,
 }
 
 impl<'a> CallDescriber<'a> {
+    pub fn new(program: &'a Program, source: &'a Source) -> Self {
+        Self { program, source, focus: Focus::User }
+    }
+
     pub fn action(self, at: At) -> &'a Action {
         self.program.call(at.rank, at.call).action.written()
     }
@@ -98,7 +104,7 @@ impl<'a> CallDescriber<'a> {
 
     /// Such as "line 8" or "train.py:42".
     pub fn spot(self, at: At) -> String {
-        self.spot_of(self.span(at))
+        self.focused(at).map_or_else(|| self.spot_of(self.span(at)), program::Frame::spot)
     }
 
     fn spot_of(self, span: Span) -> String {

@@ -75,7 +75,7 @@ pub fn stuck_seeds(
     settings: &RunSettings<'_>,
     seeds: impl Iterator<Item = u64>,
 ) -> Vec<u64> {
-    let Some(job) = runnable(CallDescriber { program, source }, &mut Findings::default()) else {
+    let Some(job) = runnable(CallDescriber::new(program, source), &mut Findings::default()) else {
         return Vec::new();
     };
     let base = settings.base(&job);
@@ -87,7 +87,7 @@ pub fn stuck_seeds(
 }
 
 pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) -> Result<Simulation> {
-    let describer = CallDescriber { program, source };
+    let describer = CallDescriber::new(program, source);
     let not_run = |ending, findings: Findings| {
         Ok(Simulation {
             ending,

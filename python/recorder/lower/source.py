@@ -5,19 +5,21 @@ import functools
 import linecache
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..events import MOST_CODE_CHARACTERS
 
-_MOST_CONDITIONS = 8
+# A schedule takes no more.
+_MOST_CONDITIONS = 16
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LEAVING = (ast.Return, ast.Continue, ast.Break)
+_Kind = Literal["if", "unless", "loop"]
 
 
 class Condition(NamedTuple):
     line: int
     code: str
-    holds: bool
+    kind: _Kind
 
 
 @functools.cache
@@ -48,23 +50,50 @@ def _path_to(path: str, line: int) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
         blocks = list(_blocks(found[0][1]))
 
 
-def _condition(branch: ast.If, *, holds: bool) -> Condition:
-    return Condition(branch.lineno, ast.unparse(branch.test)[:MOST_CODE_CHARACTERS], holds)
+def _condition(
+    node: ast.stmt | ast.expr | ast.pattern | ast.ExceptHandler, code: str, kind: _Kind
+) -> Condition:
+    return Condition(node.lineno, code[:MOST_CODE_CHARACTERS], kind)
+
+
+def _entering(statement: ast.stmt, block: list[ast.stmt]) -> Iterator[Condition]:
+    """What it takes for a statement to run this block of its own."""
+    match statement:
+        case ast.If(test=test) if "__name__" not in (code := ast.unparse(test)):
+            yield _condition(statement, f"if {code}", "if" if block is statement.body else "unless")
+        case ast.For(target=target, iter=items) if block is statement.body:
+            yield _condition(
+                statement, f"for {ast.unparse(target).strip('()')} in {ast.unparse(items)}", "loop"
+            )
+        case ast.While(test=test) if block is statement.body:
+            yield _condition(statement, f"while {ast.unparse(test)}", "loop")
+        case ast.Match(cases=cases):
+            patterns = (each.pattern for each in cases if each.body is block)
+            yield from (_condition(each, f"case {ast.unparse(each)}", "if") for each in patterns)
+        case ast.Try(handlers=handlers):
+            for each in (each for each in handlers if each.body is block):
+                yield _condition(each, f"except {ast.unparse(each.type)}" if each.type else "except", "if")
+
+
+def _passing(statement: ast.stmt) -> Iterator[Condition]:
+    """What it takes to get past a statement."""
+    if isinstance(statement, ast.If):
+        if any(isinstance(each, _LEAVING) for each in statement.body):
+            yield _condition(statement, f"if {ast.unparse(statement.test)}", "unless")
+        for each in statement.orelse[:1]:
+            yield from _passing(each)
 
 
 def conditions(path: str, line: int) -> list[Condition]:
-    """The tests that its function has made on the way to the line, outermost first."""
+    """The tests and loops of its function on the way to the line, outermost first."""
     found: list[Condition] = []
     outer: ast.stmt | None = None
     for block, statement in _path_to(path, line):
         if isinstance(outer, _SCOPES):
             found = []
-        elif isinstance(outer, ast.If) and "__name__" not in ast.dump(outer.test):
-            found.append(_condition(outer, holds=block is outer.body))
-        for earlier in block[: block.index(statement)]:
-            while isinstance(earlier, ast.If) and isinstance(earlier.body[-1], _LEAVING):
-                found.append(_condition(earlier, holds=False))
-                earlier = earlier.orelse[0] if earlier.orelse else earlier.body[-1]
+        elif outer:
+            found += _entering(outer, block)
+        found += (each for earlier in block[: block.index(statement)] for each in _passing(earlier))
         outer = statement
     return found[-_MOST_CONDITIONS:]
 

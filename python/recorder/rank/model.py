@@ -117,6 +117,12 @@ def _path_of(module: torch.nn.Module) -> str | None:
     return known[1] if known and known[0]() is module else None
 
 
+def meet(module: torch.nn.Module) -> None:
+    """For a model that may not have run yet."""
+    if _path_of(module) is None:
+        _learn(module)
+
+
 def _learn(root: torch.nn.Module) -> None:
     for path, module in torch.nn.Module.named_modules(root):
         parts = [part for part in path.split(".") if part not in _WRAPPERS]
@@ -126,7 +132,7 @@ def _learn(root: torch.nn.Module) -> None:
 
 
 def parameter_name(tensor: torch.Tensor) -> str | None:
-    """As `named_parameters` has it, once its module has run."""
+    """As `named_parameters` has it, if its module has been seen."""
     if name := _held_as(tensor):
         return name
     for number, (ref, _) in list(_modules.items()):

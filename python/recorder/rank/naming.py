@@ -65,11 +65,26 @@ def _names(storage_in_block: Callable[[torch.Tensor], Any]) -> Iterator[_Name]:
         for suffix, each in candidates:
             if (storage := storage_in_block(each)) is not None:
                 is_whole = each.numel() * each.element_size() >= storage.nbytes()
-                known = model.parameter_name(tensor) if is_parameter else None
+                known = _parameter_name(tensor) if is_parameter else None
                 text = (known or path) + suffix
                 if known and not is_whole:
                     text = f"<storage of {text}>"
                 yield _Name(is_whole, is_own or bool(known), is_users, text, each.dtype)
+
+
+def _parameter_name(tensor: torch.Tensor) -> str | None:
+    """Before the first pass, the model is known only from the script's variables."""
+    frame: FrameType | None = sys._getframe(1)
+    name = model.parameter_name(tensor)
+    while frame is not None and name is None:
+        if site.is_users(frame.f_code.co_filename):
+            for _, value in _variables(frame):
+                # One that is being built has no `_modules` yet.
+                if issubclass(type(value), torch.nn.Module) and "_modules" in vars(value):
+                    model.meet(value)
+            name = model.parameter_name(tensor)
+        frame = frame.f_back
+    return name
 
 
 def _tensors() -> Iterator[tuple[str, torch.Tensor, bool, bool]]:

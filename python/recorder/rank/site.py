@@ -166,7 +166,7 @@ def _frame(file: str, line: int, function: str) -> Frame:
     # An installed package that is run with `-m` is the user's program.
     package = getattr(sys.modules["__main__"], "__package__", None) or ""
     is_library = not is_users(file) and shown.partition(os.sep)[0] != package.partition(".")[0]
-    return Frame(path, shown, line, function, is_library, only_passes_on(file))
+    return Frame(path, shown, line, function.rpartition("<locals>.")[2], is_library, only_passes_on(file))
 
 
 def in_stack(text: str) -> str | None:

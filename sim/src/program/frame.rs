@@ -23,21 +23,34 @@ pub struct Frame {
     pub is_library: bool,
     /// Whether it only passes the call on, as a decorator does. Reports in text leave it out.
     pub is_wrapper: bool,
-    /// The branches that the function took to get to the line, outermost first.
+    /// The branches and loops of the function that lead to the line, outermost first.
     pub conditions: Vec<Condition>,
 }
 
-/// The test of an `if`, and how it came out.
+/// A test or a loop that a frame's line stands under.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Condition {
     /// In the frame's file, counted from 1.
     pub line: u32,
-    /// Such as `rank == 0`.
+    /// Such as `if rank == 0` or `for batch in loader`.
     pub code: String,
-    /// False in its `else`, and after a branch that leaves, as by `return`.
-    pub holds: bool,
+    /// How the line depends on it.
+    pub kind: ConditionKind,
+}
+
+/// How a line depends on a [`Condition`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ConditionKind {
+    /// The line is in the branch that the test leads to.
+    If,
+    /// It is in the `else`, or after a branch that leaves, as by `return`.
+    Unless,
+    /// It is in the loop's body.
+    Loop,
 }
 
 impl Frame {
@@ -95,6 +108,19 @@ impl std::fmt::Display for Frame {
             _ => f.write_str(&self.spot()),
         }
     }
+}
+
+/// Or all of the stack, if it has nothing else.
+pub fn without_wrappers(mut stack: Vec<&Frame>) -> Vec<&Frame> {
+    if stack.iter().any(|frame| !frame.is_wrapper) {
+        stack.retain(|frame| !frame.is_wrapper);
+    }
+    stack
+}
+
+/// How many outer frames two stacks have in common.
+pub fn shared_frames(ours: &[&Frame], theirs: &[&Frame]) -> usize {
+    ours.iter().zip(theirs).take_while(|(a, b)| a == b).count()
 }
 
 /// The frame that findings point at, unless the call has an `at`: the innermost of the user's own.

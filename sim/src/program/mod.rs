@@ -16,7 +16,7 @@ pub use call::{Action, Call, Put, Region, Transfer, Uneven};
 pub use captures::{Captures, Refusal};
 pub(crate) use comms::Seats;
 pub use comms::{CommDecl, Comms, Seat, Shrink};
-pub use frame::{Condition, Frame, own_frame};
+pub use frame::{Condition, ConditionKind, Frame, own_frame, shared_frames, without_wrappers};
 pub use names::Names;
 pub use origin::{Origin, Origins, origin_at};
 pub use shared_threads::{SharedThreads, Visit};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::parse::Parser;
 use super::print::{commas, optional, quoted, text};
 use super::{Ident, suggest};
-use crate::program::{Condition, Frame};
+use crate::program::{Condition, ConditionKind, Frame};
 use crate::{Problem, Result, Span, limits};
 
 /// What the program that the calls came from looked like.
@@ -152,7 +152,8 @@ impl Parser<'_> {
     }
 
     fn frame(&mut self, first: Span) -> Result<Frame> {
-        const WORDS: [&str; 8] = ["file", "line", "function", "code", "library", "wrapper", "if", "unless"];
+        const WORDS: [&str; 9] =
+            ["file", "line", "function", "code", "library", "wrapper", "if", "unless", "loop"];
         let mut frame = Frame::default();
         while !self.at_statement_end() {
             let word = self.word("part of a frame", ".", &WORDS, |word| word)?;
@@ -165,7 +166,12 @@ impl Parser<'_> {
                 "wrapper" => std::mem::replace(&mut frame.is_wrapper, true),
                 _ => {
                     let (line, code) = (self.small_number()?, self.quoted()?);
-                    frame.conditions.push(Condition { line, code, holds: word.node == "if" });
+                    let kind = match word.node {
+                        "if" => ConditionKind::If,
+                        "unless" => ConditionKind::Unless,
+                        _ => ConditionKind::Loop,
+                    };
+                    frame.conditions.push(Condition { line, code, kind });
                     false
                 }
             };
@@ -190,8 +196,13 @@ impl Display for OriginTable {
             write!(f, "{}{}", text(" function=", &frame.function), text(" code=", &frame.code))?;
             f.write_str(if frame.is_library { " library" } else { "" })?;
             f.write_str(if frame.is_wrapper { " wrapper" } else { "" })?;
-            for Condition { line, code, holds } in &frame.conditions {
-                write!(f, " {} {line} {}", if *holds { "if" } else { "unless" }, quoted(code))?;
+            for Condition { line, code, kind } in &frame.conditions {
+                let word = match kind {
+                    ConditionKind::If => "if",
+                    ConditionKind::Unless => "unless",
+                    ConditionKind::Loop => "loop",
+                };
+                write!(f, " {word} {line} {}", quoted(code))?;
             }
             f.write_str("\n")?;
         }

@@ -22,6 +22,7 @@ pub(crate) fn page(title: &str, diagnosis: &Diagnosis) -> String {
         kind: Some(finding.kind.name().to_owned()),
         message: finding.message.clone(),
         scene: (k < Scene::MOST).then(|| scene(diagnosis, Some(finding))),
+        stacks: None,
         waits: drawn(finding).iter().map(|wait| wait.text.clone()).collect(),
         spots: (finding.places.iter())
             .map(|it| Spot { line: None, origin: Some(origin(&it.location)), label: it.label.clone() })

@@ -6,6 +6,7 @@ pub(crate) mod diagnosis;
 mod layout;
 mod listing;
 mod prose;
+mod stacks;
 mod strip;
 
 use askama::Template;
@@ -17,6 +18,7 @@ use crate::{Finding, Origin, Report, Verdict};
 use layout::Timeline;
 use listing::{Link, Listing, Sources};
 use prose::Prose;
+use stacks::Stacks;
 
 /// Past this, the page goes without its last timelines.
 const MOST_BYTES: usize = 1_900_000;
@@ -56,6 +58,7 @@ pub(crate) struct Card {
     /// Each waits for the next. The scene's arrows carry their numbers.
     pub waits: Vec<String>,
     pub spots: Vec<Spot>,
+    pub stacks: Option<Stacks>,
     pub notes: Vec<String>,
     pub help: Option<String>,
 }
@@ -85,6 +88,7 @@ struct CardView<'a> {
     timeline: Option<Timeline>,
     waits: Vec<Prose>,
     spots: Vec<(Option<Link>, Prose)>,
+    stacks: Option<&'a Stacks>,
     notes: Vec<Prose>,
     help: Option<Prose>,
 }
@@ -122,6 +126,7 @@ impl Page<'_> {
                 spots: card.spots.iter().map(spot).collect(),
                 timeline: card.scene.as_ref().map(|scene| Timeline::new(scene, &mut sources)),
                 waits: all(&card.waits),
+                stacks: card.stacks.as_ref(),
                 notes: all(&card.notes),
                 help: card.help.as_deref().map(Prose::new),
             });
@@ -160,6 +165,7 @@ fn card(finding: &Finding, scene: Option<Scene>) -> Card {
         scene,
         waits: finding.cycle.iter().zip(2..).map(wait).collect(),
         spots: finding.places.iter().map(spot).collect(),
+        stacks: Stacks::of(finding),
         notes: story.chain(finding.notes.iter().cloned()).collect(),
         help: Some(finding.help.clone()),
     }

@@ -99,7 +99,7 @@ pub fn compare(
     if is_same_text {
         return Ok(Comparison::default());
     }
-    let describers = schedules.map(|(source, program)| CallDescriber { program, source });
+    let describers = schedules.map(|(source, program)| CallDescriber::new(program, source));
     let jobs = describers.map(|describer| Job::new(describer.program));
     let ops = |job: &Job<'_>| job.program.ranks().map(|rank| job.plan(rank).ops.len() as u64).sum::<u64>();
     let budget = budget.unwrap_or_else(|| {

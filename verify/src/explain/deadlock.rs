@@ -33,6 +33,9 @@ pub(super) fn explain(
     like_ranks: &[WorldRank],
 ) -> Finding {
     let job = machine.job;
+    let ends = cycle.stretches.iter().take(MOST_PLACES).flat_map(|it| [it.blocked.at, it.needed.at]);
+    let calls: Vec<_> = ends.collect();
+    let describer = describer.among(&calls);
     if let Some(story) = story::tell(describer, machine, cycle) {
         let places = places(describer, job, cycle, cycle.stretches[0]);
         let mut finding =

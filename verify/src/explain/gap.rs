@@ -9,7 +9,7 @@ use super::cycle::Cycle;
 use super::gap_text;
 use super::links::Links;
 use super::wait_graph::Absence;
-use crate::align::{Surplus, Track};
+use crate::align::{Divergence, Surplus, Track};
 use crate::blame::{self, Census};
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, CallDescriber};
@@ -267,13 +267,19 @@ impl Gap {
                 return (longer, surplus, example);
             }
         }
+        if self.link().is_none()
+            && let Some(Divergence::OursHasMore(surplus)) =
+                longer.by_stacks(describer, &shorter, shorter.len())
+        {
+            return (longer, surplus, None);
+        }
         let aligned = longer.surplus_over(&shorter).filter(|_| self.shorter.calls > 0);
-        let mut surplus = aligned.unwrap_or(Surplus { index: self.shorter.calls, lookalikes: 0 });
+        let mut surplus = aligned.unwrap_or(Surplus { index: self.shorter.calls, lookalikes: 0, len: 1 });
         // Of calls that look alike, those after the cycle cannot have caused it.
         if let Symptom::Cycle(index) = self.symptom
             && let Some(later) = surplus.index.checked_sub(index).filter(|&later| later <= surplus.lookalikes)
         {
-            surplus = Surplus { index, lookalikes: surplus.lookalikes - later };
+            surplus = Surplus { index, lookalikes: surplus.lookalikes - later, ..surplus };
         }
         (longer, surplus, None)
     }

@@ -6,8 +6,8 @@ use super::gap::{Gap, Party, Symptom};
 use super::links::WrongPeer;
 use crate::alike::Sides;
 use crate::blame::surplus_text;
-use crate::phrase::{CallDescriber, count, ordinal, ranks, ranks_do};
-use crate::{Finding, FindingKind};
+use crate::phrase::{At, CallDescriber, count, ordinal, ranks, ranks_do};
+use crate::{Finding, FindingKind, odd};
 
 fn noun(party: &Party) -> &'static str {
     match party.port.kind {
@@ -41,6 +41,11 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
     let Gap { longer, shorter, culprits, .. } = gap;
     let (track, surplus, example) = gap.surplus(describer, job);
     let (at, unmatched, lacker) = (track.at(surplus.index), gap.unmatched(job), shorter.ranks[0]);
+    let has_stack = gap.link().is_none() && !describer.stack(at).is_empty();
+    let theirs = has_stack.then(|| shorter.track(describer, job));
+    let instead = theirs.as_ref().and_then(|theirs| theirs.unlike(&track, surplus.index));
+    let calls = [at, instead.unwrap_or(at)];
+    let describer = describer.among(&calls);
     let sides = Sides::new(describer, job, longer.port, [&longer.ranks, &shorter.ranks], culprits);
     let (mut message, label, mut help) = surplus_text(describer, at, &sides.makers, &sides.lackers, culprits);
     let mut places = vec![describer.place(describer.replay(at).unwrap_or(at), label)];
@@ -52,6 +57,8 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
                 .place(example, format!("rank {lacker} lacks this call, which rank {} makes", example.rank)),
         );
     }
+    let paired = |it: At| describer.place(it, format!("so this call of rank {} is paired with it", it.rank));
+    places.extend(instead.map(paired));
     if unmatched != at {
         let label = format!(
             "so rank {}'s {} {} has no counterpart",
@@ -65,7 +72,7 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
     let (comms, name) = (&describer.program.comms, describer.comm(longer.port.comm));
     let between = if gap.link().is_some() { "between these two " } else { "" };
     let mut notes = vec![format!("{between}on `{name}`, {} and {}", tally(longer), tally(shorter))];
-    notes.extend(sides.notes.into_iter().chain(surplus.caveat(describer, &track)));
+    notes.extend(sides.notes.iter().cloned().chain(surplus.caveat(describer, &track)));
     if gap.link().is_some() && surplus.index == 0 && unmatched != at && example.is_none() {
         notes.push(format!(
             "that is going by the loop variables; if rank {lacker} is meant to lag behind, the odd one is {}",
@@ -96,7 +103,8 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
             job.program.has_graphs().then(|| "replayed and plain signals are counted apart".to_owned()),
         );
     }
-    if longer.port.kind == PortKind::FirstOneSided {
+    let mut is_skipped = longer.port.kind != PortKind::FirstOneSided;
+    if !is_skipped {
         notes.push(
             "on NCCL 2.29 and 2.30, a rank's first one-sided call on a communicator waits for every member's"
                 .to_owned(),
@@ -116,6 +124,7 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
     }
     if let Some(other) = comms.meaning(job.meets_on(shorter.port), lacker).filter(|&other| other != gap.comm)
     {
+        is_skipped = false;
         let list = |comm| comms.members(comm).iter().take(16).map(|rank| rank.0).collect::<Vec<_>>();
         notes = vec![format!(
             "`{name}` is {:?} on rank {}, but {:?} on rank {lacker}",
@@ -132,7 +141,12 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
     } else {
         notes.extend(describer.membership(gap.comm));
     }
-    Finding { notes, ..Finding::new(FindingKind::MissingCall, culprits, message, places, help) }
+    let mut finding =
+        Finding { notes, ..Finding::new(FindingKind::MissingCall, culprits, message, places, help) };
+    if let Some(theirs) = theirs.filter(|_| is_skipped) {
+        odd::explain(describer, &mut finding, longer.port, [&track, &theirs], surplus, &sides);
+    }
+    finding
 }
 
 pub(super) fn wrong_peer(describer: CallDescriber<'_>, job: &Job<'_>, wrong: &WrongPeer) -> Finding {

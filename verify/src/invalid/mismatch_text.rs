@@ -7,8 +7,9 @@ use super::mismatch::{Mismatch, Side, Topic};
 use crate::align::{Divergence, Signature, Surplus, Track};
 use crate::alike::Sides;
 use crate::blame::surplus_text;
+use crate::fork::{self, Fork};
 use crate::phrase::{At, CallDescriber, count, ordinal, ranks, ranks_do};
-use crate::{Finding, FindingKind, Place};
+use crate::{Finding, FindingKind, Place, odd};
 
 struct Text<'a> {
     describer: CallDescriber<'a>,
@@ -21,17 +22,27 @@ struct Text<'a> {
 
 pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, found: &Mismatch) -> Finding {
     let (ours, theirs) = (found.ours.at(job), found.theirs.at(job));
-    let text =
-        Text { describer, job, found, ours, theirs, is_message: found.ours.port.peer_offset().is_some() };
+    let calls = [ours, theirs];
+    let text = Text {
+        describer: describer.among(&calls),
+        job,
+        found,
+        ours,
+        theirs,
+        is_message: found.ours.port.peer_offset().is_some(),
+    };
     if found.topic == Topic::Crossed {
         return text.crossed().note(describer.membership(found.comm));
     }
     let track = |side: &Side| Track::new(describer, job, side.ranks[0], side.port);
     let (our_track, their_track) = (track(&found.ours), track(&found.theirs));
-    let finding = match (found.topic, our_track.divergence(&their_track, found.index)) {
+    let by_stacks =
+        if text.is_message { None } else { our_track.by_stacks(describer, &their_track, found.index) };
+    let divergence = by_stacks.unwrap_or_else(|| our_track.divergence(&their_track, found.index));
+    let finding = match (found.topic, divergence) {
         (Topic::SharedQueues, _) => text.shared_queues(),
-        (_, Divergence::OursHasMore(surplus)) => text.surplus(&our_track, surplus, true),
-        (_, Divergence::TheirsHasMore(surplus)) => text.surplus(&their_track, surplus, false),
+        (_, Divergence::OursHasMore(surplus)) => text.surplus([&our_track, &their_track], surplus, true),
+        (_, Divergence::TheirsHasMore(surplus)) => text.surplus([&their_track, &our_track], surplus, false),
         (Topic::Graphs, _) => super::replays::explain(describer, job, found),
         (Topic::Grouping, _) => text.grouping(&our_track),
         (_, Divergence::Reordered(later)) => text.reordered(our_track.at(later)),
@@ -168,20 +179,28 @@ impl Text<'_> {
             )
         };
         let note = format!("this is {}; NCCL pairs calls by position and compares nothing", self.position());
-        self.finding(message, self.pair(), help).note(note).note(self.consequence())
+        let choice = Fork::new(self.describer, [self.ours, self.theirs]).and_then(|fork| fork.choice());
+        let choice =
+            choice.map(|branch| format!("the two calls are in different branches of {}", fork::show(branch)));
+        self.finding(message, self.pair(), help).note(note).note(self.consequence()).note(choice)
     }
 
     /// `track` has a call that the other side lacks.
-    fn surplus(&self, track: &Track, surplus: Surplus, is_ours: bool) -> Finding {
+    fn surplus(&self, tracks @ [track, other]: [&Track; 2], surplus: Surplus, is_ours: bool) -> Finding {
         let (at, (our_ranks, their_ranks)) = (track.at(surplus.index), self.sides());
         let (makers, lackers) = if is_ours { (our_ranks, their_ranks) } else { (their_ranks, our_ranks) };
         let culprits = &self.found.culprits;
         let sides = Sides::new(self.describer, self.job, self.found.ours.port, [makers, lackers], culprits);
-        let (message, label, help) =
-            surplus_text(self.describer, at, &sides.makers, &sides.lackers, culprits);
-        let mut places = vec![self.describer.place(at, label)];
-        let victim = if is_ours { self.theirs } else { self.ours };
-        let shifted = if is_ours { self.ours } else { self.theirs };
+        let (shifted, victim) = match other.unlike(track, surplus.index) {
+            // Its stack shows where the other rank went instead.
+            Some(instead) if !self.is_message => (at, instead),
+            _ if is_ours => (self.ours, self.theirs),
+            _ => (self.theirs, self.ours),
+        };
+        let calls = [at, victim];
+        let describer = self.describer.among(&calls);
+        let (message, label, help) = surplus_text(describer, at, &sides.makers, &sides.lackers, culprits);
+        let mut places = vec![describer.place(at, label)];
         let partner = if shifted == at {
             "it".to_owned()
         } else {
@@ -197,7 +216,8 @@ impl Text<'_> {
             _ => format!("is {ours} on {} and {theirs} on {}", ranks(our_ranks), ranks(their_ranks)),
         };
         let note = format!("calls are paired by position, so {} {effect}", self.position());
-        let finding = self.finding(message, places, help).note(note);
+        let mut finding = self.finding(message, places, help).note(note);
+        odd::explain(describer, &mut finding, self.found.ours.port, tracks, surplus, &sides);
         sides.notes.into_iter().chain(surplus.caveat(self.describer, track)).fold(finding, Finding::note)
     }
 

@@ -11,7 +11,7 @@ use collcheck_sim::program::{Action, Region};
 use collcheck_sim::{IndexMap, LaneId, NameId, OpId, StepId, Verb, WorldRank};
 use rangemap::RangeMap;
 
-use super::race_text::explain;
+use super::race_text::{explain, lines};
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, CallDescriber};
 
@@ -48,12 +48,10 @@ pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut F
     if job.program.buffers.is_empty() {
         return;
     }
-    // A recorded loop is written out, so its passes share only their origin.
-    let line = |at| describer.origin(at).ok_or(describer.span(at));
     let found = job.program.each_call_list(|call_list| {
         let mut races = IndexMap::default();
         scan(job, call_list.ranks[0], |race| {
-            races.entry([race.earlier.at, race.later.at].map(line)).or_insert(race);
+            races.entry(lines(describer, &race)).or_insert(race);
         });
         races
     });

@@ -1,22 +1,53 @@
 //! A race in words, with its repair.
 
 use collcheck_sim::plan::{Plan, StepKind};
-use collcheck_sim::program::Action;
-use collcheck_sim::{Verb, WorldRank};
+use collcheck_sim::program::{Action, Frame, Origin, without_wrappers};
+use collcheck_sim::{IndexSet, Span, Verb, WorldRank};
 
 use super::race::{Access, Race};
 use crate::phrase::{At, CallDescriber, ranks};
 use crate::{Finding, FindingKind};
 
+/// The line at which a call is at fault. A recorded loop is written out, so its passes share only that.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Line<'a> {
+    OfLibrary(&'a Frame),
+    OfUser(&'a Origin),
+    OfSchedule(Span),
+}
+
+/// Races with the same lines are one finding.
+pub(super) fn lines<'a>(describer: CallDescriber<'a>, race: &Race) -> [Line<'a>; 2] {
+    let calls = [race.earlier.at, race.later.at];
+    let describer = describer.in_owner_of_streams(calls);
+    calls.map(|at| match (describer.focused(at), describer.origin(at)) {
+        (Some(frame), _) => Line::OfLibrary(frame),
+        (None, Some(origin)) => Line::OfUser(origin),
+        (None, None) => Line::OfSchedule(describer.span(at)),
+    })
+}
+
 pub(super) fn explain(describer: CallDescriber<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> Finding {
+    let calls = [race.earlier.at, race.later.at];
+    let describer = describer.among(&calls).in_owner_of_streams(calls);
+    let mut finding =
+        of_lifetime(describer, plan, race, who).unwrap_or_else(|| of_work(describer, plan, race, who));
+    let streams: IndexSet<_> = calls.iter().filter_map(|&at| describer.action(at).stream()).collect();
+    for stream in streams {
+        let maker = describer.program.origins.maker(&describer.program.names.show(stream));
+        if let Some(frame) = without_wrappers(maker).pop().filter(|frame| frame.is_library) {
+            finding.notes.push(format!("stream {} is a library's, made at {frame}", describer.name(stream)));
+        }
+    }
+    finding
+}
+
+fn of_work(describer: CallDescriber<'_>, plan: &Plan, race: &Race, who: &[WorldRank]) -> Finding {
     let Race { earlier, later, region } = *race;
     let range = describer.region(region);
     let (does, doing) =
         (if later.writes { "writes" } else { "reads" }, if earlier.writes { "writing" } else { "reading" });
     let buffer = describer.buffer(region.buffer);
-    if let Some(finding) = of_lifetime(describer, plan, race, who) {
-        return finding;
-    }
     let message = format!(
         "on {}, {} {does} `{buffer}` while {} may still be {doing} it",
         ranks(who),
@@ -73,7 +104,8 @@ pub(super) fn explain(describer: CallDescriber<'_>, plan: &Plan, race: &Race, wh
         let (first, second, before) = (stream(earlier), stream(later), describer.spot(later.at));
         (
             format!("nothing makes stream `{second}` wait for stream `{first}` between the two"),
-            match is_launched {
+            // PyTorch returns a work only for a call that runs on its communicator's own stream.
+            match is_launched && first != "main" && describer.program.origins.maker(&first).is_empty() {
                 true => format!(
                     "before {before}, call `wait()` on the work that {} returns, or `wait_stream` on its stream",
                     describer.spot(earlier.at)

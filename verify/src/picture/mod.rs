@@ -31,7 +31,7 @@ pub struct Subject<'a> {
 
 impl Subject<'_> {
     fn describer(&self) -> CallDescriber<'_> {
-        CallDescriber { program: self.program, source: self.source }
+        CallDescriber::new(self.program, self.source)
     }
 
     /// The end of the run that the findings of `witness` tell of.

@@ -98,10 +98,15 @@ impl<'a> Channels<'a> {
         self.positions.get(&(rank, is_captured, channel)).map_or(&[], Vec::as_slice)
     }
 
+    /// The positions of all the rank's calls in this call's channel.
+    pub fn beside(&self, rank: usize, at: usize) -> &[usize] {
+        let channel = self.calls.call(rank, at).and_then(|call| self.channel(rank, call));
+        channel.map_or(&[], |channel| self.on(rank, self.is_captured_call(rank, at), channel))
+    }
+
     /// A call's index in its channel, and how many calls the rank makes there.
     pub fn index(&self, rank: usize, at: usize) -> Option<(usize, usize)> {
-        let own =
-            self.on(rank, self.is_captured_call(rank, at), self.channel(rank, self.calls.call(rank, at)?)?);
+        let own = self.beside(rank, at);
         Some((own.binary_search(&at).ok()?, own.len()))
     }
 

@@ -1,5 +1,7 @@
 //! Proposals that give a call its counterparts: adding them, removing the call, or changing arguments.
 
+use std::collections::BTreeSet;
+
 use collcheck_sim::flat::Call;
 use collcheck_sim::{IndexSet, Verb, WorldRank};
 
@@ -7,6 +9,7 @@ use super::calls::{Change, Changes};
 use super::channels::Partner;
 use super::propose::{Intent, Proposer, Spot};
 use crate::Verdict;
+use crate::odd::OddCalls;
 
 /// Of the places that are tried for a missing call, and of the peers for a message.
 const MOST_PLACES: usize = 12;
@@ -50,6 +53,56 @@ impl Proposer<'_> {
                 self.add(intent, repeats);
             }
             self.add(intent, makers.into_iter().map(remove).collect());
+        }
+    }
+
+    /// The same for calls that the stacks show to be odd, of which `spot` is the first. The ranks need not make
+    /// different numbers of calls in all.
+    pub fn even_out(&mut self, spot: Spot, odd: &OddCalls) {
+        let (rank, at) = spot;
+        let (Some(call), Some((index, _))) = (self.calls.call(rank, at), self.channels.index(rank, at))
+        else {
+            return;
+        };
+        let partners = self.channels.partners(rank, at);
+        let is_among = |who: &[WorldRank], partner: &Partner<'_>| who.contains(&WorldRank::new(partner.rank));
+        let lackers: Vec<_> = partners.iter().filter(|partner| is_among(&odd.lackers, partner)).collect();
+        if lackers.iter().any(|lacker| self.has_an_excuse(lacker.rank, rank, call)) {
+            return;
+        }
+        let own = Partner { rank, calls: self.channels.beside(rank, at) };
+        let run =
+            |maker: &Partner<'_>| Vec::from_iter(maker.calls.iter().copied().skip(index).take(odd.count));
+        let mut additions = Changes::new();
+        for lacker in &lackers {
+            let before = self.places(spot, lacker, index.min(lacker.calls.len()))[0];
+            let calls =
+                run(&own).into_iter().filter_map(|at| self.counterpart(lacker.rank, (rank, at), false));
+            additions.extend(calls.flat_map(|call| self.insertion(lacker.rank, before, call)));
+        }
+        let makers = || partners.iter().filter(|partner| is_among(&odd.makers, partner)).chain([&own]);
+        let (mut once, mut each_time) = (Changes::new(), Changes::new());
+        for maker in makers() {
+            let remove = |call| (maker.rank, Change::Remove { call });
+            once.extend(run(maker).into_iter().map(remove));
+            let mut repeats = BTreeSet::new();
+            for at in run(maker) {
+                if !repeats.contains(&at) {
+                    repeats.extend(self.repeats((maker.rank, at), maker.rank));
+                }
+            }
+            each_time.extend(repeats.into_iter().map(remove));
+        }
+        let is_theirs_too = lackers.iter().any(|lacker| !self.repeats(spot, lacker.rank).is_empty());
+        let (is_alone, may_remove) = (odd.makers.len() == 1, odd.makers.len() <= odd.lackers.len());
+        if odd.count == 1 && !self.lackers(spot).is_empty() {
+            self.balance(spot);
+        }
+        self.add(Intent::Add(spot), additions);
+        if may_remove && self.verdict != Verdict::MayHang {
+            let intent = Intent::Remove { call: spot, is_alone };
+            self.add(intent, if is_theirs_too { Changes::new() } else { each_time });
+            self.add(intent, once);
         }
     }
 

@@ -11,8 +11,9 @@ use crate::phrase::{At, count, ranks};
 use crate::{Finding, Verdict};
 
 pub(super) fn help(finding: &Finding) -> String {
+    let advice = finding.advice.as_ref().map_or(String::new(), |advice| format!("{advice}:\n"));
     if finding.repairs.is_empty() {
-        return format!("{} (not verified)", finding.help);
+        return format!("{advice}{} (not verified)", finding.help);
     }
     let way = |repair: &Repair| match repair.verdict {
         Verdict::Safe => repair.summary.clone(),
@@ -20,7 +21,7 @@ pub(super) fn help(finding: &Finding) -> String {
             format!("{} (other findings are left, and the verdict is then `{verdict}`)", repair.summary)
         }
     };
-    finding.repairs.iter().map(way).collect::<Vec<_>>().join(";\nor ")
+    advice + &finding.repairs.iter().map(way).collect::<Vec<_>>().join(";\nor ")
 }
 
 pub(super) fn repair(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Finding) -> Repair {
@@ -42,7 +43,8 @@ pub(super) fn written(calls: &Calls, rank: usize, token: &Token) -> String {
 }
 
 fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Finding) -> String {
-    let (describer, changes) = (loaded.describer(), &verified.proposal.changes);
+    let named: Vec<_> = finding.places.iter().map(|place| place.position).collect();
+    let (describer, changes) = (loaded.describer().among(&named), &verified.proposal.changes);
     let who = ranks(&changes.iter().map(|(rank, _)| WorldRank::new(*rank)).collect::<Vec<_>>());
     let (rank, first_change) = &changes[0];
     let own = || changes.iter().filter(|(other, _)| other == rank).map(|(_, change)| change);
@@ -54,7 +56,21 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
     };
     let is_of_one_group = matches!(verified.proposal.intent, Intent::Change((rank, at)) if changes.len() > 1
         && changes.iter().all(|change| matches!(*change, (own, Change::Replace { call, .. }) if own == rank && calls.launch(rank, at).contains(&call))));
-    let is_repeated = own().filter(|change| kind(change) == kind(first_change)).count() > 1
+    // How many calls in a row are added or left out.
+    let run = match (verified.proposal.intent, &finding.odd_calls) {
+        (Intent::Add(spot) | Intent::Remove { call: spot, .. }, Some(odd))
+            if at(spot).call == named[0].call && own().count() >= odd.count =>
+        {
+            odd.count
+        }
+        _ => 1,
+    };
+    let followers = match run {
+        1 => String::new(),
+        2 => " and the next call".to_owned(),
+        _ => format!(" and the next {} calls", run - 1),
+    };
+    let is_repeated = own().filter(|change| run > 1 || kind(change) == kind(first_change)).count() > run
         && !is_of_one_group
         && !matches!(verified.proposal.intent, Intent::Ungroup(_) | Intent::Group(_))
         || own().filter(|change| matches!(change, Change::Group { .. })).count() > 1;
@@ -191,12 +207,12 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
         Intent::Add(spot) => match calls.call(spot.0, spot.1).filter(|call| call.verb.is_message()) {
             Some(message) => format!("add the {}: {}", message.verb.counterpart(), inserted()),
             None => format!(
-                "make {} too, {}",
+                "make {}{followers} too, {}",
                 call(spot),
                 if let Change::Insert { before, .. } = first_change { place(*before) } else { String::new() }
             ),
         },
-        Intent::Remove { call: spot, .. } => format!("leave out {}", call(spot)),
+        Intent::Remove { call: spot, .. } => format!("leave out {}{followers}", call(spot)),
         Intent::Change(spot) => {
             let own_change = changes.iter().find_map(|(rank, change)| match change {
                 Change::Replace { call, with } if (*rank, *call) == spot => Some(with),

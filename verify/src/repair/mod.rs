@@ -102,7 +102,7 @@ impl Loaded {
     }
 
     fn describer(&self) -> CallDescriber<'_> {
-        CallDescriber { program: &self.program, source: &self.source }
+        CallDescriber::new(&self.program, &self.source)
     }
 
     fn check(&self, settings: &Settings) -> Judgement {

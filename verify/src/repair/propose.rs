@@ -111,7 +111,14 @@ pub(super) fn all(loaded: &Loaded, calls: &Calls, verdict: Verdict, finding: &Fi
             named.iter().for_each(|&spot| proposer.balance(spot));
             named.iter().for_each(|&spot| proposer.connect(spot));
         }
+        // The calls that disagree were never meant to meet, so their arguments and their order stay.
+        FindingKind::Mismatch if let Some(odd) = &finding.odd_calls => {
+            named.iter().take(1).for_each(|&spot| proposer.even_out(spot, odd));
+        }
         FindingKind::MissingCall | FindingKind::Mismatch => {
+            if let Some((&spot, odd)) = named.first().zip(finding.odd_calls.as_ref()) {
+                proposer.even_out(spot, odd);
+            }
             named.iter().for_each(|&spot| proposer.swap_windows(spot));
             named.iter().for_each(|&spot| proposer.add_signal(spot));
             named.iter().for_each(|&spot| _ = proposer.order_put(spot, &named));
@@ -191,12 +198,14 @@ impl Proposer<'_> {
         self.loaded.program.call(WorldRank::new(rank), CallPos::new(at)).span
     }
 
-    /// Every call that the same statement makes, or that comes from the same line of the user's program.
+    /// Every call that the same statement makes, or that comes from the same line and stack of the user's program.
     pub fn repeats(&self, spot: Spot, rank: usize) -> Vec<usize> {
-        let site =
-            |spot: Spot| self.calls.call(spot.0, spot.1).map(|call| (call.verb, call.comm, &call.origin));
+        let site = |spot: Spot| {
+            let call = self.calls.call(spot.0, spot.1)?;
+            Some((call.verb, call.comm, &call.origin, call.caller.as_ref().and_then(|caller| caller.stack)))
+        };
         let is_repeat = |&at: &usize| match site(spot) {
-            own @ Some((_, _, Some(_))) => site((rank, at)) == own,
+            own @ Some((_, _, Some(_), _)) => site((rank, at)) == own,
             own => {
                 self.span((rank, at)) == self.span(spot)
                     && site((rank, at)).map(|it| it.0) == own.map(|it| it.0)
