@@ -48,7 +48,7 @@ def rank_main() -> NoReturn:
     from .rank import script
 
     script.preload()
-    script.run(job, starters.become_ranks(job, starters.handed_links()))
+    script.run(job, starters.handed_links())
 
 
 def _fork_ranks(job: Job, theirs: dict[int, socket.socket], ours: list[socket.socket]) -> None:
@@ -59,7 +59,7 @@ def _fork_ranks(job: Job, theirs: dict[int, socket.socket], ours: list[socket.so
     for link in ours if is_rank else theirs.values():
         link.close()
     if is_rank:
-        script.run(job, starters.become_ranks(job, theirs))
+        script.run(job, theirs)
 
 
 def _refusal(job: Job) -> tuple[str, str] | None:

@@ -17,6 +17,8 @@ from .job import Job
 
 # Each costs an import of PyTorch. It is a prime, so that ranks a usual stride apart have different seeds.
 MOST_SEEDS = 17
+# With `--shapes-only`, where each also imports a whole framework.
+MOST_SEEDS_AT_SIZE = 3
 
 _PID = struct.Struct("<Q")
 
@@ -25,7 +27,8 @@ def start(job: Job) -> tuple[list[socket.socket], dict[int, socket.socket]]:
     """Returns our end of each rank's socket, and the other ends of those that are ours to fork."""
     # Forked ranks lose their parents at once, and become our children.
     reaper.adopt_orphans()
-    count = min(job.ranks, 1 if job.has_seed else MOST_SEEDS) if job.fork else job.ranks
+    seeds = 1 if job.has_seed else MOST_SEEDS_AT_SIZE if job.shapes_only else MOST_SEEDS
+    count = min(job.ranks, seeds) if job.fork else job.ranks
     links: dict[int, socket.socket] = {}
     unforked: dict[int, socket.socket] = {}
     for first in range(count):
@@ -65,17 +68,22 @@ def handed_links() -> dict[int, socket.socket]:
     return {int(rank): socket.socket(fileno=int(descriptor)) for rank, descriptor in pairs}
 
 
-def become_ranks(job: Job, links: dict[int, socket.socket]) -> socket.socket:
-    """Returns once in each of these ranks' processes, of which this is one, with that rank's socket."""
+def become_ranks(job: Job, links: dict[int, socket.socket]) -> int:
+    """Returns once in each of these ranks' processes, of which this is one, with that rank."""
     first, *others = links
     own = next((rank for rank in others if fork_orphan()), first)
-    link = links.pop(own)
-    for other in links.values():
-        other.close()
-    node, local_rank = divmod(own, job.ranks_per_node)
-    os.environ.update(RANK=str(own), ROLE_RANK=str(own), LOCAL_RANK=str(local_rank), GROUP_RANK=str(node))
-    link.sendall(_PID.pack(os.getpid()))
-    return link
+    for other in links.keys() - {own}:
+        links[other].close()
+    os.environ.update(own_variables(job, own))
+    links[own].sendall(_PID.pack(os.getpid()))
+    return own
+
+
+def own_variables(job: Job, rank: int) -> dict[str, str]:
+    node, local_rank = divmod(rank, job.ranks_per_node)
+    variables = {"RANK": rank, "ROLE_RANK": rank, "LOCAL_RANK": local_rank, "GROUP_RANK": node}
+    host = {"HOSTNAME": f"node{node}"} if job.nodes > 1 else {}
+    return {**{name: str(value) for name, value in variables.items()}, **host}
 
 
 def fork_orphan() -> bool:

@@ -7,6 +7,7 @@ It all needs torch functions disabled, and operators unobserved.
 """
 
 import ctypes
+import itertools
 import mmap
 import sys
 import threading
@@ -15,7 +16,7 @@ from typing import Any, NoReturn
 import torch
 
 from . import link, memory
-from .patch import Function
+from .patch import Function, constant
 
 # Weights and activations are floats. Tokens, masks and counts are not, and scripts branch on them.
 MOST_FLOAT_BYTES = 64 << 10
@@ -25,12 +26,15 @@ MOST_OTHER_BYTES = 4 << 20
 _MAP_NORESERVE, _PR_SET_THP_DISABLE, _M_MMAP_THRESHOLD = 0x4000, 41, -3
 
 is_on = False
+# Gives the free pages within the heap back to the system, which is done after so many new storages.
+_trim = constant()
+_trim_turns = itertools.cycle(range(200))
 
 
 class _Call(threading.local):
     # Whether the running Python call was given a missing number, so that all it writes is missing.
     has_missing_number = False
-    # Whether it can return a missing number, and whether it must.
+    # Whether it may read missing contents as zero, and whether it has.
     may_read = has_read = False
 
 
@@ -38,7 +42,7 @@ call = _Call()
 
 
 def turn_on() -> None:
-    global is_on
+    global is_on, _trim
     is_on = True
     if sys.platform == "linux":
         # malloc writes a header before each tensor. That must cost one small page, which a free gives back.
@@ -46,6 +50,7 @@ def turn_on() -> None:
         library.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         if hasattr(library, "mallopt"):
             library.mallopt(_M_MMAP_THRESHOLD, MOST_FLOAT_BYTES)
+            _trim = getattr(library, "malloc_trim", _trim)
 
 
 def stop(what: str) -> NoReturn:
@@ -87,6 +92,8 @@ def note_overwritten(tensor: torch.Tensor) -> None:
 
 
 def new_storage(size_bytes: int) -> Any:
+    if next(_trim_turns) == 0:
+        _trim(0)
     storage: Any
     try:
         storage = torch.UntypedStorage(size_bytes)

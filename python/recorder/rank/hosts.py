@@ -8,17 +8,19 @@ from typing import Any
 
 from ..job import Job
 from . import link
-from .patch import Function, constant, wrap
+from .patch import Function, wrap
 
 
 def install(job: Job) -> None:
     if job.nodes == 1:
         return
-    name = f"node{link.rank // job.ranks_per_node}"
-    socket.gethostname = platform.node = constant(name)
-    system, _, *versions = os.uname()
-    os.uname = constant(os.uname_result((system, name, *versions)))
-    os.environ["HOSTNAME"] = name
+
+    def name() -> str:
+        return f"node{link.rank // job.ranks_per_node}"
+
+    system, _host, *versions = os.uname()
+    socket.gethostname = platform.node = name
+    os.uname = lambda: os.uname_result((system, name(), *versions))
 
     for lookup in ("getaddrinfo", "gethostbyname", "gethostbyname_ex"):
 
@@ -30,4 +32,4 @@ def install(job: Job) -> None:
 
     @wrap(socket, "getfqdn")
     def _full_name(old: Function, host: str = "") -> Any:
-        return name if host in ("", name) else old(host)
+        return name() if host in ("", name()) else old(host)

@@ -11,6 +11,7 @@ from . import (
     captures,
     contents,
     devices,
+    forking,
     futures,
     link,
     memory,
@@ -62,6 +63,8 @@ class Kernel:
         return placement.implied_device()
 
     def run(self) -> Any:
+        if self._kind.is_random:
+            forking.fork()
         source = memory.first_device(self._sources) if self._reads else None
         gpu = source if self._device is None else self._device
         if gpu is None:

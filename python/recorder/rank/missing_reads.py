@@ -1,9 +1,11 @@
 """Where missing contents leave tensors for Python, and where missing numbers come back."""
 
+import contextlib
 import functools
 import json
 import math
 import numbers
+from collections.abc import Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -21,6 +23,15 @@ _SUMMARIES = ("mean", "average", "median", "std", "var", "sum", "min", "max")
 def lacks(tensor: object) -> bool:
     with native.DisableTorchFunction():
         return isinstance(tensor, torch.Tensor) and not tensor.is_meta and contents.is_missing(tensor)
+
+
+@contextlib.contextmanager
+def _reading_zeros() -> Iterator[None]:
+    before, contents.call.may_read, contents.call.has_read = contents.call.may_read, True, False
+    try:
+        yield
+    finally:
+        contents.call.may_read = before
 
 
 def _number_in(tensor: torch.Tensor) -> MissingNumber:
@@ -147,12 +158,15 @@ def install() -> None:
 
     @wrap(torch.Tensor, "item")
     def _(old: Function, tensor: torch.Tensor) -> Any:
-        before, contents.call.may_read, contents.call.has_read = contents.call.may_read, True, False
-        try:
+        with _reading_zeros():
             value = old(tensor)
-        finally:
-            contents.call.may_read = before
         return _number_in(tensor) if contents.call.has_read else value
+
+    @wrap(torch.nn.init, "_no_grad_trunc_normal_")
+    def _(old: Function, *args: Any, **kwargs: Any) -> Any:
+        # It draws again while any value is out of range, which decides nothing but the values.
+        with _reading_zeros():
+            return old(*args, **kwargs)
 
     @wrap(torch.Tensor, "__float__")
     def _(old: Function, tensor: torch.Tensor) -> Any:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from .. import whereabouts
+from .. import starters, whereabouts
 from ..events import Ending
 from ..job import Job
 from . import (
@@ -30,6 +30,8 @@ from . import (
     cuda,
     devices,
     fakes,
+    flex,
+    forking,
     futures,
     gpu_only,
     graphs,
@@ -60,6 +62,7 @@ _NEEDS_A_GPU = re.compile(
     r"|no attribute '_(cuda|nccl|accelerator)_|arguments from the '(CPU|CUDA)' backend|cuda[.-]bindings"
     r"|libcuda\.so|CUDA_HOME|CUDAGuardImpl initialized with non-CUDA"
 )
+_SEED = 0x5EED
 _REMEDY = "give the function that makes it a stand-in, with `--stand-ins`"
 
 
@@ -71,14 +74,23 @@ def preload() -> None:
     gc.enable()
 
 
-def run(job: Job, coordinator: socket.socket) -> NoReturn:
+def run(job: Job, links: dict[int, socket.socket]) -> NoReturn:
+    """In a starter, for the ranks that it has these sockets of."""
     try:
-        link.connect(coordinator, int(os.environ["RANK"]), job.ranks)
+        first = min(links)
+        link.connect(links[first], first, job.ranks)
+        # Until they are forked, a read of these shows that ranks can differ from there on.
+        os.environ.update(starters.own_variables(job, first))
         _install(job)
+        if job.shapes_only and len(links) > 1:
+            forking.put_off(lambda: _become_rank(job, links))
+        else:
+            _become_rank(job, links)
     except BaseException:
         link.end(Ending("unsupported", None, f"this build of PyTorch:\n{traceback.format_exc()}"))
     with operators.observed():
         ending = _run(job)
+    forking.fork()
     if not link.is_rank:
         # The script has forked, and this is its child.
         os._exit(ending.state != "finished")
@@ -94,10 +106,22 @@ def run(job: Job, coordinator: socket.socket) -> NoReturn:
     link.end(ending)
 
 
+def _become_rank(job: Job, links: dict[int, socket.socket]) -> None:
+    rank = starters.become_ranks(job, links)
+    link.connect(links[rank], rank, job.ranks)
+    whereabouts.answer_in(job.folder)
+    # Ranks that the script does not seed must differ, as separate processes do, and yet runs should repeat.
+    for generator in (torch.default_generator, rng.generator):
+        if generator.initial_seed() == _SEED:
+            generator.manual_seed(_SEED + rank)
+    for name in ("random", "numpy.random"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name).seed(_SEED + rank)
+
+
 def _install(job: Job) -> None:
     channel.max_calls, devices.per_node = job.max_calls, job.ranks_per_node
     hosts.install(job)
-    whereabouts.answer_in(job.folder)
     with warnings.catch_warnings():
         # PyTorch warns of each kernel that is replaced.
         warnings.simplefilter("ignore")
@@ -125,12 +149,10 @@ def _install(job: Job) -> None:
             gpu_only,
         ):
             module.install()
-    # Ranks that the script does not seed must differ, as separate processes do, and yet runs should repeat.
-    torch.default_generator.manual_seed(0x5EED + link.rank)
-    rng.generator.manual_seed(0x5EED + link.rank)
-    for name in ("random", "numpy.random"):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name).seed(0x5EED + link.rank)
+        if job.shapes_only:
+            flex.install()
+    for generator in (torch.default_generator, rng.generator):
+        generator.manual_seed(_SEED)
     # C++ counts the real GPUs once, and must do so while they are hidden.
     getattr(torch._C, "_cuda_getDeviceCount", int)()
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(job.ranks_per_node)))
