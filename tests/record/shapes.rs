@@ -66,6 +66,14 @@ fn missing_contents_are_logged_but_decide_nothing() {
 
 #[test]
 #[ignore = "needs PyTorch: run tests/run"]
+fn ranks_that_share_their_start_still_differ() {
+    for first in ["random", "torch"] {
+        run(&format!("--ranks=2 --shapes-only -- late_fork.py {first}")).expect(0, "safe");
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn fake_and_meta_tensors_are_recorded() {
     let ran = run("--ranks=2 --shapes-only -- fakes.py faulty").expect(1, "invalid");
     let findings = ran.json["findings"].as_array().unwrap();

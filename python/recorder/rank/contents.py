@@ -44,6 +44,7 @@ call = _Call()
 def turn_on() -> None:
     global is_on, _trim
     is_on = True
+    link.note("large tensors had no contents, as `--shapes-only` asks")
     if sys.platform == "linux":
         # malloc writes a header before each tensor. That must cost one small page, which a free gives back.
         library = ctypes.CDLL(None)

@@ -1,4 +1,4 @@
-"""`flex_attention` with `--shapes-only`, where its traces and its plain form would take half of a rank's memory.
+"""`flex_attention` with `--shapes-only`, where its traces and its plain form would cost a rank too much.
 
 Neither it nor `create_block_mask` communicates, so a trace shows nothing unless Dynamo has collectives on.
 """

@@ -19,7 +19,7 @@ _is_reading = _Reading()
 def read(tensor: torch.Tensor, *, is_view: bool = False) -> None:
     """Reports the read, and waits for the real value."""
     with native.DisableTorchFunction():
-        reads = memory.spans_of([tensor])
+        reads = [] if tensor.is_meta else memory.spans_of([tensor])
     if reads and (device := reads[0].block.device) is not None:
         futures.await_unseen(reads)
         memory.log_access(devices.stream(device), reads, [])

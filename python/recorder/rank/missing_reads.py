@@ -21,8 +21,10 @@ _SUMMARIES = ("mean", "average", "median", "std", "var", "sum", "min", "max")
 
 
 def lacks(tensor: object) -> bool:
+    if not isinstance(tensor, torch.Tensor):
+        return False
     with native.DisableTorchFunction():
-        return isinstance(tensor, torch.Tensor) and not tensor.is_meta and contents.is_missing(tensor)
+        return not tensor.is_meta and contents.is_missing(tensor)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """What a script can do with missing contents. With `uses`, each rank goes on to need their values."""
 
+import copy
 import io
 import json
 import logging
@@ -58,7 +59,15 @@ saved = io.BytesIO()
 torch.save({"weights": weights, "loss": value}, saved)
 loaded = torch.load(io.BytesIO(saved.getvalue()), map_location="cpu")["weights"]
 assert loaded.shape == weights.shape and not loaded.is_cuda
-made = total, loaded, torch.tensor([count]), torch.tensor([loss, 1]), tokens[:2] * value, tokens[:2] + count
+made = (
+    total,
+    loaded,
+    copy.deepcopy(scores),
+    torch.tensor([count]),
+    torch.tensor([loss, 1]),
+    tokens[:2] * value,
+    tokens[:2] + count,
+)
 assert all(map(is_missing, made)) and made[-1].dtype == torch.int64
 if rank == 0:
     rows = torch.utils.data.DataLoader(torch.randn(1 << 10, 1 << 10), batch_size=2, num_workers=1)
