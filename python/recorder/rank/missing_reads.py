@@ -38,7 +38,7 @@ def _reading_zeros() -> Iterator[None]:
 
 def _number_in(tensor: torch.Tensor) -> MissingNumber:
     link.note("values that were computed from missing contents were read, and are shown as <missing> or nan")
-    return missing.number(tensor.is_floating_point() or tensor.is_complex(), site.here())
+    return missing.number(tensor.is_floating_point() or tensor.is_complex(), str(site.here()))
 
 
 def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any], is_from_data: bool) -> Any:
