@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::gpu::{Machine, Settings};
 use crate::host::{self, Bell, Loaded};
-use crate::{Image, api};
+use crate::{Fault, Image, api};
 
 /// Call this once, before the first call of the library that `image` was made of. It loads the
 /// library if nothing has. The error is in words for the user.
@@ -32,4 +32,21 @@ pub fn attach(library: &Path, image: &Image, settings: Settings) -> Result<(), S
     loaded.redirect_imports(&symbols.imports, |name| {
         if api::is_call(name) { Some(api::function(name)) } else { host::replacement(name) }
     })
+}
+
+/// Runs `fork`, which returns what the C function does, and gives the child a device that works.
+/// As with CUDA, the parent must not have given its own any work.
+pub fn around_fork(fork: impl FnOnce() -> i32) -> i32 {
+    let Some(machine) = crate::gpu::machine() else { return fork() };
+    // No thread that the child lacks may hold one of these.
+    let (memory, streams, mut sleepers) = (machine.memory_mut(), machine.streams(), host::sleepers());
+    let child = fork();
+    if child == 0 {
+        sleepers.clear();
+    }
+    drop((memory, streams, sleepers));
+    if child == 0 {
+        Machine::start_engine().unwrap_or_else(|cause| machine.fail(Fault::Lacks(cause)));
+    }
+    child
 }

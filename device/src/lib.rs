@@ -28,11 +28,14 @@ pub mod library;
 pub mod memory;
 pub mod ptx;
 
-pub use api::{function, hold};
-pub use attach::attach;
+pub use api::{Arguments, OwnLaunch, function, function_for_program, hold, is_call, keeping_last_error};
+pub use attach::{around_fork, attach};
 pub use fault::Fault;
 pub use gpu::{NAME, Policy, Settings};
-pub use host::{Activity, Timer, activity, hurry, keep_shared_memory_nameless, pause, stir};
+pub use host::{
+    Activity, Code, Loaded, Timer, activity, activity_without, hurry, keep_shared_memory_nameless, pause,
+    stir,
+};
 pub use library::Image;
 
 /// No thread that holds one of our locks leaves its data half-changed.

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use collcheck_sim::Problem;
 use collcheck_sim::text::count;
-use collcheck_trace::import::import;
+use collcheck_trace::import::{Import, import};
 use collcheck_trace::input::{self, Input};
 use serde_json::json;
 
 use super::diagnose::{Evidence, Reading};
+use super::record::folder;
 use super::{Format, Output, Status, files};
 use crate::Error;
 use crate::error::plain;
@@ -37,17 +38,33 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let Evidence { paths, ranks } = &args.evidence;
     let out = Destination::if_given(&args.out, Kind::Schedule, paths)?;
-    let reading = Reading::new();
-    let (schedule, warnings) = match input::read(paths, *ranks, &reading).map_err(plain)? {
-        Input::Pipeline(_) if ranks.is_some() => {
-            Err(Problem::new("`--ranks` is not for a pipeline's CSV, which has a row for each rank"))
+    let (schedule, warnings) = match folder::import(paths, *ranks)? {
+        Some(_) if args.lazy_init => {
+            return Err(plain(Problem::new("`--lazy-init` is only for a pipeline's CSV")));
         }
-        Input::Pipeline(pipeline) => pipeline.import(args.lazy_init).map(|schedule| (schedule, Vec::new())),
-        Input::Job(_) if args.lazy_init => Err(Problem::new("`--lazy-init` is only for a pipeline's CSV")),
-        Input::Job(mut job) => import(&mut job).map(|(schedule, diagnosis)| (schedule, diagnosis.warnings)),
-    }
-    .map_err(plain)?;
-    drop(reading);
+        Some(folder::Imported { text, report, assumptions, .. }) => {
+            let (ranks, calls) = (report.ranks as _, report.calls);
+            (Import { text, ranks, calls, assumptions }, Vec::new())
+        }
+        None => {
+            let reading = Reading::new();
+            match input::read(paths, *ranks, &reading).map_err(plain)? {
+                Input::Pipeline(_) if ranks.is_some() => {
+                    Err(Problem::new("`--ranks` is not for a pipeline's CSV, which has a row for each rank"))
+                }
+                Input::Pipeline(pipeline) => {
+                    pipeline.import(args.lazy_init).map(|schedule| (schedule, Vec::new()))
+                }
+                Input::Job(_) if args.lazy_init => {
+                    Err(Problem::new("`--lazy-init` is only for a pipeline's CSV"))
+                }
+                Input::Job(mut job) => {
+                    import(&mut job).map(|(schedule, diagnosis)| (schedule, diagnosis.warnings))
+                }
+            }
+            .map_err(plain)?
+        }
+    };
     if let Some(out) = out {
         out.write(&schedule.text)?;
     }

@@ -75,7 +75,7 @@ enum Command {
     Run(run::Args),
     /// Decide whether a rewrite leaves the same contents, for all inputs
     Equiv(equiv::Args),
-    /// Run a PyTorch GPU script on CPUs, and check what it would ask of NCCL
+    /// Run a PyTorch script or an NCCL program on CPUs, and check what it would ask of NCCL
     Record(record::Args),
     /// Print a random schedule, or report what many cover
     Gen(generate::Args),

@@ -7,12 +7,9 @@ use std::sync::Mutex;
 
 use super::graphs::{self, GRAPHS};
 use super::streams::Stream;
-use super::{Error, List, Out, Result, calls, lacks, machine};
+use super::{Error, List, Out, Result, calls, machine};
 use crate::gpu::{Node, Step, StreamId};
 use crate::lock;
-
-/// `cudaStreamCaptureModeRelaxed`. The other modes forbid calls that CUDA does not list.
-const RELAXED: u32 = 2;
 
 static CAPTURES: Mutex<Captures> = Mutex::new(Captures { open: BTreeMap::new(), streams: BTreeMap::new() });
 
@@ -116,10 +113,11 @@ pub(super) fn forget(stream: StreamId) {
     lock(&CAPTURES).streams.remove(&stream);
 }
 
-fn begin(stream: StreamId, mode: u32) -> Result {
-    let (device, is_ordered) = machine().streams().describe(stream).ok_or(Error::INVALID_HANDLE)?;
-    if mode != RELAXED || is_ordered {
-        lacks("a capture that is not relaxed, or of a stream that the default stream orders".to_owned());
+/// Every mode is taken as the relaxed one. The others forbid calls that CUDA does not list.
+fn begin(stream: StreamId) -> Result {
+    let device = machine().streams().device(stream).ok_or(Error::INVALID_HANDLE)?;
+    if stream == StreamId(device.into()) {
+        return Err(Error::CAPTURE_UNSUPPORTED);
     }
     let mut captures = lock(&CAPTURES);
     if captures.streams.contains_key(&stream) {
@@ -195,7 +193,7 @@ fn update(stream: Stream, nodes: &[u64], flags: u32) -> Result {
 }
 
 calls! {
-    fn cuStreamBeginCapture_v2 | cudaStreamBeginCapture(stream: Stream, mode: u32) { begin(stream.id(), mode) }
+    fn cuStreamBeginCapture_v2 | cudaStreamBeginCapture(stream: Stream) { begin(stream.id()) }
     fn cuStreamEndCapture | cudaStreamEndCapture(stream: Stream, graph: Out<u64>) { graph.set(end(stream.id())?) }
     /// A thread's mode matters only to captures that are not relaxed.
     fn cudaThreadExchangeStreamCaptureMode() { Ok(()) }

@@ -10,7 +10,7 @@ use crate::host::Code;
 
 /// CUDA 13.0.
 const VERSION: i32 = 13000;
-const MEMORY_BYTES: u64 = 8 << 30;
+pub(super) const MEMORY_BYTES: u64 = 8 << 30;
 /// No real machine has this PCI domain, so NCCL finds nothing about our devices under `/sys`.
 pub(super) const PCI_DOMAIN: u32 = 0xc0c0;
 /// Device `d`'s one context is this plus `d`.
@@ -52,7 +52,7 @@ pub(super) fn compute_capability() -> (i32, i32) {
 }
 
 /// The numbers are those of `CUdevice_attribute`, which `cudaDeviceAttr` shares.
-fn attribute(number: u32, device: u32) -> i32 {
+pub(super) fn attribute(number: u32, device: u32) -> i32 {
     match number {
         // The most threads of a block, the multiprocessors, and the size of a warp.
         1 => 1024,
@@ -89,7 +89,7 @@ struct Properties {
     minor: i32,
 }
 
-fn uuid(device: u32) -> [u8; 16] {
+pub(super) fn uuid(device: u32) -> [u8; 16] {
     // NCCL takes two devices with one UUID to be the same, even on different hosts.
     let host = std::env::var("NCCL_HOSTID").unwrap_or_default();
     let host = std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, host);

@@ -54,7 +54,7 @@ fn last_record(event: u64) -> Result<Record> {
 }
 
 /// What a host waits for.
-fn mark(event: u64) -> Result<Option<Mark>> {
+pub(super) fn mark(event: u64) -> Result<Option<Mark>> {
     match last_record(event)? {
         Record::None => Ok(None),
         Record::At(mark) => Ok(Some(mark)),
@@ -62,7 +62,7 @@ fn mark(event: u64) -> Result<Option<Mark>> {
     }
 }
 
-fn record(event: u64, stream: Stream) -> Result {
+pub(super) fn record(event: u64, stream: Stream) -> Result {
     let record = match capture::frontier(stream.id())? {
         Some(frontier) => Record::Captured(frontier),
         None => Record::At(stream.end()?),

@@ -3,18 +3,19 @@
 #![allow(unsafe_code)]
 
 use std::slice;
+use std::sync::Arc;
 
 use super::streams::Stream;
 use super::{Error, Out, Result, calls, lacks, machine};
-use crate::exec::{Launch, MOST_SHARED_BYTES, Shape};
-use crate::gpu::Work;
-use crate::library::ItemId;
+use crate::exec::{Launch, MOST_SHARED_BYTES, Shape, Touched};
+use crate::gpu::{Owner, Work};
+use crate::library::{Catalog, ItemId, Kernel};
 use crate::ptx::Signature;
 
 /// `dim3`
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Sizes([u32; 3]);
+pub(super) struct Sizes(pub [u32; 3]);
 
 /// `CUlaunchConfig`
 #[repr(C)]
@@ -43,10 +44,15 @@ struct FunctionAttributes {
 }
 
 /// A list of pointers, one to each parameter's value.
-type Arguments = *const *const u8;
+pub type Arguments = *const *const u8;
 
 /// `extra` is the driver's other way to pass parameters: pairs of a key and a value, which end with 0.
-fn parameters(kernel: ItemId, arguments: Arguments, extra: *const [usize; 2]) -> Result<Vec<u8>> {
+fn parameters(
+    catalog: &Catalog,
+    kernel: ItemId,
+    arguments: Arguments,
+    extra: *const [usize; 2],
+) -> Result<Vec<u8>> {
     const BUFFER: usize = 1;
     const SIZE: usize = 2;
     if !extra.is_null() {
@@ -62,7 +68,6 @@ fn parameters(kernel: ItemId, arguments: Arguments, extra: *const [usize; 2]) ->
             }
         };
     }
-    let catalog = &machine().catalog;
     let signature = catalog.text(kernel).and_then(|text| Signature::parse(&text));
     let signature = signature.unwrap_or_else(|cause| {
         lacks(format!("what it takes to read `{}`: {cause}", catalog.item(kernel).name))
@@ -97,10 +102,38 @@ fn launch(handle: u64, config: &Config, arguments: Arguments, extra: *const [usi
         kernel,
         shape,
         shared_bytes: config.shared_bytes,
-        parameters: parameters(kernel, arguments, extra)?,
+        parameters: parameters(&machine().catalog, kernel, arguments, extra)?,
     };
-    config.stream.wait_for_room();
-    if launch.is_possible() { config.stream.submit(Work::Kernel(launch)) } else { Err(Error::INVALID_VALUE) }
+    submit(config.stream, launch, None)
+}
+
+fn submit(stream: Stream, launch: Launch, owner: Option<Owner>) -> Result {
+    stream.wait_for_room();
+    if launch.is_possible() { stream.submit(Work::Kernel(launch, owner)) } else { Err(Error::INVALID_VALUE) }
+}
+
+/// A launch of one of the program's own kernels, with the arguments of `cuLaunchKernel`.
+pub struct OwnLaunch {
+    pub shape: Shape,
+    pub shared_bytes: u32,
+    pub stream: u64,
+    pub arguments: Arguments,
+    pub extra: *const [usize; 2],
+}
+
+impl OwnLaunch {
+    /// Returns CUDA's status. `on_end` is called on the device's thread each time that the kernel has run.
+    ///
+    /// # Safety
+    /// The pointers must be as `cuLaunchKernel` requires for this kernel.
+    pub unsafe fn submit(self, kernel: Kernel, on_end: impl Fn(Touched) + Send + Sync + 'static) -> u32 {
+        let Self { shape, shared_bytes, stream, arguments, extra } = self;
+        let owner = Owner { catalog: kernel.catalog, on_end: Arc::new(on_end) };
+        super::status(|| {
+            let parameters = parameters(kernel.catalog, kernel.id, arguments, extra)?;
+            submit(Stream(stream), Launch { kernel: kernel.id, shape, shared_bytes, parameters }, Some(owner))
+        })
+    }
 }
 
 calls! {

@@ -38,9 +38,14 @@ struct PointerAttributes {
     host_pointer: u64,
 }
 
-type Allocator = fn(&mut AddressSpace, u64, Location) -> std::io::Result<u64>;
+pub(super) type Allocator = fn(&mut AddressSpace, u64, Location) -> std::io::Result<u64>;
 
-fn allocate(address: Out<u64>, size_bytes: u64, location: Location, allocator: Allocator) -> Result {
+pub(super) fn allocate(
+    address: Out<u64>,
+    size_bytes: u64,
+    location: Location,
+    allocator: Allocator,
+) -> Result {
     match size_bytes {
         0 => address.set(0),
         MOST_BYTES.. => Err(Error::OUT_OF_MEMORY),
@@ -103,7 +108,7 @@ fn is_known(start: u64, size_bytes: u64) -> Result<bool> {
 }
 
 /// As in CUDA, pageable memory is read before this returns, and a copy to it waits for its stream.
-fn copy(to: u64, from: u64, size_bytes: u64, stream: Stream) -> Result {
+pub(super) fn copy(to: u64, from: u64, size_bytes: u64, stream: Stream) -> Result {
     if size_bytes == 0 {
         return Ok(());
     }

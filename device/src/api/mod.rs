@@ -11,10 +11,13 @@ mod lacking;
 mod launch;
 mod memory;
 mod nvml;
+mod program;
 mod streams;
 mod values;
 mod virtual_memory;
 
+pub use launch::{Arguments, OwnLaunch};
+pub use program::{function_for_program, keeping_last_error};
 pub use streams::hold;
 
 use std::cell::Cell;
@@ -29,7 +32,7 @@ use crate::gpu::{self, Machine};
 use crate::host::Code;
 
 /// Whether this is a name from one of the three libraries, whether or not the device has it.
-pub(crate) fn is_call(name: &str) -> bool {
+pub fn is_call(name: &str) -> bool {
     let has_prefix = |prefix| {
         name.strip_prefix(prefix)
             .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_uppercase()))

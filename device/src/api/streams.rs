@@ -1,17 +1,24 @@
 //! Streams, and waiting for them.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::devices::{context, current};
-use super::{Error, Out, Result, calls, capture, lacks, machine};
+use super::{Error, Out, Result, calls, capture, machine};
 use crate::gpu::{Mark, Step, StreamId, Work};
 
 const NON_BLOCKING: u32 = 1;
 
+thread_local! {
+    /// The thread's own default stream on each device.
+    static OWN_STREAMS: RefCell<BTreeMap<u32, StreamId>> = const { RefCell::new(BTreeMap::new()) };
+}
+
 /// `CUstream` or `cudaStream_t`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Stream(u64);
+pub(super) struct Stream(pub u64);
 
 impl Stream {
     pub const DEFAULT: Self = Self(0);
@@ -20,13 +27,17 @@ impl Stream {
         match self.0 {
             // Null, and `cudaStreamLegacy`.
             0 | 1 => StreamId(current().into()),
-            2 => lacks("a default stream for each thread".to_owned()),
+            // `cudaStreamPerThread`
+            2 => OWN_STREAMS.with_borrow_mut(|own| {
+                *own.entry(current()).or_insert_with(|| machine().streams().create(current(), true))
+            }),
             id => StreamId(id),
         }
     }
 
     pub fn device(self) -> Result<u32> {
-        Ok(machine().streams().describe(self.id()).ok_or(Error::INVALID_HANDLE)?.0)
+        let id = self.id();
+        machine().streams().device(id).ok_or(Error::INVALID_HANDLE)
     }
 
     pub fn is_capturing(self) -> bool {

@@ -5,10 +5,13 @@
 //! through lanes and elements, and a vector is loaded from its last element down. Loads need no
 //! order among lanes: once LL128 has seen its flag, it loads the data again.
 
+use std::cell::RefCell;
+
 use super::address::*;
 use super::integer::order;
+use super::real::flushed;
 use super::registers::{lane_bits, lanes, per_lane};
-use super::{Result, Stop};
+use super::{Result, Stop, Touched};
 use crate::memory::{AddressSpace, Window, Words};
 use crate::ptx::{Access, AtomicOp, Integer, LANES, Lanes, Mask, Space};
 
@@ -23,6 +26,8 @@ pub(super) struct Reach<'a> {
     pub shared: &'a [Words],
     pub parameters: &'a Words,
     pub local: &'a Local,
+    /// For a kernel whose use of memory is wanted.
+    pub touched: Option<&'a RefCell<Touched>>,
 }
 
 /// The local memory of a warp's lanes, one after the other.
@@ -216,6 +221,17 @@ impl<'a> Reach<'a> {
             let value = values[lane];
             found[lane] = window.update(address, kind.size_bytes(), |old| match op {
                 AtomicOp::Add => old.wrapping_add(value),
+                AtomicOp::AddFloat if kind.bits() == 64 => {
+                    (f64::from_bits(old) + f64::from_bits(value)).to_bits()
+                }
+                AtomicOp::AddFloat => {
+                    let read = |bits: u64| flushed(f32::from_bits(bits as u32));
+                    flushed(read(old) + read(value)).to_bits().into()
+                }
+                AtomicOp::Exchange => value,
+                AtomicOp::And => old & value,
+                AtomicOp::Or => old | value,
+                AtomicOp::Xor => old ^ value,
                 AtomicOp::Min => std::cmp::min_by_key(old, value, |&each| order(kind, each)),
                 AtomicOp::Max => std::cmp::max_by_key(old, value, |&each| order(kind, each)),
             });

@@ -1,5 +1,6 @@
 //! The warps that share memory and barriers.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::Stop;
@@ -7,6 +8,7 @@ use super::access::{Local, Reach};
 use super::grid::{Effort, Launch};
 use super::program::Program;
 use super::step::{Effects, Place};
+use super::touched::Touched;
 use super::wait::{Rest, Waiter};
 use super::warp::Warp;
 use crate::Fault;
@@ -27,13 +29,14 @@ pub(super) struct Surroundings<'a> {
     global: &'a AddressSpace,
     shared: &'a mut Vec<Words>,
     parameters: &'a Words,
+    touched: Option<&'a RefCell<Touched>>,
 }
 
 impl Surroundings<'_> {
     #[inline(always)]
     pub fn reach<'a>(&'a self, local: &'a Local) -> Reach<'a> {
-        let Self { global, parameters, .. } = *self;
-        Reach { global, variables: &self.program.variables, shared: self.shared, parameters, local }
+        let Self { global, parameters, touched, .. } = *self;
+        Reach { global, variables: &self.program.variables, shared: self.shared, parameters, local, touched }
     }
 
     /// The function, with the shared memory that it brings.
@@ -76,9 +79,10 @@ impl Block {
         program: &mut Program,
         global: &AddressSpace,
         parameters: &Words,
+        touched: Option<&RefCell<Touched>>,
         effort: Effort,
     ) -> Result<Effects, Fault> {
-        let mut around = Surroundings { program, global, shared: &mut self.shared, parameters };
+        let mut around = Surroundings { program, global, shared: &mut self.shared, parameters, touched };
         let mut all = Effects::default();
         for waiter in &mut self.warps {
             // Once one has moved, the others may be about to, and a proof would be wasted.

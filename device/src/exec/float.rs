@@ -11,7 +11,7 @@ use crate::ptx::{Float, FloatOp, Instruction, Mask};
 
 /// What a GPU gives for a NaN result, but for `f64`, where it keeps the payload.
 pub(super) const NAN_16: u16 = 0x7fff;
-const NAN_32: u32 = 0x7fff_ffff;
+pub(super) const NAN_32: u32 = 0x7fff_ffff;
 
 /// The two types in which arithmetic is done.
 trait Real:

@@ -1,9 +1,11 @@
 //! One launch of a kernel, while it runs.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::block::Block;
 use super::program::Program;
+use super::touched::Touched;
 use super::wait::Rest;
 use crate::Fault;
 use crate::library::ItemId;
@@ -64,6 +66,7 @@ pub struct Grid {
     parameters: Words,
     resident: Vec<Block>,
     started_blocks: u64,
+    touched: Option<RefCell<Touched>>,
 }
 
 fn product(sizes: [u32; 3]) -> u64 {
@@ -93,7 +96,15 @@ impl Grid {
         // NCCL passes only the part of its one large parameter that it has filled.
         launch.parameters.resize(kernel.signature.parameters.last().map_or(0, |last| last.end() as usize), 0);
         let parameters = Words::of_bytes(&launch.parameters);
-        Ok(Self { launch, kernel, parameters, resident: Vec::new(), started_blocks: 0 })
+        Ok(Self { launch, kernel, parameters, resident: Vec::new(), started_blocks: 0, touched: None })
+    }
+
+    pub fn note_what_it_touches(&mut self) {
+        self.touched = Some(RefCell::default());
+    }
+
+    pub fn into_touched(self) -> Touched {
+        self.touched.unwrap_or_default().into_inner()
     }
 
     pub fn advance(
@@ -112,7 +123,7 @@ impl Grid {
         }
         let (mut has_moved, mut is_visible) = (false, false);
         for block in &mut self.resident {
-            let effects = block.advance(program, memory, &self.parameters, effort)?;
+            let effects = block.advance(program, memory, &self.parameters, self.touched.as_ref(), effort)?;
             has_moved |= effects.has_moved;
             is_visible |= effects.is_visible;
         }

@@ -14,13 +14,16 @@ mod grid;
 mod integer;
 mod path;
 mod program;
+mod real;
 mod registers;
 mod step;
+mod touched;
 mod wait;
 mod warp;
 
 pub use grid::{Effort, Grid, Launch, MOST_RESIDENT_BLOCKS, MOST_SHARED_BYTES, Progress, Shape};
 pub use program::Program;
+pub use touched::{Ranges, Touched};
 
 /// Why a thread cannot go on. [`Grid`] adds the kernel's name.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use super::grid::Shape;
 use super::path::Path;
 use super::registers::{Operands, first_lane, lane_bits, per_lane};
 use super::wait::Watch;
-use super::{Result, Stop, address, convert, float, integer};
+use super::{Result, Stop, address, convert, float, integer, real};
 use crate::ptx::{Access, Function, Instruction, LANES, Mask, Op, Space, Special};
 
 /// Where a warp stands in its launch.
@@ -75,6 +75,10 @@ impl Stepper<'_> {
                 Op::Integer(op, kind) => integer::compute(operands, instruction, mask, op, kind),
                 Op::Float(op, kind) => float::compute(operands, instruction, mask, op, kind),
                 Op::Compare(how, kind) => integer::compare(operands, instruction, mask, how, kind),
+                Op::Real(op, to, from) => real::compute(operands, instruction, mask, op, to, from),
+                Op::CompareReal(relations, kind) => {
+                    real::compare(operands, instruction, mask, relations, kind)
+                }
                 Op::Logic(logic) => integer::combine(operands, instruction, mask, logic),
                 Op::Convert(conversion) => convert::convert(operands, instruction, mask, conversion),
                 Op::Move => operands.map(instruction, mask, |a, _, _| a),
@@ -117,6 +121,9 @@ impl Stepper<'_> {
                     let found =
                         self.reach.update(op, space, kind, &addresses, mask, operands.value(value))?;
                     instruction.results().iter().for_each(|&result| operands.write(result, mask, &found));
+                    if let Some(touched) = self.reach.touched {
+                        touched.borrow_mut().writes.note(space, &addresses, mask, kind.size_bytes());
+                    }
                     self.note_change(space, path);
                 }
                 Op::Fence => fence(Ordering::SeqCst),
@@ -167,6 +174,9 @@ impl Stepper<'_> {
         let addresses =
             addresses(access.space, self.operands.value(instruction.sources()[0]), instruction.offset);
         self.reach.load(access, &addresses, mask, self.loaded)?;
+        if let Some(touched) = self.reach.touched {
+            touched.borrow_mut().reads.note(access.space, &addresses, mask, access.size_bytes());
+        }
         let loaded = &self.loaded[..access.elements.into()];
         for (&result, values) in instruction.results().iter().zip(loaded) {
             self.operands.write(result, mask, values);
@@ -200,6 +210,9 @@ impl Stepper<'_> {
         // One change in a lap is enough to know, so the stores after it are not compared.
         let changes = path.laps.has_changed_memory || self.reach.differs(access, &addresses, mask, values);
         self.reach.store(access, &addresses, mask, values)?;
+        if let Some(touched) = self.reach.touched {
+            touched.borrow_mut().writes.note(access.space, &addresses, mask, access.size_bytes());
+        }
         if changes {
             self.note_change(access.space, path);
         } else if let Some(watch) = self.watch.as_mut() {

@@ -1,9 +1,12 @@
 //! The thread that runs the work of all this process's devices.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::{Machine, StreamId, Work};
+use rustc_hash::FxHashMap;
+
+use super::{Machine, Owner, StreamId, Work};
 use crate::Fault;
 use crate::exec::{Effort, Grid, Program, Progress};
 use crate::host::{self, DEEP_SLEEP, News};
@@ -13,9 +16,19 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 struct Engine {
     machine: &'static Machine,
-    /// By device.
-    programs: Vec<Program>,
+    programs: Programs,
     running: Vec<Running>,
+}
+
+/// By the address of the catalog, and the device.
+#[derive(Default)]
+struct Programs(FxHashMap<(usize, u32), Program>);
+
+impl Programs {
+    fn of(&mut self, machine: &Machine, owner: Option<&Owner>, device: u32) -> &mut Program {
+        let catalog = owner.map_or(&machine.catalog, |owner| owner.catalog);
+        self.0.entry((Arc::as_ptr(catalog).addr(), device)).or_insert_with(|| Program::new(catalog.clone()))
+    }
 }
 
 struct Running {
@@ -25,7 +38,7 @@ struct Running {
 }
 
 enum Job {
-    Kernel(Box<Grid>),
+    Kernel(Box<Grid>, Option<Owner>),
     Await { address: u64, least: u64 },
 }
 
@@ -39,8 +52,7 @@ enum Pass {
 }
 
 pub(super) fn run(machine: &'static Machine) -> ! {
-    let programs = (0..machine.settings.devices).map(|_| Program::new(machine.catalog.clone())).collect();
-    let mut engine = Engine { machine, programs, running: Vec::new() };
+    let mut engine = Engine { machine, programs: Programs::default(), running: Vec::new() };
     // When a kernel last moved or was looked at closely, and the stirs that have been answered.
     let (mut quiet_since, mut stirs) = (Instant::now(), 0);
     loop {
@@ -86,8 +98,9 @@ impl Engine {
         let (mut index, mut has_stored) = (0, false);
         while let Some(Running { device, job, .. }) = self.running.get_mut(index) {
             let progress = match job {
-                Job::Kernel(grid) => {
-                    grid.advance(&mut self.programs[*device as usize], &machine.memory(), effort)?
+                Job::Kernel(grid, owner) => {
+                    let program = self.programs.of(machine, owner.as_ref(), *device);
+                    grid.advance(program, &machine.memory(), effort)?
                 }
                 Job::Await { address, least } => look_at(machine, *address, *least)?,
             };
@@ -99,7 +112,11 @@ impl Engine {
                 Progress::Stuck => Pass::Settled,
             });
             if progress == Progress::Finished {
-                machine.finish(self.running.remove(index).stream);
+                let Running { stream, job, .. } = self.running.remove(index);
+                if let Job::Kernel(grid, Some(owner)) = job {
+                    (owner.on_end)(grid.into_touched());
+                }
+                machine.finish(stream);
             } else {
                 index += 1;
             }
@@ -131,9 +148,12 @@ impl Engine {
         let has_work = !ready.is_empty();
         for (stream, device, work) in ready {
             match work {
-                Work::Kernel(launch) => {
-                    let grid = Grid::new(launch, &mut self.programs[device as usize])?;
-                    self.running.push(Running { stream, device, job: Job::Kernel(Box::new(grid)) });
+                Work::Kernel(launch, owner) => {
+                    let mut grid = Grid::new(launch, self.programs.of(machine, owner.as_ref(), device))?;
+                    if owner.is_some() {
+                        grid.note_what_it_touches();
+                    }
+                    self.running.push(Running { stream, device, job: Job::Kernel(Box::new(grid), owner) });
                 }
                 Work::Await { address, least } => {
                     self.running.push(Running { stream, device, job: Job::Await { address, least } });

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use graph::{Events, Graph, Node, Step, UserObject};
 pub(crate) use streams::{Mark, StreamId, Streams};
-pub(crate) use work::{MemoryWork, Work};
+pub(crate) use work::{MemoryWork, Owner, Work};
 
 use crate::host::{self, Bell, News};
 use crate::library::{Catalog, ItemId};
@@ -80,6 +80,10 @@ impl Machine {
         let (memory, work_ended, is_settled) = Default::default();
         let machine = Self { settings, catalog, kernels, memory, streams, work_ended, bell, is_settled };
         MACHINE.set(machine).map_err(|_| "the software device is attached already")?;
+        Self::start_engine()
+    }
+
+    pub fn start_engine() -> Result<(), String> {
         let engine =
             std::thread::Builder::new().name("device".to_owned()).spawn(|| engine::run(MACHINE.wait()));
         engine.map(drop).map_err(|cause| format!("cannot start the device's thread: {cause}"))

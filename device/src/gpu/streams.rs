@@ -86,9 +86,8 @@ impl Streams {
         self.all.get(&id).filter(|stream| !stream.is_destroyed)
     }
 
-    /// Its device, and whether it is a default stream or waits for one.
-    pub fn describe(&self, id: StreamId) -> Option<(u32, bool)> {
-        self.get(id).map(|stream| (stream.device, stream.is_blocking || id.0 < FIRST_CREATED))
+    pub fn device(&self, id: StreamId) -> Option<u32> {
+        self.get(id).map(|stream| stream.device)
     }
 
     /// The end of all that the stream has been given, if it exists.
@@ -174,7 +173,7 @@ impl Streams {
         let ready = self.all.iter_mut().filter_map(|(&id, stream)| {
             match stream.next()? {
                 Work::Wait(_) | Work::AfterKernels => return None,
-                Work::Kernel(_) | Work::Await { .. } => {
+                Work::Kernel(..) | Work::Await { .. } => {
                     let (device, own) = (stream.device, stream.launch_numbers[0]);
                     let is_oldest = firsts.iter().all(|&(other, number)| other != device || number >= own);
                     may_start(device, is_oldest).then(|| stream.launch_numbers.pop_front())?;

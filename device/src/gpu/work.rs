@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::{Machine, Mark};
 use crate::Fault;
-use crate::exec::Launch;
+use crate::exec::{Launch, Touched};
+use crate::library::Catalog;
 
 #[derive(Clone)]
 pub(crate) enum Work {
-    Kernel(Launch),
+    /// Of the library, or with an owner, of the program.
+    Kernel(Launch, Option<Owner>),
     /// A function of the program's, which runs on a thread of its own.
     Host(Arc<dyn Fn() + Send + Sync>),
     Wait(Mark),
@@ -20,6 +22,14 @@ pub(crate) enum Work {
         least: u64,
     },
     Memory(MemoryWork),
+}
+
+/// Where one of the program's own kernels is from, and who hears what it has touched when it ends.
+#[derive(Clone)]
+pub(crate) struct Owner {
+    /// It is never dropped, so its address names it.
+    pub catalog: &'static Arc<Catalog>,
+    pub on_end: Arc<dyn Fn(Touched) + Send + Sync>,
 }
 
 /// Work that cannot wait for anything.
@@ -47,7 +57,7 @@ pub(crate) enum MemoryWork {
 
 impl Work {
     pub(super) fn is_queued_as_kernel(&self) -> bool {
-        matches!(self, Self::Kernel(_) | Self::Await { .. })
+        matches!(self, Self::Kernel(..) | Self::Await { .. })
     }
 }
 

@@ -47,6 +47,11 @@ pub(crate) fn note_move() {
 }
 
 pub fn activity() -> Activity {
+    activity_without(&[])
+}
+
+/// The same, as if the threads with these ids were not there.
+pub fn activity_without(ignored: &[i32]) -> Activity {
     /// The count of moves when it was last found changed, and the time of that.
     static LAST: Mutex<Option<(u64, Instant)>> = Mutex::new(None);
     let moves = MOVES.load(SeqCst);
@@ -58,19 +63,19 @@ pub fn activity() -> Activity {
     // Threads are read one by one. If none has run between two readings, all slept in between.
     let is_still = !has_moved
         && is_idle()
-        && sleeping_threads().is_some_and(|before| {
-            is_idle() && sockets::are_settled(since.elapsed()) && sleeping_threads() == Some(before)
+        && sleeping_threads(ignored).is_some_and(|before| {
+            is_idle() && sockets::are_settled(since.elapsed()) && sleeping_threads(ignored) == Some(before)
         });
     Activity { moves: MOVES.load(SeqCst), is_still }
 }
 
 /// Each other thread's id, and how often it has left a processor. `None` unless all are asleep.
-fn sleeping_threads() -> Option<Vec<(i32, [u64; 2])>> {
+fn sleeping_threads(ignored: &[i32]) -> Option<Vec<(i32, [u64; 2])>> {
     let mut threads = Vec::new();
     for entry in fs::read_dir("/proc/self/task").ok()? {
         let entry = entry.ok()?;
         let id = entry.file_name().to_str()?.parse().ok()?;
-        if id == rustix::thread::gettid().as_raw_nonzero().get() {
+        if id == rustix::thread::gettid().as_raw_nonzero().get() || ignored.contains(&id) {
             continue;
         }
         // The fields are those of proc_pid_status(5).

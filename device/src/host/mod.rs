@@ -15,10 +15,10 @@ mod shared_memory;
 mod sockets;
 
 pub(crate) use activity::note_move;
-pub use activity::{Activity, Timer, activity};
+pub use activity::{Activity, Timer, activity, activity_without};
 pub(crate) use bell::Bell;
 pub(crate) use hooks::replacement;
-pub(crate) use patch::{Code, Loaded};
-pub(crate) use poller::{DEEP_SLEEP, News, announce, stirs};
+pub use patch::{Code, Loaded};
+pub(crate) use poller::{DEEP_SLEEP, News, announce, sleepers, stirs};
 pub use poller::{hurry, pause, stir};
 pub use shared_memory::keep_shared_memory_nameless;

@@ -15,12 +15,18 @@ use crate::library::{Import, Symbol};
 pub type Code = *const c_void;
 
 /// A library that stays loaded for good.
-pub(crate) struct Loaded {
+pub struct Loaded {
     base: u64,
 }
 
 impl Loaded {
-    pub fn open(path: &Path) -> Result<Self, String> {
+    /// # Safety
+    /// A library or a program must be loaded at this address, and stay there while it is patched.
+    pub unsafe fn at(base: u64) -> Self {
+        Self { base }
+    }
+
+    pub(crate) fn open(path: &Path) -> Result<Self, String> {
         let name = CString::new(path.as_os_str().as_bytes()).map_err(|cause| cause.to_string())?;
         // SAFETY: loading runs the library's initialisers, and the caller has chosen it for that.
         // The first field of a `link_map` is the load address, and `dlerror` gives a C string.

@@ -74,6 +74,10 @@ thread_local! {
     static POLLER: RefCell<Poller> = RefCell::default();
 }
 
+pub(crate) fn sleepers() -> std::sync::MutexGuard<'static, Vec<(News, Arc<OwnedFd>)>> {
+    lock(&SLEEPERS)
+}
+
 pub(crate) fn announce(news: News) {
     NEWS[..=news as usize].iter().for_each(|count| _ = count.fetch_add(1, SeqCst));
     let woken: Vec<_> = lock(&SLEEPERS).extract_if(.., |(wants, _)| *wants <= news).collect();

@@ -64,7 +64,30 @@ impl Catalog {
             .or_else(|| named().find(|&id| self.item(id).is_visible))
     }
 
+    /// The kernel that a host function of this name launches, unless there are none or several.
+    pub fn launched_by(&self, function: &str) -> Option<ItemId> {
+        *kernels_by_function(&self.entries).get(function)?
+    }
+
     pub fn kernel(&self, name: &str) -> Option<ItemId> {
         self.by_name.get(name)?.iter().copied().find(|&id| self.item(id).kind == ItemKind::Kernel)
     }
+}
+
+/// A kernel has a host function of its name. Where the kernel is private to its module, the PTX puts
+/// a prefix before that name.
+pub(super) fn kernels_by_function(entries: &[Entry]) -> FxHashMap<&str, Option<ItemId>> {
+    let mut kernels: FxHashMap<&str, Option<ItemId>> = FxHashMap::default();
+    for (id, Entry { item, .. }) in
+        (0..).zip(entries).filter(|(_, entry)| entry.item.kind == ItemKind::Kernel)
+    {
+        let prefix_bytes = item.name.find("__Z").filter(|_| item.name.starts_with("__nv_static_"));
+        let name = &item.name[prefix_bytes.map_or(0, |bytes| bytes + 1)..];
+        // Visible kernels of one name are copies of one template. Private ones cannot be told apart.
+        let known = kernels.entry(name).or_insert(Some(ItemId(id)));
+        if *known != Some(ItemId(id)) && !item.is_visible {
+            *known = None;
+        }
+    }
+    kernels
 }

@@ -41,6 +41,11 @@ pub fn imports(file: &std::fs::File) -> Result<Vec<Import>> {
     Ok(Elf::parse(&object::ReadCache::new(file))?.imports())
 }
 
+/// Those that the file defines, in the order of their addresses. A stripped file has none.
+pub fn functions(file: &std::fs::File) -> Result<Vec<Symbol>> {
+    Elf::parse(&object::ReadCache::new(file))?.functions()
+}
+
 impl<'a, R: ReadRef<'a>> Elf<'a, R> {
     pub fn parse(data: R) -> Result<Self> {
         let file = ElfFile64::parse(data).map_err(|cause| format!("it is not a 64-bit ELF file: {cause}"))?;

@@ -12,15 +12,14 @@ use std::path::{Path, PathBuf};
 
 use object::{ReadCache, ReadRef};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::Result;
-use super::catalog::{Catalog, Entry, ItemId};
+use super::catalog::{Catalog, Entry, ItemId, kernels_by_function};
 use super::elf::{Elf, Import, Symbol};
 use super::fatbin::Packed;
-use crate::ptx::{ItemKind, Outline, outline};
+use crate::ptx::{Outline, outline};
 
 const TEXT_START: u64 = 4096;
 const MOST_TEXT_BYTES: u64 = 2 << 30;
@@ -189,21 +188,8 @@ fn is_runtime_call(name: &str) -> bool {
     (is_public && !name.contains('.')) || name == "__cudaPushCallConfiguration"
 }
 
-/// A kernel has a host function of its name. Where the kernel is private to its module, the PTX puts
-/// a prefix before that name.
 fn stubs(entries: &[Entry], functions: &[Symbol]) -> Vec<(u64, ItemId)> {
-    let mut kernels: FxHashMap<&str, Option<ItemId>> = FxHashMap::default();
-    for (id, Entry { item, .. }) in
-        (0..).zip(entries).filter(|(_, entry)| entry.item.kind == ItemKind::Kernel)
-    {
-        let prefix_bytes = item.name.find("__Z").filter(|_| item.name.starts_with("__nv_static_"));
-        let name = &item.name[prefix_bytes.map_or(0, |bytes| bytes + 1)..];
-        // Visible kernels of one name are copies of one template. Private ones cannot be told apart.
-        let known = kernels.entry(name).or_insert(Some(ItemId(id)));
-        if *known != Some(ItemId(id)) && !item.is_visible {
-            *known = None;
-        }
-    }
+    let kernels = kernels_by_function(entries);
     functions
         .iter()
         .filter_map(|symbol| Some((symbol.address, (*kernels.get(symbol.name.as_str())?)?)))

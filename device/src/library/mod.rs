@@ -6,10 +6,12 @@ mod catalog;
 mod elf;
 mod fatbin;
 mod image;
+mod module;
 
 pub use catalog::{Catalog, ItemId};
-pub use elf::{Import, Symbol, imports};
+pub use elf::{Import, Symbol, functions, imports};
 pub use image::Image;
+pub use module::{Kernel, Module};
 
 /// The cause of a refusal, in words for the user.
 type Result<T> = std::result::Result<T, String>;

@@ -40,6 +40,9 @@ use Slot::{Address, OptionalSource, Predicate, PredicateResult, Result, Source};
 pub(super) fn decode(spelling: &str) -> Option<Form> {
     let words: Vec<&str> = spelling.split('.').collect();
     let plain = |op, slots: &[Slot]| Some(Form::Plain(op, slots.to_vec()));
+    if let Some(form) = super::real::decode(&words) {
+        return Some(form);
+    }
     match words[..] {
         ["bra"] | ["bra", "uni"] => Some(Form::Branch),
         ["call"] | ["call", "uni"] => Some(Form::Call),
@@ -67,8 +70,8 @@ pub(super) fn decode(spelling: &str) -> Option<Form> {
             let access = access(rest, "release")?;
             plain(Op::Store(access), &[Address, Slot::Sources(access.elements)])
         }
-        ["atom", ref rest @ ..] => plain(atomic(rest)?, &[Result, Address, Source]),
-        ["red", ref rest @ ..] => plain(atomic(rest)?, &[Address, Source]),
+        ["atom", ref rest @ ..] => plain(atomic(rest)?, &[Result, Address, value(rest.last()?)?.1]),
+        ["red", ref rest @ ..] => plain(atomic(rest)?, &[Address, value(rest.last()?)?.1]),
         ["fence", "acq_rel" | "sc", "cta" | "gpu" | "sys"] | ["membar", "cta" | "gl" | "sys"] => {
             plain(Op::Fence, &[])
         }
@@ -88,7 +91,7 @@ pub(super) fn decode(spelling: &str) -> Option<Form> {
     }
 }
 
-fn integer(name: &str) -> Option<Integer> {
+pub(super) fn integer(name: &str) -> Option<Integer> {
     Some(match name {
         "u8" | "b8" => Integer::U8,
         "s8" => Integer::S8,
@@ -264,6 +267,12 @@ fn atomic(words: &[&str]) -> Option<Op> {
     let (space, words) = spaced(words);
     let (op, kind) = match *words {
         ["add", kind @ ("u32" | "s32" | "u64")] => (AtomicOp::Add, kind),
+        ["add", "f32"] => (AtomicOp::AddFloat, "u32"),
+        ["add", "f64"] => (AtomicOp::AddFloat, "u64"),
+        ["exch", kind @ ("b32" | "b64")] => (AtomicOp::Exchange, kind),
+        ["and", kind @ ("b32" | "b64")] => (AtomicOp::And, kind),
+        ["or", kind @ ("b32" | "b64")] => (AtomicOp::Or, kind),
+        ["xor", kind @ ("b32" | "b64")] => (AtomicOp::Xor, kind),
         ["min", kind @ ("u32" | "s32" | "u64" | "s64")] => (AtomicOp::Min, kind),
         ["max", kind @ ("u32" | "s32" | "u64" | "s64")] => (AtomicOp::Max, kind),
         _ => return None,

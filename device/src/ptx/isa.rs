@@ -47,7 +47,11 @@ pub enum Operand {
 pub enum Op {
     Integer(IntegerOp, Integer),
     Float(FloatOp, Float),
+    /// With the types of the result and of the sources.
+    Real(RealOp, Number, Number),
     Compare(Comparison, Integer),
+    /// `setp` on floats. It holds if the sources are in one of these relations: less, equal, greater, unordered.
+    CompareReal([bool; 4], Float),
     Logic(Logic),
     Move,
     Select,
@@ -163,6 +167,40 @@ pub enum FloatOp {
     Max,
 }
 
+/// What programs' kernels compute and NCCL's do not. An `.approx` form gives the nearest value, which is within its error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RealOp {
+    /// `cvt`, to the nearest.
+    Convert,
+    /// `cvt.rzi`, `.rni`, `.rmi` and `.rpi`.
+    Truncate,
+    Round,
+    Floor,
+    Ceil,
+    /// `cvt.sat`
+    Saturate,
+    Sub,
+    Neg,
+    Abs,
+    Sqrt,
+    Rcp,
+    Rsqrt,
+    Ex2 {
+        flushes: bool,
+    },
+    Lg2,
+    Tanh,
+    /// `fma.rm`
+    FmaDown,
+}
+
+/// No pair of floats is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number {
+    Integer(Integer),
+    Float(Float),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     Eq,
@@ -241,6 +279,12 @@ pub struct Access {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AtomicOp {
     Add,
+    /// Of the floats that are as wide as its integers. In `f32` it flushes subnormal numbers to zero.
+    AddFloat,
+    Exchange,
+    And,
+    Or,
+    Xor,
     Min,
     Max,
 }
@@ -263,6 +307,12 @@ impl Instruction {
 
     pub fn sources(&self) -> &[Operand] {
         &self.operands[self.results as usize..][..self.sources as usize]
+    }
+}
+
+impl Access {
+    pub fn size_bytes(self) -> u64 {
+        self.element.size_bytes() * u64::from(self.elements)
     }
 }
 

@@ -12,6 +12,7 @@ mod isa;
 mod lexer;
 mod operands;
 mod outline;
+mod real;
 mod registers;
 mod scope;
 mod variable;

@@ -7,6 +7,7 @@ mod control;
 mod floats;
 mod integers;
 mod memory;
+mod reals;
 mod refusals;
 mod rig;
 mod waiting;

@@ -1,34 +1,49 @@
 //! `collcheck record`
 
+pub(super) mod folder;
+mod program;
 mod recorder;
 mod report;
 mod sources;
+mod subject;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::builder::ArgPredicate;
 use collcheck_sim::Problem;
+use collcheck_trace::recording::{Recording, State};
 
 use super::diff::seconds;
 use super::pictures::PictureFlags;
-use super::{Output, Status, favour_parser, files, parse_bytes};
+use super::{Output, Status, favour_parser, files, parse_bytes, wheel};
 use crate::error::plain;
 use crate::files::{Destination, Kind};
 use crate::{CheckOptions, Error, Favour, Report, Schedule, Verdict};
 use recorder::Recorded;
+use subject::Subject;
 
 /// Each is a process with its own copy of the model.
 const MOST_RANKS: i64 = 256;
+const PROGRAMS: &str = "For programs in C, C++ and Rust";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   collcheck record --ranks 8 -o job.sched -- train.py --steps 3
-  collcheck record --ranks 2 -- -m package.train")]
+  collcheck record --ranks 2 -- -m package.train
+  collcheck record --ranks 4 -- ./a.out
+  collcheck record --ranks 4 --nccl-version 2.32.7 -- mpirun -n 4 ./a.out
+  srun collcheck record --on-gpus notes/ -- ./a.out")]
 pub(super) struct Args {
-    /// How many ranks to run in all
+    /// How many ranks to run in all, or for a program, how many devices there are
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
+    #[arg(
+        required_unless_present = "on_gpus",
+        default_value_if("on_gpus", ArgPredicate::IsPresent, "1"),
+        required = false
+    )]
     ranks: u32,
     /// Spread the ranks evenly over this many nodes
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
@@ -63,10 +78,25 @@ pub(super) struct Args {
     /// The largest message that can be buffered [default: 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     buffer_limit: Option<u64>,
+    /// libnccl.so.2 or its folder [default: search, as `collcheck doctor` does]
+    #[arg(long, value_name = "PATH", help_heading = PROGRAMS)]
+    nccl_library: Option<PathBuf>,
+    /// Use this NCCL, such as 2.32.7, which pip downloads into your cache the first time
+    #[arg(long, value_name = "V", value_parser = wheel::Version::parse, conflicts_with = "nccl_library", help_heading = PROGRAMS)]
+    nccl_version: Option<wheel::Version>,
+    /// Once the program has touched so much, its allocations fail [default: half of what is free]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, help_heading = PROGRAMS)]
+    memory_limit: Option<u64>,
+    /// Run on this machine's GPUs, and only write notes here, for `import` and `diagnose`
+    #[arg(long, value_name = "FOLDER", help_heading = PROGRAMS)]
+    #[arg(conflicts_with_all = ["ranks", "nodes", "output", "timeout", "max_calls", "assume", "buffer_limit", "html", "dot"])]
+    #[arg(conflicts_with_all = ["nccl_library", "nccl_version", "memory_limit"])]
+    on_gpus: Option<PathBuf>,
     #[command(flatten)]
+    #[command(next_help_heading = None)]
     pictures: PictureFlags,
-    /// The script, or `-m` and a module, with its arguments
-    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
+    /// A Python script, `-m` and a module, or any other command, with its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -85,6 +115,10 @@ impl Args {
         self.script_and_arguments().first().map_or(Path::new("-m"), Path::new)
     }
 
+    fn subject(&self) -> Subject {
+        if self.is_module() { Subject::Script } else { Subject::of(self.script()) }
+    }
+
     /// Refuses now what would otherwise fail after a long run.
     fn validate(&self) -> Result<(), Error> {
         if self.script_and_arguments().is_empty() {
@@ -95,15 +129,37 @@ impl Args {
                 Problem::new(format!("{} ranks do not spread evenly over {} nodes", self.ranks, self.nodes));
             return Err(plain(problem.help("`--ranks` counts the ranks of all nodes together")));
         }
+        let for_scripts = [
+            ("--shapes-only", self.shapes_only),
+            ("--stand-ins", !self.stand_ins.is_empty()),
+            ("--no-fork", self.no_fork),
+            ("--any-torch", self.any_torch),
+        ];
+        let for_programs = [
+            ("--nccl-library", self.nccl_library.is_some()),
+            ("--nccl-version", self.nccl_version.is_some()),
+            ("--memory-limit", self.memory_limit.is_some()),
+            ("--on-gpus", self.on_gpus.is_some()),
+        ];
+        let (subject, script) = (self.subject(), self.script());
+        let is_read = subject == Subject::Script && !self.is_module();
+        if let Some(cause) = script.metadata().err().filter(|_| is_read) {
+            let problem = Problem::new(format!("cannot read {}: {cause}", files::shown(script)));
+            let help = "after `--`, write a program, or a script itself without `python` or `torchrun`";
+            return Err(plain(problem.help(help)));
+        }
+        let (others, kind) = match subject {
+            Subject::Script => (for_programs, "a Python script"),
+            Subject::Program => (for_scripts, "a program that is not Python"),
+        };
+        if let Some((flag, _)) = others.iter().find(|(_, is_given)| *is_given) {
+            return Err(plain(Problem::new(format!(
+                "`{flag}` is not for {kind}, as {} is",
+                files::shown(script)
+            ))));
+        }
         for path in &self.stand_ins {
             path.metadata().map_err(|cause| files::failure("read", &files::shown(path), &cause))?;
-        }
-        let script = self.script();
-        if let Some(cause) = script.metadata().err().filter(|_| !self.is_module()) {
-            let problem = Problem::new(format!("cannot read {}: {cause}", files::shown(script)));
-            return Err(plain(
-                problem.help("after `--`, write the script itself, without `python` or `torchrun`"),
-            ));
         }
         Ok(())
     }
@@ -119,27 +175,66 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
 
 fn record(args: &Args, output: &mut Output) -> Result<Status, Error> {
     args.validate()?;
+    if let Some(folder) = &args.on_gpus {
+        return Err(program::on_gpus(args, folder));
+    }
     let out = Destination::if_given(&args.output, Kind::Schedule, &[args.script()])?;
     let pictures = args.pictures.destinations(&[args.script()], ("--out", &out))?;
-    let recorded = match recorder::run(args)? {
-        Ok(recorded) => recorded,
+    let judged = match args.subject() {
+        Subject::Program => program::run(args)?,
+        Subject::Script => match recorder::run(args)? {
+            Ok(recorded) => Ok(judge(args, recorded)?),
+            Err(unavailable) => Err(unavailable),
+        },
+    };
+    let Judged { recorded, text, report } = match judged {
+        Ok(judged) => judged,
         Err(unavailable) => return Ok(report::unavailable(args, &unavailable, output)),
     };
-    let recording = &recorded.recording;
-    // Ranks that were cut short leave calls without counterparts. Those prove no hang, but they can
-    // still mismatch or race.
-    let whole = recording.whole.as_deref().map(|calls| check(args, &recorded, calls)).transpose()?;
-    let (mut text, mut report) = match whole.filter(|(_, report)| report.verdict() == Verdict::Invalid) {
-        Some(invalid) => invalid,
-        None => check(args, &recorded, &recording.schedule)?,
-    };
-    if let Some(calls) = recording.with_exits.as_deref().filter(|_| report.verdict() == Verdict::Safe) {
-        (text, report) = check(args, &recorded, calls)?;
-    }
     if let Some(out) = out {
         out.write(&text)?;
     }
     report::print(args, &recorded, (&text, report), &pictures, output)
+}
+
+/// A recording, the schedule that decides its verdict, and the report on that.
+struct Judged {
+    recorded: Recorded,
+    text: String,
+    report: Report,
+}
+
+fn judge(args: &Args, recorded: Recorded) -> Result<Judged, Error> {
+    let (text, report) = decide(&recorded.recording, args.subject(), |calls| check(args, &recorded, calls))?;
+    Ok(Judged { recorded, text, report })
+}
+
+fn is_fault(report: &Report) -> bool {
+    !matches!(report.verdict(), Verdict::Safe | Verdict::Inconclusive)
+}
+
+/// Which of a recording's schedules gives its verdict, with the report on that.
+fn decide(
+    recording: &Recording,
+    subject: Subject,
+    check: impl Fn(&str) -> Result<(String, Report), Error>,
+) -> Result<(String, Report), Error> {
+    // Ranks that were cut short leave calls without counterparts. Those prove no hang, but they can
+    // still mismatch or race.
+    let whole = match recording.whole.as_deref().map(&check).transpose()? {
+        Some(invalid) if invalid.1.verdict() == Verdict::Invalid => return Ok(invalid),
+        whole => whole,
+    };
+    let judged = check(&recording.schedule)?;
+    // A program's rank can be stuck in no call of its own, as when its thread is held on another device. What it
+    // lacks is then what the others wait for.
+    let is_over =
+        recording.endings.iter().all(|ending| matches!(ending.state, State::Finished | State::Stuck));
+    match (whole, &recording.with_exits) {
+        (Some(whole), _) if subject == Subject::Program && is_over && !is_fault(&judged.1) => Ok(whole),
+        (_, Some(calls)) if judged.1.verdict() == Verdict::Safe => check(calls),
+        _ => Ok(judged),
+    }
 }
 
 fn check(args: &Args, recorded: &Recorded, calls: &str) -> Result<(String, Report), Error> {

@@ -21,7 +21,7 @@ use crate::error::plain;
 use collcheck_diff::supervisor::Unavailable;
 
 /// Room for the comments that head a schedule.
-const HEADING_BYTES: usize = 1 << 20;
+pub(super) const HEADING_BYTES: usize = 1 << 20;
 
 /// Python gets `--timeout` to import PyTorch, but no less than this.
 const LEAST_START_TIME: Duration = Duration::from_secs(120);
@@ -38,7 +38,7 @@ enum Answer {
 
 pub(super) struct Recorded {
     pub recording: Recording,
-    /// Its version.
+    /// Its version, or for a program NCCL's.
     pub torch: String,
 }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::Args;
 use super::recorder::Recorded;
+use super::subject::{Subject, UNSEEN_IN_PROGRAMS};
 use crate::cli::pictures::Pictures;
 use crate::cli::{Format, Output, Status, complain, files};
 use crate::error::plain;
@@ -17,8 +18,6 @@ use crate::render::{self, Style};
 use crate::{Error, Report, Schedule, Verdict};
 use collcheck_diff::supervisor::Unavailable;
 
-const COVERS: &str = "the one path that the script took with these inputs and this many ranks";
-
 const UNSEEN: [&str; 3] = [
     "custom CUDA kernels, and NCCL calls made without torch.distributed",
     "what orders threads other than Python's own queues, futures and events",
@@ -26,6 +25,10 @@ const UNSEEN: [&str; 3] = [
 ];
 
 const MOST_NOTES: usize = 20;
+
+fn unseen(args: &Args) -> &'static [&'static str] {
+    if args.subject() == Subject::Script { &UNSEEN } else { &UNSEEN_IN_PROGRAMS }
+}
 
 /// For SARIF, which then says that the run did not succeed.
 pub(super) fn failure_case(args: &Args, error: Error) -> Case {
@@ -49,17 +52,16 @@ pub(super) fn unavailable(args: &Args, unavailable: &Unavailable, output: &mut O
 
 /// The top of the saved schedule, which says what it is of and what it lacks.
 pub(super) fn heading(args: &Args, Recorded { recording, torch }: &Recorded) -> String {
-    let script = args.script().display();
-    let mut lines = vec![format!("Recorded from {script} on CPUs, with PyTorch {torch}.")];
-    lines.push(format!("It covers {COVERS}."));
-    lines.extend(remarks(recording).into_iter().map(|remark| format!("Note: {remark}.")));
+    let (script, subject, ranks) = (args.script().display(), args.subject(), recording.endings.len() as u32);
+    let mut lines = vec![format!("Recorded from {script} on CPUs, with {} {torch}.", subject.library())];
+    lines.push(format!("It covers {}.", subject.covers()));
+    lines.extend(remarks(args, recording).into_iter().map(|remark| format!("Note: {remark}.")));
     let comments: String = lines.iter().map(|line| format!("# {}\n", one_line(line))).collect();
 
     let source = within_limit(&format!("a recording of {script}"));
-    let size =
-        [Stmt::Ranks(Term::Int(args.ranks.into()).into()), Stmt::MadeFrom { source, ranks: args.ranks }];
+    let size = [Stmt::Ranks(Term::Int(ranks.into()).into()), Stmt::MadeFrom { source, ranks }];
     let gaps = recording.notes.iter().filter(|(_, is_gap)| **is_gap).map(|(text, _)| text.clone());
-    let gaps = early_ends(recording).chain(gaps.take(MOST_NOTES));
+    let gaps = early_ends(args.subject().noun(), recording).chain(gaps.take(MOST_NOTES));
     let gaps = gaps.map(|gap| Stmt::Incomplete(within_limit(&one_line(&gap))));
     comments + &Ast { body: size.into_iter().chain(gaps).map(Into::into).collect() }.to_string()
 }
@@ -81,13 +83,13 @@ pub(super) fn print(
     };
     if pictures.are_wanted() {
         let script = args.script().display();
-        let title = format!("{script}, recorded on CPUs; it covers {COVERS}");
+        let title = format!("{script}, recorded on CPUs; it covers {}", args.subject().covers());
         let schedule = Schedule::read(&report.document.name, schedule)?;
         pictures.save(&title, &schedule, &with_remarks(args, recording, report.clone()))?;
     }
     let mut errors = Vec::new();
     for (ranks, ending) in failures {
-        let message = format!("the script failed on {}", names(&ranks));
+        let message = format!("the {} failed on {}", args.subject().noun(), names(&ranks));
         let detail = ending.detail.as_deref().unwrap_or_default();
         complain(&plain(Problem::new(&message)));
         let lines: String = detail.lines().map(|line| format!("  {}\n", one_line(line))).collect();
@@ -113,11 +115,12 @@ pub(super) fn print(
             object["file"] = json!(args.output.as_ref().map(|path| path.to_string_lossy()));
             object["recording"] = json!({
                 "complete": is_complete,
-                "torch": torch,
+                "torch": (args.subject() == Subject::Script).then_some(torch),
+                "nccl": (args.subject() == Subject::Program).then_some(torch),
                 "endings": recording.endings.iter().enumerate().map(ending_json).collect::<Vec<_>>(),
                 "notes": recording.notes.keys().collect::<Vec<_>>(),
-                "covers": COVERS,
-                "unseen": UNSEEN,
+                "covers": args.subject().covers(),
+                "unseen": unseen(args),
                 "text": report.to_string() + &text(args, recorded),
             });
             if !errors.is_empty() {
@@ -135,7 +138,7 @@ fn with_remarks(args: &Args, recording: &Recording, mut report: Report) -> Repor
     let context = format!("in the recording of {}", args.script().display());
     let warning =
         |remark: String| Problem { context: Some(context.clone()), ..*Problem::new(one_line(&remark)) };
-    report.warnings.extend(remarks(recording).into_iter().map(warning));
+    report.warnings.extend(remarks(args, recording).into_iter().map(warning));
     report
 }
 
@@ -144,21 +147,23 @@ fn ending_json((rank, ending): (usize, &Ending)) -> Value {
 }
 
 fn text(args: &Args, Recorded { recording, torch }: &Recorded) -> String {
-    let mut text = format!("\nrecorded on CPUs with PyTorch {}", one_line(torch));
+    let mut text = format!("\nrecorded on CPUs with {} {}", args.subject().library(), one_line(torch));
     text.extend(args.output.iter().map(|path| format!(", and saved as {}", files::shown(path))));
-    text.extend(remarks(recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
-    text += &format!("\n  it covers {COVERS}\n  a run on CPUs cannot see\n");
-    text.extend(UNSEEN.iter().map(|unseen| format!("    - {unseen}\n")));
+    text.extend(remarks(args, recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
+    text += &format!("\n  it covers {}\n  a run on CPUs cannot see\n", args.subject().covers());
+    text.extend(unseen(args).iter().map(|unseen| format!("    - {unseen}\n")));
     text
 }
 
 /// How ranks ended that did not finish, and the recorder's notes.
-fn remarks(recording: &Recording) -> Vec<String> {
-    early_ends(recording).chain(recording.notes.keys().take(MOST_NOTES).cloned()).collect()
+fn remarks(args: &Args, recording: &Recording) -> Vec<String> {
+    early_ends(args.subject().noun(), recording)
+        .chain(recording.notes.keys().take(MOST_NOTES).cloned())
+        .collect()
 }
 
-fn early_ends(recording: &Recording) -> impl Iterator<Item = String> {
-    let remark = |(ranks, ending): (Vec<u32>, &Ending)| {
+fn early_ends(noun: &'static str, recording: &Recording) -> impl Iterator<Item = String> {
+    let remark = move |(ranks, ending): (Vec<u32>, &Ending)| {
         let at = place(ending).map_or(String::new(), |place| format!(" at {place}"));
         let detail = ending.detail.as_deref().unwrap_or_default();
         let reason = match ending.state {
@@ -167,7 +172,7 @@ fn early_ends(recording: &Recording) -> impl Iterator<Item = String> {
             State::Limit => detail.to_owned(),
             State::Timeout if !detail.is_empty() => format!("`--timeout` ran out, and {detail}"),
             State::Timeout => "`--timeout` ran out".to_owned(),
-            State::Failed => "the script failed".to_owned(),
+            State::Failed => format!("the {noun} failed"),
             State::Stopped | State::Finished => "the rest could not change the outcome".to_owned(),
         };
         format!("the recording of {} stops{at}: {reason}", names(&ranks))

@@ -2,8 +2,8 @@
 
 use collcheck_sim::program::{Action, Program, Region, Transfer};
 use collcheck_sim::{
-    BufferId, CallPos, CommName, CommOp, DType, IndexMap, IndexSet, NameId, Problem, ReduceOp, Result,
-    Source, Verb, WorldRank,
+    BufferId, CallPos, CommId, CommName, CommOp, DType, IndexMap, IndexSet, NameId, Problem, ReduceOp,
+    Result, Source, Verb, WorldRank,
 };
 
 pub(crate) const START: &str = "/* A schedule as a plain NCCL program, written by `collcheck reproduce`.\n";
@@ -33,10 +33,13 @@ pub(crate) fn program(program: &Program, source: &Source) -> Result<String> {
     let crashes =
         |rank| u8::from(program.calls(rank).any(|(_, call)| call.action == Action::Crash)).to_string();
     let ranks = format!(
-        "{}static void (*const ranks[])(void) = {{{}}};\nstatic const int crashes[] = {{{}}};",
+        "{}static void (*const ranks[])(void) = {{{}}};\nstatic const int crashes[] = {{{}}};\nstatic const int barrier_members[] = {{{}0}};",
         functions.concat(),
         list(&|rank| format!("rank_{rank}")),
-        list(&crashes)
+        list(&crashes),
+        String::from_iter(
+            names.barriers.iter().map(|&comm| format!("{}, ", program.comms.members(comm).len()))
+        )
     );
     let sizes = [
         ("RANKS", program.world_size()),
@@ -45,6 +48,8 @@ pub(crate) fn program(program: &Program, source: &Source) -> Result<String> {
         ("EVENTS", names.events.len()),
         ("GRAPHS", names.graphs.len()),
         ("THREADS", names.threads.len()),
+        ("BARRIERS", names.barriers.len()),
+        ("PRIVATES", names.most_privates),
         ("BUFFERS", program.buffers.len()),
     ];
     let sizes = sizes.map(|(name, size)| format!("#define {name} {}", size.max(1))).join("\n");
@@ -58,6 +63,24 @@ struct Names {
     events: IndexSet<NameId>,
     graphs: IndexSet<NameId>,
     threads: IndexSet<NameId>,
+    barriers: IndexSet<CommId>,
+    /// Of one rank.
+    most_privates: usize,
+}
+
+/// Memory for a call that names none. Calls share it only if one stream orders them, so that none races.
+#[derive(PartialEq, Eq, Hash)]
+enum Private {
+    Input(DType),
+    Output {
+        dtype: DType,
+        stream: NameId,
+        thread: String,
+        captures: usize,
+        place_in_group: usize,
+    },
+    /// What a `compute` reads is copied here, and is never read again.
+    Sink,
 }
 
 struct Writer<'a> {
@@ -75,7 +98,11 @@ struct Writer<'a> {
     running: IndexSet<usize>,
     /// How far the calls reach into each buffer, and into private memory.
     buffer_bytes: IndexMap<BufferId, u64>,
-    private_bytes: u64,
+    private_bytes: IndexMap<Private, u64>,
+    /// How many groups are open, and how many calls have come since none was.
+    group: (usize, usize),
+    /// How many have begun or ended.
+    captures: usize,
     windows: IndexSet<BufferId>,
     /// NCCL's variables that its captures set to 0.
     variables: IndexSet<&'static str>,
@@ -102,7 +129,9 @@ impl<'a> Writer<'a> {
             barriers,
             running,
             buffer_bytes,
-            private_bytes: 0,
+            private_bytes: IndexMap::default(),
+            group: (0, 0),
+            captures: 0,
             windows,
             variables,
         }
@@ -132,10 +161,9 @@ impl<'a> Writer<'a> {
             let is_window = self.windows.contains(buffer);
             lines.push(format!("buffers[{}] = allocate({size}, {});", buffer.0, u8::from(is_window)));
         }
-        lines.push(format!(
-            "private_in = allocate({0}, 0), private_out = allocate({0}, 0);",
-            self.private_bytes
-        ));
+        let privates = self.private_bytes.values().enumerate();
+        lines.extend(privates.map(|(index, size)| format!("privates[{index}] = allocate({size}, 0);")));
+        self.names.most_privates = self.names.most_privates.max(self.private_bytes.len());
         lines.push("CUDA(cudaDeviceSynchronize());".to_owned());
         for comm in program.comms.names() {
             let Some(seat) = program.comms.seat(comm, rank) else { continue };
@@ -172,6 +200,23 @@ impl<'a> Writer<'a> {
         (format!("buffers[{}] + {}", region.buffer.0, region.start * size), region.len * size)
     }
 
+    fn private(&mut self, private: Private, size_bytes: u64) -> String {
+        let entry = self.private_bytes.entry(private);
+        let index = entry.index();
+        entry.and_modify(|size| *size = size_bytes.max(*size)).or_insert(size_bytes);
+        format!("privates[{index}]")
+    }
+
+    /// Opens a group, or closes it.
+    fn group(&mut self, opens: bool) -> String {
+        self.group = match self.group {
+            (depth, calls) if opens => (depth + 1, calls),
+            (0 | 1, _) => (0, 0),
+            (depth, calls) => (depth - 1, calls),
+        };
+        format!("NCCL(ncclGroup{}());", if opens { "Start" } else { "End" })
+    }
+
     #[deny(clippy::wildcard_enum_match_arm)]
     fn call(&mut self, at: CallPos, action: &Action) -> Vec<String> {
         let one = match *action {
@@ -191,9 +236,13 @@ impl<'a> Writer<'a> {
             Action::BeginCapture { graph, stream, mixing, ordering } => {
                 self.variables.extend((!mixing).then_some("NCCL_GRAPH_MIXING_SUPPORT"));
                 self.variables.extend((!ordering).then_some("NCCL_GRAPH_STREAM_ORDERING"));
+                self.captures += 1;
                 format!("begin_capture({}, {});", self.graph(graph), self.stream(stream))
             }
-            Action::EndCapture(graph) => format!("end_capture({});", self.graph(graph)),
+            Action::EndCapture(graph) => {
+                self.captures += 1;
+                format!("end_capture({});", self.graph(graph))
+            }
             Action::Replay { graph, stream } => {
                 format!("CUDA(cudaGraphLaunch(graphs[{}], {}));", self.graph(graph), self.stream(stream))
             }
@@ -201,20 +250,25 @@ impl<'a> Writer<'a> {
                 format!("CUDA(cudaGraphExecDestroy(graphs[{}]));", self.graph(graph))
             }
             Action::Uneven(_) => {
-                let parts = Vec::from_iter(action.parts().map(|part| self.transfer(&part)));
-                return [
-                    vec!["NCCL(ncclGroupStart());".to_owned()],
-                    parts,
-                    vec!["NCCL(ncclGroupEnd());".to_owned()],
-                ]
-                .concat();
+                let mut lines = vec![self.group(true)];
+                lines.extend(action.parts().map(|part| self.transfer(&part)));
+                lines.push(self.group(false));
+                return lines;
             }
-            Action::Compute { stream, ref writes, .. } => {
-                let stream = self.stream(stream);
+            Action::Compute { stream, ref reads, ref writes, .. } => {
+                let (stream, mut lines) = (self.stream(stream), Vec::new());
+                for &region in reads.iter() {
+                    let (from, size) = self.range(region);
+                    let to = self.private(Private::Sink, size);
+                    lines.push(format!(
+                        "CUDA(cudaMemcpyAsync({to}, {from}, {size}, cudaMemcpyDeviceToDevice, {stream}));"
+                    ));
+                }
                 let ranges = writes.iter().map(|&region| self.range(region));
-                return ranges
-                    .map(|(to, size)| format!("CUDA(cudaMemsetAsync({to}, 1, {size}, {stream}));"))
-                    .collect();
+                lines.extend(
+                    ranges.map(|(to, size)| format!("CUDA(cudaMemsetAsync({to}, 1, {size}, {stream}));")),
+                );
+                return lines;
             }
             Action::Copy { stream, from, to } => {
                 let ((from, size), (to, _), stream) = (self.range(from), self.range(to), self.stream(stream));
@@ -237,8 +291,8 @@ impl<'a> Writer<'a> {
             Action::Manage { op, comm, in_parent, window, .. } => {
                 return self.manage(op, comm, in_parent, window);
             }
-            Action::GroupStart => "NCCL(ncclGroupStart());".to_owned(),
-            Action::GroupEnd => "NCCL(ncclGroupEnd());".to_owned(),
+            Action::GroupStart => self.group(true),
+            Action::GroupEnd => self.group(false),
             Action::SpawnStart(name) => {
                 let (thread, body) =
                     (self.names.threads.insert_full(name).0, format!("rank_{}_thread_{}", self.rank, at.0));
@@ -299,7 +353,8 @@ impl<'a> Writer<'a> {
                 let Some(seat) = comms.seat(comm, self.rank) else { return Vec::new() };
                 let passed = *self.barriers.entry(comm).and_modify(|count| *count += 1).or_default();
                 vec![format!(
-                    "host_barrier(\"barrier-{}-{passed}\", {}, {});",
+                    "host_barrier({}, \"barrier-{}-{passed}\", {}, {});",
+                    self.names.barriers.insert_full(seat.comm).0,
                     seat.comm.0,
                     seat.rank.0,
                     comms.members(seat.comm).len()
@@ -401,9 +456,16 @@ impl<'a> Writer<'a> {
 
     fn transfer(&mut self, transfer: &Transfer) -> String {
         let (reads, writes) = transfer.multiples();
-        self.private_bytes = self.private_bytes.max(reads.max(writes) * transfer.size_bytes());
-        let [input, output] = [(transfer.input, "private_in"), (transfer.output, "private_out")]
-            .map(|(region, private)| region.map_or(private.to_owned(), |region| self.range(region).0));
+        let (dtype_used, thread) =
+            (transfer.dtype, self.open.last().expect("the rank's own function").0.clone());
+        self.group.1 = if self.group.0 == 0 { 0 } else { self.group.1 + 1 };
+        let (stream, captures, place_in_group) = (transfer.stream, self.captures, self.group.1);
+        let output = Private::Output { dtype: dtype_used, stream, thread, captures, place_in_group };
+        let sides = [(transfer.input, Private::Input(dtype_used), reads), (transfer.output, output, writes)];
+        let [input, output] = sides.map(|(region, private, times)| match region {
+            Some(region) => self.range(region).0,
+            None => self.private(private, times * transfer.size_bytes()),
+        });
         let (sized, op) = (format!("{}, {}", transfer.count, dtype(transfer.dtype)), operator(transfer.op));
         let target = self.program.written_target(self.rank, transfer);
         let call = match transfer.verb {

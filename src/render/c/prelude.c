@@ -4,7 +4,7 @@
  *         srun ./job FOLDER     or mpirun or torchrun; FOLDER is empty, and all ranks see it
  *
  * It needs NCCL 2.28 or later, and 2.29 for a grow or a one-sided call.
- * Buffers start as zeros, and a `compute` only fills what it writes.
+ * Buffers start as zeros, and a `compute` only copies what it reads and fills what it writes.
  */
 #define _GNU_SOURCE
 #include <cuda_runtime.h>
@@ -12,6 +12,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -28,7 +29,10 @@ cudaStream_t origins[GRAPHS];
 cudaGraphExec_t graphs[GRAPHS];
 ncclWindow_t windows[COMMS][BUFFERS];
 pthread_t threads[THREADS];
-char *buffers[BUFFERS], *private_in, *private_out;
+char *buffers[BUFFERS], *privates[PRIVATES];
+/* Without a launcher: the barriers, and a pipe that each rank holds open until it has finished. */
+static pthread_barrier_t *barriers;
+static int unfinished[2];
 /* After a poll has timed out, the program is on its way to an abort, and launches no more. */
 int given_up[COMMS];
 
@@ -68,7 +72,7 @@ void end_capture(int graph) {
   CUDA(cudaGraphDestroy(captured));
 }
 
-/* Hosts meet through files, each of which appears whole. */
+/* Hosts share ids through files, each of which appears whole. */
 static void put(const char *key, int member, const void *data, size_t size) {
   char path[4096], partial[4200];
   snprintf(path, sizeof path, "%s/%s-%d", folder, key, member);
@@ -87,8 +91,13 @@ static void get(const char *key, int member, void *data, size_t size) {
   fclose(file);
 }
 
-void host_barrier(const char *key, int me, int members) {
+/* Under a launcher they meet through files too. */
+void host_barrier(int barrier, const char *key, int me, int members) {
   char byte = 0;
+  if (barriers) {
+    pthread_barrier_wait(&barriers[barrier]);
+    return;
+  }
   put(key, me, &byte, 1);
   for (int member = 0; member < members; member++) get(key, member, &byte, 1);
 }
@@ -143,6 +152,10 @@ static int run(int local_rank) {
   fflush(stdout);
   /* Its peers may still be receiving what it has sent. */
   char byte = 0;
+  if (barriers) {
+    close(unfinished[1]);
+    _exit(read(unfinished[0], &byte, 1));
+  }
   put("end", rank, &byte, 1);
   for (int other = 0; other < RANKS; other++) if (!crashes[other]) get("end", other, &byte, 1);
   _exit(0);
@@ -159,7 +172,14 @@ int main(int argc, char **argv) {
   }
   if (rank > 0) fail(__LINE__, "under a launcher, name a folder that all ranks see");
   if (!(folder = mkdtemp(temporary))) fail(__LINE__, "cannot make a temporary folder");
+  barriers = mmap(NULL, BARRIERS * sizeof *barriers, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (barriers == MAP_FAILED || pipe(unfinished)) fail(__LINE__, "cannot make what the ranks share");
+  pthread_barrierattr_t shared;
+  pthread_barrierattr_init(&shared);
+  pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+  for (int k = 0; barrier_members[k]; k++) pthread_barrier_init(&barriers[k], &shared, barrier_members[k]);
   for (rank = 0; rank < RANKS; rank++) if (fork() == 0) return run(rank);
+  close(unfinished[1]);
   int status, failed = 0;
   while (wait(&status) > 0) failed |= status != 0;
   return failed;

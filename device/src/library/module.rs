@@ -1,0 +1,45 @@
+//! The PTX of a program's own kernels, which is kept until the process ends.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use object::ReadCache;
+
+use super::elf::Elf;
+use super::fatbin::{self, Packed};
+use super::{Catalog, Image, ItemId, Result};
+
+#[derive(Clone, Copy)]
+pub struct Module(&'static Arc<Catalog>);
+
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    pub(crate) catalog: &'static Arc<Catalog>,
+    pub(crate) id: ItemId,
+}
+
+impl Module {
+    /// All that a program or a library carries, which may be nothing.
+    pub fn of_file(file: &File) -> Result<Self> {
+        Self::of_packed(&Elf::parse(&ReadCache::new(file))?.modules()?)
+    }
+
+    pub fn of_fat_binary(bytes: &[u8]) -> Result<Self> {
+        Self::of_packed(&fatbin::modules(bytes, 0, bytes.len() as u64)?)
+    }
+
+    fn of_packed(modules: &[Packed]) -> Result<Self> {
+        let texts = modules.iter().map(Packed::unpack).collect::<Result<Vec<_>>>()?;
+        Self::of_texts(&Vec::from_iter(texts.iter().map(String::as_str)))
+    }
+
+    pub fn of_texts(texts: &[&str]) -> Result<Self> {
+        let catalog = Image::of_modules(texts)?.catalog().map_err(|cause| cause.to_string())?;
+        Ok(Self(Box::leak(Box::new(Arc::new(catalog)))))
+    }
+
+    /// By its name in the PTX, or that of the host function which launches it.
+    pub fn kernel(self, name: &str) -> Option<Kernel> {
+        Some(Kernel { catalog: self.0, id: self.0.launched_by(name)? })
+    }
+}

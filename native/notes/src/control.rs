@@ -1,0 +1,51 @@
+//! What the command and the processes on the software device tell one another. None of it is kept.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// These lie beside the library, as the notes do. Without a job, calls go to the machine's own driver.
+pub const LIBRARY: &str = "libcollcheck.so";
+pub const JOB: &str = "job.json";
+pub const SOCKET: &str = "socket";
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    /// Of each node.
+    pub devices: u32,
+    pub nodes: u32,
+    /// Of each device.
+    pub most_calls: u64,
+}
+
+/// A process connects anew for each, and both sides write lines of JSON.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// For the unpacked PTX of this NCCL. The answer is a `Result<PathBuf, String>`.
+    Image(PathBuf),
+    /// Whether the job may allocate more memory.
+    Room,
+    /// From now on the command sends [`Probe`]s to the process of this id, and gets an [`Answer`] to each.
+    Watch(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Probe {
+    Look,
+    Stir,
+    Hurry,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub moves: u64,
+    /// Of the device, of NCCL's threads, and of the program's that are in a call of theirs.
+    pub is_still: bool,
+    /// Whether a thread of the program's is in such a call, or polls.
+    pub is_held: bool,
+    /// Whether one waits without sleeping: it polls, or is in one of MPI's barriers.
+    pub spins: bool,
+    /// The ids of the program's other threads, each with whether it has ever called CUDA or NCCL.
+    pub outside: Vec<(u32, bool)>,
+    pub has_stopped: bool,
+}

@@ -1,0 +1,113 @@
+//! The calls of MPI that no member leaves before all have entered.
+//!
+//! A handle is a pointer in Open MPI and an `int` in MPICH. Both are passed in a register, and so as a word here.
+
+use collcheck_notes::What;
+
+use super::Pointer;
+use crate::lookup::{self, next};
+use crate::process::process;
+use crate::software;
+use crate::threads::{Doing, InCall, Inside};
+
+const MPICH_WORLD: u64 = 0x4400_0000;
+
+fn world() -> u64 {
+    // A program that names it has the copy that counts.
+    let name = "ompi_mpi_comm_world";
+    let open_mpi = lookup::find(libc::RTLD_DEFAULT, name).or_else(|| lookup::find_real(name));
+    open_mpi.map_or(MPICH_WORLD, |comm| comm.addr() as u64)
+}
+
+/// As ranks of the world. `None` if it joins two groups or two jobs.
+fn members(comm: u64) -> Option<Vec<u32>> {
+    let (mut is_between, mut size, mut groups) = (0, 0, [0u64; 2]);
+    next!(PMPI_Comm_test_inter(u64, *mut i32) -> i32)(comm, &raw mut is_between);
+    next!(PMPI_Comm_size(u64, *mut i32) -> i32)(comm, &raw mut size);
+    for (comm, group) in [comm, world()].into_iter().zip(&mut groups) {
+        next!(PMPI_Comm_group(u64, *mut u64) -> i32)(comm, group);
+    }
+    let (own, mut ranks) = (Vec::from_iter(0..size), vec![-1; size as usize]);
+    let translate = next!(PMPI_Group_translate_ranks(u64, i32, *const i32, u64, *mut i32) -> i32);
+    translate(groups[0], size, own.as_ptr(), groups[1], ranks.as_mut_ptr());
+    for group in &mut groups {
+        next!(PMPI_Group_free(*mut u64) -> i32)(group);
+    }
+    ranks.into_iter().map(|rank| rank.try_into().ok().filter(|_| is_between == 0)).collect()
+}
+
+fn barrier(name: &str, comm: impl FnOnce() -> u64, has_data: bool, real: impl FnOnce() -> u32) -> u32 {
+    if Inside::now() != Inside::Program {
+        return real();
+    }
+    let call = InCall::start(Inside::Mpi, Doing::MpiWait);
+    match members(comm()).filter(|_| has_data) {
+        Some(members) => call.holding(call.note(name, What::MpiBarrier { members }), real),
+        None => real(),
+    }
+}
+
+fn init(real: impl FnOnce() -> u32) -> u32 {
+    if Inside::now() != Inside::Program {
+        return real();
+    }
+    let call = InCall::start(Inside::Mpi, Doing::OwnWork);
+    let (status, mut rank) = (real(), 0);
+    if status == 0 {
+        next!(PMPI_Comm_rank(u64, *mut u32) -> i32)(world(), &raw mut rank);
+        let job = ["PMIX_NAMESPACE", "PMI_KVSNAME", "SLURM_STEP_ID"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok());
+        process().journal.write(&call.note("", What::MpiRank { job: job.unwrap_or_default(), rank }));
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Init(count: u64, arguments: u64) -> u32 {
+    init(|| next!(MPI_Init(u64, u64) -> u32)(count, arguments))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Init_thread(count: u64, arguments: u64, wanted: i32, given: u64) -> u32 {
+    init(|| next!(MPI_Init_thread(u64, u64, i32, u64) -> u32)(count, arguments, wanted, given))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Finalize() -> u32 {
+    barrier("MPI_Finalize", world, true, || next!(MPI_Finalize() -> u32)())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Barrier(comm: u64) -> u32 {
+    barrier("MPI_Barrier", || comm, true, || next!(MPI_Barrier(u64) -> u32)(comm))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Allreduce(input: u64, output: u64, count: i32, kind: u64, op: u64, comm: u64) -> u32 {
+    let real =
+        || next!(MPI_Allreduce(u64, u64, i32, u64, u64, u64) -> u32)(input, output, count, kind, op, comm);
+    barrier("MPI_Allreduce", || comm, count > 0, real)
+}
+
+macro_rules! exchanges {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(input: u64, sent: i32, sent_kind: u64, output: u64, count: i32, kind: u64, comm: u64) -> u32 {
+            let real = next!($name(u64, i32, u64, u64, i32, u64, u64) -> u32);
+            barrier(stringify!($name), || comm, count > 0, || real(input, sent, sent_kind, output, count, kind, comm))
+        }
+    )*};
+}
+exchanges!(MPI_Allgather MPI_Alltoall);
+
+/// With `--nodes`, the processes that share memory are those that pose as one node.
+#[unsafe(no_mangle)]
+extern "C" fn MPI_Comm_split_type(comm: u64, kind: i32, key: i32, info: u64, part: Pointer<u64>) -> u32 {
+    match software::node().filter(|_| kind >= 0 && Inside::now() == Inside::Program) {
+        Some(node) => next!(PMPI_Comm_split(u64, u32, i32, Pointer<u64>) -> u32)(comm, node, key, part),
+        None => {
+            next!(MPI_Comm_split_type(u64, i32, i32, u64, Pointer<u64>) -> u32)(comm, kind, key, info, part)
+        }
+    }
+}

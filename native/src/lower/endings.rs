@@ -1,0 +1,89 @@
+//! How each rank's recording ends.
+
+use collcheck_notes::{Cause, What};
+use collcheck_trace::recording::{Ending, State};
+
+use super::steps::last_misses;
+use crate::End;
+use crate::notes::Process;
+use crate::sites::{Stacks, with_plain_names};
+
+pub(super) fn plain(state: State, detail: Option<String>) -> Ending {
+    Ending { state, at: None, detail }
+}
+
+/// Why the process cannot go on, if it has said so.
+pub(super) fn of_stop(process: &Process, stacks: &Stacks) -> Option<Ending> {
+    let (cause, detail, stack) = process.stop.as_ref()?;
+    let state = match cause {
+        Cause::Unsupported => State::Unsupported,
+        Cause::Failed => State::Failed,
+        Cause::Limit => State::Limit,
+    };
+    Some(Ending { state, at: stacks.place(*stack), detail: Some(with_plain_names(detail)) })
+}
+
+/// A call of NCCL's that is not followed may be the counterpart of any other.
+fn of_unseen_call(process: &Process, stacks: &Stacks) -> Option<Ending> {
+    let mut notes = process.calls.iter().map(|call| &call.note);
+    let note = notes.find(|note| matches!(note.what, What::Unseen {}) && note.call.contains("nccl"))?;
+    Some(Ending {
+        state: State::Unsupported,
+        at: stacks.place(note.stack),
+        detail: Some(format!("`{}`", note.call)),
+    })
+}
+
+/// For a rank that no process is known of.
+pub(super) fn of_absent(end: &End) -> Ending {
+    match end {
+        End::Exited(None) => plain(State::Finished, None),
+        End::Exited(Some(failure)) => plain(State::Failed, Some(failure.clone())),
+        End::Still { busy, .. } if busy.is_empty() => plain(State::Finished, None),
+        End::Still { .. } | End::Stopped => plain(State::Stopped, None),
+        End::Timeout => plain(State::Timeout, None),
+        End::Limit(detail) => plain(State::Limit, Some(detail.clone())),
+        End::Unknown => plain(State::Stuck, Some("something unknown, and has left no notes".to_owned())),
+    }
+}
+
+pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Ending {
+    if let Some(ending) = of_stop(process, stacks).or_else(|| of_unseen_call(process, stacks)) {
+        return ending;
+    }
+    // A join only waits for another of these.
+    let open = process.calls.iter().filter(|call| call.status.is_none()).map(|call| &call.note);
+    let held = open.chain(last_misses(process)).min_by_key(|note| matches!(note.what, What::Join { .. }));
+    let at = held.and_then(|note| stacks.place(note.stack));
+    let killed = || plain(State::Failed, Some("its process was killed, or ran another program".to_owned()));
+    let stuck = || {
+        let detail =
+            held.map_or("something that is not recorded".to_owned(), |note| format!("`{}`", note.call));
+        Ending { state: State::Stuck, at: at.clone(), detail: Some(detail) }
+    };
+    let id = process.header.process;
+    match (process.exit, end) {
+        (Some(0), End::Still { living, .. }) if living.contains(&id) => plain(State::Stopped, None),
+        (Some(0), _) => plain(State::Finished, None),
+        (Some(status), _) => {
+            let failed = process.calls.iter().rfind(|call| call.nccl_error().is_some());
+            let after = failed.map(|call| format!(", after `{}` had returned an error", call.note.call));
+            let detail = format!("its process exited with status {status}{}", after.unwrap_or_default());
+            Ending {
+                state: State::Failed,
+                at: failed.and_then(|call| stacks.place(call.note.stack)),
+                detail: Some(detail),
+            }
+        }
+        (None, End::Exited(_)) => killed(),
+        (None, End::Still { living, .. }) if !living.contains(&id) => killed(),
+        (None, End::Still { busy, overdue, .. })
+            if !busy.contains(&id) || (overdue.contains(&id) && held.is_some()) =>
+        {
+            stuck()
+        }
+        (None, End::Still { .. }) => plain(State::Stopped, None),
+        (None, End::Unknown) => stuck(),
+        (None, _) => Ending { at, ..of_absent(end) },
+    }
+}

@@ -1,0 +1,186 @@
+//! From the notes of all processes to the events of each rank, as `docs/events.md` describes them.
+//!
+//! `comms` finds the ranks, `steps` and `nccl` give each call its events, `barriers` and `threads` put those in order,
+//! and `endings` says how each rank ends.
+
+mod barriers;
+mod comms;
+mod endings;
+mod memory;
+mod nccl;
+mod steps;
+mod streams;
+mod threads;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use collcheck_notes::What;
+use collcheck_sim::{IndexSet, Problem, Result};
+use collcheck_trace::recording::{Ending, State};
+use serde_json::{Value, json};
+
+use crate::notes::Process;
+use crate::sites::{Sites, Stacks};
+use crate::{End, Notes};
+use barriers::Barriers;
+use comms::{Comms, MOST_RANKS};
+use steps::{Kind, Role, Steps};
+use threads::{Reach, Threads};
+
+/// One account of a job: each rank's events.
+pub struct Events {
+    pub ranks: Vec<Vec<Value>>,
+}
+
+pub struct Lowered {
+    /// With threads in every order that starts, joins and barriers allow.
+    pub events: Events,
+    /// If something unseen may rule out some of those orders: the one order that the run took. Only a fault in this
+    /// one is certain.
+    pub observed: Option<Events>,
+}
+
+fn at(stacks: &Stacks, stack: Option<u32>) -> Value {
+    json!(
+        stack
+            .filter(|id| stacks.0.get(id).is_some_and(|frames| !frames.is_empty()))
+            .map(|id| json!({ "stack": id }))
+    )
+}
+
+/// `expected` is how many ranks the job should have, or 0.
+pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<Lowered> {
+    let comms = Comms::new(processes, expected);
+    if comms.ranks.len() > MOST_RANKS {
+        return Err(Problem::new(format!(
+            "the program has {} ranks, and a recording at most {MOST_RANKS}",
+            comms.ranks.len()
+        )));
+    }
+    let mut sites = Sites::default();
+    let stacks = Vec::from_iter(processes.iter().map(|process| sites.stacks(process)));
+    let ends = Vec::from_iter(
+        processes.iter().zip(&stacks).map(|(it, stacks)| endings::of_process(it, stacks, end)),
+    );
+    let read = |index: usize| {
+        steps::read(index, &processes[index], &comms, &stacks[index], ends[index].state == State::Stuck)
+    };
+    let steps = Vec::from_iter((0..processes.len()).map(read));
+    let reach = Vec::from_iter(steps.iter().map(|steps| Reach::new(&steps.all)));
+    let mut barriers = Barriers::new(processes, &comms, &reach);
+    let arrange =
+        |index: usize| Threads::new(index, &steps[index].all, &reach[index], &stacks[index], &mut barriers);
+    let threads = Vec::from_iter((0..processes.len()).map(arrange));
+
+    let ranks = 0..comms.ranks.len().max(1);
+    let process = |rank: usize| (rank < comms.ranks.len()).then(|| comms.process(rank)).flatten();
+    let mut endings = Vec::from_iter(
+        ranks.clone().map(|rank| process(rank).map_or(endings::of_absent(end), |it| ends[it].clone())),
+    );
+    // Notes that show nobody waiting are of a job that was still on its way.
+    let is_held = |process: &Process| {
+        process.calls.iter().any(|call| call.status.is_none()) || !steps::last_misses(process).is_empty()
+    };
+    if matches!(end, End::Unknown) && !processes.iter().any(is_held) {
+        let stuck = endings.iter_mut().filter(|ending| ending.state == State::Stuck);
+        stuck.for_each(|ending| *ending = endings::plain(State::Limit, Some("its notes end".to_owned())));
+    }
+    // What has ended the recording must be said, also if it befell a process that is no rank.
+    if endings.iter().all(|it| matches!(it.state, State::Finished | State::Stopped)) {
+        let failure = matches!(end, End::Exited(Some(_)) | End::Timeout | End::Limit(_))
+            .then(|| endings::of_absent(end));
+        if let Some(ending) =
+            processes.iter().zip(&stacks).find_map(|(it, stacks)| endings::of_stop(it, stacks)).or(failure)
+        {
+            endings.fill(ending);
+        }
+    }
+    let gaps = IndexSet::from_iter(steps.iter().flat_map(|steps| steps.gaps.iter().cloned()));
+    let account = |bodies: Vec<Vec<Value>>, doubt: Option<String>| {
+        let whole = |(rank, body): (usize, Vec<Value>)| {
+            let mut events = if rank < comms.ranks.len() { comms.declarations(rank) } else { Vec::new() };
+            events.extend(barriers.declarations(rank));
+            events.extend(process(rank).into_iter().flat_map(|it| stacks[it].declarations()));
+            let names = process(rank).into_iter().flat_map(|it| &steps[it].names);
+            events.extend(names.filter(|name| name.0 == rank).map(|name| name.1.clone()));
+            events.extend(body);
+            let gaps = doubt.iter().chain(&gaps).filter(|_| rank == 0);
+            events.extend(gaps.map(|text| json!({ "note": { "text": text, "is_gap": true } })));
+            let Ending { state, at, detail } = &endings[rank];
+            events.push(json!({ "end": { "state": state, "at": at, "detail": detail } }));
+            events
+        };
+        Events { ranks: bodies.into_iter().enumerate().map(whole).collect() }
+    };
+    let observed = |doubt: String| {
+        let body = |rank| process(rank).map_or(Vec::new(), |it| as_observed(&steps[it], rank));
+        account(ranks.clone().map(body).collect(), Some(doubt))
+    };
+
+    let arranged = ranks
+        .clone()
+        .map(|rank| process(rank).map_or(Some((Vec::new(), false)), |it| threads[it].events(rank)));
+    let Some(arranged) = arranged.collect::<Option<Vec<_>>>() else {
+        let doubt = "a rank's threads are too many, or start and join one another in a way that no schedule can say, \
+            so only the order of this run was checked";
+        return Ok(Lowered { events: observed(doubt.to_owned()), observed: None });
+    };
+    let has_threads =
+        |index: usize| ranks.clone().any(|rank| process(rank) == Some(index) && arranged[rank].1);
+    let depends = (0..processes.len()).filter(|&index| has_threads(index) || steps[index].aborts_early);
+    let doubt = depends.filter_map(|index| unseen_sync(&processes[index])).next().map(|sign| {
+        format!("there is a fault unless something orders the threads or processes that is not seen. {sign}, so only the order of this run was checked")
+    });
+    // A run that hangs has shown that nothing prevents it.
+    let observed = doubt.filter(|_| endings.iter().all(|ending| ending.state != State::Stuck)).map(observed);
+    Ok(Lowered { events: account(arranged.into_iter().map(|(body, _)| body).collect(), None), observed })
+}
+
+/// A sign that the process's threads wait for one another, or for other processes, in a way that is not noted.
+fn unseen_sync(process: &Process) -> Option<String> {
+    let objects = BTreeSet::from_iter(
+        process.objects.values().filter_map(|it| Some((it.path.file_name()?, it.syncs.as_ref()?))),
+    );
+    if let Some((file, function)) = objects.first() {
+        return Some(format!("{} uses `{function}`", file.display()));
+    }
+    // What the first thread does while it is the only one concerns no other.
+    let mut running = 0;
+    let waited = process.calls.iter().map(|call| &call.note).find(|note| {
+        let is_sign = note.has_waited && (running > 0 || matches!(note.what, What::Leave { .. }));
+        running += i64::from(matches!(note.what, What::Spawn { .. }))
+            - i64::from(matches!(note.what, What::Join { .. }));
+        is_sign
+    });
+    waited.map(|note| {
+        format!(
+            "A thread slept or spun before {}",
+            if note.call.is_empty() { "pthread_create" } else { &note.call }
+        )
+    })
+}
+
+/// All that the rank's threads did, in the order of the run. Calls that wait for other hosts are left out: two threads
+/// can be in such calls at once, which no one order says.
+fn as_observed(steps: &Steps, rank: usize) -> Vec<Value> {
+    let kept = steps.all.iter().filter_map(|step| match &step.kind {
+        Kind::Events(events, Role::Work | Role::Wait | Role::Leave { is_rescue: true, .. }) => Some(events),
+        _ => None,
+    });
+    kept.flatten().filter(|(own, _)| *own == rank).map(|(_, event)| event.clone()).collect()
+}
+
+impl Events {
+    /// Writes `rank-0.jsonl` and the rest.
+    pub fn write(&self, folder: &Path) -> io::Result<()> {
+        self.ranks.iter().enumerate().try_for_each(|(rank, events)| {
+            let mut file = BufWriter::new(File::create(folder.join(format!("rank-{rank}.jsonl")))?);
+            let header = json!({ "format": 1, "rank": rank, "ranks": self.ranks.len() });
+            [&header].into_iter().chain(events).try_for_each(|event| writeln!(file, "{event}"))?;
+            file.flush()
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Records a command that is not Python, on the software device or on the machine's own GPUs.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use collcheck_backend_nccl::Library;
+use collcheck_diff::supervisor::Unavailable;
+use collcheck_native::lower::{Events, lower};
+use collcheck_native::{End, Notes, Settings, run};
+use collcheck_os::Room;
+use collcheck_sim::{Problem, limits};
+use collcheck_trace::recording::{self, Recording};
+
+use super::recorder::{HEADING_BYTES, Recorded};
+use super::{Args, Judged, is_fault, judge};
+use crate::Error;
+use crate::cli::files;
+use crate::error::plain;
+
+/// A program in the working directory needs no `./`.
+fn command(args: &Args) -> Vec<OsString> {
+    let mut command = args.command.clone();
+    if args.script().is_file() && args.script().components().count() == 1 {
+        command[0] = Path::new(".").join(args.script()).into();
+    }
+    command
+}
+
+/// It returns only if the command cannot be started.
+pub(super) fn on_gpus(args: &Args, folder: &Path) -> Error {
+    plain(Problem::new(run::on_driver(&command(args), folder)))
+}
+
+pub(super) fn run(args: &Args) -> Result<Result<Judged, Unavailable>, Error> {
+    let named = match args.nccl_version.map(|version| version.library(&args.python, false)).transpose() {
+        Ok(downloaded) => downloaded.or(args.nccl_library.clone()),
+        Err(cause) => return Ok(Err(Unavailable::new(cause.reason, cause.remedy))),
+    };
+    // With none, the program may still bring its own.
+    let nccl = match Library::find(named.as_deref()) {
+        Err(cause) if named.is_some() => return Ok(Err(Unavailable::new(cause.reason, cause.remedy))),
+        found => found.ok().map(|library| library.path).filter(|path| path.is_absolute()),
+    };
+    let settings = Settings {
+        devices: args.ranks / args.nodes,
+        nodes: args.nodes,
+        nccl,
+        timeout: args.timeout,
+        most_calls: args.max_calls,
+        memory_bytes: args.memory_limit.or(Room::least().map(|room| room.free_bytes / 2)).unwrap_or(u64::MAX),
+    };
+    let mut is_decided =
+        |notes: &Notes, end: &End| judge_notes(args, notes, end).is_ok_and(|it| is_fault(&it.report));
+    match run::on_software_device(&command(args), &settings, &mut is_decided) {
+        Ok((notes, end)) => judge_notes(args, &notes, &end).map(Ok),
+        Err(reason) => Ok(Err(Unavailable::new(reason, "see whether the command runs without collcheck"))),
+    }
+}
+
+fn judge_notes(args: &Args, notes: &Notes, end: &End) -> Result<Judged, Error> {
+    let lowered = lower(notes, end, args.ranks as usize).map_err(plain)?;
+    let version = notes.nccl_version().unwrap_or("never called".to_owned());
+    let judge = |events: &Events| judge(args, Recorded { recording: read(events)?, torch: version.clone() });
+    let judged = judge(&lowered.events)?;
+    lowered.observed.filter(|_| is_fault(&judged.report)).map_or(Ok(judged), |observed| judge(&observed))
+}
+
+pub(super) fn read(events: &Events) -> Result<Recording, Error> {
+    let write = || tempfile::tempdir().and_then(|folder| events.write(folder.path()).map(|()| folder));
+    let folder = write().map_err(|cause| files::failure("write", "a temporary folder", &cause))?;
+    recording::read(folder.path(), limits::FILE_BYTES - HEADING_BYTES).map_err(plain)
+}
