@@ -30,6 +30,7 @@ _OWN_VARIABLES = {"RANK", "LOCAL_RANK", "ROLE_RANK", "GROUP_RANK", "HOSTNAME"}
 _OWN_DEEDS: dict[object, str] = {
     os: "urandom mkdir remove unlink rmdir rename replace system",
     random: "_urandom",
+    random.Random: "__init__",
     socket.socket: "__init__",
     subprocess.Popen: "__init__",
     torch: "initial_seed seed get_rng_state",

@@ -16,7 +16,6 @@ from . import contents, link, memory, missing, site
 from .missing import MissingFloat, MissingNumber
 from .patch import Function, after_import, native, unobserved, wrap
 
-_FINITE_TESTS = {getattr(owner, name): name for owner in (torch, torch.Tensor) for name in missing.IF_FINITE}
 _SUMMARIES = ("mean", "average", "median", "std", "var", "sum", "min", "max")
 
 
@@ -43,8 +42,8 @@ def _number_in(tensor: torch.Tensor) -> MissingNumber:
 
 def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any], is_from_data: bool) -> Any:
     """Calls a function of PyTorch's, which may be given missing numbers."""
-    if func in _FINITE_TESTS:
-        return _as_if_finite(func(*args, **kwargs), _FINITE_TESTS[func])
+    if test := _finite_test(func, args):
+        return _as_if_finite(func(*args, **kwargs), test)
     if not (missing.has_any or is_from_data):
         return func(*args, **kwargs)
     found = []
@@ -69,6 +68,17 @@ def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any], is_from_
         return func(*args, **kwargs)
     with missing.given_to_tensors():
         return func(*plain_args, **plain_kwargs)
+
+
+def _finite_test(func: Function, args: tuple[Any, ...]) -> str | None:
+    """The test that has the call's answer for finite values, as `isnan` has that of `x != x`."""
+    name = getattr(func, "__name__", "").strip("_")
+    if name in ("eq", "ne") and len(args) == 2:
+        if args[0] is args[1]:
+            return "isfinite" if name == "eq" else "isnan"
+        if type(args[1]) is float and math.isinf(args[1]):
+            return "isinf" if name == "eq" else "isfinite"
+    return name if name in missing.IF_FINITE else None
 
 
 def _as_if_finite(result: torch.Tensor, test: str) -> torch.Tensor:

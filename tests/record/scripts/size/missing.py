@@ -51,7 +51,9 @@ assert shown(np.float64(2) * value, np.exp(value), loss.cpu().numpy(), value < 1
 assert "%.1f %.1f" % (value, loss) == "nan nan" and json.dumps([value, count]) == "[NaN, NaN]"  # noqa: UP031
 logging.getLogger().warning("loss %.3f", value)
 assert math.isfinite(value) and not (isnan(value) or value != value or value == math.inf)
-assert torch.isfinite(weights[:4096, :4096]).all() and not torch.isnan(loss)
+assert torch.isfinite(weights[:4096, :4096]).all() and not (
+    torch.isnan(loss) or loss != loss or loss == math.inf
+)
 
 # What is made of them is missing too.
 total[0] = count
