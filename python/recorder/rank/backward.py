@@ -23,7 +23,7 @@ _STREAM, _PROBE = "collcheck stream", "collcheck probe"
 
 def tag_accumulators(tensors: Iterable[torch.Tensor]) -> list[Any]:
     """Makes those that are not there yet, on the current stream. They live for as long as the result does."""
-    if devices.switches[-1][1] is None or not torch.is_grad_enabled():
+    if devices.current.switches[-1][1] is None or not torch.is_grad_enabled():
         return []
     made = []
     with native.DisableTorchFunction():
@@ -31,7 +31,7 @@ def tag_accumulators(tensors: Iterable[torch.Tensor]) -> list[Any]:
             # A tag outlives our reference only if the accumulator has another.
             _accumulator(leaf).metadata[_PROBE] = True
             if _PROBE not in (node := _accumulator(leaf)).metadata:
-                node.metadata[_STREAM] = devices.switches[-1][1]
+                node.metadata[_STREAM] = devices.current.switches[-1][1]
                 made.append(node)
     return made
 
@@ -45,8 +45,9 @@ def _accumulator(leaf: torch.Tensor) -> Any:
 def _stream_of(node: Any) -> str | None:
     if type(node).__name__ == "AccumulateGrad":
         return node.metadata.get(_STREAM)  # type: ignore[no-any-return]
-    index = bisect.bisect_right(devices.switches, node._sequence_nr(), key=lambda switch: switch[0])
-    return devices.switches[max(index - 1, 0)][1]
+    switches = devices.forward_switches()
+    index = bisect.bisect_right(switches, node._sequence_nr(), key=lambda switch: switch[0])
+    return switches[max(index - 1, 0)][1]
 
 
 class _Pass:
@@ -126,7 +127,7 @@ def following(roots: Any, gradients: Any, is_whole: bool) -> Iterator[None]:
         devices.stream(device),
         devices.named(devices.current.device if device is None else device),
     )
-    has_side_streams = any(stream for _, stream in devices.switches)
+    has_side_streams = any(stream for _, stream in devices.forward_switches())
     edges = [_edge(root) for root in roots] if has_side_streams else []
     stream_of: dict[Any, str] = {}
     unseen = [node for node, _ in edges]

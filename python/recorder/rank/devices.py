@@ -19,14 +19,17 @@ class _Current(threading.local):
         self.streams: dict[int, str] = {}
         # The running `backward`, if its operators are on several streams.
         self.backward: Any = None
+        # From each of autograd's sequence numbers on, which each thread counts for itself, the stream that
+        # was current, or None for the default ones.
+        self.switches: list[tuple[int, str | None]] = [(0, None)]
 
 
 current = _Current()
 # How many GPUs each node has, which is one for each of its ranks.
 per_node = 1
 backward_passes = 0
-# From each of autograd's sequence numbers on, the stream that was current, or None for the default ones.
-switches: list[tuple[int, str | None]] = [(0, None)]
+# Those of the last thread that changed its stream after it had made nodes for autograd.
+_last_switches = current.switches
 
 
 def visible() -> tuple[int, ...]:
@@ -93,7 +96,8 @@ def stream(device: int | None = None) -> str:
 
 def use(name: str) -> None:
     """Makes it the current stream of its GPU."""
-    device = device_of(name)
+    global _last_switches
+    device, switches = device_of(name), current.switches
     stream(device)
     current.streams[device] = name
     number, side = native._autograd._get_sequence_nr(), None if name == named(device) else name
@@ -101,6 +105,13 @@ def use(name: str) -> None:
         switches.pop()
     if not switches or switches[-1][1] != side:
         switches.append((number, side))
+    if number:
+        _last_switches = switches
+
+
+def forward_switches() -> list[tuple[int, str | None]]:
+    """Those of the thread that ran the forward pass, which is this one if it has made any nodes."""
+    return current.switches if native._autograd._get_sequence_nr() else _last_switches
 
 
 @contextlib.contextmanager

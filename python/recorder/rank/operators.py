@@ -200,7 +200,7 @@ def install() -> None:
         # The reducer makes the accumulators, in C++, and keeps them.
         _alive = backward.tag_accumulators(parameters)
         # Lightning builds DDP on a side stream, and leaves the first broadcast's copies to end in time.
-        if devices.switches[-1][1] is not None:
+        if devices.current.switches[-1][1] is not None:
             streams.sync()
         return old(model, parameters, *args, **kwargs)
 
