@@ -140,6 +140,67 @@ fn the_odd_call_is_found_wherever_its_effect_shows() {
 }
 
 #[test]
+fn calls_that_have_met_their_likes_are_not_taken_for_one_with_other_arguments() {
+    let report = |logging: &str, calls: &str| {
+        let stepping = "loop 10 \"for batch in loader\"\n";
+        let origins = ORIGINS.replacen(stepping, &format!("{} {logging}\n", stepping.trim_end()), 1);
+        let (step, log) = ("all_reduce world count=4 stack=0", "all_reduce world count=1 stack=1");
+        let text = format!(
+            "ranks 2\n{}\non 0 {{ {log} }}; on 1 {{ {step} }}{origins}",
+            calls.replace('S', step).replace('L', log)
+        );
+        Schedule::parse(&text).unwrap().check().unwrap()
+    };
+    let (own_if, same_if) = ("if 9 \"if is_parallel\"", "unless 12 \"if rank == 0\"");
+    for (branch, before, message, help) in [
+        (own_if, "S; L; S", "rank 0 makes all_reduce on `world` (t.py:13)", "have `if rank == 0`"),
+        (
+            same_if,
+            "S; L; S",
+            "(t.py:11) where rank 0 calls all_reduce on `world` (t.py:13)",
+            "have `if rank == 0`",
+        ),
+        (own_if, "", "with count=4, but rank 0 uses count=1", "on rank 1, give all_reduce"),
+    ] {
+        let report = report(branch, before);
+        let finding = &report.findings()[0];
+        assert!(finding.message.contains(message) && finding.help.starts_with(help), "{report}");
+        assert_eq!(finding.help.contains("count="), before.is_empty(), "{report}");
+    }
+}
+
+#[test]
+fn an_odd_all_to_all_is_one_finding() {
+    let exchange = |count| {
+        format!("all_to_all_v world send_counts=[{count} for k in 0..3] recv_counts=[{count} for k in 0..3]")
+    };
+    let step = format!("{} stack=0", exchange(4));
+    let text = format!("ranks 3\n{step}; on 0 {{ {} stack=1 }}; {step}{ORIGINS}", exchange(1));
+    let report = Schedule::parse(&text).unwrap().check().unwrap();
+    let [finding] = report.findings() else { panic!("{report}") };
+    assert!(finding.message.starts_with("only rank 0 makes all_to_all_v on `world` (t.py:13)"), "{report}");
+}
+
+#[test]
+fn a_call_that_a_whole_group_makes_alone_may_be_on_the_wrong_one() {
+    let calls = "on 2, 3 { all_reduce world count=1 stack=1 }; all_reduce world count=4 stack=0";
+    let text = format!("ranks 4\ncomm tp = split rank % 2\ncomm dp = split rank / 2\n{calls}{ORIGINS}");
+    let report = Schedule::parse(&text).unwrap().check().unwrap();
+    assert!(report.findings()[0].help.contains("for ranks 2 and 3 alone, make it on `dp`"), "{report}");
+}
+
+#[test]
+fn what_a_waiting_rank_never_got_to_is_no_second_finding() {
+    let step = "all_reduce world count=4 stack=0";
+    let calls = format!("{step}; on 0 {{ all_reduce other count=1 stack=1 }}; on 1 {{ {step} }}");
+    let text = format!("ranks 2\ncomm other = [0, 1]\n{calls}{ORIGINS}");
+    let report = Schedule::parse(&text).unwrap().check().unwrap();
+    let [finding] = report.findings() else { panic!("{report}") };
+    assert!(finding.message.starts_with("rank 0 makes all_reduce on `other`"), "{report}");
+    assert_eq!(finding.places[1].label, "rank 1 goes on to this instead");
+}
+
+#[test]
 fn fix_adds_the_odd_call_and_keeps_the_stacks() {
     let fix = with_origins("S L1; S L1;", "S L1; S S").fix().unwrap();
     let edits: Vec<_> = fix.repairs().iter().flat_map(|repair| &repair.edits).collect();

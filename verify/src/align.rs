@@ -61,7 +61,7 @@ struct Item {
     loops: u64,
     frames: u64,
     buffers: u64,
-    /// If it has a stack, hashes of that and of its module.
+    /// Hashes of its stack and of its module. A send and its recv never share those, and so have none.
     stack: Option<(u64, u64)>,
     step: Option<u32>,
 }
@@ -85,6 +85,8 @@ const LIKENESS_OF_STACKS: [Likeness; 2] = [
 
 /// How many different pairs of stacks are looked into, where two tracks differ.
 const MOST_FORKS: usize = 256;
+/// So many pairs of unlike calls in a row can agree by chance. More are meant to meet, as under DDP's `join`.
+const MOST_BY_CHANCE: usize = 4;
 
 /// A call of one track that the other lacks.
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +116,8 @@ impl Track {
             let transfer = describer.transfer(at);
             let buffers = FxBuildHasher.hash_one(transfer.map(|transfer| transfer.input.or(transfer.output)));
             let caller = describer.caller(at);
-            let stack = caller.and_then(|caller| {
+            let is_collective = !describer.action(at).verb().is_some_and(Verb::has_peer);
+            let stack = caller.filter(|_| is_collective).and_then(|caller| {
                 let hash = || FxBuildHasher.hash_one(without_wrappers(describer.stack(at)));
                 Some((
                     *stacks.entry(caller.stack?).or_insert_with(hash),
@@ -216,6 +219,14 @@ impl Track {
         })
     }
 
+    /// Whether either track's call at `index` has met its like before, and so is not meant for the other.
+    pub fn have_met_their_likes(&self, other: &Self, index: usize) -> bool {
+        let stack = |item: &Item| item.stack.map(|(stack, _)| stack);
+        let wanted = [self, other].map(|track| stack(&track.0[index]));
+        let mut pairs = self.0[..index].iter().zip(&other.0).map(|(a, b)| (stack(a), stack(b)));
+        wanted[0] != wanted[1] && pairs.any(|(a, b)| a.is_some() && a == b && wanted.contains(&a))
+    }
+
     /// After how many calls from `start` on this track comes to the other's call there, and then agrees
     /// with it up to `index`.
     fn rejoins(&self, other: &Self, start: usize, index: usize) -> Option<usize> {
@@ -289,21 +300,23 @@ fn passed_over(
     let items = tracks.map(|track| &track.0[start]);
     let (calls, verbs) = (items.map(|item| item.at), items.map(|item| describer.action(item.at).verb()));
     let fork = Fork::new(describer, calls);
-    if fork
-        .as_ref()
-        .is_some_and(|fork| fork.choice().is_some() || (verbs[0] == verbs[1] && fork.are_both_in_branches()))
-    {
+    let are_two_ways = |fork: &Fork<'_>| {
+        let is_new_pair = || verbs[0] == verbs[1] && !tracks[0].have_met_their_likes(tracks[1], start);
+        fork.choice().is_some() || (fork.are_both_in_branches() && is_new_pair())
+    };
+    if fork.as_ref().is_some_and(are_two_ways) {
         return None;
     }
     let lens = [0, 1].map(|side| tracks[side].rejoins(tracks[1 - side], start, index));
     let previous = start.checked_sub(1).map(|before| tracks[0].at(before));
     if let Some(fork) = &fork
-        && let Some(side) = fork.first(describer, calls, previous)
+        && let Some(side) =
+            fork.first(describer, calls, previous).filter(|&side| fork.own(side).next().is_some())
     {
         let is_made_by_both =
             |side: usize| tracks[1 - side].0.iter().any(|item| item.stack == items[side].stack);
         let mut pairs = tracks[0].0.iter().zip(&tracks[1].0).take(index + 1).skip(start);
-        let stays_apart = pairs.all(|(a, b)| a.stack != b.stack);
+        let stays_apart = index - start <= MOST_BY_CHANCE && pairs.all(|(a, b)| a.stack != b.stack);
         let is_cut_off = stays_apart && (fork.is_optional(side) || is_made_by_both(0) || is_made_by_both(1));
         // Where it never gets to the other's call, only the calls in its own branch are known to be odd.
         let is_in_branch = |item: &&Item| {

@@ -46,6 +46,9 @@ pub struct Finding {
     pub(crate) advice: Option<String>,
     #[serde(skip)]
     pub(crate) odd_calls: Option<OddCalls>,
+    /// Whether the calls that disagree were never meant to meet, so that other arguments are no repair.
+    #[serde(skip)]
+    pub(crate) keeps_arguments: bool,
 }
 
 /// The sorts of fault.
@@ -158,6 +161,7 @@ impl Finding {
             repairs: Vec::new(),
             advice: None,
             odd_calls: None,
+            keeps_arguments: false,
         };
         finding.blame(ranks);
         finding

@@ -32,8 +32,9 @@ impl<'a> CallDescriber<'a> {
         let owner = |at: At| {
             let stream = self.program.names.show(self.action(at).stream()?);
             let mut stack = self.program.origins.maker(&stream);
-            // A call that runs on a stream of its own is for its caller to wait for.
-            if stack.is_empty() && stream != "main" && self.action(at).whole().is_some() {
+            // A call that runs on a stream of its own is for whoever asked for that to wait for.
+            let is_asked_for = self.origin(at)?.code.as_ref().is_some_and(|code| code.contains("async_op"));
+            if stack.is_empty() && stream != "main" && self.action(at).whole().is_some() && !is_asked_for {
                 stack = self.stack(at);
             }
             without_wrappers(stack).pop()

@@ -92,7 +92,7 @@ impl<'a> Fork<'a> {
         ((&frame.file, &frame.function) == (&ours.file, &ours.function)).then_some(frame)
     }
 
-    /// The side whose call the program comes to first after `previous`, if it can be passed over.
+    /// The side whose call the program comes to first after `previous`.
     pub fn first(&self, describer: CallDescriber<'a>, calls: [At; 2], previous: Option<At>) -> Option<usize> {
         let lines = self.lines()?;
         let previous = previous.filter(|&at| self.at_depth(describer, at).is_some());
@@ -103,9 +103,7 @@ impl<'a> Fork<'a> {
         }
         let is_of_next_pass =
             |side: usize| previous.is_some_and(|at| is_of_next_pass(describer, at, calls[side]));
-        (0..2)
-            .min_by_key(|&side| (is_of_next_pass(side), lines[side]))
-            .filter(|&side| self.own(side).next().is_some())
+        (0..2).min_by_key(|&side| (is_of_next_pass(side), lines[side]))
     }
 }
 

@@ -3,7 +3,7 @@
 
 use collcheck_sim::plan::Port;
 use collcheck_sim::program::{ConditionKind, without_wrappers};
-use collcheck_sim::{CallPos, IndexSet, WorldRank};
+use collcheck_sim::{CallPos, CommName, IndexSet, Verb, WorldRank};
 use rustc_hash::FxHashSet;
 
 use crate::Finding;
@@ -18,6 +18,8 @@ const MOST_BRANCHES: usize = 4;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct OddCalls {
     pub count: usize,
+    /// Whether the lackers make no later call on that communicator.
+    is_last: bool,
     pub makers: Vec<WorldRank>,
     pub lackers: Vec<WorldRank>,
 }
@@ -33,7 +35,8 @@ pub(crate) fn explain(
 ) {
     let at = longer.at(surplus.index);
     // A replay stands for its calls, and the two ends of a message have no line in common.
-    if describer.stack(at).is_empty() || describer.replay(at).is_some() || port.peer_offset().is_some() {
+    let is_message = describer.action(at).verb().is_some_and(Verb::has_peer);
+    if describer.stack(at).is_empty() || describer.replay(at).is_some() || is_message {
         return;
     }
     let calls: IndexSet<_> =
@@ -65,9 +68,63 @@ pub(crate) fn explain(
             _ => format!("have each of those branches go the same way on {them} as on {us}"),
         });
     }
+    if let Some(comm) = comm_of(describer, makers) {
+        let otherwise = finding.advice.take().map_or(String::new(), |advice| format!(" {advice}"));
+        let who = ranks(makers);
+        finding.advice = Some(format!(
+            "if the call is meant for {who} alone, make it on `{comm}`, which has just those;\notherwise{otherwise}"
+        ));
+    }
+    finding.keeps_arguments = true;
     finding.notes.splice(0..0, notes);
-    finding.odd_calls =
-        Some(OddCalls { count: calls.len(), makers: makers.clone(), lackers: lackers.clone() });
+    finding.odd_calls = Some(OddCalls {
+        count: calls.len(),
+        is_last: surplus.index >= shorter.len(),
+        makers: makers.clone(),
+        lackers: lackers.clone(),
+    });
+}
+
+/// The first communicator that has just these ranks, if they are several.
+fn comm_of<'a>(describer: CallDescriber<'a>, who: &[WorldRank]) -> Option<&'a str> {
+    let (comms, wanted) = (&describer.program.comms, FxHashSet::from_iter(who));
+    let has_them =
+        |members: &[WorldRank]| members.len() == who.len() && members.iter().all(|it| wanted.contains(it));
+    let is_theirs =
+        |&name: &CommName| comms.meaning(name, who[0]).is_some_and(|comm| has_them(comms.members(comm)));
+    comms.names().filter(|_| who.len() > 1).find(is_theirs).map(|name| describer.comm(name))
+}
+
+/// A rank that waits in an odd call is recorded no further, and so seems to lack the others' next call on
+/// another communicator. Such a finding, from `first` on, becomes a place of the one that is behind it.
+pub(crate) fn fold_consequences(describer: CallDescriber<'_>, findings: &mut Vec<Finding>, first: usize) {
+    let causes = |cause: &Finding, effect: &Finding| {
+        if cause.odd_calls.is_none() || effect.odd_calls.is_none() {
+            return false;
+        }
+        let calls = [cause, effect].map(|finding| finding.places[0].position);
+        let lacks = |finding: &Finding, at: At| {
+            finding.odd_calls.as_ref().is_some_and(|odd| odd.is_last && odd.lackers.contains(&at.rank))
+        };
+        let comes_first = |fork: Fork<'_>| {
+            let earlier = describer.program.calls(calls[1].rank).take(calls[1].call.index());
+            let previous = earlier.filter(|(_, call)| call.action.whole().is_some()).last();
+            let previous = previous.map(|(call, _)| At::new(calls[1].rank, call));
+            fork.choice().is_none() && fork.first(describer, calls, previous) == Some(0)
+        };
+        lacks(cause, calls[1])
+            && lacks(effect, calls[0])
+            && Fork::new(describer, calls).is_some_and(comes_first)
+    };
+    for effect in (first..findings.len()).rev() {
+        if let Some(cause) = (first..findings.len()).find(|&it| causes(&findings[it], &findings[effect])) {
+            let at = findings[effect].places[0].position;
+            findings[cause]
+                .places
+                .push(describer.place(at, format!("rank {} goes on to this instead", at.rank)));
+            findings.remove(effect);
+        }
+    }
 }
 
 /// The branches on the way to the call at `index` that `lacker` may not have taken, likeliest first.
@@ -88,6 +145,16 @@ fn causes<'a>(
     }
     let mut branches: Vec<_> = fork.map_or_else(|| all_branches(describer, at), |fork| fork.own(0).collect());
     let is_loop = |branch: &Branch<'_>| branch.1.kind == ConditionKind::Loop;
+    // A loop is not to blame if the rank goes on to another call in it, where its recording may end.
+    let last = describer.program.calls(lacker).filter(|(_, call)| call.action.whole().is_some()).last();
+    let last = last
+        .map(|(call, _)| At::new(lacker, call))
+        .filter(|last| Some(last.call) > previous.map(|at| at.call));
+    let still_in = instead.or(last).map_or(Vec::new(), |it| all_branches(describer, it));
+    let is_same_line = instead.is_some_and(|it| Fork::new(describer, [at, it]).is_none());
+    branches.retain(|&branch| {
+        is_same_line || !is_loop(&branch) || still_in.iter().all(|&it| key(it) != key(branch))
+    });
     let ever = taken(describer, lacker, None, None);
     let is_new = |branch: &Branch<'a>| !is_loop(branch) && !ever.contains(&key(*branch));
     if branches.iter().any(is_new) {
@@ -103,7 +170,8 @@ fn causes<'a>(
     let (loops, mut branches): (Vec<_>, Vec<_>) = branches.into_iter().partition(is_loop);
     // A library's `if`s that leave early mostly guard against what does not happen.
     branches.sort_by_key(|(frame, condition)| frame.is_library && condition.kind == ConditionKind::Unless);
-    branches.extend(loops.into_iter().rev());
+    let has_tests = !branches.is_empty();
+    branches.extend(loops.into_iter().rev().filter(|(frame, _)| !(has_tests && frame.is_library)));
     // Of too many, a test of the rank must not be lost.
     if branches.len() > MOST_BRANCHES {
         branches.sort_by_key(|(_, condition)| !condition.code.to_lowercase().contains("rank"));

@@ -27,7 +27,8 @@ _STAND_IN = os.path.join(OURS, "rank", "gpu_only", "stand_ins.py"), "kernel"
 _MOST_FRAMES = 256
 MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 # PyTorch's files that stand between a program and the operator or the call that it asks for.
-_API_FILES = """_compile.py _dynamo/ _jit_internal.py _library/ _ops.py _subclasses/ _tensor _utils.py
+_API_FILES = """_compile.py _dynamo/decorators.py _dynamo/eval_frame.py _dynamo/external_utils.py
+    _jit_internal.py _library/ _subclasses/ _tensor _utils.py
     accelerator/ amp/ autograd/ cuda/ distributed/_functional_collectives distributed/c10d_logger.py
     distributed/distributed_c10d.py functional.py futures/ fx/ library.py nn/functional.py nn/modules/
     overrides.py storage.py utils/_"""
@@ -55,12 +56,13 @@ class _Walk(NamedTuple):
     module_calls: list[int]
     in_backward: bool
     in_optimizer: bool
-    # They are known by their ids, which others must not get.
-    codes: list[CodeType]
 
 
 traced = _Traced()
-_walks: dict[tuple[object, ...], _Walk] = {}
+# By the hash of their instructions, which would themselves take most of the recorder's memory.
+_walks: dict[int, _Walk] = {}
+# They are known by their ids, which others must not get.
+_codes: dict[int, CodeType] = {}
 _stacks: dict[tuple[tuple[Frame, ...], str], Stack] = {}
 _numbers = itertools.count()
 unreported: dict[int, Stack] = {}
@@ -84,12 +86,9 @@ def only_passes_on(file: str) -> bool:
 
 
 def user_frame() -> FrameType | None:
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
-    return min(
-        (it for it in frames if _kind(it.f_code.co_filename) != _PLUMBING),
-        key=lambda it: _kind(it.f_code.co_filename),
-        default=None,
-    )
+    """The innermost frame that is not installed code."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((frame for frame in frames if is_users(frame.f_code.co_filename)), None)
 
 
 def _caller() -> str:
@@ -121,7 +120,7 @@ def here() -> str:
         frames.append(frame)
         key += id(frame.f_code), frame.f_lasti
         frame = frame.f_back
-    if (walk := _walks.get(whole := tuple(key))) is None:
+    if (walk := _walks.get(whole := hash(tuple(key)))) is None:
         walk = _walks[whole] = _walk(frames)
     if not walk.stack.frames:
         return ""
@@ -133,6 +132,7 @@ def here() -> str:
 def _walk(frames: list[FrameType]) -> _Walk:
     """`frames` are innermost first."""
     codes = [frame.f_code for frame in frames]
+    _codes.update((id(code), code) for code in codes)
     kept = []
     for frame, code in zip(reversed(frames), reversed(codes), strict=True):
         # A stand-in's work is that of the kernel which its caller asks for.
@@ -157,7 +157,7 @@ def _walk(frames: list[FrameType]) -> _Walk:
     pytorchs = {(os.path.basename(it.co_filename), it.co_name) for it in codes if is_pytorch(it.co_filename)}
     calls = [index for index, code in enumerate(codes) if code is MODULE_CALL][::-1]
     in_backward, in_optimizer = ("graph.py", "_engine_run_backward"), ("optimizer.py", "wrapper")
-    return _Walk(stack, calls, in_backward in pytorchs, in_optimizer in pytorchs, codes)
+    return _Walk(stack, calls, in_backward in pytorchs, in_optimizer in pytorchs)
 
 
 @functools.cache

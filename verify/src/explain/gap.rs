@@ -247,6 +247,9 @@ impl Gap {
     /// also be the lacking call itself, as a third rank makes it.
     pub fn surplus(&self, describer: CallDescriber<'_>, job: &Job<'_>) -> (Track, Surplus, Option<At>) {
         let (longer, shorter) = (self.longer.track(describer, job), self.shorter.track(describer, job));
+        if let Some(Divergence::OursHasMore(surplus)) = longer.by_stacks(describer, &shorter, shorter.len()) {
+            return (longer, surplus, None);
+        }
         // The two ends of a link run different lines, so each is best compared with its like.
         if self.link().is_some() {
             let mut twins = self.shorter.twins(describer, job, self.longer.calls);
@@ -266,12 +269,6 @@ impl Gap {
             if let Some((surplus, example)) = found {
                 return (longer, surplus, example);
             }
-        }
-        if self.link().is_none()
-            && let Some(Divergence::OursHasMore(surplus)) =
-                longer.by_stacks(describer, &shorter, shorter.len())
-        {
-            return (longer, surplus, None);
         }
         let aligned = longer.surplus_over(&shorter).filter(|_| self.shorter.calls > 0);
         let mut surplus = aligned.unwrap_or(Surplus { index: self.shorter.calls, lookalikes: 0, len: 1 });

@@ -41,7 +41,7 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
     let Gap { longer, shorter, culprits, .. } = gap;
     let (track, surplus, example) = gap.surplus(describer, job);
     let (at, unmatched, lacker) = (track.at(surplus.index), gap.unmatched(job), shorter.ranks[0]);
-    let has_stack = gap.link().is_none() && !describer.stack(at).is_empty();
+    let has_stack = !describer.stack(at).is_empty();
     let theirs = has_stack.then(|| shorter.track(describer, job));
     let instead = theirs.as_ref().and_then(|theirs| theirs.unlike(&track, surplus.index));
     let calls = [at, instead.unwrap_or(at)];
@@ -73,7 +73,8 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, gap: &Gap) ->
     let between = if gap.link().is_some() { "between these two " } else { "" };
     let mut notes = vec![format!("{between}on `{name}`, {} and {}", tally(longer), tally(shorter))];
     notes.extend(sides.notes.iter().cloned().chain(surplus.caveat(describer, &track)));
-    if gap.link().is_some() && surplus.index == 0 && unmatched != at && example.is_none() {
+    if gap.link().is_some() && instead.is_none() && surplus.index == 0 && unmatched != at && example.is_none()
+    {
         notes.push(format!(
             "that is going by the loop variables; if rank {lacker} is meant to lag behind, the odd one is {}",
             describer.call(unmatched)

@@ -49,6 +49,7 @@ pub(crate) fn stuck(describer: CallDescriber<'_>, machine: &Machine<'_>, finding
     loss::aborts_in_turn(describer, machine, findings);
     loss::explain(describer, machine, &graph.losses, &graph.bereft, findings);
     gaps.explain(Some(machine), findings);
+    crate::odd::fold_consequences(describer, &mut findings.shown, first);
     cycles.explain(findings, |cycle, like_ranks| deadlock::explain(describer, machine, &cycle, like_ranks));
     assert!(findings.shown.len() > first, "a stuck machine has a cycle or an absence");
     for finding in &mut findings.shown[first..] {

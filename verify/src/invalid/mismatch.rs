@@ -130,9 +130,12 @@ pub(super) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut F
     folded.explain(findings, |found, who| mismatch_text::explain(describer, job, &found).also_on(who));
     // One skipped call can put several links out of step.
     let mut seen = FxHashSet::default();
-    findings.shown.retain(|Finding { ranks, places, .. }| {
-        let Place { bytes, context, label, .. } = &places[0];
-        seen.insert((ranks.clone(), bytes.clone(), context.clone(), label.clone()))
+    findings.shown.retain(|Finding { ranks, places, odd_calls, .. }| {
+        let Place { bytes, context, label, stack, .. } = &places[0];
+        // In a recording, ranks have their own text for one call of the program.
+        let call = if odd_calls.is_some() { Ok(stack.clone()) } else { Err((bytes.clone(), label.clone())) };
+        let comm = describer.action(places[0].position).comm().filter(|_| odd_calls.is_some());
+        seen.insert((ranks.clone(), call, comm, context.clone()))
     });
     scan.fits
 }

@@ -36,8 +36,7 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, found: &Misma
     }
     let track = |side: &Side| Track::new(describer, job, side.ranks[0], side.port);
     let (our_track, their_track) = (track(&found.ours), track(&found.theirs));
-    let by_stacks =
-        if text.is_message { None } else { our_track.by_stacks(describer, &their_track, found.index) };
+    let by_stacks = our_track.by_stacks(describer, &their_track, found.index);
     let divergence = by_stacks.unwrap_or_else(|| our_track.divergence(&their_track, found.index));
     let finding = match (found.topic, divergence) {
         (Topic::SharedQueues, _) => text.shared_queues(),
@@ -46,6 +45,9 @@ pub(super) fn explain(describer: CallDescriber<'_>, job: &Job<'_>, found: &Misma
         (Topic::Graphs, _) => super::replays::explain(describer, job, found),
         (Topic::Grouping, _) => text.grouping(&our_track),
         (_, Divergence::Reordered(later)) => text.reordered(our_track.at(later)),
+        (_, Divergence::Arguments) if our_track.have_met_their_likes(&their_track, found.index) => {
+            text.unrelated()
+        }
         (_, Divergence::Arguments) => text.arguments(),
     };
     let others = (!found.others.is_empty())
@@ -179,10 +181,37 @@ impl Text<'_> {
             )
         };
         let note = format!("this is {}; NCCL pairs calls by position and compares nothing", self.position());
-        let choice = Fork::new(self.describer, [self.ours, self.theirs]).and_then(|fork| fork.choice());
-        let choice =
-            choice.map(|branch| format!("the two calls are in different branches of {}", fork::show(branch)));
-        self.finding(message, self.pair(), help).note(note).note(self.consequence()).note(choice)
+        let fork = Fork::new(self.describer, [self.ours, self.theirs]).filter(|_| !self.is_message);
+        let doubt = fork.map(|fork| match fork.choice() {
+            Some(branch) => format!("the two calls are in different branches of {}", fork::show(branch)),
+            None => "if the two calls are not meant to meet, a rank adds or skips one before".to_owned(),
+        });
+        self.finding(message, self.pair(), help).note(note).note(self.consequence()).note(doubt)
+    }
+
+    /// The stacks show two different calls of the program, but not that one rank passes over the other's.
+    fn unrelated(&self) -> Finding {
+        let (describer, (our_ranks, their_ranks)) = (self.describer, self.sides());
+        let [ours, theirs] = [self.ours, self.theirs].map(|at| At { part: None, ..at });
+        let message = format!(
+            "{} {} where {} {}",
+            ranks_do(our_ranks, "call"),
+            describer.call(ours),
+            ranks_do(their_ranks, "call"),
+            describer.call(theirs)
+        );
+        let help = "make the same collectives, in the same order, on every member".to_owned();
+        let note = format!("NCCL pairs calls by position, so the two meet as {}", self.position());
+        let choice = Fork::new(describer, [ours, theirs]).and_then(|fork| fork.choice());
+        let advice = choice.map(|branch| {
+            format!(
+                "have {} go the same way on {} as on {}",
+                fork::show(branch),
+                ranks(our_ranks),
+                ranks(their_ranks)
+            )
+        });
+        Finding { advice, keeps_arguments: true, ..self.finding(message, self.pair(), help).note(note) }
     }
 
     /// `track` has a call that the other side lacks.
@@ -193,7 +222,7 @@ impl Text<'_> {
         let sides = Sides::new(self.describer, self.job, self.found.ours.port, [makers, lackers], culprits);
         let (shifted, victim) = match other.unlike(track, surplus.index) {
             // Its stack shows where the other rank went instead.
-            Some(instead) if !self.is_message => (at, instead),
+            Some(instead) => (at, instead),
             _ if is_ours => (self.ours, self.theirs),
             _ => (self.theirs, self.ours),
         };

@@ -255,7 +255,8 @@ impl Proposer<'_> {
     pub fn agree(&mut self, spot: Spot) {
         let (rank, at) = spot;
         let made = self.channels.index(rank, at).map_or(0, |(_, made)| made);
-        if self.channels.partners(rank, at).iter().any(|partner| partner.calls.len() != made) {
+        let is_uneven = self.channels.partners(rank, at).iter().any(|partner| partner.calls.len() != made);
+        if is_uneven || self.finding.keeps_arguments {
             return;
         }
         let is_blamed = |rank: usize| self.finding.ranks.contains(&(rank as u32));
