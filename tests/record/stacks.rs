@@ -186,7 +186,7 @@ fn a_call_that_a_whole_group_makes_alone_may_be_on_the_wrong_one() {
     let calls = "on 2, 3 { all_reduce world count=1 stack=1 }; all_reduce world count=4 stack=0";
     let text = format!("ranks 4\ncomm tp = split rank % 2\ncomm dp = split rank / 2\n{calls}{ORIGINS}");
     let report = Schedule::parse(&text).unwrap().check().unwrap();
-    assert!(report.findings()[0].help.contains("for ranks 2 and 3 alone, make it on `dp`"), "{report}");
+    assert!(report.findings()[0].help.contains("a group without ranks 0 and 1, such as `dp`"), "{report}");
 }
 
 #[test]

@@ -70,9 +70,9 @@ pub(crate) fn explain(
     }
     if let Some(comm) = comm_of(describer, makers) {
         let otherwise = finding.advice.take().map_or(String::new(), |advice| format!(" {advice}"));
-        let who = ranks(makers);
+        let (us, them) = (ranks(makers), ranks(lackers));
         finding.advice = Some(format!(
-            "if the call is meant for {who} alone, make it on `{comm}`, which has just those;\notherwise{otherwise}"
+            "if the call is meant for {us} alone, make it on a group without {them}, such as `{comm}`;\notherwise{otherwise}"
         ));
     }
     finding.keeps_arguments = true;
@@ -136,25 +136,23 @@ fn causes<'a>(
 ) -> Vec<Branch<'a>> {
     let (at, instead) = (longer.at(index), shorter.get(index));
     let previous = index.checked_sub(1).and_then(|index| shorter.get(index));
-    let fork = instead.and_then(|instead| Fork::new(describer, [at, instead]));
+    // Where it makes no such call again, its last call elsewhere shows where it has gone.
+    let last = describer.program.calls(lacker).filter(|(_, call)| call.action.whole().is_some()).last();
+    let last = last
+        .map(|(call, _)| At::new(lacker, call))
+        .filter(|last| Some(last.call) > previous.map(|at| at.call));
+    let fork = instead.or(last).and_then(|next| Fork::new(describer, [at, next]));
     if let (Some(fork), Some(previous)) = (&fork, previous)
         && fork::is_of_next_pass(describer, previous, at)
         && let Some(open) = fork.open_loop(describer, 0, previous)
     {
         return vec![open];
     }
-    let mut branches: Vec<_> = fork.map_or_else(|| all_branches(describer, at), |fork| fork.own(0).collect());
     let is_loop = |branch: &Branch<'_>| branch.1.kind == ConditionKind::Loop;
-    // A loop is not to blame if the rank goes on to another call in it, where its recording may end.
-    let last = describer.program.calls(lacker).filter(|(_, call)| call.action.whole().is_some()).last();
-    let last = last
-        .map(|(call, _)| At::new(lacker, call))
-        .filter(|last| Some(last.call) > previous.map(|at| at.call));
-    let still_in = instead.or(last).map_or(Vec::new(), |it| all_branches(describer, it));
-    let is_same_line = instead.is_some_and(|it| Fork::new(describer, [at, it]).is_none());
-    branches.retain(|&branch| {
-        is_same_line || !is_loop(&branch) || still_in.iter().all(|&it| key(it) != key(branch))
-    });
+    let mut branches: Vec<_> = match fork {
+        Some(fork) => fork.own(0).filter(|branch| !is_loop(branch)).collect(),
+        None => all_branches(describer, at),
+    };
     let ever = taken(describer, lacker, None, None);
     let is_new = |branch: &Branch<'a>| !is_loop(branch) && !ever.contains(&key(*branch));
     if branches.iter().any(is_new) {
