@@ -65,7 +65,11 @@ pub(crate) fn explain(
         finding.advice = Some(match (&shown[..], first.kind) {
             ([only], ConditionKind::Loop) => format!("have {only} run as often on {them} as on {us}"),
             ([only], _) => format!("have {only} go the same way on {them} as on {us}"),
-            _ => format!("have each of those branches go the same way on {them} as on {us}"),
+            _ => {
+                let all: Vec<_> =
+                    branches.iter().map(|(_, condition)| format!("`{}`", condition.code)).collect();
+                format!("have each of {} go the same way on {them} as on {us}", all.join(", "))
+            }
         });
     }
     if let Some(comm) = comm_of(describer, makers) {

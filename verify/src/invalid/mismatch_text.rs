@@ -239,6 +239,12 @@ impl Text<'_> {
             self.describer
                 .place(victim, format!("so this call of rank {} is paired with {partner}", victim.rank)),
         );
+        let unlike = if is_ours { self.theirs } else { self.ours };
+        if unlike != victim {
+            let label =
+                format!("this later call of rank {} is the first to disagree with its partner", unlike.rank);
+            places.push(self.describer.place(unlike, label));
+        }
         let (ours, theirs) = self.contrast();
         let effect = match self.found.topic {
             Topic::Grouping => "is grouped differently".to_owned(),
