@@ -61,12 +61,13 @@ impl<'m> Builder<'m> {
         if !mix.wanted.is_empty() {
             needed.extend(dice.some(mix.wanted.iter().copied(), 3));
         }
-        let mut on = mix.features.clone();
-        if !Mix::calls().all(|verb| mix.calls.contains(&verb)) && !mix.wanted.contains(&Feature::Windows) {
-            on.remove(&Feature::Windows);
-        }
-        on.retain(|feature| dice.chance(percent(*feature)) || needed.contains(feature));
-        on.retain(|&feature| brings(feature).iter().all(|other| mix.features.contains(other)));
+        let has_windows =
+            || Mix::calls().all(|verb| mix.calls.contains(&verb)) || mix.wanted.contains(&Feature::Windows);
+        let mut on: BTreeSet<_> = (mix.features.iter().copied())
+            .filter(|&feature| feature != Feature::Windows || has_windows())
+            .filter(|feature| dice.chance(percent(*feature)) || needed.contains(feature))
+            .filter(|&feature| brings(feature).iter().all(|other| mix.features.contains(other)))
+            .collect();
         if on.contains(&Feature::SharedThread)
             && ranks > 1
             && needed.iter().all(|it| !NOT_SHARED.contains(it))

@@ -99,30 +99,32 @@ fn traits(flat: &Flat) -> BTreeSet<(&'static str, String)> {
 impl Builder<'_> {
     /// Adds the features that show in the finished calls.
     pub fn note_features(&mut self) {
-        let mut found = Vec::new();
+        let mut shown = [false; Feature::ALL.len()];
+        let mut note =
+            |found: &[(Feature, bool)]| found.iter().for_each(|&(it, shows)| shown[it as usize] |= shows);
         for rank in self.flat.ranks() {
             let mut items = Vec::from_iter(&self.flat.rank_items[rank]);
             while let Some(item) = items.pop() {
                 if let Item::Spawn(_, body) = item {
-                    found.push((Feature::Threads, true));
+                    note(&[(Feature::Threads, true)]);
                     items.extend(body);
                     continue;
                 }
                 let calls = item.calls();
                 let is_mixed =
                     |a: &&Call| calls.iter().any(|b| a.comm == b.comm && are_mixed(a.verb, b.verb));
-                found.push((Feature::MixedKernels, calls.iter().any(is_mixed)));
+                note(&[(Feature::MixedKernels, calls.iter().any(is_mixed))]);
                 if let Item::Group(inner) = item {
-                    found.extend([
+                    note(&[
                         (Feature::Groups, true),
                         (Feature::NestedGroups, inner.iter().any(|item| matches!(item, Item::Group(_)))),
                         (Feature::SpanningGroups, calls.iter().any(|call| call.comm != calls[0].comm)),
                     ]);
                 }
-                found.extend(calls.iter().flat_map(|call| self.features_of(rank, call)));
+                calls.iter().for_each(|call| note(&self.features_of(rank, call)));
             }
         }
-        self.used.extend(found.into_iter().filter_map(|(feature, shows)| shows.then_some(feature)));
+        self.used.extend(Feature::ALL.iter().filter(|&&feature| shown[feature as usize]));
     }
 
     fn features_of(&self, rank: usize, call: &Call) -> [(Feature, bool); 28] {

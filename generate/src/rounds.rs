@@ -39,12 +39,15 @@ impl Builder<'_> {
             let room = most - operations - (instances.len() - done - 1);
             let count = if grouped { dice.between(1, room.min(if spanning { 2 } else { 3 })) } else { 1 };
             for (&rank, calls) in instance.members.iter().zip(self.kernels(dice, instance, count, grouped)) {
-                launches[rank].extend(calls);
+                match launches[rank].is_empty() {
+                    true => launches[rank] = calls,
+                    false => launches[rank].extend(calls),
+                }
             }
             operations += count;
         }
         self.may_alloc(dice, old_buffers);
-        let mut placed = Vec::new();
+        let mut placed = Vec::with_capacity(launches.len());
         for (rank, calls) in launches.into_iter().enumerate() {
             let must_group = calls.len() > 1 || (!calls.is_empty() && self.allows(Feature::SharedThread));
             let mut items: Vec<_> = calls.into_iter().map(Item::Call).collect();

@@ -21,13 +21,21 @@ pub struct RankBuffers<'a> {
 pub(super) fn check(code: &Code, comms: &Comms, world_size: u32) -> Result<()> {
     let mut buffers = RankBuffers::new(code, comms);
     let mut allowance = CHECKED_ELEMENTS;
+    // By buffer, the length up to which its contents are sound on every rank.
+    let mut sound_len = vec![0; code.buffers.len()];
     for rank in (0..world_size).map(WorldRank) {
         buffers.enter(rank)?;
         for buffer in (0..code.buffers.len()).map(BufferId::new) {
             let len = buffers.len(buffer)?;
+            if rank.0 == 0 && buffers.is_surely_sound(buffer, len, Some(i64::from(world_size) - 1)) {
+                sound_len[buffer.index()] = len;
+            }
+            if (1..=sound_len[buffer.index()]).contains(&len) {
+                continue;
+            }
             if code.buffers[buffer.index()].contents.is_some() && len <= allowance {
                 allowance -= len;
-                if !buffers.is_surely_sound(buffer, len) {
+                if !buffers.is_surely_sound(buffer, len, None) {
                     buffers.given(buffer, 0..len, drop)?;
                 }
             } else {
@@ -89,12 +97,12 @@ impl<'a> RankBuffers<'a> {
         self.code.buffers[buffer.index()].contents.is_some()
     }
 
-    /// A few elements are quicker to evaluate than to reason about.
-    fn is_surely_sound(&mut self, buffer: BufferId, len: u64) -> bool {
-        let contents = self.code.buffers[buffer.index()].contents.as_ref().filter(|_| len > 8);
+    /// On this rank, or on all up to `last_rank`.
+    fn is_surely_sound(&mut self, buffer: BufferId, len: u64, last_rank: Option<i64>) -> bool {
+        let contents = self.code.buffers[buffer.index()].contents.as_ref().filter(|_| len > 0);
         let Some(Contents::Formula { index, value }) = contents else { return false };
-        let formula = Specialiser { env: &mut self.env, comms: self.comms, index: *index }.int(value);
-        formula.is_some_and(|formula| formula.interval(len as i64 - 1).is_some())
+        let mut bounds = Specialiser { env: &mut self.env, comms: self.comms, index: *index };
+        bounds.interval(value, len as i64 - 1, last_rank).is_some()
     }
 
     /// Given contents as a formula. One that has no such form is written out as a list, if it has

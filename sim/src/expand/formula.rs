@@ -130,7 +130,7 @@ impl Specialiser<'_> {
         items.iter().map(|item| self.int(item)).collect()
     }
 
-    fn in_int(&self, expr: &Int) -> bool {
+    pub fn in_int(&self, expr: &Int) -> bool {
         match expr {
             Int::Const(_) => false,
             Int::Slot(slot) => *slot == self.index,
@@ -147,7 +147,7 @@ impl Specialiser<'_> {
         }
     }
 
-    fn in_list(&self, expr: &List) -> bool {
+    pub fn in_list(&self, expr: &List) -> bool {
         match expr {
             List::Const(_) | List::Slot(_) => false,
             List::Items(items, _) => items.iter().any(|item| self.in_int(item)),

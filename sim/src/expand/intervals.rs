@@ -1,22 +1,34 @@
 //! Showing that a buffer's given contents have no error, without evaluating each element.
 
 use super::eval::apply;
-use super::formula::Formula;
+use super::formula::Specialiser;
 use crate::Span;
+use crate::code::{Int, List, RANK};
 use crate::syntax::BinOp;
 
-impl Formula {
-    /// Bounds on its value at the indices `0..=last`. `None` if it may be an error at one of them.
-    pub(super) fn interval(&self, last: i64) -> Option<[i64; 2]> {
-        match self {
-            Self::Const(value) => Some([*value; 2]),
-            Self::Index => Some([0, last]),
-            Self::Chain(first, rest) => {
-                let step = |left, (op, right): &(BinOp, Self)| combine(*op, left, right.interval(last)?);
-                rest.iter().try_fold(first.interval(last)?, step)
+impl Specialiser<'_> {
+    /// Bounds on the value at the indices `0..=last`, on this rank or on all up to `last_rank`. `None` if it
+    /// may be an error at one of them.
+    pub(super) fn interval(&mut self, expr: &Int, last: i64, last_rank: Option<i64>) -> Option<[i64; 2]> {
+        match expr {
+            Int::Const(value) => Some([*value; 2]),
+            Int::Slot(slot) if *slot == self.index => Some([0, last]),
+            Int::Slot(RANK) if last_rank.is_some() => Some([0, last_rank?]),
+            _ if last_rank.is_none() && !self.in_int(expr) => Some([self.env.int(self.comms, expr).ok()?; 2]),
+            Int::Neg(inner, _) => combine(BinOp::Sub, [0; 2], self.interval(inner, last, last_rank)?),
+            Int::Not(inner) => self.interval(inner, last, last_rank).map(|_| [0, 1]),
+            Int::Chain(first, rest) => {
+                rest.iter().try_fold(self.interval(first, last, last_rank)?, |left, (op, right, _)| {
+                    combine(*op, left, self.interval(right, last, last_rank)?)
+                })
             }
-            Self::Lookup(list, of) => {
-                let [low, high] = of.interval(last)?;
+            Int::Element(parts, _) => {
+                let (list, index) = &**parts;
+                if !matches!(list, List::Const(_)) && (last_rank.is_some() || self.in_list(list)) {
+                    return None;
+                }
+                let ([low, high], list) =
+                    (self.interval(index, last, last_rank)?, self.env.list(self.comms, list).ok()?);
                 let reached = list.get(usize::try_from(low).ok()?..=usize::try_from(high).ok()?)?;
                 Some([*reached.iter().min()?, *reached.iter().max()?])
             }
@@ -44,28 +56,42 @@ fn combine(op: BinOp, left: [i64; 2], right: [i64; 2]) -> Option<[i64; 2]> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::expand::eval::Env;
+    use crate::program::{Comms, Names};
 
     #[test]
     fn an_interval_holds_every_value_and_hides_no_error() {
+        const INDEX: usize = 1;
+        let (env, comms) = (&mut Env::with_slots(2, Names::default()), &Comms::default());
+        let mut bounds = Specialiser { env, comms, index: INDEX };
         let ops = [BinOp::Add, BinOp::Sub, BinOp::Mul, BinOp::Div, BinOp::Rem, BinOp::Lt, BinOp::Or];
-        let shifted = |by| Formula::Chain(Box::new(Formula::Index), vec![(BinOp::Add, Formula::Const(by))]);
-        let operands =
-            [-7, 0, 3, i64::MAX / 4, i64::MIN].map(Formula::Const).into_iter().chain([-4, 0, 1].map(shifted));
-        let steps: Vec<_> = operands.flat_map(|operand| ops.map(|op| (op, operand.clone()))).collect();
+        let link = |op, right| (op, right, Span::default());
+        let shifted = |by| Int::Chain(Box::new(Int::Slot(INDEX)), vec![link(BinOp::Add, Int::Const(by))]);
+        let operands = [-7, 0, 3, i64::MAX / 4, i64::MIN].map(Int::Const).into_iter();
+        let operands = operands.chain([-4, 0, 1].map(shifted)).chain([Int::Slot(RANK)]);
+        let steps: Vec<_> = operands.flat_map(|operand| ops.map(|op| link(op, operand.clone()))).collect();
         let mut bounded = 0;
         for (first, second) in steps.iter().flat_map(|first| steps.iter().map(move |second| (first, second)))
         {
-            let formula = Formula::Chain(Box::new(shifted(-2)), vec![first.clone(), second.clone()]);
-            let Some([low, high]) = formula.interval(8) else { continue };
-            assert!(
-                (0..=8).all(|i| formula.at(i).is_some_and(|value| low <= value && value <= high)),
-                "{formula:?}"
-            );
-            bounded += 1;
+            let expr = Int::Chain(Box::new(shifted(-2)), vec![first.clone(), second.clone()]);
+            for (last_rank, ranks) in [(Some(2), 0..=2), (None, 1..=1)] {
+                bounds.env.ints[RANK] = 1;
+                let Some([low, high]) = bounds.interval(&expr, 8, last_rank) else { continue };
+                for (rank, index) in ranks.flat_map(|rank| (0..=8).map(move |index| (rank, index))) {
+                    bounds.env.ints.copy_from_slice(&[rank, index]);
+                    assert!(
+                        bounds.env.int(comms, &expr).is_ok_and(|it| (low..=high).contains(&it)),
+                        "{expr:?}"
+                    );
+                }
+                bounded += 1;
+            }
         }
-        assert!(bounded > 1000, "{bounded}");
+        assert!(bounded > 2000, "{bounded}");
 
-        let lookup = |by| Formula::Lookup([9, -1, 4].into(), Box::new(shifted(by))).interval(1);
-        assert_eq!([-1, 0, 1, 2].map(lookup), [None, Some([-1, 9]), Some([-1, 4]), None]);
+        let element =
+            |by| Int::Element(Box::new((List::Const([9, -1, 4].into()), shifted(by))), Span::default());
+        let found = [-1, 0, 1, 2].map(|by| bounds.interval(&element(by), 1, None));
+        assert_eq!(found, [None, Some([-1, 9]), Some([-1, 4]), None]);
     }
 }

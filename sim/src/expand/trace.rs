@@ -75,7 +75,10 @@ impl Program {
     }
 
     pub fn frames(&self, rank: WorldRank, call: CallPos) -> Vec<Frame<'_>> {
-        let mut found = Vec::new();
+        let (mut found, code) = (Vec::new(), &self.code);
+        if !code.main.shape.has_loop && code.procs.is_empty() && !code.has_graphs {
+            return found;
+        }
         self.trace(rank, |at, frames| {
             if at == call {
                 found = frames.to_vec();

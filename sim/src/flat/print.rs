@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Buffer, Call, Flat, Item, Range, Shape};
 use crate::syntax::build::{self, block, int, name, verbatim};
-use crate::syntax::{Ast, Block, CallStmt, Expr, Members, Stmt};
+use crate::syntax::{Ast, Block, CallStmt, Expr, Members, Stmt, Term};
 use crate::{Attr, DType, Namespace, ReduceOp};
 
 impl Display for Flat {
@@ -14,6 +14,10 @@ impl Display for Flat {
         let origins = self.origins_of(self.calls());
         Ast { body: block(self.declarations().into_iter().chain(calls).chain(origins)) }.fmt(f)
     }
+}
+
+fn number(value: u64) -> Expr {
+    i64::try_from(value).map_or_else(|_| verbatim(value), int)
 }
 
 /// One value, or a list that each rank takes its own from.
@@ -59,7 +63,7 @@ impl Flat {
             name: name(&buffer.name),
             dtype: buffer.dtype,
             len: if buffer.len_by_rank.is_empty() {
-                verbatim(buffer.len)
+                number(buffer.len)
             } else {
                 for_each_rank(&buffer.len_by_rank)
             },
@@ -160,7 +164,7 @@ impl Flat {
         for &attr in spec.required.iter().chain(spec.optional) {
             let value = match attr {
                 Attr::Peer | Attr::Root => Some(int(call.target)),
-                Attr::Count => call.counts.first().map(verbatim),
+                Attr::Count => call.counts.first().map(|&count| number(count)),
                 Attr::Counts | Attr::SendCounts => Some(verbatim(format_args!("{:?}", call.counts))),
                 Attr::RecvCounts => Some(verbatim(format_args!("{:?}", call.recv_counts))),
                 Attr::Op if call.op == ReduceOp::Sum => None,
@@ -195,7 +199,7 @@ impl Flat {
         };
         match ranges {
             [] => None,
-            [only] => Some(verbatim(shown(only))),
+            [only] => Some(Term::Name(shown(only)).into()),
             _ => {
                 Some(verbatim(format_args!("[{}]", ranges.iter().map(shown).collect::<Vec<_>>().join(", "))))
             }

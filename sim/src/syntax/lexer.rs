@@ -33,6 +33,12 @@ fn continues_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
+fn word_len(rest: &str) -> usize {
+    let ascii = rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'_').count();
+    let rest = &rest[ascii..];
+    ascii + rest.find(|c| !continues_word(c)).unwrap_or(rest.len())
+}
+
 fn text_len(rest: &str) -> usize {
     let mut escaped = false;
     for (at, byte) in rest.bytes().enumerate().skip(1) {
@@ -58,19 +64,21 @@ impl TryFrom<String> for Ident {
 
 /// The last token is `Kind::End`.
 pub(super) fn tokens(text: &str) -> Vec<Token> {
-    let mut tokens = Vec::with_capacity(text.len().min(1 << 16) / 3);
+    let mut tokens = Vec::with_capacity(text.len().min(1 << 16) / 2);
     let mut at = 0;
     while let Some(first) = text[at..].chars().next() {
+        if first == ' ' {
+            at += 1;
+            continue;
+        }
         let rest = &text[at..];
-        let word_len = || rest.find(|c| !continues_word(c)).unwrap_or(rest.len());
         let (kind, len) = match first {
-            ' ' => (None, 1),
             '\n' => (Some(Kind::Newline), 1),
             '#' => (None, rest.find('\n').unwrap_or(rest.len())),
             '"' => (Some(Kind::Text), text_len(rest)),
             c if c.is_whitespace() => (None, c.len_utf8()),
-            c if c.is_ascii_digit() => (Some(Kind::Number), word_len()),
-            c if starts_word(c) => (Some(Kind::Word), word_len()),
+            c if c.is_ascii_digit() => (Some(Kind::Number), word_len(rest)),
+            c if starts_word(c) => (Some(Kind::Word), word_len(rest)),
             _ if is_pair(rest) => (Some(Kind::Symbol), 2),
             '+' | '-' | '*' | '/' | '%' | '<' | '>' | '!' | '=' | '(' | ')' | '[' | ']' | '{' | '}' | ','
             | ';' | '.' => (Some(Kind::Symbol), 1),

@@ -170,9 +170,9 @@ impl<'a> Parser<'a> {
         all: &[T],
         name: fn(T) -> &'static str,
     ) -> Result<Spanned<T>> {
-        let first = self.name(&format!("the {what}"))?.span;
+        let first = self.bump_word(what)?;
         while self.eat(joint) {
-            self.name(&format!("the {what}"))?;
+            self.bump_word(what)?;
         }
         let span = self.since(first);
         let word = &self.text[span.range()];
@@ -181,6 +181,14 @@ impl<'a> Parser<'a> {
                 .help(suggest::one_of(word, all.iter().copied().map(name)))
         })?;
         Ok(Spanned { node, span })
+    }
+
+    fn bump_word(&mut self, what: &str) -> Result<Span> {
+        if self.peek().kind == Kind::Word {
+            Ok(self.bump())
+        } else {
+            Err(self.expected(&format!("the {what}")))
+        }
     }
 
     pub fn at_statement_end(&self) -> bool {

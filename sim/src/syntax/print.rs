@@ -39,7 +39,12 @@ pub(super) fn commas<T: Display>(items: &[T]) -> impl Display {
 }
 
 pub(super) fn optional<T: Display>(before: &str, item: &Option<T>, after: &str) -> impl Display {
-    fmt::from_fn(move |f| item.iter().try_for_each(|item| write!(f, "{before}{item}{after}")))
+    fmt::from_fn(move |f| {
+        let Some(item) = item else { return Ok(()) };
+        f.write_str(before)?;
+        item.fmt(f)?;
+        f.write_str(after)
+    })
 }
 
 pub(super) fn text(before: &str, text: &Option<String>) -> String {
@@ -64,7 +69,7 @@ impl Display for Nested<'_> {
 impl Nested<'_> {
     fn lines(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for stmt in self.0 {
-            write!(f, "{:indent$}", "", indent = 2 * self.1)?;
+            (0..self.1).try_for_each(|_| f.write_str("  "))?;
             self.statement(&stmt.node, f)?;
             f.write_str("\n")?;
         }
@@ -140,10 +145,14 @@ impl Display for RankRange {
 
 impl Display for CallStmt {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.verb, optional(" ", &self.subject, ""))?;
-        let mut attrs = self.attrs.iter();
-        attrs.try_for_each(|(attr, value)| write!(f, " {attr}={}", operand(value, BinOp::UNARY)))?;
-        write!(f, "{}{}", text(" at=", &self.at), optional("", &self.caller, ""))
+        f.write_str(self.verb.name())?;
+        optional(" ", &self.subject, "").fmt(f)?;
+        for (attr, value) in &self.attrs {
+            [" ", attr.name(), "="].into_iter().try_for_each(|part| f.write_str(part))?;
+            operand(value, BinOp::UNARY).fmt(f)?;
+        }
+        optional(" at=", &self.at.as_deref().map(quoted), "").fmt(f)?;
+        optional("", &self.caller, "").fmt(f)
     }
 }
 
@@ -163,7 +172,7 @@ impl Display for Term {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Int(value) => value.fmt(f),
-            Self::Name(name) => name.fmt(f),
+            Self::Name(name) => f.write_str(name),
             // `-5` would read back as one negative number.
             Self::Neg(inner) if matches!(inner.node, Self::Int(0..)) => write!(f, "-({inner})"),
             Self::Neg(inner) => write!(f, "-{}", operand(inner, BinOp::UNARY)),
