@@ -19,6 +19,7 @@
 
 #![warn(missing_docs)]
 
+mod baseline;
 mod builder;
 #[doc(hidden)]
 pub mod cli;

@@ -1,6 +1,10 @@
 //! Settings for checking and running.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use collcheck_sim::Favours;
+use collcheck_verify::Sites;
 
 use crate::Favour;
 
@@ -14,6 +18,7 @@ pub struct CheckOptions {
     pub(crate) slots: Option<SlotLimit>,
     pub(crate) crash: Option<u32>,
     pub(crate) budget: Option<u64>,
+    pub(crate) known_races: Option<Arc<BTreeSet<Sites>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use collcheck_sim::syntax::Ast;
 use collcheck_verify::repair::advise;
 use collcheck_verify::{Judgement, Settings};
 
+use crate::baseline::Entry;
 use crate::render::{self, Document, Style};
 use crate::{CrashPoints, Favour, Finding, Schedule, Verdict, Witness};
 
@@ -21,6 +22,8 @@ pub struct Report {
     pub(crate) warnings: Vec<Problem>,
     pub(crate) ranks: usize,
     pub(crate) calls: u64,
+    /// The findings that a baseline has taken out.
+    pub(crate) accepted: Vec<Entry>,
     witnesses: Vec<Witness>,
     /// The schedule, if it has findings.
     ast: Option<Ast>,
@@ -42,6 +45,7 @@ impl Report {
         Self {
             document: schedule.document.clone(),
             ast,
+            accepted: Vec::new(),
             advised: OnceLock::new(),
             judgement,
             settings,
@@ -50,6 +54,20 @@ impl Report {
             calls,
             witnesses,
         }
+    }
+
+    /// Drops the findings, for a reason that `undecided` gives.
+    pub(crate) fn give_no_answer(&mut self) {
+        let Judgement { verdict, findings, omitted_findings, possible_error, crashes, .. } =
+            &mut self.judgement;
+        *verdict = Verdict::Inconclusive;
+        (*findings, *omitted_findings, *possible_error, *crashes) = Default::default();
+        (self.witnesses, self.ast) = Default::default();
+    }
+
+    /// The schedule that its findings are of. With a baseline, that can be a mended copy.
+    pub(crate) fn subject(&self) -> Option<Schedule> {
+        Some(Schedule { ast: self.ast.clone()?, document: self.document.clone() })
     }
 
     /// The conclusion.

@@ -180,6 +180,7 @@ impl Schedule {
             },
             budget: options.budget,
             spare_bytes,
+            known_races: options.known_races.clone(),
         })
     }
 

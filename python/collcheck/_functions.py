@@ -17,6 +17,8 @@ def check(
     assume: Iterable[Favour] = (),
     buffer_limit: int | None = None,
     slots: int | None = None,
+    baseline: StrPath | None = None,
+    write_baseline: StrPath | None = None,
 ) -> Report:
     """Decides whether a schedule can hang.
 
@@ -25,6 +27,7 @@ def check(
     """
     text = schedule if isinstance(schedule, str) and ("\n" in schedule or ";" in schedule) else None
     arguments = ["check", *_assumed(assume), *_numbers(ranks=ranks, buffer_limit=buffer_limit, slots=slots)]
+    arguments += _paths(baseline=baseline, write_baseline=write_baseline)
     arguments += [f"--set={name}={_literal(value)}" for name, value in (set or {}).items()]
     return Report(*run_check([*arguments, "--", _file(schedule) if text is None else "-"], text or ""))
 
@@ -45,6 +48,11 @@ def record(
     timeout: float | None = None,
     max_calls: int | None = None,
     python: StrPath | None = None,
+    nodes: int | None = None,
+    shapes_only: bool = False,
+    stand_ins: Sequence[StrPath] = (),
+    baseline: StrPath | None = None,
+    write_baseline: StrPath | None = None,
 ) -> Report:
     """Runs a PyTorch GPU script on CPUs, and checks what it would ask of NCCL.
 
@@ -53,10 +61,14 @@ def record(
     """
     if isinstance(args, str):
         raise TypeError("`args` is a list of arguments, such as ['--steps', '3'], and not one string")
-    flags = [*_assumed(assume), *_numbers(ranks=ranks, buffer_limit=buffer_limit, max_calls=max_calls)]
-    flags.append(f"--python={os.fspath(python or sys.executable)}")
-    if output is not None:
-        flags.append(f"--out={os.fspath(output)}")
+    flags = _assumed(assume)
+    flags += _numbers(ranks=ranks, nodes=nodes, buffer_limit=buffer_limit, max_calls=max_calls)
+    flags += _paths(python=python or sys.executable, out=output)
+    flags += _paths(baseline=baseline, write_baseline=write_baseline)
+    for path in [stand_ins] if isinstance(stand_ins, str | os.PathLike) else stand_ins:
+        flags += _paths(stand_ins=path)
+    if shapes_only:
+        flags.append("--shapes-only")
     if timeout is not None:
         flags.append(f"--timeout={timeout}")
     command = [_file(script), *(os.fspath(each) for each in args)]
@@ -70,6 +82,11 @@ def _numbers(**values: int | None) -> list[str]:
     """Integers alone, since the command would take a text such as `2..8` for a sweep."""
     given = {name: operator.index(value) for name, value in values.items() if value is not None}
     return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+
+
+def _paths(**paths: StrPath | None) -> list[str]:
+    given = {name: os.fspath(path) for name, path in paths.items() if path is not None}
+    return [f"--{name.replace('_', '-')}={path}" for name, path in given.items()]
 
 
 def _literal(value: int | Sequence[int]) -> int | list[int]:

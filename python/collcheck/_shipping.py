@@ -118,6 +118,7 @@ def run_rank(file: IO[bytes]) -> None:
     function, args, init, eager = pickle.load(file)
     rank = int(os.environ["RANK"])
     if init:
-        torch.cuda.set_device(rank)
-        torch.distributed.init_process_group("nccl", device_id=torch.device("cuda", rank) if eager else None)
+        gpu = int(os.environ["LOCAL_RANK"])
+        torch.cuda.set_device(gpu)
+        torch.distributed.init_process_group("nccl", device_id=torch.device("cuda", gpu) if eager else None)
     function(rank, *args)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 
 from . import Error, Favour, Report, _shipping, record
+from ._command import StrPath
 
 __all__ = ["assert_safe", "run"]
 
@@ -27,6 +28,11 @@ def run(
     init: bool = True,
     assume: Iterable[Favour] = (),
     timeout: float | None = None,
+    nodes: int | None = None,
+    shapes_only: bool = False,
+    stand_ins: Sequence[StrPath] = (),
+    baseline: StrPath | None = None,
+    write_baseline: StrPath | None = None,
 ) -> Report:
     """Calls `function(rank, *args)` on each rank, and reports on its communication.
 
@@ -45,7 +51,18 @@ def run(
         with open(call, "wb") as file:
             search_path = [*map(os.path.abspath, sys.path), os.path.dirname(os.path.dirname(__file__))]
             _shipping.dump(file, search_path, (function, tuple(args), init, eager))
-        return record(script, ranks=ranks, args=[call], assume=assume, timeout=timeout)
+        return record(
+            script,
+            ranks=ranks,
+            args=[call],
+            assume=assume,
+            timeout=timeout,
+            nodes=nodes,
+            shapes_only=shapes_only,
+            stand_ins=stand_ins,
+            baseline=baseline,
+            write_baseline=write_baseline,
+        )
 
 
 def assert_safe(
@@ -57,11 +74,29 @@ def assert_safe(
     init: bool = True,
     assume: Iterable[Favour] = (),
     timeout: float | None = None,
+    nodes: int | None = None,
+    shapes_only: bool = False,
+    stand_ins: Sequence[StrPath] = (),
+    baseline: StrPath | None = None,
+    write_baseline: StrPath | None = None,
 ) -> Report:
     """As `run`, but fails with the explanation unless the verdict is `safe`."""
     __tracebackhide__ = True
     try:
-        report = run(function, ranks=ranks, args=args, eager=eager, init=init, assume=assume, timeout=timeout)
+        report = run(
+            function,
+            ranks=ranks,
+            args=args,
+            eager=eager,
+            init=init,
+            assume=assume,
+            timeout=timeout,
+            nodes=nodes,
+            shapes_only=shapes_only,
+            stand_ins=stand_ins,
+            baseline=baseline,
+            write_baseline=write_baseline,
+        )
     except Error as error:
         raise AssertionError(str(error)) from None
     if report.verdict != "safe":

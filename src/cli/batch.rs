@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use collcheck_sim::Problem;
 use rayon::prelude::*;
 
+use super::baseline::Gate;
 use super::input::Overrides;
 use super::progress::Progress;
 use super::sweep::Point;
@@ -18,6 +19,7 @@ pub(super) fn check(
     overrides: &Overrides,
     points: &[Point],
     options: &CheckOptions,
+    gate: &Gate,
 ) -> Result<(Vec<Option<Schedule>>, Vec<Case>), Error> {
     if files.iter().filter(|file| *file == Path::new("-")).count() > 1 {
         return Err(plain(Problem::new("`-` is given twice, and standard input can be read only once")));
@@ -46,7 +48,8 @@ pub(super) fn check(
             }
         };
         let of_point = |point| {
-            let outcome = overrides.apply(schedule.clone(), point).and_then(|it| it.check_with(options));
+            let outcome =
+                overrides.apply(schedule.clone(), point).and_then(|it| gate.check(&it, options, false));
             progress.bar.inc(1);
             case(file, point, outcome)
         };

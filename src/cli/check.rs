@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::baseline::BaselineFlags;
 use super::check_flags::CheckFlags;
 use super::input::Overrides;
 use super::pictures::{PictureFlags, Pictures};
@@ -23,6 +24,8 @@ pub(super) struct Args {
     overrides: Overrides,
     #[command(flatten)]
     flags: CheckFlags,
+    #[command(flatten)]
+    baseline: BaselineFlags,
     /// Save the hang for `run --witness`; a second one goes to FILE with `.2` before its extension
     #[arg(long, value_name = "FILE")]
     witness: Option<PathBuf>,
@@ -33,14 +36,18 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let options = args.flags.options();
     let witness = Destination::if_given(&args.witness, Kind::Witness, &args.files)?;
-    let pictures = args.pictures.destinations(&args.files, ("--witness", &witness))?;
+    let gate = args.baseline.open(&args.files)?;
+    let pictures = args.pictures.destinations(&args.files, [("--witness", &witness), gate.output()])?;
     let points = sweep::points(&args.overrides.axes())?;
-    let (schedules, cases) = batch::check(&args.files, &args.overrides, &points, &options)?;
+    let (schedules, mut cases) = batch::check(&args.files, &args.overrides, &points, &options, &gate)?;
     let is_single = args.files.len() == 1 && points[0].is_empty();
     if let (Err(error), true) = (&cases[0].outcome, is_single && !output.sarif) {
         return Err(error.clone());
     }
-    let saved = save(args, (witness.as_ref(), &pictures), &schedules, &cases, is_single)?;
+    let has_failed = cases.iter().any(|case| case.outcome.is_err());
+    let baseline =
+        gate.close(cases.iter_mut().filter_map(|case| case.outcome.as_mut().ok()).collect(), has_failed)?;
+    let saved = save(args, (witness.as_ref(), &pictures), &schedules, &cases, is_single)? + &baseline.text;
     for case in render::batch::explained(&cases) {
         if let Err(error) = &case.outcome {
             let help = (!case.point.is_empty()).then(|| format!("this is {}", case.title()));
@@ -53,8 +60,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
             output.text(&(render::text::report(report, Style::Coloured) + &saved))
         }
         (Format::Text, None) => output.text(&(render::batch::text(&cases, Style::Coloured) + &saved)),
-        (Format::Json, Some(report)) => output.json(&render::json::report(report)),
-        (Format::Json, None) => output.json(&render::batch::json(&cases)),
+        (Format::Json, Some(report)) => output.json(&baseline.added_to(&render::json::report(report))),
+        (Format::Json, None) => output.json(&baseline.added_to(&render::batch::json(&cases))),
     }
     let status = |case: &Case| match &case.outcome {
         Err(error) if error.is_shortage() => Status::NoAnswer,

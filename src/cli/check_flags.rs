@@ -44,6 +44,7 @@ impl CheckFlags {
             slots: self.slots,
             crash: self.crash,
             budget: self.budget,
+            known_races: None,
         }
     }
 }

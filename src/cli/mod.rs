@@ -1,5 +1,6 @@
 //! The command line: one file a command. It is public only so that `main` can reach it.
 
+mod baseline;
 mod batch;
 mod check;
 mod check_flags;

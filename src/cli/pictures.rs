@@ -29,16 +29,17 @@ pub(super) struct Pictures {
 }
 
 impl PictureFlags {
-    /// `other` is the file that the command writes beside them, with its flag.
+    /// `others` are the files that the command writes beside them, with their flags.
     pub fn destinations(
         &self,
         inputs: &[impl AsRef<Path>],
-        other: (&str, &Option<Destination>),
+        others: [(&str, &Option<Destination>); 2],
     ) -> Result<Pictures, Error> {
         let html = Destination::if_given(&self.html, Kind::Page, inputs)?;
         let dot = Destination::if_given(&self.dot, Kind::Graph, inputs)?;
-        let (page, graph) = (("--html", &html), ("--dot", &dot));
-        for ((flag, file), (other_flag, other_file)) in [(page, graph), (other, page), (other, graph)] {
+        let all = [others[0], others[1], ("--html", &html), ("--dot", &dot)];
+        let pairs = (0..all.len()).flat_map(|second| (0..second).map(move |first| (all[first], all[second])));
+        for ((flag, file), (other_flag, other_file)) in pairs {
             if let (Some(file), Some(other_file)) = (file, other_file)
                 && file.collides_with(other_file)
             {
@@ -60,6 +61,8 @@ impl Pictures {
             return Ok(());
         }
         let progress = Progress::spinner("drawing");
+        let subject = report.subject();
+        let schedule = subject.as_ref().unwrap_or(schedule);
         // The findings of a crash that was tried are of the calls up to that crash.
         let witnesses = || report.witnesses().iter().map(|witness| &witness.0);
         let shown = witnesses()

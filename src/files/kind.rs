@@ -16,6 +16,7 @@ pub(crate) enum Kind {
     Trace,
     Witness,
     Schedule,
+    Baseline,
     /// The runs that `diff --record` saves.
     Runs,
     /// What `reproduce` saves: NCCL's log, and a C program.
@@ -31,6 +32,7 @@ impl Kind {
             Self::Trace => "trace",
             Self::Witness => "witness",
             Self::Schedule => "schedule",
+            Self::Baseline => "baseline",
             Self::Runs => "record of runs",
             Self::Log => "log of `reproduce`",
             Self::Program => "program of `reproduce`",
@@ -41,7 +43,7 @@ impl Kind {
     pub(super) fn matches(self, file: impl Read) -> io::Result<bool> {
         let enough_bytes = match self {
             Self::Page | Self::Graph | Self::Trace | Self::Log | Self::Program => 1024,
-            Self::Witness | Self::Schedule | Self::Runs => 2 * limits::FILE_BYTES as u64,
+            Self::Witness | Self::Schedule | Self::Baseline | Self::Runs => 2 * limits::FILE_BYTES as u64,
         };
         let mut start = Vec::new();
         file.take(enough_bytes).read_to_end(&mut start)?;
@@ -53,6 +55,7 @@ impl Kind {
             Self::Log => text.starts_with(reproduce::LOG_START),
             Self::Program => text.starts_with(c::START),
             Self::Witness => Witness::from_json(&text).is_ok(),
+            Self::Baseline => crate::baseline::parse(&text).is_ok(),
             // Notes and small scripts can parse as comments and uses of procedures.
             Self::Schedule => Schedule::read("", &text).is_ok_and(|schedule| {
                 schedule.ast.body.iter().any(|stmt| matches!(stmt.node, Stmt::Ranks(_)))

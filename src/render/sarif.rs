@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::batch::{self, Case};
 use super::{Document, text};
-use crate::{Error, Finding, Origin, Place, Verdict};
+use crate::{Error, Finding, Frame, Origin, Place, Verdict};
 
 /// A kind of result: its name, a summary, and a longer text.
 pub(crate) type Rule = (&'static str, &'static str, &'static str);
@@ -73,6 +73,18 @@ fn result(case: &Case, rule: &str, level: &str, lines: Vec<String>, location: Va
     json!({ "ruleId": rule, "level": level, "message": message(&text), "locations": [location] })
 }
 
+/// SARIF has the innermost frame first.
+fn stack(place: &Place) -> Value {
+    let frame = |frame: &Frame| {
+        let region = frame.line.filter(|&line| line > 0).map(|line| json!({ "startLine": line }));
+        let mut location = frame.file.as_ref().map_or(json!({}), |file| location(Path::new(file), region));
+        location["message"] = message(&frame.to_string());
+        json!({ "location": location })
+    };
+    let label = message(&format!("rank {}: {}", place.rank, place.label));
+    json!({ "message": label, "frames": Vec::from_iter(place.stack.iter().rev().map(frame)) })
+}
+
 fn finding(case: &Case, document: &Document, finding: &Finding) -> Value {
     let locate = |place: &Place| {
         let own = || in_schedule(case, Some(document), Some(place.bytes.clone()));
@@ -94,6 +106,10 @@ fn finding(case: &Case, document: &Document, finding: &Finding) -> Value {
     let main = finding.places.first().map_or_else(|| in_schedule(case, None, None), locate);
     let mut result = result(case, finding.kind.name(), "error", lines, main);
     result["relatedLocations"] = finding.places.iter().enumerate().map(related).collect();
+    let stacks = Vec::from_iter(finding.places.iter().filter(|place| !place.stack.is_empty()).map(stack));
+    if !stacks.is_empty() {
+        result["stacks"] = stacks.into();
+    }
     result["properties"] =
         json!({ "verdict": case.verdict(), "ranks": finding.ranks, "without": finding.without });
     result

@@ -1,6 +1,7 @@
 //! End-to-end tests, through the public API and the built command.
 
 mod bad_input;
+mod baselines;
 mod browser;
 mod builder;
 mod command_line;

@@ -1,5 +1,8 @@
 //! The verdict.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use collcheck_sim::machine::Machine;
 use collcheck_sim::plan::{Job, Plan, Role, StepKind, clocks};
 use collcheck_sim::program::Program;
@@ -12,7 +15,7 @@ use crate::decide::{self, Decision, FewestSlots};
 use crate::finding::Findings;
 use crate::invalid::{idle, matched_job, misuse, puts, race};
 use crate::phrase::{CallDescriber, bytes, count};
-use crate::{CrashPoints, Finding, Witness, errors, explain, unanswered};
+use crate::{CrashPoints, Finding, Sites, Witness, errors, explain, unanswered};
 
 /// What `check` concludes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -52,11 +55,13 @@ pub struct Settings {
     pub budget: Option<u64>,
     /// The memory that a search must keep within, which lowers its budget.
     pub spare_bytes: Option<u64>,
+    /// With a baseline, the races that are no findings. The others are then told apart by their stacks.
+    pub known_races: Option<Arc<BTreeSet<Sites>>>,
 }
 
 impl Settings {
     pub fn new(assumed: Favours, buffer_limit: BufferLimit) -> Self {
-        Self { assumed, buffer_limit, slots: None, budget: None, spare_bytes: None }
+        Self { assumed, buffer_limit, slots: None, budget: None, spare_bytes: None, known_races: None }
     }
 }
 
@@ -122,7 +127,7 @@ pub(crate) fn judge(
     let mut unsettled = None;
     if let Some(job) = &job {
         idle::find(describer, job, &mut findings);
-        race::find(describer, job, &mut findings);
+        race::find(describer, job, settings.known_races.as_deref(), &mut findings);
         let budget = decide::budget(job, settings);
         unsettled = Some(budget).filter(|&budget| !puts::find(describer, job, budget, &mut findings));
     }

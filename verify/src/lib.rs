@@ -33,6 +33,7 @@ pub mod picture;
 pub mod repair;
 mod search;
 mod simulate;
+mod site;
 mod unanswered;
 mod witness;
 
@@ -42,4 +43,5 @@ pub use explain::Standing;
 pub use finding::{Finding, FindingKind, Place, Wait};
 pub use following::{Course, Delay, race_orders};
 pub use simulate::{Ending, RunSettings, Simulation, simulate, stuck_seeds};
+pub use site::{Site, Sites};
 pub use witness::Witness;

@@ -100,7 +100,7 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
     };
     let mut findings = Findings::default();
     let Some(job) = runnable(describer, &mut findings) else { return not_run(Ending::Refused, findings) };
-    race::find(describer, &job, &mut findings);
+    race::find(describer, &job, None, &mut findings);
 
     let mut seeded = Seeded::new(settings.seed);
     let job = if settings.witness.is_some() { job.with_placements() } else { job };

@@ -68,7 +68,7 @@ fn of_events(folder: &Path, events: &Events) -> Result<Imported, Error> {
     let size = [Stmt::Ranks(Term::Int(ranks.into()).into()), Stmt::MadeFrom { source, ranks }];
     let gaps = gaps.iter().map(|gap| Stmt::Incomplete(within_limit(gap)));
     let heading = Ast { body: size.into_iter().chain(gaps).map(Into::into).collect() }.to_string();
-    let (text, report) = decide(&recording, Subject::Program, |calls| {
+    let (text, report) = decide(&recording, Subject::Program, |calls, _| {
         let text = heading.clone() + calls;
         let report = Schedule::read("<notes>", &text)?.check()?;
         Ok((text, report))

@@ -15,6 +15,7 @@ use clap::builder::ArgPredicate;
 use collcheck_sim::Problem;
 use collcheck_trace::recording::{Recording, State};
 
+use super::baseline::{BaselineFlags, Gate};
 use super::diff::seconds;
 use super::pictures::PictureFlags;
 use super::{Output, Status, favour_parser, files, parse_bytes, wheel};
@@ -90,10 +91,12 @@ pub(super) struct Args {
     /// Run on this machine's GPUs, and only write notes here, for `import` and `diagnose`
     #[arg(long, value_name = "FOLDER", help_heading = PROGRAMS)]
     #[arg(conflicts_with_all = ["ranks", "nodes", "output", "timeout", "max_calls", "assume", "buffer_limit", "html", "dot"])]
-    #[arg(conflicts_with_all = ["nccl_library", "nccl_version", "memory_limit"])]
+    #[arg(conflicts_with_all = ["nccl_library", "nccl_version", "memory_limit", "baseline", "write_baseline"])]
     on_gpus: Option<PathBuf>,
     #[command(flatten)]
     #[command(next_help_heading = None)]
+    baseline: BaselineFlags,
+    #[command(flatten)]
     pictures: PictureFlags,
     /// A Python script, `-m` and a module, or any other command, with its arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
@@ -179,11 +182,12 @@ fn record(args: &Args, output: &mut Output) -> Result<Status, Error> {
         return Err(program::on_gpus(args, folder));
     }
     let out = Destination::if_given(&args.output, Kind::Schedule, &[args.script()])?;
-    let pictures = args.pictures.destinations(&[args.script()], ("--out", &out))?;
+    let gate = args.baseline.open(&[args.script()])?;
+    let pictures = args.pictures.destinations(&[args.script()], [("--out", &out), gate.output()])?;
     let judged = match args.subject() {
-        Subject::Program => program::run(args)?,
+        Subject::Program => program::run(args, &gate)?,
         Subject::Script => match recorder::run(args)? {
-            Ok(recorded) => Ok(judge(args, recorded)?),
+            Ok(recorded) => Ok(judge(args, &gate, recorded)?),
             Err(unavailable) => Err(unavailable),
         },
     };
@@ -194,7 +198,7 @@ fn record(args: &Args, output: &mut Output) -> Result<Status, Error> {
     if let Some(out) = out {
         out.write(&text)?;
     }
-    report::print(args, &recorded, (&text, report), &pictures, output)
+    report::print(args, &recorded, (&text, report), (&pictures, &gate), output)
 }
 
 /// A recording, the schedule that decides its verdict, and the report on that.
@@ -204,8 +208,9 @@ struct Judged {
     report: Report,
 }
 
-fn judge(args: &Args, recorded: Recorded) -> Result<Judged, Error> {
-    let (text, report) = decide(&recorded.recording, args.subject(), |calls| check(args, &recorded, calls))?;
+fn judge(args: &Args, gate: &Gate, recorded: Recorded) -> Result<Judged, Error> {
+    let check = |calls: &str, is_cut_short| check(args, gate, &recorded, calls, is_cut_short);
+    let (text, report) = decide(&recorded.recording, args.subject(), check)?;
     Ok(Judged { recorded, text, report })
 }
 
@@ -213,31 +218,33 @@ fn is_fault(report: &Report) -> bool {
     !matches!(report.verdict(), Verdict::Safe | Verdict::Inconclusive)
 }
 
-/// Which of a recording's schedules gives its verdict, with the report on that.
+/// Which of a recording's schedules gives its verdict, with the report on that. `check` is told whether
+/// the calls are cut short.
 fn decide(
     recording: &Recording,
     subject: Subject,
-    check: impl Fn(&str) -> Result<(String, Report), Error>,
+    check: impl Fn(&str, bool) -> Result<(String, Report), Error>,
 ) -> Result<(String, Report), Error> {
     // Ranks that were cut short leave calls without counterparts. Those prove no hang, but they can
     // still mismatch or race.
-    let whole = match recording.whole.as_deref().map(&check).transpose()? {
+    let whole = match recording.whole.as_deref().map(|calls| check(calls, true)).transpose()? {
         Some(invalid) if invalid.1.verdict() == Verdict::Invalid => return Ok(invalid),
         whole => whole,
     };
-    let judged = check(&recording.schedule)?;
+    let mut judged = check(&recording.schedule, false)?;
+    judged.1.accepted.extend(whole.iter().flat_map(|(_, report)| report.accepted.clone()));
     // A program's rank can be stuck in no call of its own, as when its thread is held on another device. What it
     // lacks is then what the others wait for.
     let is_over =
         recording.endings.iter().all(|ending| matches!(ending.state, State::Finished | State::Stuck));
     match (whole, &recording.with_exits) {
         (Some(whole), _) if subject == Subject::Program && is_over && !is_fault(&judged.1) => Ok(whole),
-        (_, Some(calls)) if judged.1.verdict() == Verdict::Safe => check(calls),
+        (_, Some(calls)) if judged.1.verdict() == Verdict::Safe => check(calls, false),
         _ => Ok(judged),
     }
 }
 
-fn check(args: &Args, recorded: &Recorded, calls: &str) -> Result<(String, Report), Error> {
+fn check(args: &Args, gate: &Gate, recorded: &Recorded, calls: &str, is_cut_short: bool) -> Result<(String, Report), Error> {
     let text = report::heading(args, recorded) + calls;
     let name = args.output.as_ref().map_or("<recording>".into(), |path| path.display().to_string());
     let options = CheckOptions {
@@ -245,6 +252,6 @@ fn check(args: &Args, recorded: &Recorded, calls: &str) -> Result<(String, Repor
         buffer_limit_bytes: args.buffer_limit,
         ..CheckOptions::new()
     };
-    let report = Schedule::read(&name, &text)?.check_with(&options)?;
+    let report = gate.check(&Schedule::read(&name, &text)?, &options, is_cut_short)?;
     Ok((text, report))
 }

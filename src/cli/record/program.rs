@@ -14,6 +14,7 @@ use collcheck_trace::recording::{self, Recording};
 use super::recorder::{HEADING_BYTES, Recorded};
 use super::{Args, Judged, is_fault, judge};
 use crate::Error;
+use crate::cli::baseline::Gate;
 use crate::cli::files;
 use crate::error::plain;
 
@@ -31,7 +32,7 @@ pub(super) fn on_gpus(args: &Args, folder: &Path) -> Error {
     plain(Problem::new(run::on_driver(&command(args), folder)))
 }
 
-pub(super) fn run(args: &Args) -> Result<Result<Judged, Unavailable>, Error> {
+pub(super) fn run(args: &Args, gate: &Gate) -> Result<Result<Judged, Unavailable>, Error> {
     let named = match args.nccl_version.map(|version| version.library(&args.python, false)).transpose() {
         Ok(downloaded) => downloaded.or(args.nccl_library.clone()),
         Err(cause) => return Ok(Err(Unavailable::new(cause.reason, cause.remedy))),
@@ -50,17 +51,17 @@ pub(super) fn run(args: &Args) -> Result<Result<Judged, Unavailable>, Error> {
         memory_bytes: args.memory_limit.or(Room::least().map(|room| room.free_bytes / 2)).unwrap_or(u64::MAX),
     };
     let mut is_decided =
-        |notes: &Notes, end: &End| judge_notes(args, notes, end).is_ok_and(|it| is_fault(&it.report));
+        |notes: &Notes, end: &End| judge_notes(args, gate, notes, end).is_ok_and(|it| is_fault(&it.report));
     match run::on_software_device(&command(args), &settings, &mut is_decided) {
-        Ok((notes, end)) => judge_notes(args, &notes, &end).map(Ok),
+        Ok((notes, end)) => judge_notes(args, gate, &notes, &end).map(Ok),
         Err(reason) => Ok(Err(Unavailable::new(reason, "see whether the command runs without collcheck"))),
     }
 }
 
-fn judge_notes(args: &Args, notes: &Notes, end: &End) -> Result<Judged, Error> {
+fn judge_notes(args: &Args, gate: &Gate, notes: &Notes, end: &End) -> Result<Judged, Error> {
     let lowered = lower(notes, end, args.ranks as usize).map_err(plain)?;
     let version = notes.nccl_version().unwrap_or("never called".to_owned());
-    let judge = |events: &Events| judge(args, Recorded { recording: read(events)?, torch: version.clone() });
+    let judge = |events: &Events| judge(args, gate, Recorded { recording: read(events)?, torch: version.clone() });
     let judged = judge(&lowered.events)?;
     lowered.observed.filter(|_| is_fault(&judged.report)).map_or(Ok(judged), |observed| judge(&observed))
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::Args;
 use super::recorder::Recorded;
 use super::subject::{Subject, UNSEEN_IN_PROGRAMS};
+use crate::cli::baseline::Gate;
 use crate::cli::pictures::Pictures;
 use crate::cli::{Format, Output, Status, complain, files};
 use crate::error::plain;
@@ -69,12 +70,13 @@ pub(super) fn heading(args: &Args, Recorded { recording, torch }: &Recorded) -> 
 pub(super) fn print(
     args: &Args,
     recorded @ Recorded { recording, torch }: &Recorded,
-    (schedule, report): (&str, Report),
-    pictures: &Pictures,
+    (schedule, mut report): (&str, Report),
+    (pictures, gate): (&Pictures, &Gate),
     output: &mut Output,
 ) -> Result<Status, Error> {
     let failures = alike(recording, |ending| ending.state == State::Failed);
     let is_complete = recording.endings.iter().all(|ending| ending.state == State::Finished);
+    let baseline = gate.close(vec![&mut report], !failures.is_empty())?;
     let status = match report.verdict() {
         Verdict::Safe => Status::AllWell,
         Verdict::Inconclusive if failures.is_empty() => Status::NoAnswer,
@@ -107,11 +109,10 @@ pub(super) fn print(
             }
             output.sarif(&cases);
         }
-        Format::Text => {
-            output.text(&(render::text::report(&report, Style::Coloured) + &text(args, recorded)))
-        }
+        Format::Text => output
+            .text(&(render::text::report(&report, Style::Coloured) + &baseline.text + &text(args, recorded))),
         Format::Json => {
-            let mut object = json!(render::json::report(&report));
+            let mut object = baseline.added_to(&render::json::report(&report));
             object["file"] = json!(args.output.as_ref().map(|path| path.to_string_lossy()));
             object["recording"] = json!({
                 "complete": is_complete,
@@ -121,7 +122,7 @@ pub(super) fn print(
                 "notes": recording.notes.keys().collect::<Vec<_>>(),
                 "covers": args.subject().covers(),
                 "unseen": unseen(args),
-                "text": report.to_string() + &text(args, recorded),
+                "text": report.to_string() + &baseline.text + &text(args, recorded),
             });
             if !errors.is_empty() {
                 let error = |(message, ranks)| json!({ "message": message, "ranks": ranks });

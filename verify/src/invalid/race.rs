@@ -3,6 +3,7 @@
 //! Steps of one lane are ordered, so the accesses of a lane that are not over yet are its last
 //! ones, and for each element only the lane's latest read and latest write matter.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use collcheck_sim::plan::clocks::{self, Clock};
@@ -14,6 +15,7 @@ use rangemap::RangeMap;
 use super::race_text::{explain, lines};
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, CallDescriber};
+use crate::{Site, Sites};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Access {
@@ -44,14 +46,23 @@ pub(super) struct Race {
     pub region: Region,
 }
 
-pub(crate) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut Findings) {
+pub(crate) fn find(
+    describer: CallDescriber<'_>,
+    job: &Job<'_>,
+    known: Option<&BTreeSet<Sites>>,
+    findings: &mut Findings,
+) {
     if job.program.buffers.is_empty() {
         return;
     }
     let found = job.program.each_call_list(|call_list| {
         let mut races = IndexMap::default();
         scan(job, call_list.ranks[0], |race| {
-            races.entry(lines(describer, &race)).or_insert(race);
+            let calls = [race.earlier.at, race.later.at];
+            let sites = known.map(|_| Sites::from(calls.map(|at| Site::of_call(describer, at))));
+            if !known.zip(sites.as_ref()).is_some_and(|(known, sites)| known.contains(sites)) {
+                races.entry((lines(describer, &race), sites)).or_insert(race);
+            }
         });
         races
     });

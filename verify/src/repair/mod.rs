@@ -15,6 +15,7 @@ mod describe;
 mod fix;
 mod graphs;
 mod order;
+pub mod past;
 mod propose;
 mod text;
 mod windows;
