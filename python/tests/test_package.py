@@ -143,3 +143,22 @@ def test_the_helper_does_not_start_ranks_without_end(torch_is_there):
 def test_the_helper_refuses_a_function_without_a_file():
     done = subprocess.run([sys.executable, "-"], input=UNGUARDED, text=True, capture_output=True)
     assert "collcheck.Error: the ranks cannot import `step`" in done.stderr
+
+
+def reads_early(rank, has_second_race):
+    import torch
+
+    first, second = torch.ones(4, device="cuda"), torch.ones(4, device="cuda")
+    works = [torch.distributed.all_reduce(each, async_op=True) for each in (first, second)]
+    first.sum()
+    if has_second_race:
+        second.norm()
+    works[1].wait()
+
+
+def test_a_baseline_lets_only_new_findings_fail(torch_is_there):
+    testing.assert_safe(reads_early, args=[False], nodes=2, write_baseline="known.json")
+    report = testing.run(reads_early, args=[True], baseline="known.json")
+    [finding] = report.findings
+    assert finding.places[0].json["stack"] and "second" in finding.message
+    assert len(report.json["baseline"]["accepted"]) == 1 and not report.json["baseline"]["unmatched"]

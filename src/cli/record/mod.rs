@@ -244,7 +244,13 @@ fn decide(
     }
 }
 
-fn check(args: &Args, gate: &Gate, recorded: &Recorded, calls: &str, is_cut_short: bool) -> Result<(String, Report), Error> {
+fn check(
+    args: &Args,
+    gate: &Gate,
+    recorded: &Recorded,
+    calls: &str,
+    is_cut_short: bool,
+) -> Result<(String, Report), Error> {
     let text = report::heading(args, recorded) + calls;
     let name = args.output.as_ref().map_or("<recording>".into(), |path| path.display().to_string());
     let options = CheckOptions {

@@ -61,7 +61,8 @@ pub(super) fn run(args: &Args, gate: &Gate) -> Result<Result<Judged, Unavailable
 fn judge_notes(args: &Args, gate: &Gate, notes: &Notes, end: &End) -> Result<Judged, Error> {
     let lowered = lower(notes, end, args.ranks as usize).map_err(plain)?;
     let version = notes.nccl_version().unwrap_or("never called".to_owned());
-    let judge = |events: &Events| judge(args, gate, Recorded { recording: read(events)?, torch: version.clone() });
+    let judge =
+        |events: &Events| judge(args, gate, Recorded { recording: read(events)?, torch: version.clone() });
     let judged = judge(&lowered.events)?;
     lowered.observed.filter(|_| is_fault(&judged.report)).map_or(Ok(judged), |observed| judge(&observed))
 }
