@@ -15,12 +15,15 @@ from collcheck import testing
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/python.md").read_text()
 
-HELPER = "(function, *, ranks=2, args=(), eager=False, init=True, assume=(), timeout=None)"
+BASELINES = "baseline=None, write_baseline=None)"
+JOB = f"nodes=None, shapes_only=False, stand_ins=(), {BASELINES}"
+HELPER = f"(function, *, ranks=2, args=(), eager=False, init=True, assume=(), timeout=None, {JOB}"
 SIGNATURES = {
-    collcheck.check: "(schedule, *, ranks=None, set=None, assume=(), buffer_limit=None, slots=None)",
+    collcheck.check: "(schedule, *, ranks=None, set=None, assume=(), buffer_limit=None, slots=None, "
+    + BASELINES,
     collcheck.diagnose: "(*paths)",
     collcheck.record: "(script, *, ranks, args=(), output=None, assume=(), buffer_limit=None, timeout=None, "
-    "max_calls=None, python=None)",
+    f"max_calls=None, python=None, {JOB}",
     testing.assert_safe: HELPER,
     testing.run: HELPER,
 }
