@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import backward, contents, devices, host_reads, memory, missing_reads, rng, streams
+from . import backward, contents, devices, host_reads, link, memory, missing_reads, rng, streams
 from .gpu_only import attention, stand_ins
 from .patch import Function, native, replace, wrap
 
@@ -259,6 +259,16 @@ def install() -> None:
     def _(old: Function, *args: Any, **kwargs: Any) -> Any:
         groups = old(*args, **kwargs).items()
         return {(group[0][0][0].device, dtype): group for (_, dtype), group in groups}
+
+    @wrap(native, "_construct_storage_from_data_pointer")
+    def _(old: Function, address: int, device: Any, size_bytes: int) -> Any:
+        # Libraries for recomputation make placeholders on a null pointer.
+        if (index := index_of(as_device(device))) is None:
+            return old(address, device, size_bytes)
+        if address:
+            link.unsupported("a storage that is made of a GPU's address")
+        memory.settle_on(storage := old(0, _CPU, size_bytes), index)
+        return storage
 
     @wrap(torch.UntypedStorage, "clone")
     def _(old: Function, storage: Any) -> Any:
