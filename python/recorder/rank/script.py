@@ -12,6 +12,7 @@ import sys
 import threading
 import traceback
 import warnings
+import weakref
 from typing import Any, NoReturn
 
 import torch
@@ -193,6 +194,7 @@ def _run(job: Job) -> Ending:
                 return Ending("failed", None, f"it exited with {reason}")
         if link.is_rank:
             threading._shutdown()  # type: ignore[attr-defined]
+            _keep_operators()
             atexit._run_exitfuncs()
             graphs.finish()
             # This flushes the files that the script has left open.
@@ -203,6 +205,13 @@ def _run(job: Job) -> Ending:
     except BaseException as error:
         failures.append(error)
     return _failure(failures[0]) if failures else Ending("finished")
+
+
+def _keep_operators() -> None:
+    """Unregistering them at the exit would write to some 30 MB that the rank shares with others."""
+    for finalizer, call in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+        if getattr(call.func, "__name__", "") == "_del_library":
+            finalizer.atexit = False
 
 
 def _failure(error: BaseException) -> Ending:
