@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use collcheck_sim::Problem;
 use collcheck_trace::diagnose;
-use collcheck_trace::input::{self, Input, Progress};
+use collcheck_trace::input::{self, Hints, Input, Progress};
 
 use crate::Error;
 use crate::error::plain;
@@ -15,7 +15,7 @@ use crate::render::{self, Style};
 #[derive(Clone)]
 pub struct Diagnosis(pub(crate) diagnose::Diagnosis);
 
-/// Reads a job's PyTorch Flight Recorder dumps or NCCL logs, from folders, files or archives, and
+/// Reads a job's PyTorch Flight Recorder dumps, NCCL logs or output, from folders, files or archives, and
 /// names the ranks at the root of its hang.
 ///
 /// ```
@@ -31,10 +31,10 @@ pub fn diagnose(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dia
 impl Diagnosis {
     pub(crate) fn read(
         paths: &[PathBuf],
-        ranks: Option<u32>,
+        hints: impl Into<Hints>,
         progress: &dyn Progress,
     ) -> Result<Self, Error> {
-        match input::read(paths, ranks, progress).map_err(plain)? {
+        match input::read(paths, hints, progress).map_err(plain)? {
             Input::Job(mut job) => Ok(Self(diagnose::diagnose(&mut job))),
             Input::Pipeline(_) => Err(plain(
                 Problem::new("this is a pipeline schedule, and not the record of a job")

@@ -1,4 +1,4 @@
-//! Any bytes as NCCL's logs or a pipeline's CSV, through their readers, the diagnosis and the import.
+//! Any bytes as NCCL's logs, a job's output or a pipeline's CSV, through their readers, the diagnosis and the import.
 
 #![no_main]
 

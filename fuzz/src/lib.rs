@@ -63,7 +63,7 @@ pub fn exercise_files(mut bytes: &[u8], prefix: &str) {
             let found = collcheck_trace::diagnose::diagnose(&mut job);
             assert!(found.culprits.is_empty() || found.healthy == Some(false));
             assert!(found.missing.is_empty() || found.healthy != Some(true));
-            assert!(found.culprits.iter().all(|&rank| (rank as usize) < found.ranks));
+            assert!(found.culprits.iter().chain(&found.suspects).all(|&rank| (rank as usize) < found.ranks));
             match collcheck_trace::import::import(&mut job) {
                 Ok((import, _)) => Some(import),
                 Err(problem) => {

@@ -17,12 +17,22 @@ use crate::{Diagnosis, Error};
 #[derive(clap::Args)]
 #[group(id = "evidence")]
 pub(super) struct Evidence {
-    /// Flight Recorder dumps or NCCL logs: folders, files, .tar.gz or .zip; `-` is standard input
+    /// Flight Recorder dumps, NCCL logs or the job's output: folders, files or archives; `-` is standard input
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// The job's number of ranks, if its highest ranks may have left no file
     #[arg(long, value_name = "N")]
     pub ranks: Option<u32>,
+    /// Where the files' names have the rank, such as `trace_{rank}_pid`, if other numbers fit too
+    #[arg(long, value_name = "PATTERN")]
+    rank_pattern: Option<String>,
+}
+
+impl Evidence {
+    pub fn hints(&self) -> Result<input::Hints, Error> {
+        let naming = input::Naming::new(self.rank_pattern.as_deref()).map_err(crate::error::plain)?;
+        Ok(input::Hints { ranks: self.ranks, naming })
+    }
 }
 
 #[derive(clap::Args)]
@@ -32,7 +42,8 @@ Exit status: 0 healthy; 1 faulty; 2 bad input or usage; 3 cannot tell.
 Examples:
   collcheck diagnose dumps/
   collcheck diagnose dumps.tar.gz --format json
-  collcheck diagnose slurm-1234.out --all")]
+  collcheck diagnose slurm-1234.out --all
+  collcheck diagnose train.log stacks/ ncclras.json")]
 pub(super) struct Args {
     #[command(flatten)]
     evidence: Evidence,
@@ -75,7 +86,8 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         };
     }
     let page = Destination::if_given(&args.html, Kind::Page, &args.evidence.paths)?;
-    let Diagnosis(diagnosis) = Diagnosis::read(&args.evidence.paths, args.evidence.ranks, &Reading::new())?;
+    let Diagnosis(diagnosis) =
+        Diagnosis::read(&args.evidence.paths, args.evidence.hints()?, &Reading::new())?;
     if let Some(page) = page {
         let title: Vec<_> = args.evidence.paths.iter().map(|path| path.to_string_lossy()).collect();
         page.write(&render::html::diagnosis::page(&title.join(" "), &diagnosis))?;

@@ -36,7 +36,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
-    let Evidence { paths, ranks } = &args.evidence;
+    let Evidence { paths, ranks, .. } = &args.evidence;
     let out = Destination::if_given(&args.out, Kind::Schedule, paths)?;
     let (schedule, warnings) = match folder::import(paths, *ranks)? {
         Some(_) if args.lazy_init => {
@@ -48,7 +48,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         }
         None => {
             let reading = Reading::new();
-            match input::read(paths, *ranks, &reading).map_err(plain)? {
+            match input::read(paths, args.evidence.hints()?, &reading).map_err(plain)? {
                 Input::Pipeline(_) if ranks.is_some() => {
                     Err(Problem::new("`--ranks` is not for a pipeline's CSV, which has a row for each rank"))
                 }

@@ -142,3 +142,67 @@ fn references_cannot_blow_a_small_file_up() {
     .concat();
     assert!(refusal(folder(&vec![("t_0".to_owned(), bytes)]).path()).contains("expand to more than"));
 }
+
+#[test]
+fn other_numbers_in_a_path_are_not_the_rank_and_two_readings_are_a_question() {
+    let names: [fn(usize) -> String; 4] = [
+        |rank| format!("trace_{rank}_pid{}", 41_000 + (rank + 1) % 4),
+        |rank| format!("trace_{rank}_gpu{}", (rank + 1) % 4),
+        |rank| format!("hang-on-rank1/trace_{rank}"),
+        |rank| format!("lora_rank_16/trace_{rank}"),
+    ];
+    for name in names {
+        assert_eq!(
+            answer(&renamed("shape_mismatch", name)),
+            (Some(false), "mismatch", vec![2]),
+            "{}",
+            name(0)
+        );
+    }
+    let folder = folder(&renamed("shape_mismatch", |rank| format!("a{rank}_b{}", (rank + 1) % 4)));
+    let with =
+        |flags: &[&str]| collcheck(&[&["diagnose", folder.path().to_str().unwrap()], flags].concat(), "");
+    let asked = with(&[]);
+    assert!(asked.status == 2 && asked.stderr.contains("--rank-pattern 'a{rank}_b'"), "{}", asked.stderr);
+    assert!(with(&["--rank-pattern", "a{rank}_b"]).stdout.contains("the root is rank 2"));
+    assert!(with(&["--rank-pattern", "_b{rank}"]).stdout.contains("the root is rank 3"));
+    assert!(with(&["--rank-pattern", "a*"]).stderr.contains("must have `{rank}` once"));
+}
+
+#[test]
+fn an_archive_beside_loose_files_is_read_if_they_are_too_few_and_else_named() {
+    let folder = folder(&renamed("shape_mismatch", |rank| format!("t_{rank}")));
+    shell(folder.path(), "tar cf rest.tar t_2 t_3");
+    let (_, found) = command(&[folder.path()]);
+    assert!(found["warnings"].to_string().contains("rest.tar went unread"), "{found}");
+    shell(folder.path(), "rm t_2 t_3");
+    let (_, found) = command(&[folder.path()]);
+    assert_eq!((&found["culprits"], &found["warnings"]), (&json!([2]), &json!([])));
+}
+
+#[test]
+fn utf16_zstd_and_xz_are_read_and_bzip2_is_refused_by_name() {
+    let log = crate::output::traceback("[rank1]: ", "KeyError: 'é'");
+    let utf16 = |mark: &str, bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        format!("{mark}{}", log.replace('\n', "\r\n")).encode_utf16().flat_map(bytes).collect()
+    };
+    for bytes in [
+        utf16("\u{feff}", u16::to_le_bytes),
+        utf16("\u{feff}", u16::to_be_bytes),
+        utf16("", u16::to_le_bytes),
+    ] {
+        assert_eq!(
+            diagnosis(&vec![("log".to_owned(), bytes)]).findings[0].message,
+            "rank 1 raised KeyError: 'é'"
+        );
+    }
+    for archive in ["shape_mismatch.tar.xz", "shape_mismatch.tar.zst"] {
+        assert_eq!(
+            command(&[&Path::new("tests/dumps").join(archive)]).1["culprits"],
+            json!([2]),
+            "{archive}"
+        );
+    }
+    let packed = folder(&vec![("log.bz2".to_owned(), b"BZh91AY&SY\0\x01".to_vec())]);
+    assert!(refusal(packed.path()).contains("packed with bzip2"));
+}

@@ -87,3 +87,19 @@ fn a_pipelines_csv_is_checked_message_by_message() {
         pipeline("0F0,0SEND_F0\n1RECV_F0,1X0\n", &[]).stderr.contains("row 2, column 2: `1X0` is no action")
     );
 }
+
+#[test]
+fn a_csv_from_a_spreadsheet_is_the_same_pipeline() {
+    let import = |csv: &str| collcheck(&["import", "-"], csv);
+    let plain = import("0F0,0SEND_F0\n1RECV_F0,1F0\n");
+    for csv in [
+        "0F0\t0SEND_F0\n1RECV_F0\t1F0\n",
+        "step 1,step 2\n0F0,0SEND_F0\n1RECV_F0,1F0\n",
+        ",0,1\nRank 0,0F0,0SEND_F0\nRank 1,1RECV_F0,1F0\n",
+    ] {
+        let outcome = import(csv);
+        // The calls carry their rows' numbers, which a row of titles shifts.
+        let calls = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+        assert_eq!((&outcome.stderr, calls(&outcome.stdout)), (&plain.stderr, calls(&plain.stdout)));
+    }
+}

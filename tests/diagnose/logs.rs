@@ -84,11 +84,17 @@ fn forms(is_trace: bool, program: impl Fn(u32, &mut Log)) -> [Files; 2] {
     [apart.collect(), vec![("slurm-81.out".to_owned(), together.into_bytes())]]
 }
 
+/// A shared standard output may lack any line, so there the culprits may be only suspects.
 fn gives(expected: (Option<bool>, &str, &[u32]), checked: Verdict, program: impl Fn(u32, &mut Log)) {
-    for files in [false, true].into_iter().flat_map(|is_trace| forms(is_trace, &program)) {
-        let (healthy, kind, culprits) = answer(&files);
-        assert_eq!((healthy, kind, &culprits[..]), expected, "{:#?}", diagnosis(&files).findings);
-        assert_eq!(verdict(&files), checked);
+    for [apart, together] in [false, true].map(|is_trace| forms(is_trace, &program)) {
+        let (healthy, kind, culprits) = answer(&apart);
+        assert_eq!((healthy, kind, &culprits[..]), expected, "{:#?}", diagnosis(&apart).findings);
+        assert_eq!((verdict(&apart), verdict(&together)), (checked, checked));
+        let found = diagnosis(&together);
+        if (found.healthy, &found.culprits[..]) != (healthy, &culprits[..]) {
+            assert!(found.healthy.is_none() && found.culprits.is_empty() && kind != "mismatch", "{found:#?}");
+            assert!(!culprits.is_empty() && culprits.iter().all(|rank| found.suspects.contains(rank)));
+        }
     }
 }
 
@@ -160,7 +166,8 @@ fn only_call_lines_show_that_two_recvs_came_first() {
     let program = |rank, log: &mut Log| {
         _ = log.call("Recv", 1, (4, 0, 1 - rank % 2), 1).call("Send", 1, (4, 0, 1 - rank % 2), 1)
     };
-    assert_eq!(answer(&forms(true, program)[0]), (Some(false), "order-cycle", vec![0, 1, 2, 3]));
+    let found = diagnosis(&forms(true, program)[0]);
+    assert_eq!((found.healthy, found.culprits, found.suspects), (Some(false), vec![], vec![0, 1, 2, 3]));
     assert!(diagnosis(&forms(false, program)[0]).not_recorded.contains("where groups end"));
 }
 
@@ -217,7 +224,7 @@ fn stall(rank: u32, log: &mut Log) {
     }
 }
 
-const TIMEOUT: &str = "[rank3]:[E304 10:11:12.5 ProcessGroupNCCL.cpp:1] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n";
+const TIMEOUT: &str = "[rank3]:[E304 10:11:12.5 ProcessGroupNCCL.cpp:1] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE)\n";
 
 #[test]
 fn logs_that_lack_lines_accuse_nobody() {
@@ -254,7 +261,7 @@ fn a_rank_in_a_call_that_cannot_be_matched_is_only_suspected() {
     let reversed = edited(&old, |_, lines| lines.iter().map(|line| line.replace("node0", "node7")).collect());
     for files in [without(&apart, " - Init "), old, reversed] {
         let found = diagnosis(&files);
-        assert_eq!((found.culprits, found.suspects), (vec![3], vec![2]));
+        assert_eq!((found.culprits, found.suspects), (vec![], vec![2, 3]));
     }
 }
 
@@ -296,7 +303,8 @@ fn replicas_are_read_together_and_of_attempts_the_last() {
     });
     let unlabelled =
         edited(&together, |_, lines| lines.iter().map(|line| line.replace("[rank", "[")).collect());
-    assert_eq!(answer(&unlabelled), (Some(false), "stalled-rank", vec![0]));
+    let found = diagnosis(&unlabelled);
+    assert_eq!((found.ranks, found.culprits, found.suspects), (4, vec![], vec![0]));
     let in_turn = [&apart[0].1, &apart[1].1, TIMEOUT.as_bytes(), &apart[2].1, &apart[3].1].concat();
     let found = diagnosis(&vec![("out".to_owned(), in_turn)]);
     assert_eq!((found.healthy, found.ranks, found.warnings.len()), (Some(true), 2, 1));
@@ -315,19 +323,18 @@ fn a_warning_during_a_creation_that_completes_is_harmless() {
 #[test]
 fn a_timeout_names_its_world_rank_and_condemns_only_an_inversion_that_came_last() {
     let job = |rounds| {
-        let [_, mut files] = forms(false, |rank, log| {
+        let [mut files, _] = forms(false, |rank, log| {
             for comm in (0..rounds).flat_map(|_| if rank == 1 { [2, 0] } else { [0, 2] }) {
                 log.call("AllReduce", comm, (8, 0, 0), comm);
             }
         });
-        files[0].1.extend(TIMEOUT.repeat(2).bytes());
+        files.push(("err".to_owned(), TIMEOUT.repeat(2).into()));
         diagnosis(&files)
     };
     let (once, often) = (job(1), job(20));
     assert_eq!((once.culprits, often.culprits, often.suspects), (vec![1], vec![], vec![1]));
-    assert!(matches!(&once.warnings[..], [only] if only.message.starts_with("rank 3 logged: Watchdog")));
-    let alone = collcheck_trace::input::read_memory(&[("err".to_owned(), TIMEOUT.into())], None);
-    assert!(alone.err().unwrap().message.contains("err: it has errors, but none of the calls"));
+    let alone = diagnosis(&vec![("err".to_owned(), TIMEOUT.into())]);
+    assert_eq!((&alone.findings[0].message[..], alone.suspects), ("rank 3 waits in all_reduce #9", vec![]));
 }
 
 /// The model finishes these with its favours, so the logs cannot show that they hung.
@@ -352,4 +359,41 @@ fn logs_are_read_by_the_models_rules() {
         let (healthy, _, culprits) = answer(&files);
         assert_eq!((healthy, culprits, verdict(&files)), (None, vec![], Verdict::MayHang));
     }
+}
+
+#[test]
+fn timeouts_of_all_other_ranks_show_that_no_line_is_in_a_buffer() {
+    let [_, mut files] =
+        forms(false, |rank, log| (0..if rank == 2 { 3 } else { 4 }).for_each(|_| _ = log.sum(0)));
+    assert_eq!(answer(&files), (None, "stalled-rank", vec![]));
+    for rank in [0, 1, 3] {
+        files[0].1.extend(crate::output::timeout(rank, 4, "ALLREDUCE", 8).bytes());
+    }
+    assert_eq!(answer(&files), (Some(false), "stalled-rank", vec![2]));
+}
+
+#[test]
+fn an_abort_at_the_end_hides_no_stall_and_a_revoke_that_the_job_survives_is_none() {
+    let job = |word: &str, goes_on: bool| {
+        let [apart, _] = forms(false, |rank, log| {
+            (0..if rank == 1 { 1 } else { 2 }).for_each(|_| _ = log.sum(0));
+            let line = format!("comm {} rank {rank} nRanks 4 cudaDev 0 busId 1 - {word} START", log.comm(0));
+            log.put((goes_on || rank != 1).then_some(line), None);
+            (0..u32::from(goes_on)).for_each(|_| _ = log.sum(2));
+        });
+        answer(&apart)
+    };
+    assert_eq!(job("Abort", false), (Some(false), "stalled-rank", vec![1]));
+    assert_eq!(job("Revoke", true), (Some(true), "", vec![]));
+}
+
+#[test]
+fn a_log_beside_dumps_shows_the_root_that_they_do_not_record() {
+    use crate::writer::{Backend, State, dumps, world};
+    let dumps = dumps(Backend::Nccl, &[world(4)], false, |_, it| {
+        _ = it.collective(0, "broadcast", 8, 1, State::Scheduled)
+    });
+    let [logs, _] = forms(false, |rank, log| _ = log.call("Broadcast", 0, (8, 0, u32::from(rank == 2)), 1));
+    assert_eq!(answer(&dumps), (None, "unexplained", vec![]));
+    assert_eq!(answer(&[dumps, logs].concat()), (Some(false), "mismatch", vec![2]));
 }

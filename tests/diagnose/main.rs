@@ -1,10 +1,13 @@
 //! `collcheck diagnose` and `collcheck import`.
 
+mod cases;
 mod files;
 mod imports;
 mod live;
 mod logs;
+mod mutations;
 mod nccl;
+mod output;
 mod property;
 mod samples;
 mod simulation;

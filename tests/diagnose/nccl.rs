@@ -28,7 +28,7 @@ fn steps(recorder: &mut Recorder<'_>, group: usize, issued: u32, finished: u32) 
 
 #[test]
 fn independent_roots_of_different_kinds_are_all_named() {
-    let mut files = dumps(Nccl, &pairs(10), false, |rank, it| {
+    let files = dumps(Nccl, &pairs(10), false, |rank, it| {
         steps(it, tp(rank), 3, 3);
         if rank != 1 {
             it.collective(
@@ -36,16 +36,15 @@ fn independent_roots_of_different_kinds_are_all_named() {
                 "all_reduce",
                 if rank == 4 { 9 } else { 8 },
                 1,
-                if rank >= 8 || rank / 2 == 1 { Completed } else { Scheduled },
+                if rank >= 6 || rank / 2 == 1 { Completed } else { Scheduled },
             );
             it.collective(0, "all_reduce", 1, 2, Scheduled);
         }
     });
-    files.remove(7);
     let found = diagnosis(&files);
     let kinds: Vec<_> =
         found.findings.iter().map(|finding| (finding.kind.name(), finding.ranks.clone())).collect();
-    assert_eq!(kinds, [("mismatch", vec![4]), ("dead-rank", vec![7]), ("stalled-rank", vec![1])]);
+    assert_eq!(kinds, [("mismatch", vec![4]), ("stalled-rank", vec![1])]);
 }
 
 #[test]
@@ -78,7 +77,7 @@ fn only_timing_shows_a_gpu_that_is_stuck_before_a_call() {
 }
 
 #[test]
-fn sibling_groups_break_a_tie_in_a_cycle_and_without_them_all_members_are_named() {
+fn sibling_groups_break_a_tie_in_a_cycle_and_without_them_all_members_are_suspected() {
     let program = |odd| {
         move |rank, it: &mut Recorder<'_>| {
             let own = (tp(rank), if rank / 2 == odd / 2 { Scheduled } else { Completed });
@@ -88,7 +87,8 @@ fn sibling_groups_break_a_tie_in_a_cycle_and_without_them_all_members_are_named(
         }
     };
     assert_eq!(answer(&dumps(Nccl, &pairs(8), false, program(5))), (Some(false), "order-cycle", vec![5]));
-    assert_eq!(answer(&dumps(Nccl, &pairs(2), false, program(1))), (Some(false), "order-cycle", vec![0, 1]));
+    let found = diagnosis(&dumps(Nccl, &pairs(2), false, program(1)));
+    assert_eq!((found.healthy, found.culprits, found.suspects), (Some(false), vec![], vec![0, 1]));
 }
 
 #[test]
@@ -120,7 +120,10 @@ fn ranks_that_both_receive_first_are_a_cycle() {
         }
         steps(it, 0, 1, 0);
     });
-    assert_eq!(answer(&files), (Some(false), "order-cycle", vec![1, 2]));
+    assert_eq!(
+        (answer(&files), diagnosis(&files).suspects),
+        ((Some(false), "order-cycle", vec![]), vec![1, 2])
+    );
 }
 
 #[test]
@@ -165,7 +168,24 @@ fn a_file_from_an_earlier_run_counts_as_missing() {
     steps(&mut old, 0, 50, 50);
     old.entries.iter_mut().for_each(|entry| entry["time_created_ns"] = 1_600_000_000_000_000_000_i64.into());
     files[3].1 = pickle(&old.dump(usize::MAX, false));
-    assert_eq!(answer(&files), (Some(false), "dead-rank", vec![3]));
+    assert_eq!((answer(&files), diagnosis(&files).suspects), ((Some(false), "dead-rank", vec![]), vec![3]));
+}
+
+#[test]
+fn a_rank_without_a_dump_is_dead_if_timing_or_its_own_output_shows_it() {
+    let job = |backend, output: &str| {
+        let mut files =
+            dumps(backend, &[world(4)], false, |_, it| _ = it.collective(0, "all_reduce", 8, 1, Started));
+        files[2] = ("train.log".to_owned(), output.into());
+        let found = diagnosis(&files);
+        (found.findings.len(), found.culprits, found.suspects, found.findings[0].victims.len())
+    };
+    assert_eq!(job(Nccl, ""), (1, vec![], vec![2], 3));
+    assert_eq!(job(NcclTimed, ""), (1, vec![2], vec![], 3));
+    assert_eq!(
+        job(Nccl, &crate::output::traceback("[rank2]: ", "KeyError: 'label'")),
+        (1, vec![2], vec![], 3)
+    );
 }
 
 #[test]
@@ -247,7 +267,7 @@ fn a_coalesced_call_may_be_its_trailer_alone() {
 }
 
 #[test]
-fn a_group_without_collectives_may_hide_gloos_messages() {
+fn one_of_two_idle_ranks_may_wait_for_the_other_in_a_message_of_gloos() {
     let job = |dp: usize| {
         let found = diagnosis(&dumps(Gloo, &[world(5), world(5), world(5)], false, |rank, it| {
             steps(it, 0, 1, 1);
@@ -255,7 +275,7 @@ fn a_group_without_collectives_may_hide_gloos_messages() {
         }));
         (found.culprits, found.suspects)
     };
-    assert_eq!((job(1), job(2)), ((vec![0, 1], vec![]), (vec![], vec![0, 1])));
+    assert_eq!((job(1), job(2)), ((vec![], vec![0, 1]), (vec![], vec![0, 1])));
 }
 
 #[test]

@@ -1,40 +1,24 @@
-//! No innocent rank is blamed, whatever the rings and files have lost, unless it looks exactly as a
-//! culprit would.
+//! No innocent rank is blamed, whatever the rings and files have lost.
 
 use std::collections::BTreeMap;
 
-use collcheck_trace::diagnose::{Diagnosis, Finding, Kind};
-
-use crate::simulation::{Case, Fault, simulate};
+use crate::simulation::{Fault, simulate};
 use crate::writer::Backend;
 use crate::{diagnosis, job, verdict};
 
-fn seeds(usual: u64) -> std::ops::Range<u64> {
+const WHOLE: &str = "whole dumps of collectives";
+const PARTIAL: &str = "short rings or messages";
+const LOST: &str = "lost files";
+
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let first = number("COLLCHECK_FIRST_SEED").unwrap_or(0);
     first..first + number("PROPTEST_CASES").unwrap_or(usual)
 }
 
-/// Where a fault of this other rank's could have left the very same files, or the two are in a cycle
-/// without a minority.
-fn looks_the_same(case: &Case, found: &Diagnosis, rank: u32) -> bool {
-    // Without timing, a GPU that hangs before a call leaves no trace, and a lost file looks like a death.
-    let is_traceless =
-        case.fault == Fault::GpuHang && case.backend == Backend::Nccl && case.lost.contains(&rank);
-    // It waits in a message of Gloo's, and no entry shows that the job has any.
-    let is_in_message = case.backend == Backend::Gloo && case.has_messages && !case.shows_messages;
-    let is_in_even_cycle = |finding: &Finding| {
-        finding.kind == Kind::OrderCycle && [rank, case.culprit].iter().all(|it| finding.ranks.contains(it))
-    };
-    is_traceless
-        || is_in_message
-        || (matches!(case.fault, Fault::Skip | Fault::Swap) && found.findings.iter().any(is_in_even_cycle))
-}
-
 #[test]
 fn planted_faults_are_found_and_nobody_else_is_blamed() {
-    let (mut wrong, mut tally) = (Vec::new(), BTreeMap::<_, [u32; 2]>::new());
-    let mut excused = 0;
+    let (mut wrong, mut tally) = (Vec::new(), BTreeMap::<_, [u32; 3]>::new());
     for seed in seeds(1500) {
         let (case, files) = simulate(seed);
         let found = diagnosis(&files);
@@ -45,10 +29,9 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
                     && (found.healthy.is_some() || !case.is_whole)
             }
             _ => {
-                let is_fair = |&rank: &u32| rank == case.culprit || looks_the_same(&case, &found, rank);
+                // A job in which all ranks wait in Gloo's messages leaves the dumps of a healthy one.
                 let is_hidden = case.backend == Backend::Gloo && case.has_messages;
-                excused += u32::from(found.culprits.iter().any(|&rank| rank != case.culprit));
-                found.culprits.iter().all(is_fair)
+                found.culprits.iter().all(|&rank| rank == case.culprit)
                     && (!case.is_stuck || is_hidden || found.healthy != Some(true))
             }
         };
@@ -63,28 +46,41 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
             ));
         }
         if case.is_stuck {
-            let counts =
-                tally.entry((format!("{:?}", case.fault), case.is_whole && !case.has_messages)).or_default();
-            *counts = [counts[0] + u32::from(found.culprits == [case.culprit]), counts[1] + 1];
+            let losses = if case.is_whole && !case.has_messages {
+                WHOLE
+            } else if case.lost.is_empty() {
+                PARTIAL
+            } else {
+                LOST
+            };
+            let [named, suspected, all] = tally.entry((losses, format!("{:?}", case.fault))).or_default();
+            *named += u32::from(found.culprits == [case.culprit]);
+            *suspected += u32::from(found.suspects.contains(&case.culprit));
+            *all += 1;
         }
     }
-    println!("named, of all, by fault and whether the dumps are whole and of collectives alone: {tally:?}");
-    println!("{excused} named a rank that looks like a culprit");
-    assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong[..wrong.len().min(25)].join("\n"));
-    assert!(100 * excused <= seeds(1500).count() as u32 + 100, "{excused} look-alikes are too many");
-    // Accusing nobody would be sound too.
-    for fault in ["Stall", "Skip", "Shape", "Swap", "Death"] {
-        let [named, all] = tally[&(fault.to_owned(), true)];
-        assert!(10 * named >= 9 * all, "{fault}: {named} of {all}");
-        let [named, all] = tally[&(fault.to_owned(), false)];
-        assert!(3 * named >= all, "{fault} with losses: {named} of {all}");
+    for ((losses, fault), [named, suspected, all]) in &tally {
+        println!("{losses}, {fault}: {named} named and {suspected} suspected of {all}");
     }
+    assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
+    // Accusing nobody would be sound too.
+    for fault in ["Stall", "Skip", "Shape", "Swap"] {
+        let [named, _, all] = tally[&(WHOLE, fault.to_owned())];
+        assert!(10 * named >= 9 * all, "{fault}: {named} of {all}");
+        let [named, _, all] = tally[&(PARTIAL, fault.to_owned())];
+        assert!(2 * named >= all, "{fault} with short rings or messages: {named} of {all}");
+    }
+    let [named, suspected, all] = tally[&(WHOLE, "Death".to_owned())];
+    assert!(5 * named >= all && 10 * (named + suspected) >= 8 * all, "{named} and {suspected} of {all}");
 }
 
 /// Each once had an innocent rank named, through a short ring or a lost file.
 #[test]
 fn hard_cases_name_no_other_rank() {
-    for seed in [2554, 3609, 4811, 5391, 5782, 6476, 6772, 7124] {
+    for seed in [
+        20466, 21036, 32766, 44592, 6116, 6327, 18013, 752, 2267, 2444, 2554, 2642, 3805, 15732, 15879,
+        26414, 27371, 39009, 39800, 3609, 4811, 5391, 5782, 6476, 6772, 7124,
+    ] {
         let (case, files) = simulate(seed);
         assert!(diagnosis(&files).culprits.iter().all(|&rank| rank == case.culprit), "{seed}: {case:?}");
     }

@@ -10,6 +10,10 @@ use crate::writer::{Backend, Group, Recorder, State, pickle, world};
 pub struct Dice(Xoshiro256PlusPlus);
 
 impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed))
+    }
+
     pub fn below(&mut self, end: usize) -> usize {
         (self.0.next_u64() % end as u64) as usize
     }
@@ -53,8 +57,6 @@ pub struct Case {
     pub is_whole: bool,
     pub is_stuck: bool,
     pub has_messages: bool,
-    /// Some entry that is left shows that messages came before it.
-    pub shows_messages: bool,
     pub smallest_group: usize,
 }
 
@@ -151,7 +153,7 @@ fn can_finish(
 }
 
 pub fn simulate(seed: u64) -> (Case, Files) {
-    let dice = &mut Dice(Xoshiro256PlusPlus::seed_from_u64(seed));
+    let dice = &mut Dice::new(seed);
     let backend = dice.pick(&[Backend::Nccl, Backend::Nccl, Backend::NcclTimed, Backend::Gloo]);
     let faults = [
         Fault::None,
@@ -199,7 +201,7 @@ pub fn simulate(seed: u64) -> (Case, Files) {
     let lost: Vec<_> = (0..if may_lose { 1 + dice.below(2) } else { 0 })
         .map(|_| dice.below(programs.len()) as u32)
         .collect();
-    let (mut files, mut shows_messages) = (Vec::new(), false);
+    let mut files = Vec::new();
     for (rank, program) in programs.iter().enumerate() {
         let ahead = if backend == Backend::Gloo { 1 } else { 1 + dice.pick(&[0, 1, 3, 12]) };
         let (issued, finished) = match fault {
@@ -228,18 +230,12 @@ pub fn simulate(seed: u64) -> (Case, Files) {
         let bytes = if seed.is_multiple_of(4) { serde_json::to_vec(&dump).unwrap() } else { pickle(&dump) };
         if !(lost.contains(&(rank as u32)) || (fault == Fault::Death && rank == culprit)) {
             files.push((format!("trace_{rank}"), bytes));
-            shows_messages |= dump["entries"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|entry| entry["op_id"] != entry["collective_seq_id"]);
         }
     }
     let case = Case {
         backend,
         fault,
         culprit: culprit as u32,
-        shows_messages,
         lost,
         is_whole: !(may_lose || may_wrap || only_active),
         is_stuck: cursors.iter().zip(&programs).any(|(&cursor, program)| cursor < program.len()),

@@ -17,3 +17,11 @@ pub(crate) const LINE_BYTES: u64 = 1 << 20;
 pub(crate) const RANKS: u64 = if cfg!(fuzzing) { 64 } else { 1 << 20 };
 /// Members of all groups together.
 pub(crate) const SEATS: usize = 1 << 24;
+/// Different messages of one kind that are kept of each process, and RAS reports of each file.
+pub(crate) const CLUES_OF_A_KIND: usize = 16;
+/// The innermost frames that are kept of a stack.
+pub(crate) const FRAMES: usize = 64;
+/// The ranks that are read of one list in a message.
+pub(crate) const LISTED_RANKS: usize = 4096;
+/// Bytes of a RAS report in JSON within other output.
+pub(crate) const REPORT_BYTES: usize = 256 << 20;

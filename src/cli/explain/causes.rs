@@ -35,8 +35,8 @@ pub(super) const CAUSES: &[Topic] = &[
         summary: "ranks wait for one another, in calls on different groups",
         text: "\
 Each is in a call that another has not come to, because that one is held in a call of its own. The
-culprits are the ranks whose order differs from the majority's; with no majority, all in the cycle.
-`check` calls this a `deadlock`.",
+culprits are the ranks whose order differs from the majority's; with no majority, all in the cycle
+are suspects. `check` calls this a `deadlock`.",
         ..CROSSED
     },
     Topic {
@@ -89,6 +89,30 @@ host_barrier world",
         ..DEAD
     },
     DEAD,
+    Topic {
+        name: "failed-rank",
+        summary: "a rank raised an exception, crashed or was killed, before the others gave up",
+        text: "\
+The timeouts and broken connections that follow are its victims'. A launcher calls whichever process it
+first sees ending the root cause, and on another node that is a victim. Repair the first error.",
+        ..DEAD
+    },
+    Topic {
+        name: "lost-peer",
+        summary: "ranks lost their connections to one host",
+        text: "\
+Those that print the warning are victims. It gives an address, and cannot tell a process that died from
+a broken link, so that host's ranks are suspects. To the peers either looks like the `crash` below.",
+        ..DEAD
+    },
+    Topic {
+        name: "duplicate-gpu",
+        summary: "two ranks of a communicator are on one GPU",
+        text: "\
+NCCL refuses to create it. Most often the program never chooses its device, so all ranks use the first.
+A schedule gives each rank a GPU; a rank that fails so leaves its peers as the `crash` below does.",
+        ..DEAD
+    },
     Topic {
         name: "gpu-stopped",
         summary: "a rank has issued its calls, but its GPU no longer completes them",

@@ -6,10 +6,11 @@ use std::collections::VecDeque;
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::candidate::{Candidate, Doubt};
 use super::divergence::is_out_of_turn;
 use super::graph::Graph;
 use super::order::{Votes, sentence, votes};
-use super::report::{Finding, Kind, Reason, Severity};
+use super::report::{Kind, Reason};
 use super::{View, stall, tell};
 use crate::words::{ranks, sorted};
 
@@ -163,7 +164,7 @@ impl Knot<'_> {
         if self.is_mixed() { self.ranks.iter().copied().filter(is_stray).collect() } else { Vec::new() }
     }
 
-    fn finding(&self, view: &View<'_>) -> Finding {
+    fn finding(&self, view: &View<'_>) -> Candidate {
         let (graph, job) = (self.graph, self.graph.job);
         let entry = |k: usize| graph.meetings[k].entry(job);
         let mut ballots = FxHashMap::<_, Votes>::default();
@@ -176,7 +177,7 @@ impl Knot<'_> {
                 let Votes { first, second, unknown, has_abstention } =
                     ballots.entry(pair).or_insert_with(|| votes(view, entry(pair.0), entry(pair.1)));
                 // Were the unknown to make it a tie, the few would still be in the cycle.
-                if first.len() + (*unknown).max(1) <= second.len() {
+                if first.contains(&id) && first.len() + (*unknown).max(1) <= second.len() {
                     culprits.push(id);
                     example = example.or(Some((id, pair)));
                 }
@@ -194,7 +195,7 @@ impl Knot<'_> {
             } else {
                 finding
                     .suspecting(&self.ranks)
-                    .doubt(Severity::Error, "nothing shows which posted messages a rank waits for")
+                    .doubt(Doubt::HiddenWait, "nothing shows which posted messages a rank waits for")
             };
             return graph.with_victims(finding.on(job, entry(meetings[0]).group), &meetings);
         }
@@ -213,7 +214,7 @@ impl Knot<'_> {
                 let or_skipped = if has_issued { "" } else { ", or see whether it was skipped" };
                 let help =
                     format!("on {}, issue {} first{or_skipped}", ranks(&few), tell::text(job, entry(owed)));
-                Finding::new(Kind::OrderCycle, &culprits, message, help)
+                Candidate::new(Kind::OrderCycle, &culprits, message, help)
             }
             None if strays.len() == 1 => {
                 let message = format!(
@@ -221,7 +222,7 @@ impl Knot<'_> {
                     strays[0],
                     ranks(&self.ranks)
                 );
-                Finding::new(
+                Candidate::new(
                     Kind::OrderCycle,
                     &strays,
                     message,
@@ -230,7 +231,7 @@ impl Knot<'_> {
             }
             None if cycle.iter().any(|&k| self.is_message(k)) => {
                 let help = "a send and its recv must come at the same point on both ranks; put those that must run together in one batch or group";
-                Finding::new(
+                Candidate::new(
                     Kind::OrderCycle,
                     &self.ranks,
                     format!("{} wait for one another's calls", ranks(&self.ranks)),
@@ -242,19 +243,20 @@ impl Knot<'_> {
                     "{} wait for one another, having issued collectives in different orders",
                     ranks(&self.ranks)
                 );
-                Finding::new(Kind::OrderCycle, &self.ranks, message, help)
-                    .note("no order is the majority's, so all members of the cycle are named".to_owned())
+                Candidate::new(Kind::OrderCycle, &self.ranks, message, help)
             }
         };
         if example.is_none() && is_unclear {
-            finding.notes.clear();
-            finding = finding.doubt(Severity::Error, "too few ranks' orders are known to show a minority");
+            finding = finding.doubt(Doubt::Tie, "too few ranks' orders are known to show a minority");
         } else if self.reasons().any(|(_, reason)| reason == Reason::Unmatched)
             || self.ranks.iter().any(|&id| job.rank(id).busy_unseen)
         {
-            finding = finding.doubt(Severity::Unsure, "the rings are too short to show which calls match");
+            finding = finding.doubt(Doubt::Miscounted, "the rings are too short to show which calls match");
         } else if example.is_none() && strays.len() != 1 && self.is_mixed() && !self.is_exact(view) {
-            finding = finding.doubt(Severity::Error, "the rings are too short to show who is out of turn");
+            finding = finding.doubt(Doubt::Tie, "the rings are too short to show who is out of turn");
+        } else if example.is_none() && strays.len() != 1 {
+            finding = finding
+                .doubt(Doubt::Tie, "no order is the majority's, and any one member may be the odd one");
         }
         for (step, &k) in cycle.iter().enumerate() {
             let next = cycle[(step + 1) % cycle.len()];
@@ -270,15 +272,15 @@ impl Knot<'_> {
             }
             finding.chain.push(wait);
         }
-        graph.with_victims(Finding { is_cycle: true, ..finding }, &cycle)
+        graph.with_victims(Candidate { is_cycle: true, ..finding }, &cycle)
     }
 }
 
-/// `earlier` are the findings of other kinds.
-pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, earlier: &[Finding]) -> Vec<Finding> {
+/// `earlier` are the candidates of other kinds, which show who leads to another root.
+pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, earlier: &[Candidate]) -> Vec<Candidate> {
     let involved = earlier
         .iter()
-        .flat_map(|finding| finding.ranks.iter().chain(&finding.suspects).chain(&finding.victims));
+        .flat_map(|finding| finding.accused.iter().chain(&finding.suspects).chain(&finding.victims));
     let elsewhere: FxHashSet<_> = involved.copied().collect();
     knots(graph).iter().filter(|knot| knot.is_real(&elsewhere)).map(|knot| knot.finding(view)).collect()
 }

@@ -1,7 +1,8 @@
 //! Where two ranks' calls on a group part ways. After a skipped call, calls of equal shape pair up
 //! wrongly and finish, so the hang comes later, and only the call sites show its origin.
 
-use super::report::{Finding, Kind, Place};
+use super::candidate::Candidate;
+use super::report::{Kind, Place};
 use super::series::Series;
 use super::tell;
 use crate::job::{Entry, Job, NONE, Rank};
@@ -55,7 +56,7 @@ pub(super) fn is_out_of_turn(rank: &Rank, at: usize) -> bool {
         && usual.first().is_some_and(|&first| first != key(at) && usual.iter().all(|&next| next == first))
 }
 
-impl Finding {
+impl Candidate {
     /// Points first at the call that `skippers` left out and `others` made.
     pub(super) fn diverging(
         mut self,
@@ -100,7 +101,7 @@ impl Finding {
 }
 
 /// A warning of calls that agree in shape, and that some ranks make in each other's place.
-pub(super) fn swapped_sites(job: &Job, series: &[Series]) -> Option<Finding> {
+pub(super) fn swapped_sites(job: &Job, series: &[Series]) -> Option<Candidate> {
     const NEARBY: u64 = 4;
     (0..).zip(series).find_map(|(group, series)| {
         let differing = series.0.iter().filter(|slot| slot.sites_differ && !job.calls[slot.call as usize].op.has_root());
@@ -118,7 +119,7 @@ pub(super) fn swapped_sites(job: &Job, series: &[Series]) -> Option<Finding> {
             let [few, many] = [few, many].map(|side| side.into_iter().map(|(id, _)| id).collect::<Vec<_>>());
             let message = format!("{} was made on {} from another line than on {}", tell::what(job, mine), ranks(&few), ranks(&many));
             let help = "each side makes the other's call soon after, so unrelated tensors may have been combined; make the calls in one order";
-            let finding = Finding::new(Kind::CallSites, &[], message, help);
+            let finding = Candidate::new(Kind::CallSites, &[], message, help);
             Some(finding.at(job, mine, ranks(&few)).at(job, theirs, ranks(&many)).on(job, group))
         })
     })

@@ -54,8 +54,7 @@ fn not_starting(view: &View<'_>, id: u32) -> Option<Stop> {
     let at = rank.entries.iter().position(|entry| !entry.is_finished())?;
     let entry = &rank.entries[at];
     // The counters of a group with messages do not show whether the ring has lost an unfinished call.
-    let may_be_cut =
-        at == 0 && !rank.whole && rank.seats.iter().any(|seat| job.group(seat.group).has_messages);
+    let may_be_cut = at == 0 && !rank.whole && rank.has_uncounted;
     if may_be_cut || rank.busy_unseen || rank.entries[at..].iter().any(|entry| entry.state == State::Started)
     {
         return None;
@@ -139,14 +138,14 @@ pub(super) fn of_all(view: &View<'_>) -> Vec<Front> {
         })
         .collect();
     let front = |(id, rank): (u32, &Rank)| {
-        if rank.is_gloo {
+        if rank.hides.failures {
             return Front {
                 entries: failed(job, rank, &lowest, &held),
                 reach: rank.entries.len(),
                 ..Front::default()
             };
         }
-        let stop = job.log.is_none().then(|| lagging(view, id, &leaders)).flatten();
+        let stop = job.shows.completion.then(|| lagging(view, id, &leaders)).flatten();
         match stop.or_else(|| view.is_timed.then(|| not_starting(view, id)).flatten()) {
             None => running(rank),
             stop => Front { stop, ..Front::default() },

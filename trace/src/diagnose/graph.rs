@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use super::candidate::Candidate;
 use super::fronts::{self, Front};
 use super::mismatch::{Mismatch, Where};
-use super::report::{Finding, Reason, Wait};
+use super::report::{Reason, Wait};
 use super::{View, members, tell};
 use crate::job::{Entry, Job, NONE, State};
 use crate::words::{agree, ranks, sorted};
@@ -271,7 +272,7 @@ impl<'a> Graph<'a> {
         let who = if meeting.waiters.is_empty() { vec![meeting.sample.0] } else { meeting.waiters.clone() };
         let has_left = |&id: &u32| match job.call(entry).op.is_message() {
             // In a log a call counts as finished once its counterparts are there, even if they differ.
-            _ if job.log.is_some() => false,
+            _ if !job.shows.completion => false,
             true => entry.is_finished(),
             false => job.rank(id).entry(entry.group, entry.seq).is_some_and(Entry::is_finished),
         };
@@ -296,15 +297,15 @@ impl<'a> Graph<'a> {
 
     /// Adds to a finding the ranks that wait for its meetings, and the longest chain of them. The
     /// chain ends in the first of the meetings if any leads there.
-    pub fn with_victims(&self, mut finding: Finding, roots: &[usize]) -> Finding {
+    pub fn with_victims(&self, mut finding: Candidate, roots: &[usize]) -> Candidate {
         let is_root = |rank: u32| {
-            finding.ranks.binary_search(&rank).is_ok() || finding.suspects.binary_search(&rank).is_ok()
+            finding.accused.binary_search(&rank).is_ok() || finding.suspects.binary_search(&rank).is_ok()
         };
         let victims = sorted(
             self.upstream(roots)
                 .iter()
                 .map(|&(rank, ..)| rank)
-                .filter(|&rank| finding.ranks.binary_search(&rank).is_err()),
+                .filter(|&rank| !finding.doubts.is_empty() || finding.accused.binary_search(&rank).is_err()),
         );
         if let (Some(&first), true) = (roots.first(), finding.chain.is_empty()) {
             let upstream = self.upstream(&[first]);
@@ -317,6 +318,6 @@ impl<'a> Graph<'a> {
             chain.push(self.wait(step.0, is_root));
             finding.chain = chain;
         }
-        Finding { victims, ..finding }
+        Candidate { victims, ..finding }
     }
 }

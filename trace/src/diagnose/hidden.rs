@@ -1,9 +1,13 @@
-//! Waits that leave no entry. A rank in one looks idle, and must not be taken for a root.
+//! The doubts that come of what a source hides: waits that leave no entry, so that a rank in one
+//! looks idle, and lines that a log has lost.
 
+use super::candidate::{Candidate, Doubt};
 use super::graph::Graph;
-use super::report::{Finding, Kind, Severity};
-use super::{View, all_of, tell};
-use crate::job::Job;
+use super::report::{Kind, Severity};
+use super::{View, tell};
+use crate::job::{Entry, Job, Rank};
+
+pub(super) const LOST_LINE: &str = "a line that the log has lost would shift the calls in just this way";
 
 /// The ranks that `id` could be waiting for without any sign of it.
 fn others<'a>(graph: &'a Graph<'_>, id: u32) -> impl Iterator<Item = u32> + 'a {
@@ -14,8 +18,8 @@ fn others<'a>(graph: &'a Graph<'_>, id: u32) -> impl Iterator<Item = u32> + 'a {
 
 /// A group on which Gloo's messages show, as gaps before its collectives. Any other may have them too.
 fn with_messages(job: &Job) -> Option<u32> {
-    let is_gloo_group = |group| job.seats(group).any(|(_, member, _)| member.is_gloo);
-    (0..job.groups.len() as u32).find(|&group| job.group(group).has_messages && is_gloo_group(group))
+    let is_hidden = |group| job.seats(group).any(|(_, member, _)| member.hides.messages);
+    (0..job.groups.len() as u32).find(|&group| job.group(group).has_messages && is_hidden(group))
 }
 
 /// Gloo records no message.
@@ -63,38 +67,99 @@ fn in_creation(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) -> O
 }
 
 /// Why an idle rank, which owes the call of `meeting`, may be waiting all the same.
-pub(super) fn wait(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) -> Option<String> {
+pub(super) fn waits(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) -> Vec<(Doubt, String)> {
     let (job, rank) = (graph.job, graph.job.rank(id));
-    let Some(log) = &job.log else {
-        return match job.rank(graph.meetings[meeting].sample.0).is_gloo {
-            true => in_message(graph, id, meeting),
-            false => in_creation(view, graph, id, meeting),
-        };
-    };
-    let why = match rank.entries.last() {
-        Some(last) if job.group(last.group).unaligned => {
-            "a rank may be waiting in a call that cannot be matched"
+    let mut whys = Vec::new();
+    let mut doubts = Vec::from_iter(rank.hides.wait.map(|why| (Doubt::HeldUp, why.to_owned())));
+    if job.rank(graph.meetings[meeting].sample.0).hides.messages {
+        whys.extend(in_message(graph, id, meeting));
+        // A pipeline's group may carry nothing else, and then leaves no trace at all.
+        let why =
+            "the job may send messages, which Gloo does not record, and a rank that waits in one looks idle";
+        doubts.push((
+            if view.absent.is_empty() { Doubt::HeldUpIfOthers } else { Doubt::HeldUp },
+            why.to_owned(),
+        ));
+    } else if !job.shows.creations {
+        whys.extend(in_creation(view, graph, id, meeting));
+    }
+    if rank.hides.finished && rank.entries.last().is_some_and(|last| job.call(last).op.is_message()) {
+        let why =
+            "its dump leaves out finished calls, and it is only inferred that its last message is through";
+        doubts.push((Doubt::HeldUpIfOthers, why.to_owned()));
+    }
+    if !job.shows.completion && !view.absent.is_empty() {
+        whys.push("it may be waiting in its last call for a rank that left no usable log".to_owned());
+    }
+    if !job.shows.completion && others(graph, id).next().is_some() {
+        if rank.entries.iter().any(|entry| job.group(entry.group).unaligned) {
+            whys.push("a rank may be waiting in a call that cannot be matched".to_owned());
+        } else if !job.shows.calls && rank.seats.len() > 1 {
+            whys.push(
+                "a rank may be waiting in a call, which only NCCL_DEBUG_SUBSYS=COLL would show".to_owned(),
+            );
         }
-        None if !log.has_calls && rank.seats.len() > 1 => {
-            "a rank may be waiting in a call, which only NCCL_DEBUG_SUBSYS=COLL would show"
-        }
-        _ => return None,
-    };
-    others(graph, id).next().map(|_| why.to_owned())
+    }
+    doubts.extend(whys.into_iter().map(|why| (Doubt::HiddenWait, why)));
+    doubts
 }
 
-/// Where Gloo may carry messages, a rank that seems to have stalled may be waiting for another root.
-/// A pipeline's group may carry nothing else, and then leaves no gaps between entries.
-pub(super) fn among_roots(job: &Job, findings: Vec<Finding>) -> Vec<Finding> {
-    let is_silent = job.has_silent_group && job.ranks.iter().any(|rank| rank.is_gloo);
-    if !(is_silent || with_messages(job).is_some()) || all_of(&findings, |finding| &finding.ranks).len() < 2 {
-        return findings;
+/// Whether `odd` may differ from the call of the ranks `usual` only because a line is missing. It cannot
+/// if they make no such call nearby.
+pub(super) fn miscount(job: &Job, odd: &Entry, usual: &[u32]) -> Option<(Doubt, String)> {
+    const NEARBY: u64 = 16;
+    let group = job.group(odd.group);
+    let any = |hides: fn(&Rank) -> bool| job.seats(odd.group).any(|(_, rank, _)| hides(rank));
+    let lacks_start = any(|rank| rank.hides.start);
+    if !lacks_start && (group.is_numbered || !any(|rank| rank.hides.lines)) {
+        return None;
     }
-    let why =
-        "the job may send messages, which Gloo does not record, and a rank that waits in one looks idle";
-    let judge = |finding: Finding| match finding.kind {
-        Kind::StalledRank if !finding.ranks.is_empty() => finding.doubt(Severity::Error, why),
-        _ => finding,
+    let nearby = odd.seq.saturating_sub(NEARBY)..=odd.seq.saturating_add(NEARBY);
+    let mut nearby = nearby.filter_map(|seq| job.rank(usual[0]).entry(odd.group, seq));
+    let is_shift = nearby.any(|entry| job.call(entry).agrees(job.call(odd)));
+    if group.is_numbered {
+        let why = "`opCount` need not rise alike on all ranks, and the logs lack their first lines";
+        return is_shift.then(|| (Doubt::LookAlike, why.to_owned()));
+    }
+    // A single rank that has not made the next call yet cannot show what that is.
+    let is_last =
+        usual.len() == 1 && job.rank(usual[0]).entry(odd.group, odd.seq.saturating_add(1)).is_none();
+    (is_shift || is_last || lacks_start).then(|| (Doubt::Miscounted, LOST_LINE.to_owned()))
+}
+
+/// Adds the doubts that the state of the logs casts on a candidate.
+pub(super) fn lines(job: &Job, mut candidate: Candidate) -> Candidate {
+    const UNFLUSHED: &str = "these are not NCCL's own files, so a rank's last lines may be cut off or still \
+        in its buffer; NCCL_DEBUG_FILE=logs/%h.%p writes each line at once";
+    if candidate.severity != Severity::Error {
+        return candidate;
+    }
+    candidate.doubts.extend(job.guess.map(|guess| (Doubt::Identity, guess.to_owned())));
+    let is_used =
+        |&group: &u32| job.group(group).has_messages || job.seats(group).any(|(_, _, seat)| seat.least > 0);
+    let is_numbered = (0..job.groups.len() as u32).filter(is_used).all(|group| job.group(group).is_numbered);
+    let any = |hides: fn(&Rank) -> bool| job.ranks.iter().any(hides);
+    let is_mismatch = candidate.kind == Kind::Mismatch;
+    if (job.gap.is_some() && !(is_mismatch && is_numbered)) || (any(|rank| rank.hides.start) && !is_mismatch)
+    {
+        let why = "lines may be missing, so calls may have been miscounted; whole logs with \
+            NCCL_DEBUG_SUBSYS=INIT,COLL and NCCL_DEBUG_FILE=logs/%h.%p would settle it";
+        return candidate.doubt(Doubt::Miscounted, why);
+    }
+    let is_unflushed = match candidate.kind {
+        Kind::Mismatch => false,
+        Kind::OrderCycle => !is_numbered && any(|rank| rank.hides.lines),
+        Kind::StalledRank | Kind::SkippedCall => candidate.accused.iter().any(|&id| job.rank(id).hides.lines),
+        _ => any(|rank| rank.hides.lines),
     };
-    findings.into_iter().map(judge).collect()
+    if !is_unflushed {
+        return candidate;
+    }
+    // Were the accused's lines all there, any rank that lacks a call could be the root.
+    let mut behind = Vec::new();
+    for group in (0..job.groups.len() as u32).filter(|_| candidate.kind != Kind::OrderCycle) {
+        let top = job.seats(group).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
+        behind.extend(job.seats(group).filter(|(_, _, seat)| seat.most < top).map(|(id, ..)| id));
+    }
+    candidate.suspecting(&behind).doubt(Doubt::Unflushed, UNFLUSHED)
 }

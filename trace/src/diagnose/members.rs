@@ -122,7 +122,7 @@ pub(super) fn complete(job: &mut Job, series: &[Series]) {
     if !is_unfinished && !is_uneven {
         return;
     }
-    if job.ranks.len() == 1 && !job.size_known && job.ranks[0].is_gloo {
+    if job.ranks.len() == 1 && !job.size_known && job.ranks[0].hides.failures {
         grow(job, 2);
     }
     let size = job.ranks.len();

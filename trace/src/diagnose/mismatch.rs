@@ -2,10 +2,11 @@
 //! earlier steps may show which call is the usual one.
 
 use super::View;
+use super::candidate::{Candidate, Doubt};
 use super::divergence::shift;
-use super::report::{Finding, Kind, Severity};
+use super::report::Kind;
 use super::series::{Link, Slot};
-use super::tell;
+use super::{hidden, tell};
 use crate::job::{Entry, Job, Op};
 use crate::words::{ranks, sorted};
 
@@ -14,7 +15,7 @@ const MOST_IN_A_GROUP: usize = 8;
 const HELP: &str = "all members must make the same call, with the same count and dtype; look for what differs on these ranks";
 
 pub(super) struct Mismatch {
-    pub finding: Finding,
+    pub finding: Candidate,
     pub group: u32,
     pub place: Where,
 }
@@ -85,7 +86,7 @@ fn rightful(view: &View<'_>, group: u32, sides: &[Side<'_>], unseen: usize) -> O
     })
 }
 
-fn disagreement(view: &View<'_>, group: u32, seq: u64, blamed: &[u32]) -> Option<Finding> {
+fn disagreement(view: &View<'_>, group: u32, seq: u64, blamed: &[u32]) -> Option<Candidate> {
     let job = view.job;
     let mut sides = collcheck_sim::IndexMap::<_, Side<'_>>::default();
     for (id, rank, _) in job.seats(group).filter(|(id, ..)| blamed.binary_search(id).is_err()) {
@@ -116,7 +117,8 @@ fn disagreement(view: &View<'_>, group: u32, seq: u64, blamed: &[u32]) -> Option
     let usual = sides.remove(right.unwrap_or(0));
     let (odd, culprits) = (&sides[0], sorted(sides.iter().flat_map(|side| side.ranks.clone())));
     let message = format!(
-        "call #{seq} on {} is {} on {}, but {} on {}",
+        "call {} on {} is {} on {}, but {} on {}",
+        tell::number(job, group, seq),
         tell::group(job, group),
         job.call(odd.entry).in_full(),
         ranks(&odd.ranks),
@@ -124,20 +126,21 @@ fn disagreement(view: &View<'_>, group: u32, seq: u64, blamed: &[u32]) -> Option
         ranks(&usual.ranks)
     );
     let mut finding =
-        Finding::new(Kind::Mismatch, &culprits, message, HELP).at(job, odd.entry, ranks(&odd.ranks));
+        Candidate::new(Kind::Mismatch, &culprits, message, HELP).at(job, odd.entry, ranks(&odd.ranks));
     if usual.entry.site != odd.entry.site {
         finding = finding.at(job, usual.entry, ranks(&usual.ranks));
     }
     for side in sides.iter().skip(1).take(3) {
         finding = finding.note(format!("on {} it is {}", ranks(&side.ranks), job.call(side.entry).in_full()));
     }
+    finding.doubts.extend(hidden::miscount(job, odd.entry, &usual.ranks));
     if right.is_none() {
         let why = if unseen > 0 {
             "too few members' calls are known to show a minority"
         } else {
             "neither side is a minority"
         };
-        return Some(finding.suspecting(&usual.ranks).doubt(Severity::Error, why).on(job, group));
+        return Some(finding.suspecting(&usual.ranks).doubt(Doubt::Tie, why).on(job, group));
     }
     if usual.ranks.len() <= odd.ranks.len() {
         finding = finding.note(format!(
@@ -164,7 +167,7 @@ fn disagreement(view: &View<'_>, group: u32, seq: u64, blamed: &[u32]) -> Option
 }
 
 /// Faults that show only when all members' calls are put together.
-fn imbalance(job: &Job, group: u32, slot: &Slot) -> Option<Finding> {
+fn imbalance(job: &Job, group: u32, slot: &Slot) -> Option<Candidate> {
     let (each, call) = (job.group(group), &job.calls[slot.call as usize]);
     let holders = || job.seats(group).filter_map(|(id, rank, _)| Some((id, rank.entry(group, slot.seq)?)));
     let is_whole = slot.holders as usize == each.members.len()
@@ -207,11 +210,11 @@ fn imbalance(job: &Job, group: u32, slot: &Slot) -> Option<Finding> {
         return None;
     };
     let (_, entry) = holders().next()?;
-    let finding = Finding::new(Kind::Mismatch, &[], format!("{} {message}", tell::what(job, entry)), help)
+    let finding = Candidate::new(Kind::Mismatch, &[], format!("{} {message}", tell::what(job, entry)), help)
         .suspecting(&suspects);
     let odd = (slot.balance != 0 && !suspects.is_empty())
         .then(|| format!("only {} sends more or less than it receives", ranks(&suspects)));
-    Some(finding.at(job, entry, "the call").note(odd).doubt(Severity::Error, why).on(job, group))
+    Some(finding.at(job, entry, "the call").note(odd).doubt(Doubt::Tie, why).on(job, group))
 }
 
 fn of_group(view: &View<'_>, group: u32, found: &mut Vec<Mismatch>) {
@@ -230,12 +233,13 @@ fn of_group(view: &View<'_>, group: u32, found: &mut Vec<Mismatch>) {
         };
         let Some(finding) = finding else { continue };
         // Without its first culprits, a group's vote means little unless it is a clear one.
-        if finding.ranks.is_empty() && !blamed.is_empty() {
+        let is_tie = finding.has(Doubt::Tie);
+        if is_tie && !blamed.is_empty() {
             break;
         }
         let went_on = job.seats(group).all(|(_, rank, seat)| !rank.is_present() || seat.finished > slot.seq);
-        let is_last = finding.ranks.is_empty() || found.len() - start + 1 == MOST_IN_A_GROUP;
-        blamed = sorted(blamed.iter().chain(&finding.ranks).copied());
+        let is_last = is_tie || found.len() - start + 1 == MOST_IN_A_GROUP;
+        blamed = sorted(blamed.iter().chain(&finding.accused).copied());
         found.push(Mismatch {
             finding,
             group,
@@ -275,16 +279,18 @@ fn of_link(job: &Job, (group, from, to): (u32, u32, u32), link: &Link) -> Option
     );
     let help = "a send and its recv must have the same count and dtype; messages between two ranks match in order, whatever their tags";
     let finding = |culprits: &[u32]| {
-        let finding = Finding::new(Kind::Mismatch, culprits, message.clone(), help);
+        let finding = Candidate::new(Kind::Mismatch, culprits, message.clone(), help);
         finding.at(job, send, format!("rank {from}'s send")).at(job, recv, format!("rank {to}'s recv"))
     };
     let finding = match (is_usual(&sender.entries[..s], send), is_usual(&receiver.entries[..r], recv)) {
-        (a, b) if a == b => finding(&[from, to]).doubt(Severity::Error, "neither side is a minority"),
+        (a, b) if a == b => finding(&[from, to]).doubt(Doubt::Tie, "neither side is a minority"),
         (sender_is_usual, _) => {
             let odd = [if sender_is_usual { to } else { from }];
             finding(&odd).note(format!("{} departs from all earlier messages between the two", ranks(&odd)))
         }
     };
+    let may_be_shifted = [sender, receiver].iter().any(|rank| rank.hides.lines || rank.hides.start);
+    let finding = finding.doubt_if(may_be_shifted, Doubt::Miscounted, hidden::LOST_LINE);
     Some(Mismatch { finding: finding.on(job, group), group, place: Where::Message([(from, s), (to, r)]) })
 }
 

@@ -1,11 +1,16 @@
-//! From what each rank recorded to the roots of a hang.
+//! From what a job left behind to the roots of its hang, in three stages.
 //!
-//! `series` lines up the ranks' calls, `fronts` finds those that each rank is held in, and `graph`
-//! whom they wait for. Each kind of root has a file of its own. All of them would rather accuse
-//! nobody than a rank that may only be waiting.
+//! 1. Evidence. Each reader says what its source can show (`job::Visibility`). `series` lines up the
+//!    ranks' calls, `fronts` finds those that each rank is held in, and `graph` whom they wait for.
+//! 2. Candidates. Each kind of cause has a file, under `printed` if it rests on the job's output. It
+//!    says whom the evidence accuses, and lists every reason to doubt that.
+//! 3. `decide` names the culprits: the accused about whom no doubt holds. The rest are suspects.
 
 mod absent;
+mod calls;
+mod candidate;
 mod cycle;
+mod decide;
 mod divergence;
 mod fronts;
 mod graph;
@@ -14,6 +19,7 @@ mod members;
 mod mismatch;
 mod moment;
 pub(crate) mod order;
+mod printed;
 mod report;
 pub(crate) mod series;
 mod stall;
@@ -21,15 +27,14 @@ mod standings;
 mod stopped;
 mod tell;
 mod unexplained;
+mod verdict;
 
 pub use report::*;
 
-use self::graph::Graph;
-use self::mismatch::Where;
+use self::candidate::Candidate;
 use self::series::{Links, Series, Siblings};
-use crate::job::{Absence, Entry, Job, Rank, State};
-use crate::log::{Favours, settle};
-use crate::words::{agree, ranks, sorted};
+use crate::job::{Absence, Group, Job};
+use crate::words::{ranks, sorted};
 
 /// Findings beyond this many are counted. Their culprits are still named.
 const MOST_FINDINGS: usize = 64;
@@ -49,104 +54,6 @@ struct View<'a> {
 
 fn all_of(findings: &[Finding], list: fn(&Finding) -> &Vec<u32>) -> Vec<u32> {
     sorted(findings.iter().flat_map(list).copied())
-}
-
-/// The roots of all waits, as far as they show.
-fn causes(view: &View<'_>, graph: &Graph<'_>, mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings.extend(stopped::find(view, graph));
-    findings.extend(absent::find(view, graph));
-    findings.extend(stall::find(view, graph, &all_of(&findings, |finding| &finding.ranks)));
-    findings.extend(cycle::find(view, graph, &findings));
-    findings = hidden::among_roots(view.job, findings);
-    findings = findings.into_iter().map(|finding| moment::unless_late(view.job, finding)).collect();
-    // Once a culprit is known, drop the findings that it may explain.
-    if findings.iter().any(|finding| !finding.ranks.is_empty()) {
-        findings.retain(|finding| {
-            !finding.ranks.is_empty()
-                || (finding.severity == Severity::Error && finding.kind != Kind::DeadRank)
-        });
-    }
-    findings.extend(unexplained::find(graph, !findings.is_empty()));
-    findings
-}
-
-/// `moving` is the evidence that the job was running, with the ranks that are behind.
-fn examine(job: &mut Job, moving: Option<(String, Vec<u32>)>) -> Diagnosis {
-    let series = Series::of_all(job);
-    if moving.is_none() {
-        members::complete(job, &series);
-    }
-    let (job, series) = (&*job, &series[..]);
-    let (siblings, poisoned) = (Siblings::new(job, series), vec![None; job.groups.len()]);
-    let is_timed = job.log.is_none()
-        && job.ranks.iter().flat_map(|rank| &rank.entries).any(|entry| entry.state == State::Started);
-    let mut view =
-        View { job, series, is_timed, links: Links::new(job), siblings, absent: job.absent(), poisoned };
-    let mismatches = mismatch::find(&view);
-    for (k, mismatch) in mismatches.iter().enumerate().rev() {
-        if let Where::From(seq) = mismatch.place {
-            view.poisoned[mismatch.group as usize] = Some((seq, k));
-        }
-    }
-    let graph = Graph::new(&view, &mismatches);
-    let mut spoilt = vec![Vec::new(); mismatches.len()];
-    for (k, meeting) in graph.meetings.iter().enumerate().filter(|(_, meeting)| !meeting.waiters.is_empty()) {
-        meeting.mismatch.inspect(|&mismatch| spoilt[mismatch].push(k));
-    }
-    let with_victims = |(mismatch, meetings): (mismatch::Mismatch, Vec<usize>)| {
-        graph.with_victims(mismatch.finding, &meetings)
-    };
-    let mut findings: Vec<_> = mismatches.into_iter().zip(spoilt).map(with_victims).collect();
-    match moving {
-        None => findings = causes(&view, &graph, findings),
-        Some((evidence, behind)) => {
-            let message = "the dumps seem to be of a job that was still running".to_owned();
-            let finding = Finding::new(Kind::Unexplained, &[], message, "dump again once the job has hung");
-            findings.push(finding.suspecting(&behind).note(evidence));
-        }
-    }
-    if findings.iter().all(|finding| finding.severity != Severity::Error) {
-        findings.extend(order::inversion(&view));
-        findings.extend(divergence::swapped_sites(job, series));
-    }
-    let held = (0..graph.meetings.len()).filter(|&k| !graph.meetings[k].waiters.is_empty());
-    let waits = held.map(|k| graph.wait(k, |_| true)).collect();
-    Diagnosis { findings, waits, standings: standings::of_all(&graph), ..Diagnosis::default() }
-}
-
-/// Whether a host has come round to its first unfinished call again. An error at the end of its log
-/// then need not be of that call.
-fn has_gone_on(rank: &Rank) -> bool {
-    let mut rest = rank.entries.iter().skip_while(|entry| entry.is_finished());
-    let key = |entry: &Entry| (entry.group, entry.call, entry.peer);
-    rest.next().is_some_and(|first| rest.any(|later| key(later) == key(first)))
-}
-
-/// Works out what a log's calls can do, first with every favour of NCCL's and then with none.
-fn examine_log(job: &mut Job) -> Diagnosis {
-    let [granted, withheld] = [Favours::Granted, Favours::Withheld].map(|favours| settle(job, favours));
-    let is_stuck = |states: &[Vec<State>]| states.iter().flatten().any(|&state| state != State::Finished);
-    let needs_favours = !is_stuck(&granted) && is_stuck(&withheld);
-    for (rank, states) in job.ranks.iter_mut().zip(if needs_favours { withheld } else { granted }) {
-        rank.entries.iter_mut().zip(states).for_each(|(entry, state)| entry.state = state);
-        rank.index(&job.calls);
-    }
-    let mut diagnosis = examine(job, None);
-    let facts = job.log.as_ref().expect("it is a log");
-    let doubt = match () {
-        () if facts.gap.is_some() => "lines are missing, so calls may have been miscounted",
-        () if needs_favours && (facts.trouble.is_empty() || job.ranks.iter().any(has_gone_on)) => {
-            "these calls finish if NCCL buffers sends and runs kernels side by side, and a log does not show whether they did"
-        }
-        () => return diagnosis,
-    };
-    let is_doubtful = |finding: &Finding| {
-        finding.severity == Severity::Error && (facts.gap.is_some() || finding.kind != Kind::Mismatch)
-    };
-    for finding in diagnosis.findings.iter_mut().filter(|finding| is_doubtful(finding)) {
-        *finding = finding.clone().doubt(Severity::Unsure, doubt);
-    }
-    diagnosis
 }
 
 /// Takes like faults of like groups for one.
@@ -169,125 +76,96 @@ fn fold(findings: Vec<Finding>) -> Vec<Finding> {
             ranks: culprits,
             suspects,
             victims: all_of(&set, |finding| &finding.victims),
+            notes: set[0].notes.iter().cloned().chain(also).collect(),
             ..set[0].clone()
         }
-        .note(also)
     };
     sets.into_values().map(merge).collect()
 }
 
-const HEALTHY_DUMPS: &str = "every recorded call matches and has finished, which does not rule out a hang \
-    in creating a group or outside these calls; if the job did hang, run `py-spy dump` on each rank, and \
-    look for `new_group` or `init_process_group`";
-const HEALTHY_LOGS: &str = "every logged call has its counterparts, which does not show that it finished, \
-    nor rule out a hang in a split or outside NCCL; if the job did hang, run `py-spy dump` or `gdb` on each \
-    rank, and ask NCCL with `ncclras`";
+fn membership(group: &Group) -> Membership {
+    let (name, desc) = (group.name.clone(), group.desc.clone());
+    Membership { name, desc, ranks: group.members.clone(), inferred: group.open }
+}
 
-fn verdict(job: &Job, diagnosis: &Diagnosis) -> (Option<bool>, String) {
-    let Diagnosis { culprits, suspects, findings, missing, source, .. } = diagnosis;
-    let suspected = if suspects.is_empty() {
-        String::new()
-    } else {
-        format!("; {} {} suspected", ranks(suspects), agree(suspects, "is", "are"))
-    };
-    let severity = findings.first().map(|finding| finding.severity);
-    let trouble = job.log.as_ref().is_some_and(|log| !log.trouble.is_empty() || log.gap.is_some());
-    let is_busy = job
-        .ranks
-        .iter()
-        .any(|rank| rank.busy_unseen || rank.entries.iter().any(|entry| !entry.is_finished()));
-    let is_unmatched = job.groups.iter().any(|group| group.unaligned);
-    let is_level = (0..job.groups.len() as u32).all(|group| {
-        let top = job.seats(group).map(|(_, _, seat)| seat.least).max();
-        job.seats(group).all(|(_, _, seat)| Some(seat.most) >= top)
+/// What NCCL's log adds to the dumps beside it: roots and operators, and the calls of ranks that left
+/// no dump. Its groups will follow the dumps' in the diagnosis.
+fn beside_dumps(job: &Job, logged: &mut Job, has_errors: bool) -> Vec<Candidate> {
+    let mut candidates = calls::examine(logged, has_errors).candidates;
+    candidates.retain(|it| {
+        let is_unseen = !it.accused.is_empty() && it.accused.iter().all(|&id| !job.rank(id).is_present());
+        it.doubts.is_empty() && (it.kind == Kind::Mismatch || is_unseen)
     });
-    let why = match () {
-        () if !culprits.is_empty() => {
-            return (
-                Some(false),
-                format!("the {} {}{suspected}", agree(culprits, "root is", "roots are"), ranks(culprits)),
-            );
-        }
-        () if severity == Some(Severity::Error) => {
-            return (Some(false), format!("the {source} do not show whose fault it is{suspected}"));
-        }
-        () if severity == Some(Severity::Unsure) => {
-            format!("the {source} do not show whether the job is stuck, or why{suspected}")
-        }
-        () if !missing.is_empty() => {
-            format!("the others show no fault, but {} left no usable {}", ranks(missing), job.medium())
-        }
-        () if is_busy || !is_level => "some calls are unfinished, and nothing shows why".to_owned(),
-        () if diagnosis.calls == 0 && job.log.is_some() => {
-            "the logs have no calls, which take NCCL_DEBUG_SUBSYS=INIT,COLL".to_owned()
-        }
-        () if diagnosis.calls == 0 => {
-            "the dumps have no entries: either recording is off, or they leave out finished calls".to_owned()
-        }
-        () if is_unmatched => "some calls cannot be matched between ranks".to_owned(),
-        () if trouble => {
-            "every call has its counterparts, but the logs report errors or lack lines".to_owned()
-        }
-        () if job.log.is_some() => return (Some(true), HEALTHY_LOGS.to_owned()),
-        () => return (Some(true), HEALTHY_DUMPS.to_owned()),
-    };
-    (None, why)
+    for wait in candidates.iter_mut().flat_map(|it| &mut it.chain) {
+        wait.call.group_index += job.groups.len() as u32;
+    }
+    candidates
 }
 
 /// Completes the job with what the diagnosis infers, such as unseen members of groups.
 pub fn diagnose(job: &mut Job) -> Diagnosis {
-    let mut diagnosis = match job.log {
-        Some(_) => examine_log(job),
-        None => {
-            let moving = moment::examine(job);
-            examine(job, moving)
-        }
-    };
-    diagnosis.findings = fold(std::mem::take(&mut diagnosis.findings));
-    diagnosis.culprits = all_of(&diagnosis.findings, |finding| &finding.ranks);
-    diagnosis.suspects = all_of(&diagnosis.findings, |finding| &finding.suspects);
-    diagnosis.suspects.retain(|id| diagnosis.culprits.binary_search(id).is_err());
-    diagnosis.omitted_findings = diagnosis.findings.len().saturating_sub(MOST_FINDINGS);
-    diagnosis.findings.truncate(MOST_FINDINGS);
-    for finding in &mut diagnosis.findings {
-        finding.victims.retain(|id| diagnosis.culprits.binary_search(id).is_err());
+    if job.groups.is_empty() && !job.shows.calls && !job.size_known {
+        job.ranks.resize_with(printed::least_size(job) as usize, Default::default);
+    }
+    let has_errors = printed::has_errors(&job.output);
+    let calls::Examined { mut candidates, waits, standings } = calls::examine(job, has_errors);
+    let mut groups: Vec<_> = job.groups.iter().map(membership).collect();
+    if let Some(mut logged) = job.logged.take() {
+        let more = beside_dumps(job, &mut logged, has_errors);
+        groups.extend(logged.groups.iter().filter(|_| !more.is_empty()).map(membership));
+        let is_new =
+            |it: &Candidate| candidates.iter().all(|old| (old.kind, &old.accused) != (it.kind, &it.accused));
+        candidates.extend(more.into_iter().filter(is_new).collect::<Vec<_>>());
+        job.logged = Some(logged);
+    }
+    let job = &*job;
+    let printed = printed::examine(job);
+    candidates.extend(printed.candidates);
+
+    let mut findings = fold(decide::decide(candidates, &printed.witnesses));
+    let culprits = all_of(&findings, |finding| &finding.ranks);
+    let mut suspects = all_of(&findings, |finding| &finding.suspects);
+    suspects.retain(|id| culprits.binary_search(id).is_err());
+    let omitted_findings = findings.len().saturating_sub(MOST_FINDINGS);
+    findings.truncate(MOST_FINDINGS);
+    for finding in &mut findings {
+        finding.victims.retain(|id| culprits.binary_search(id).is_err());
+        printed::annotate(job, finding);
     }
 
-    let membership = |group: &crate::job::Group| Membership {
-        name: group.name.clone(),
-        desc: group.desc.clone(),
-        ranks: group.members.clone(),
-        inferred: group.open,
-    };
-    diagnosis.groups = job.groups.iter().map(membership).collect();
-    diagnosis.source = if job.log.is_some() { "logs" } else { "dumps" };
-    diagnosis.ranks = job.ranks.len();
-    diagnosis.calls = job.ranks.iter().map(|rank| rank.entries.len() as u64).sum();
-    diagnosis.missing = job.absent();
     let without_file: Vec<_> =
         job.all_ranks().filter(|(_, rank)| rank.absence == Some(Absence::NoFile)).map(|(id, _)| id).collect();
-    let without_file = (!without_file.is_empty())
+    let without_file = (!without_file.is_empty() && job.shows.calls)
         .then(|| format!("there is no {} of {}", job.medium(), ranks(&without_file)));
-    let logged = job.log.iter().flat_map(|log| &log.trouble).map(|(rank, text)| match rank {
-        Some(rank) => format!("rank {rank} logged: {text}"),
-        None => format!("a rank logged: {text}"),
-    });
-    let warnings = without_file.into_iter().chain(job.warnings.iter().cloned()).chain(logged);
-    diagnosis.warnings = warnings.map(|message| Warning { message }).collect();
-    diagnosis.assumptions = job.assumed.clone();
-    if !job.size_known {
-        diagnosis.assumptions.push(format!(
+    let warnings = without_file.into_iter().chain(job.warnings.iter().chain(&job.loose_ends).cloned());
+    let mut assumptions = [&job.assumed[..], &printed.assumptions].concat();
+    if !job.size_known && !job.ranks.is_empty() {
+        assumptions.push(format!(
             "the job has no rank above {}; its size is not recorded, and `--ranks` gives it",
             job.ranks.len() - 1
         ));
     }
-    diagnosis.not_recorded = match &job.log {
-        Some(log) if log.groups_guessed => "whether a call finished (so a GPU or link that stopped), host waits, events, source lines, and where groups end",
-        Some(_) => "whether a call finished (so a GPU or link that stopped), host waits, events and source lines",
-        None if job.ranks.iter().any(|rank| rank.is_gloo) => "roots, operators, split sizes, sends and recvs, the creation of groups, and whether a call failed",
-        None => "roots, operators, split sizes, streams, host waits, the creation of groups, and calls on other backends",
-    }
-    .to_owned();
-    (diagnosis.healthy, diagnosis.summary) = verdict(job, &diagnosis);
+    let source = if job.shows.completion { "dumps" } else { "logs" };
+    let of_calls =
+        [(job.shows.completion, "dumps"), (job.shows.creations || job.logged.is_some(), "nccl-log")];
+    let mut diagnosis = Diagnosis {
+        culprits,
+        suspects,
+        findings,
+        omitted_findings,
+        standings: if job.shows.calls || !waits.is_empty() { standings } else { printed.standings },
+        waits,
+        groups,
+        source,
+        evidence: of_calls.iter().filter(|it| it.0).map(|it| it.1).chain(printed.evidence).collect(),
+        ranks: job.ranks.len(),
+        calls: job.ranks.iter().map(|rank| rank.entries.len() as u64).sum(),
+        missing: job.absent(),
+        warnings: warnings.chain(printed.warnings).map(|message| Warning { message }).collect(),
+        assumptions,
+        not_recorded: job.shows.not_recorded.to_owned(),
+        ..Diagnosis::default()
+    };
+    (diagnosis.healthy, diagnosis.summary) = verdict::of(job, &diagnosis, has_errors);
     diagnosis
 }

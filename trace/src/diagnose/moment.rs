@@ -1,12 +1,16 @@
 //! Whether the dumps show one moment of a job at rest. Each rank writes its own, so they may be
 //! from a job that was still running, and a file may be left over from another run.
 
-use super::report::{Finding, Kind, Severity};
+use super::candidate::{Candidate, Doubt};
+use super::report::Kind;
 use crate::job::{Absence, Entry, Job, Op, Rank, Seat};
 use crate::words::{agree, ranks, sorted};
 
 /// Clocks of hosts that run together differ by less than this.
 const SKEW_NS: u64 = 60_000_000_000;
+/// A root can finish broadcasts that others have not issued, but only as many as NCCL's buffers
+/// hold, which is 8 steps on each link. This allows for a path of 8 links.
+const MOST_AHEAD: u64 = 64;
 
 /// Whether a rank has finished a collective that it could not have finished had another member
 /// issued only `issued` of them.
@@ -16,8 +20,8 @@ fn is_beyond(job: &Job, rank: &Rank, seat: &Seat, issued: u64) -> bool {
     let is_proof = |entry: &&Entry| {
         entry.is_finished() && job.call(entry).needs_all() && job.call(entry).op != Op::AllToAll
     };
-    if !rank.is_gloo {
-        return later().any(|entry| is_proof(&entry)) || seat.finished > issued.saturating_add(64);
+    if !rank.hides.failures {
+        return later().any(|entry| is_proof(&entry)) || seat.finished > issued.saturating_add(MOST_AHEAD);
     }
     // A call that failed looks finished, and so does every later one.
     let may_have_failed = later().enumerate().any(|(k, entry)| k > 0 && entry.after_timeout)
@@ -37,7 +41,8 @@ fn outrun(job: &Job) -> Vec<(u32, u32)> {
                 .any(|(_, other, _)| other.entry(group, seq).is_some_and(|entry| !entry.is_finished()))
         };
         for (behind, _, other) in job.seats(group).filter(|(_, _, other)| other.most < seat.finished) {
-            if is_beyond(job, rank, seat, other.most) && !(rank.is_gloo && is_awaited(other.most + 1)) {
+            if is_beyond(job, rank, seat, other.most) && !(rank.hides.failures && is_awaited(other.most + 1))
+            {
                 pairs.push((behind, ahead));
             }
         }
@@ -69,7 +74,7 @@ pub(super) fn examine(job: &mut Job) -> Option<(String, Vec<u32>)> {
     }
     if let Some(&(_, ahead)) = pairs.first() {
         let behind = sorted(pairs.iter().map(|&(behind, _)| behind));
-        let or_failed = if job.rank(ahead).is_gloo { ", unless those calls failed" } else { "" };
+        let or_failed = if job.rank(ahead).hides.failures { ", unless those calls failed" } else { "" };
         let evidence = format!(
             "rank {ahead} has finished collectives that {} had not issued{or_failed}",
             ranks(&behind)
@@ -82,12 +87,13 @@ pub(super) fn examine(job: &mut Job) -> Option<(String, Vec<u32>)> {
 }
 
 /// A rank is only late if it, or a rank that waits for it, was not at rest.
-pub(super) fn unless_late(job: &Job, finding: Finding) -> Finding {
+pub(super) fn lateness(job: &Job, finding: Candidate) -> Candidate {
     let is_delay = matches!(finding.kind, Kind::StalledRank | Kind::ExtraCall | Kind::DeadRank);
-    let mut involved = finding.ranks.iter().chain(&finding.suspects).chain(&finding.victims).copied();
-    match involved.find(|&id| is_delay && job.rank(id).recently_active) {
+    let is_active = |&id: &u32| is_delay && job.rank(id).recently_active;
+    let active = finding.involved().chain(finding.victims.iter().copied()).find(is_active);
+    match active {
         Some(id) => finding.doubt(
-            Severity::Unsure,
+            Doubt::NotStuck,
             format!("rank {id} finished a call just before its dump, so the job may have been running"),
         ),
         None => finding,

@@ -1,7 +1,8 @@
 //! In which order ranks issue two collectives; and a replay of all collectives in their order of
 //! issue, which gets stuck just where ranks disagree.
 
-use super::report::{Finding, Kind};
+use super::candidate::Candidate;
+use super::report::Kind;
 use super::series::Series;
 use super::{View, tell};
 use crate::job::{Entry, Job, Rank, Seat};
@@ -147,7 +148,7 @@ pub(crate) fn replay(job: &Job, series: &[Series]) -> Replay {
 }
 
 /// A warning of collectives that finished although ranks issued them in different orders.
-pub(super) fn inversion(view: &View<'_>) -> Option<Finding> {
+pub(super) fn inversion(view: &View<'_>) -> Option<Candidate> {
     let job = view.job;
     if job.groups.len() < 2 {
         return None;
@@ -163,7 +164,7 @@ pub(super) fn inversion(view: &View<'_>) -> Option<Finding> {
         let (x, y) = ((&first[..], a), (&second[..], b));
         let (few, many) =
             if (first.len(), second.first()) < (second.len(), first.first()) { (x, y) } else { (y, x) };
-        Finding::new(Kind::OrderInversion, &[], sentence(job, few, many), help).at(
+        Candidate::new(Kind::OrderInversion, &[], sentence(job, few, many), help).at(
             job,
             few.1,
             format!("the first on {}", ranks(few.0)),
@@ -176,10 +177,10 @@ pub(super) fn inversion(view: &View<'_>) -> Option<Finding> {
             cycle.len(),
             tell::what(job, a)
         );
-        Finding::new(Kind::OrderInversion, &[], message, help).at(job, a, format!("rank {}", cycle[0].0))
+        Candidate::new(Kind::OrderInversion, &[], message, help).at(job, a, format!("rank {}", cycle[0].0))
     };
     for step in cycle.iter().take(3) {
         finding = finding.on(job, entry(step).group);
     }
-    Some(finding.note(job.log.is_none().then(|| "the calls finished this time".to_owned())))
+    Some(finding.note(job.shows.completion.then(|| "the calls finished this time".to_owned())))
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::words::{count, sorted};
+use crate::words::count;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Diagnosis {
@@ -23,6 +23,8 @@ pub struct Diagnosis {
     pub groups: Vec<Membership>,
     /// "dumps" or "logs".
     pub source: &'static str,
+    /// Each kind of evidence that the input has, such as "dumps", "timeouts" or "stacks".
+    pub evidence: Vec<&'static str>,
     pub ranks: usize,
     pub calls: u64,
     /// The ranks without a usable file.
@@ -63,6 +65,8 @@ pub struct Finding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
+    FailedRank,
+    DuplicateGpu,
     Mismatch,
     OrderCycle,
     SkippedCall,
@@ -70,6 +74,7 @@ pub enum Kind {
     GpuStopped,
     DeadRank,
     StalledRank,
+    LostPeer,
     Unexplained,
     OrderInversion,
     CallSites,
@@ -158,7 +163,7 @@ pub enum Reason {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Standing {
     pub ranks: Vec<u32>,
-    /// "waiting", "idle", "stopped" or "missing".
+    /// "waiting", "idle", "stopped", "missing" or "unknown".
     pub state: &'static str,
     /// The first rank's last few calls, up to the one that it waits in.
     pub last_calls: Vec<Call>,
@@ -185,13 +190,21 @@ impl Diagnosis {
 
     /// `summary` with the job's size.
     pub fn claim(&self) -> String {
-        format!("{} ({}, {})", self.summary, count(self.ranks as u64, "rank"), count(self.calls, "call"))
+        let (summary, ranks) = (&self.summary, count(self.ranks as u64, "rank"));
+        match (self.ranks, self.calls) {
+            (0, _) => summary.clone(),
+            (_, 0) => format!("{summary} ({ranks})"),
+            (_, calls) => format!("{summary} ({ranks}, {})", count(calls, "call")),
+        }
     }
 }
 
 impl Kind {
     pub fn name(self) -> &'static str {
         match self {
+            Self::FailedRank => "failed-rank",
+            Self::DuplicateGpu => "duplicate-gpu",
+            Self::LostPeer => "lost-peer",
             Self::Mismatch => "mismatch",
             Self::OrderCycle => "order-cycle",
             Self::SkippedCall => "skipped-call",
@@ -209,50 +222,5 @@ impl Kind {
 impl Serialize for Kind {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name())
-    }
-}
-
-impl Finding {
-    pub(crate) fn new(kind: Kind, culprits: &[u32], message: String, help: impl Into<String>) -> Self {
-        let severity = match kind {
-            Kind::Unexplained => Severity::Unsure,
-            Kind::OrderInversion | Kind::CallSites => Severity::Warning,
-            _ => Severity::Error,
-        };
-        let (ranks, help) = (sorted(culprits.iter().copied()), help.into());
-        let (suspects, victims, groups, places, chain, notes) = Default::default();
-        Self {
-            kind,
-            severity,
-            ranks,
-            suspects,
-            victims,
-            message,
-            groups,
-            places,
-            chain,
-            is_cycle: false,
-            notes,
-            help,
-        }
-    }
-
-    pub(crate) fn note(mut self, note: impl Into<Option<String>>) -> Self {
-        self.notes.extend(note.into());
-        self
-    }
-
-    pub(crate) fn suspecting(mut self, ranks: &[u32]) -> Self {
-        self.suspects = sorted(self.suspects.iter().chain(ranks).copied());
-        self
-    }
-
-    /// Takes back the accusation, and says why.
-    pub(crate) fn doubt(mut self, severity: Severity, why: impl Into<String>) -> Self {
-        const NOBODY: &str = "nobody is accused: ";
-        let accused = std::mem::take(&mut self.ranks);
-        self.severity = self.severity.max(severity);
-        self.notes.retain(|note| !note.starts_with(NOBODY));
-        self.suspecting(&accused).note(format!("{NOBODY}{}", why.into()))
     }
 }

@@ -189,7 +189,11 @@ impl<'a> Siblings<'a> {
         let local_id = |group| job.seats(group).find_map(|(_, _, seat)| seat.local_id);
         let is_alike = match first.open || second.open {
             true => local_id(a) == local_id(b) && first.size.zip(second.size).is_none_or(|(a, b)| a == b),
-            false => first.members.len() == second.members.len(),
+            false => {
+                let is_made_alike =
+                    first.is_described() || local_id(a).zip(local_id(b)).is_none_or(|(a, b)| a == b);
+                first.members.len() == second.members.len() && is_made_alike
+            }
         };
         if a == b
             || first.desc != second.desc

@@ -3,9 +3,10 @@
 
 use collcheck_sim::IndexMap;
 
+use super::candidate::{Candidate, Doubt};
 use super::divergence::shift;
-use super::graph::Graph;
-use super::report::{Finding, Kind, Reason, Severity};
+use super::graph::{Graph, Meeting};
+use super::report::{Kind, Reason};
 use super::{View, absent, hidden, tell};
 use crate::job::{Entry, Job, Op};
 use crate::words::{agree, ranks, sorted};
@@ -76,7 +77,7 @@ fn issuers(graph: &Graph<'_>, meeting: usize) -> Vec<u32> {
 }
 
 /// One of very few ranks made a call that all the others, who have nothing left to do, did not.
-fn extra_call(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Option<Finding> {
+fn extra_call(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Option<Candidate> {
     let (job, meeting) = (graph.job, &graph.meetings[meetings[0]]);
     let (entry, callers) = (meeting.entry(job), issuers(graph, meetings[0]));
     let nobody_else_waits =
@@ -97,7 +98,7 @@ fn extra_call(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Option<Fin
     let message =
         format!("only {} issued {}, and {} did not", ranks(&callers), tell::what(job, extra), ranks(idle));
     let help = "every member must make each collective; look for a call under a condition on the rank, or for uneven numbers of batches";
-    let mut finding = Finding::new(Kind::ExtraCall, &callers, message, help).at(
+    let mut finding = Candidate::new(Kind::ExtraCall, &callers, message, help).at(
         job,
         entry,
         format!("{} {} here", ranks(&callers), agree(&callers, "waits", "wait")),
@@ -114,12 +115,12 @@ fn extra_call(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Option<Fin
         )),
         false => finding
             .suspecting(idle)
-            .doubt(Severity::Error, format!("{} may as well have stalled together", ranks(idle))),
+            .doubt(Doubt::Tie, format!("{} may as well have stalled together", ranks(idle))),
     })
 }
 
 /// The finding for ranks that never issued the first of `meetings`.
-pub(super) fn stalled(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Finding {
+pub(super) fn stalled(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Candidate {
     let (job, meeting) = (graph.job, &graph.meetings[meetings[0]]);
     let (entry, callers) = (meeting.entry(job), issuers(graph, meetings[0]));
     let is_collective = !job.call(entry).op.is_message();
@@ -132,7 +133,7 @@ pub(super) fn stalled(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Fi
             entry.seq
         );
         let help = "every member must make each collective; look for a condition on the rank or its data around that line";
-        return Finding::new(Kind::SkippedCall, idle, message, help)
+        return Candidate::new(Kind::SkippedCall, idle, message, help)
             .diverging(job, &shift, idle, &callers)
             .at(job, entry, format!("{} {} here", ranks(&callers), agree(&callers, "waits", "wait")));
     }
@@ -147,7 +148,7 @@ pub(super) fn stalled(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Fi
         Some(last) => format!(
             "rank {}'s last {}call is {}",
             idle[0],
-            if job.log.is_some() { "" } else { "finished " },
+            if job.shows.completion { "finished " } else { "" },
             tell::text(job, last)
         ),
         None if rank.whole && rank.entries.is_empty() => format!("rank {} has made no call at all", idle[0]),
@@ -155,60 +156,71 @@ pub(super) fn stalled(graph: &Graph<'_>, idle: &[u32], meetings: &[usize]) -> Fi
             format!("rank {} has no unfinished collective, and its dump leaves out finished calls", idle[0])
         }
     };
-    let finding = Finding::new(Kind::StalledRank, idle, message, help).at(job, entry, waiting).note(note);
+    let finding = Candidate::new(Kind::StalledRank, idle, message, help).at(job, entry, waiting).note(note);
     match last {
         Some(last) => finding.at(job, last, format!("the last call of rank {}", idle[0])),
         None => finding,
     }
 }
 
-/// `accused` are those that other findings name.
-pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, accused: &[u32]) -> Vec<Finding> {
+/// Whether a rank owes only messages that were matched from the end, while the same matching leaves
+/// something else unexplained: another idle rank, or messages that lack nothing.
+fn is_misread(view: &View<'_>, graph: &Graph<'_>, id: u32, is_owing: bool) -> bool {
+    let is_inexact = |&k: &usize| {
+        let (rank, at) = graph.meetings[k].sample;
+        view.links.counterpart(view.job, rank, at).is_some_and(|(link, _)| !link.is_exact)
+    };
+    let size = view.job.ranks.len() as u32;
+    let has_other_idle = || (0..size).any(|other| other != id && graph.is_idle(other));
+    let is_loose =
+        |meeting: &&Meeting| meeting.is_end() && meeting.unknown.is_empty() && !meeting.waiters.is_empty();
+    graph.blocks[id as usize].iter().all(is_inexact)
+        && (has_other_idle() || (!is_owing && graph.meetings.iter().filter(is_loose).count() > 1))
+}
+
+/// `odd` are the ranks whose calls disagree with their peers', which explains why they are idle.
+pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, odd: &[u32]) -> Vec<Candidate> {
     let job = graph.job;
     let is_root = |&id: &u32| graph.is_idle(id) && !graph.blocks[id as usize].is_empty();
-    let roots: Vec<_> = (0..job.ranks.len() as u32).filter(is_root).collect();
-    let is_sure = |id: u32| {
+    let is_owing = |id: u32| {
         graph.blocks[id as usize]
             .iter()
             .any(|&k| graph.meetings[k].blockers.contains(&(id, Reason::NotIssued)))
     };
-    let has_others = !accused.is_empty() || roots.iter().any(|&id| is_sure(id));
-    let is_alone = roots.len() == 1 && view.absent.is_empty() && accused.is_empty();
-    // Each rank with why it cannot be accused, if it cannot.
-    let mut by_doubt = IndexMap::<Option<String>, Vec<u32>>::default();
-    for &id in roots.iter().filter(|id| accused.binary_search(id).is_err()) {
+    let mut by_doubts = IndexMap::<Vec<(Doubt, String)>, Vec<u32>>::default();
+    for id in (0..job.ranks.len() as u32).filter(is_root).filter(|id| odd.binary_search(id).is_err()) {
+        let mut doubts = Vec::new();
         let causes = absent::may_have_failed(view, id);
-        if causes.iter().any(|cause| accused.binary_search(cause).is_ok()) || (!is_sure(id) && has_others) {
-            continue;
+        if !causes.is_empty() {
+            let (who, medium) = (ranks(&causes), job.medium());
+            let why = format!("its last call may have failed for want of {who}, which left no {medium}");
+            doubts.push((Doubt::HeldUp, why));
         }
-        let doubt = match () {
-            () if !causes.is_empty() => Some(format!(
-                "its last call may have failed for want of {}, which left no {}",
-                ranks(&causes),
-                job.medium()
-            )),
-            () if !is_sure(id) && !is_alone => {
-                Some("a batch does not show which of its messages are through".to_owned())
-            }
-            () => hidden::wait(view, graph, id, first_owed(graph, id)),
-        };
-        by_doubt.entry(doubt).or_default().push(id);
+        if !is_owing(id) {
+            let doubt = if view.absent.is_empty() { Doubt::HeldUpIfOthers } else { Doubt::HeldUp };
+            doubts.push((doubt, "a batch does not show which of its messages are through".to_owned()));
+        }
+        if is_misread(view, graph, id, is_owing(id)) {
+            let why = "the dumps are too short to show which messages match, and other ranks' do not add up";
+            doubts.push((Doubt::Miscounted, why.to_owned()));
+        }
+        doubts.extend(hidden::waits(view, graph, id, first_owed(graph, id)));
+        by_doubts.entry(doubts).or_default().push(id);
     }
-    let mut findings = Vec::new();
-    for (doubt, roots) in by_doubt {
+    let mut found = Vec::new();
+    for (doubts, roots) in by_doubts {
         for (idle, meetings) in by_owed_call(graph, &roots) {
-            let finding = match (&doubt, extra_call(graph, &idle, &meetings)) {
-                (None, Some(finding)) => finding,
-                (None, None) => stalled(graph, &idle, &meetings),
-                (Some(doubt), _) => {
-                    let causes = sorted(idle.iter().flat_map(|&id| absent::may_have_failed(view, id)));
-                    stalled(graph, &idle, &meetings).suspecting(&causes).doubt(Severity::Error, doubt)
-                }
-            };
-            findings.push(
-                graph.with_victims(finding.on(job, graph.meetings[meetings[0]].entry(job).group), &meetings),
-            );
+            let is_idle_for_sure = doubts.iter().all(|(doubt, _)| *doubt == Doubt::HeldUpIfOthers);
+            let extra = extra_call(graph, &idle, &meetings).filter(|_| is_idle_for_sure);
+            let causes = sorted(idle.iter().flat_map(|&id| absent::may_have_failed(view, id)));
+            let mut candidate = extra.unwrap_or_else(|| stalled(graph, &idle, &meetings)).suspecting(&causes);
+            // A skipped call shows in the call sites, wherever its rank may wait now.
+            let is_skip = candidate.kind == Kind::SkippedCall && idle.len() == 1;
+            let applies = |(doubt, _): &&(Doubt, String)| !is_skip || *doubt != Doubt::HeldUpIfOthers;
+            candidate.doubts.extend(doubts.iter().filter(applies).cloned());
+            let group = graph.meetings[meetings[0]].entry(job).group;
+            found.push(graph.with_victims(candidate.on(job, group), &meetings));
         }
     }
-    findings
+    found
 }

@@ -44,13 +44,17 @@ pub(super) fn of_all(graph: &Graph<'_>) -> Vec<Standing> {
             ),
             false => tell::text(job, entry),
         });
+        let rank_may_wait = who.iter().all(|&id| job.rank(id).hides.wait.is_some());
         let is = agree(&who, "is", "are");
         let text = match (state, call) {
             ("missing", _) => format!("left no usable {}", job.medium()),
             ("stopped", Some(call)) => format!("{is} behind the others, at {call}"),
+            ("idle", Some(call)) if rank_may_wait => format!("may still be in {call}"),
             ("idle", Some(call)) => format!("{is} in no call; the last was {call}"),
             ("idle", None) => format!("{is} in no call"),
-            (_, Some(call)) if job.log.is_none() && entries.last().is_some_and(|last| last.is_finished()) => {
+            (_, Some(call))
+                if job.shows.completion && entries.last().is_some_and(|last| last.is_finished()) =>
+            {
                 format!("{is} out of {call}, which may have failed")
             }
             (_, Some(call)) => format!("{is} in {call}"),

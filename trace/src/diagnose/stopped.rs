@@ -1,13 +1,14 @@
 //! GPUs that stopped. After a CUDA error a rank's entries stay unfinished though its peers have
 //! finished them. A dump that was merely taken a moment early looks the same, so it takes more.
 
+use super::candidate::{Candidate, Doubt};
 use super::fronts::Stop;
 use super::graph::Graph;
-use super::report::{Finding, Kind, Reason, Severity};
+use super::report::{Kind, Reason};
 use super::{View, tell};
 use crate::words::{agree, count, ranks, sorted};
 
-pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Finding> {
+pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Candidate> {
     let job = graph.job;
     let stops: Vec<_> = (0..).zip(&graph.fronts).filter_map(|(id, front)| Some((id, front.stop?))).collect();
     let is_awaited =
@@ -78,11 +79,11 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Finding> {
             "look for a CUDA error or a kernel that never ends on {}, and for an Xid message in the host's `dmesg`",
             ranks(&who)
         );
-        let mut finding = Finding::new(Kind::GpuStopped, &who, message, help)
+        let mut finding = Candidate::new(Kind::GpuStopped, &who, message, help)
             .at(job, entry, format!("the GPU of rank {id} stopped here or before"))
             .note(note);
         if let Some(doubt) = doubt {
-            finding = finding.doubt(Severity::Unsure, doubt);
+            finding = finding.doubt(Doubt::NotStuck, doubt);
         }
         let first = is_awaited(id).then(|| super::stall::first_owed(graph, id));
         let meetings: Vec<_> =

@@ -1,6 +1,7 @@
 //! The words for calls, places and groups, so that every finding uses the same ones.
 
-use super::report::{Call, Finding, Location, Place};
+use super::candidate::Candidate;
+use super::report::{Call, Location, Place};
 use crate::job::{Entry, Frame, Job, NONE, Op};
 use crate::words::{count, ranks};
 
@@ -16,7 +17,7 @@ pub(super) fn short(frame: &Frame) -> String {
 /// Such as "`tp`", or "group `3`" for one without a description.
 pub(super) fn group(job: &Job, id: u32) -> String {
     let group = job.group(id);
-    format!("{}`{}`", if group.is_described() || job.log.is_some() { "" } else { "group " }, group.label())
+    format!("{}`{}`", if group.is_described() || job.shows.streams { "" } else { "group " }, group.label())
 }
 
 /// Such as "all_reduce #3 on `tp`" or "recv from rank 2 on `pp`".
@@ -27,7 +28,16 @@ pub(super) fn what(job: &Job, entry: &Entry) -> String {
         Op::Send | Op::Recv if entry.peer == NONE => format!("{} on {on}", call.name),
         Op::Send => format!("send to rank {} on {on}", entry.peer),
         Op::Recv => format!("recv from rank {} on {on}", entry.peer),
-        _ => format!("{} #{} on {on}", call.name, entry.seq),
+        _ => format!("{} {} on {on}", call.name, number(job, entry.group, entry.seq)),
+    }
+}
+
+/// Such as "#3", or "at opCount 3a7" where a log lacks the calls that "#" would count.
+pub(super) fn number(job: &Job, group: u32, seq: u64) -> String {
+    if job.group(group).by_op_count {
+        format!("at opCount {:x}", seq.saturating_sub(1))
+    } else {
+        format!("#{seq}")
     }
 }
 
@@ -68,7 +78,7 @@ fn membership(job: &Job, id: u32) -> Option<String> {
         .then(|| format!("{}{name} {how} {} here{lacking}", group(job, id), ranks(&each.members)))
 }
 
-impl Finding {
+impl Candidate {
     /// Adds the line of a call, if the input has frames.
     pub(super) fn at(mut self, job: &Job, entry: &Entry, label: impl Into<String>) -> Self {
         let Some(site) = job.site(entry) else { return self };

@@ -1,13 +1,14 @@
 //! Calls that lack nobody and are unfinished all the same. Say what is known, and accuse nobody.
 
+use super::candidate::Candidate;
 use super::graph::Graph;
-use super::report::{Finding, Kind};
+use super::report::Kind;
 use super::tell;
 use crate::job::Op;
 use crate::words::{agree, ranks};
 
 /// With `has_cause`, only those that no other finding can account for.
-pub(super) fn find(graph: &Graph<'_>, has_cause: bool) -> Vec<Finding> {
+pub(super) fn find(graph: &Graph<'_>, has_cause: bool) -> Vec<Candidate> {
     let job = graph.job;
     let mut sets = collcheck_sim::IndexMap::<_, Vec<usize>>::default();
     for (k, meeting) in graph
@@ -55,7 +56,7 @@ pub(super) fn find(graph: &Graph<'_>, has_cause: bool) -> Vec<Finding> {
         };
         let message = format!("{} is unfinished on {}, {though}", tell::what(job, entry), ranks(&inside));
         let hidden = match op {
-            _ if job.log.is_some() => None,
+            _ if job.shows.streams => None,
             Op::AllToAll => {
                 Some("split sizes are not recorded: members that disagree on them look like this".to_owned())
             }
@@ -74,7 +75,7 @@ pub(super) fn find(graph: &Graph<'_>, has_cause: bool) -> Vec<Finding> {
                 job.ranks.len()
             )
         });
-        let help = match job.rank(meeting.sample.0).is_gloo {
+        let help = match job.rank(meeting.sample.0).hides.messages {
             true => {
                 "a running job or a broken link looks like this too; dump again, and see whether the job has moved"
             }
@@ -82,7 +83,7 @@ pub(super) fn find(graph: &Graph<'_>, has_cause: bool) -> Vec<Finding> {
                 "a running job, a broken link or a GPU that is stuck in other work looks like this too; TORCH_NCCL_ENABLE_TIMING=1 would show the last"
             }
         };
-        let finding = Finding::new(Kind::Unexplained, &[], message, help)
+        let finding = Candidate::new(Kind::Unexplained, &[], message, help)
             .suspecting(&meeting.unknown)
             .at(job, entry, "the call");
         graph.with_victims(finding.note(hidden).note(outsiders).note(beyond).on(job, entry.group), &meetings)

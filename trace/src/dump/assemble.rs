@@ -2,10 +2,10 @@
 
 use collcheck_sim::{IndexMap, Result};
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::{Dump, bounds};
-use crate::job::{self, Absence, Call, Group, Job, NONE, Rank, Site, State};
+use super::{Dump, bounds, empty, names};
+use crate::job::{self, Absence, Call, Group, Job, NONE, Rank, Site, State, Visibility};
 use crate::limits;
 use crate::words::{some_of, sorted};
 
@@ -54,15 +54,36 @@ fn is_world(group: &Group) -> bool {
     group.desc == "default_pg" || (group.name == "0" && !group.is_described())
 }
 
+fn visibility(has_gloo: bool) -> Visibility {
+    Visibility {
+        medium: "dump",
+        calls: true,
+        completion: true,
+        creations: false,
+        streams: false,
+        group_ends: true,
+        not_recorded: if has_gloo {
+            "roots, operators, split sizes, sends and recvs, the creation of groups, and whether a call failed"
+        } else {
+            "roots, operators, split sizes, streams, host waits, the creation of groups, and calls on other backends"
+        },
+        healthy: "every recorded call matches and has finished, which does not rule out a hang in creating a \
+            group or outside these calls; if the job did hang, run `py-spy dump` on each rank, and look for \
+            `new_group` or `init_process_group`",
+    }
+}
+
 /// `dumps` is sorted by rank. `unreadable` are the ranks whose files are broken.
 pub(crate) fn assemble(
-    dumps: Vec<(u32, Dump)>,
+    mut dumps: Vec<(u32, Dump)>,
     unreadable: &[u32],
     (calls, sites, lists): (Vec<Call>, Vec<Site>, &[Vec<u32>]),
     given_size: Option<u32>,
 ) -> Result<Job> {
     let mut groups = Groups { all: IndexMap::default(), lists, listed: FxHashMap::default(), seats: 0 };
-    let mut job = Job { calls, sites, size_known: given_size.is_some(), ..Job::default() };
+    let shows = visibility(dumps.iter().any(|(_, dump)| dump.is_gloo));
+    let mut job = Job { calls, sites, shows, size_known: given_size.is_some(), ..Job::default() };
+    names::unite(&mut dumps, lists);
     let ends: Vec<_> =
         lists.iter().map(|list| list.iter().max().map_or(0, |&last| u64::from(last) + 1)).collect();
     let named = dumps.iter().map(|(rank, _)| rank).chain(unreadable);
@@ -77,9 +98,6 @@ pub(crate) fn assemble(
             }
         }
     }
-    // A process numbers its groups from 0, which is the world.
-    let numbers: FxHashSet<_> = dumps.iter().flat_map(|(_, dump)| dump.counters.keys().copied()).collect();
-    job.has_silent_group = numbers.iter().any(|&number| number > 1 && !numbers.contains(&(number - 1)));
     let mut ids = Vec::new();
     for (rank, dump) in &dumps {
         let of_rank = dump.groups.iter().map(|usage| groups.of(*rank, &usage.name, &usage.desc));
@@ -169,5 +187,6 @@ pub(crate) fn assemble(
     }
     job.seat_members()?;
     bounds::complete(&mut job, by_name);
+    empty::drop_uneven(&mut job);
     Ok(job)
 }

@@ -4,7 +4,7 @@
 use collcheck_sim::IndexMap;
 
 use super::Dump;
-use crate::job::{Counters, Entry, Job, Rank};
+use crate::job::{Counters, Entry, Hidden, Job, Rank};
 
 /// Counters of groups without entries, by the groups' names.
 pub(super) struct Unseen {
@@ -30,8 +30,14 @@ fn pair_in_order(dump: &Dump) -> Option<Vec<(u64, &str)>> {
 pub(super) fn rank(mut dump: Dump, ids: &[u32], job: &Job) -> (Rank, Unseen) {
     let mut rank = Rank {
         entries: std::mem::take(&mut dump.entries),
-        is_gloo: dump.is_gloo,
+        hides: Hidden {
+            messages: dump.is_gloo,
+            failures: dump.is_gloo,
+            finished: dump.only_active,
+            ..Hidden::default()
+        },
         recently_active: dump.recently_active,
+        has_uncounted: dump.has_uncounted,
         last_ns: dump.times_ns.1,
         whole: dump.from_the_start,
         ..Rank::default()

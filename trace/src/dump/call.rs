@@ -63,7 +63,7 @@ fn classify(word: &str) -> (Op, Role) {
         "broadcastoop" => return (Op::Broadcast, Role::Piece),
         "reduceoop" => return (Op::Reduce, Role::Piece),
         "barrier" | "allreducebarrier" => Op::Barrier,
-        "allreduce" | "allreducecoalesced" => Op::AllReduce,
+        "allreduce" | "allreducecoalesced" | "allreducesparse" => Op::AllReduce,
         "broadcast" => Op::Broadcast,
         "reduce" => Op::Reduce,
         "gather" | "gathersingle" => Op::Gather,
@@ -74,6 +74,14 @@ fn classify(word: &str) -> (Op, Role) {
         _ => Op::Other,
     };
     (op, Role::Collective)
+}
+
+/// The operation that PyTorch's `OpType` of this name stands for.
+pub(crate) fn operation(name: &str) -> Op {
+    match classify(name) {
+        (Op::Lost, _) => Op::Coalesced,
+        (op, _) => op,
+    }
 }
 
 fn total(tensors: &[Tensor<'_>]) -> u64 {

@@ -3,13 +3,16 @@
 mod assemble;
 mod bounds;
 mod call;
+mod empty;
 mod json;
+mod names;
 mod pickle;
 mod records;
 mod runs;
 mod tree;
 
 pub(crate) use assemble::{assemble, member_list};
+pub(crate) use call::operation;
 use collcheck_sim::IndexMap;
 pub(crate) use tree::Tree;
 
@@ -33,6 +36,8 @@ pub(crate) struct Dump {
     pub from_the_start: bool,
     /// Finished calls may have been left out.
     pub only_active: bool,
+    /// It has made more records than its counters count, as sends and recvs make it.
+    pub has_uncounted: bool,
     pub is_gloo: bool,
     pub recently_active: bool,
     /// The host's clock at the first and last records.

@@ -33,10 +33,23 @@ fn same_run(before: &Record, record: &Record) -> bool {
 
 /// Whether a run without its trailer has finished: a dump of active entries leaves out only that.
 /// `None` for a lone message that has finished if it was a batch.
-fn finished_unseen(run: &[Record], followed_by_gap: bool, counters: Option<Counters>) -> Option<bool> {
+/// `top` is the highest number of a collective that any record of its group has.
+fn finished_unseen(
+    run: &[Record],
+    followed_by_gap: bool,
+    counters: Option<Counters>,
+    top: u64,
+) -> Option<bool> {
     let first = &run[0];
     let is_message = first.named.role == Role::Message;
     let number = if is_message { first.p2p_seq } else { first.collective_seq };
+    // The group's last work is a later collective, unless it is the message before a batch in the making.
+    let is_over = |it: Counters| {
+        it.enqueued == it.completed && it.completed > top && it.completed != number.saturating_sub(1)
+    };
+    if is_message && first.state != State::Started && counters.is_some_and(is_over) {
+        return Some(true);
+    }
     let passed = counters.filter(|counters| counters.completed >= number);
     if run.len() > 1 || first.named.role == Role::Piece {
         return Some(passed.is_some() || followed_by_gap);
@@ -81,6 +94,12 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
     dump.times_ns = records.first().zip(records.last()).map_or((0, 0), |(a, b)| (a.created_ns, b.created_ns));
 
     let runs: Vec<_> = records.chunk_by(same_run).collect();
+    let mut tops = vec![0; dump.groups.len()];
+    for record in records.iter().filter(|_| dump.only_active) {
+        tops[record.group as usize] = record.collective_seq.max(tops[record.group as usize]);
+    }
+    let counted = dump.counters.values().fold(0, |sum: u64, counters| sum.saturating_add(counters.enqueued));
+    dump.has_uncounted = records.last().and_then(|last| last.id).is_some_and(|last| last >= counted);
     let mut seen = vec![Seen::default(); dump.groups.len()];
     dump.entries.reserve_exact(records.len());
     for (k, run) in runs.iter().enumerate() {
@@ -100,7 +119,7 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
             }
         } else if dump.only_active && last.named.role != Role::Trailer {
             let followed_by_gap = runs.get(k + 1).is_some_and(|next| !follows(last, &next[0]));
-            match finished_unseen(run, followed_by_gap, counters) {
+            match finished_unseen(run, followed_by_gap, counters, tops[first.group as usize]) {
                 Some(true) => state = State::Finished,
                 Some(false) => {}
                 None => dump.perhaps_batches.push(dump.entries.len()),

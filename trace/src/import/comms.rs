@@ -46,7 +46,7 @@ fn identifier(text: &str) -> String {
 
 impl<'a> Comms<'a> {
     pub fn new(job: &'a Job, window: &Window) -> Self {
-        let mut uses_pairs = vec![job.log.is_none(); job.groups.len()];
+        let mut uses_pairs = vec![!job.shows.streams; job.groups.len()];
         let mut is_created = vec![false; job.groups.len()];
         for entry in job.ranks.iter().flat_map(|rank| &rank.entries) {
             uses_pairs[entry.group as usize] &= !entry.joined;
@@ -64,7 +64,7 @@ impl<'a> Comms<'a> {
         for key @ (id, pair) in keys {
             let group = job.group(id);
             let mut members = pair.map_or_else(|| group.members.clone(), |(a, b)| vec![a, b]);
-            if group.open && job.log.is_none() {
+            if group.open && !job.shows.streams {
                 members.sort_unstable();
             }
             let is_all = pair.is_none() && members.iter().copied().eq(0..job.ranks.len() as u32);
@@ -91,7 +91,7 @@ impl<'a> Comms<'a> {
                 } else {
                     numbered.find(|name| names.insert(name.clone())).expect("names never run out")
                 };
-                let desc = if group.is_described() || job.log.is_some() || may_share {
+                let desc = if group.is_described() || job.shows.streams || may_share {
                     label.to_owned()
                 } else {
                     format!("group {label}")

@@ -35,23 +35,18 @@ impl<'a> Lines<'a> {
             .any(|cycle| cycle.iter().all(|&(id, at)| job.rank(id).entries[at].is_finished()))
             && source.diagnosis.healthy != Some(false);
         let mut assumed = IndexSet::default();
-        assumed.insert(match job.log {
-            Some(_) => "no host wait and no event orders the streams",
-            None if is_concurrent => {
+        assumed.insert(match job.shows.streams {
+            true => "no host wait and no event orders the streams",
+            false if is_concurrent => {
                 "each group has a stream of its own, since calls finished that one stream could not have run"
             }
-            None => "all collectives are on one stream, and no host waits but in a barrier",
+            false => "all collectives are on one stream, and no host waits but in a barrier",
         });
-        assumed.extend(
-            job.log
-                .as_ref()
-                .filter(|log| log.groups_guessed)
-                .map(|_| "consecutive sends and recvs are one group"),
-        );
+        assumed.extend((!job.shows.group_ends).then_some("consecutive sends and recvs are one group"));
         assumed.extend(
             job.ranks
                 .iter()
-                .any(|rank| rank.is_gloo)
+                .any(|rank| rank.hides.messages)
                 .then_some("there are no sends and recvs, which Gloo does not record"),
         );
         assumed.insert("each call has memory of its own, so no race can show");
@@ -118,7 +113,8 @@ impl<'a> Lines<'a> {
             let slot = series[group as usize].slot(seq)?;
             // On Gloo a last call may have failed.
             let is_last = |rank: &crate::job::Rank| {
-                rank.is_gloo && rank.entries.last().is_some_and(|last| (last.group, last.seq) == (group, seq))
+                rank.hides.messages
+                    && rank.entries.last().is_some_and(|last| (last.group, last.seq) == (group, seq))
             };
             let is_through = slot.finishers == slot.holders
                 && !job.seats(group).all(|(_, rank, _)| !rank.is_present() || is_last(rank));
@@ -158,7 +154,7 @@ impl<'a> Lines<'a> {
         let call: &Call = usual
             .filter(|usual| own.parts.is_empty() && !own.op.is_message() && usual.agrees(own))
             .unwrap_or(own);
-        let stream = if job.log.is_some() {
+        let stream = if job.shows.streams {
             Some(format!("s{}", entry.stream)).filter(|_| entry.stream > 0)
         } else if is_passed && call.op.is_message() {
             self.assumed.insert("nothing waited for the messages that finished");

@@ -135,6 +135,13 @@ fn attempt(source: &Source<'_>, halvings: u32) -> Result<Import> {
 
 /// Gives the diagnosis too, whose warnings on the input hold for the schedule.
 pub fn import(job: &mut Job) -> Result<(Import, Diagnosis)> {
+    let no_call = || {
+        let help = "dumps that hold only unfinished calls, or logs without the lines of NCCL_DEBUG_SUBSYS=INIT,COLL, are too little";
+        Problem::new("the input has no call that can be matched between ranks").help(help)
+    };
+    if job.groups.is_empty() {
+        return Err(no_call());
+    }
     let diagnosis = diagnose(job);
     let series = Series::of_all(job);
     let source = Source { replay: order::replay(job, &series), job, series, diagnosis };
@@ -151,8 +158,7 @@ pub fn import(job: &mut Job) -> Result<(Import, Diagnosis)> {
         }
     };
     if import.calls == 0 {
-        let help = "dumps that hold only unfinished calls, or logs without the lines of NCCL_DEBUG_SUBSYS=INIT,COLL, are too little";
-        return Err(Problem::new("the input has no call that can be matched between ranks").help(help));
+        return Err(no_call());
     }
     Ok((import, source.diagnosis))
 }

@@ -56,29 +56,43 @@ fn action(text: &str) -> Option<Action> {
 }
 
 /// The actions of one cell: none, one, or those of `(0F1;3B0)OVERLAP_F_B` in turn.
-fn pieces(cell: &str) -> impl Iterator<Item = &str> {
+fn pieces(cell: &str) -> impl Iterator<Item = &str> + Clone {
     let cell = cell.trim().trim_matches('"');
     let inner = cell.strip_prefix('(').and_then(|rest| rest.strip_suffix(")OVERLAP_F_B")).unwrap_or(cell);
     inner.split(';').map(str::trim).filter(|piece| !piece.is_empty())
 }
 
+const SEPARATORS: [char; 2] = [',', '\t'];
+
+/// Whether a row's first cell only names its rank, as "2" or "Rank 2" does.
+fn is_label(cell: &str, rank: usize) -> bool {
+    cell.to_ascii_lowercase().trim_start_matches("rank").trim_matches([' ', '_', ':']).parse() == Ok(rank)
+}
+
 impl Pipeline {
     pub(crate) fn may_be_one(head: &[u8]) -> bool {
         let head = String::from_utf8_lossy(head);
-        let first = head.trim_start_matches('\u{feff}').split([',', '\n']).flat_map(pieces).next();
-        first.and_then(action).is_some()
+        // A spreadsheet may have added a row of titles, or a column.
+        let mut rows = head.trim_start_matches('\u{feff}').lines().filter(|row| !row.trim().is_empty());
+        let starts_row =
+            |row: &str| row.split(SEPARATORS).flat_map(pieces).take(2).any(|piece| action(piece).is_some());
+        rows.by_ref().take(2).any(starts_row)
     }
 
     pub(crate) fn parse(name: &str, text: &str) -> Result<Self> {
         collcheck_sim::check_file_size(text.len())?;
         let mut pipeline = Self { name: clean(name), rows: Vec::new(), rank_of_stage: BTreeMap::new() };
+        let mut may_have_titles = true;
         for (line, row) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
             let (rank, mut actions) = (pipeline.rows.len(), Vec::new());
-            for (column, piece) in row
-                .split(',')
-                .enumerate()
-                .flat_map(|(column, cell)| pieces(cell).map(move |piece| (column, piece)))
-            {
+            let cells = row.split(SEPARATORS).enumerate();
+            let cells = cells.flat_map(|(column, cell)| pieces(cell).map(move |piece| (column, piece)));
+            let is_titles = cells.clone().all(|(_, piece)| action(piece).is_none());
+            if is_titles && !row.trim().is_empty() && std::mem::take(&mut may_have_titles) {
+                continue;
+            }
+            may_have_titles &= is_titles;
+            for (column, piece) in cells.filter(|&(column, piece)| column > 0 || !is_label(piece, rank)) {
                 let fault = |cause: String| {
                     Problem::new(format!(
                         "{}, row {line}, column {}: `{}` {cause}",

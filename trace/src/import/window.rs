@@ -54,7 +54,7 @@ impl Window {
         }
         let mut is_guessed = false;
         for ((group, from, to), lists) in
-            links.into_iter().filter(|(key, _)| job.log.is_none() || !job.group(key.0).unaligned)
+            links.into_iter().filter(|(key, _)| !job.shows.streams || !job.group(key.0).unaligned)
         {
             let ends = [from, to];
             let early = [0, 1].map(|end| lists[end].partition_point(|&at| at < start(ends[end])));

@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use collcheck_sim::Result;
-use flate2::read::MultiGzDecoder;
 use rayon::prelude::*;
 
 use super::Progress;
+use super::compression::Compression;
 use super::file::{File, Scratch};
 use super::walk::{too_many_files, unreadable};
 use crate::job::Tables;
@@ -17,10 +17,6 @@ use crate::words::clean;
 
 pub(super) fn is_zip(head: &[u8]) -> bool {
     head.starts_with(b"PK\x03\x04")
-}
-
-pub(super) fn is_gzip(head: &[u8]) -> bool {
-    head.starts_with(b"\x1f\x8b")
 }
 
 pub(super) fn is_tar(head: &[u8]) -> bool {
@@ -170,10 +166,10 @@ pub(super) fn read(
     let outcome =
         std::fs::File::open(path).map(BufReader::new).and_then(|mut reader| match reader.fill_buf()? {
             head if is_zip(head) => members.of_zip(reader, &inflation),
-            head if is_gzip(head) => {
-                members.of_tar(inflation.output(MultiGzDecoder::new(inflation.input(reader))))
-            }
-            _ => members.of_tar(reader),
+            head => match Compression::of(head) {
+                Some(kind) => members.of_tar(inflation.output(kind.unpack(inflation.input(reader)))),
+                None => members.of_tar(reader),
+            },
         });
     if inflation.is_exceeded() {
         return Err(unreadable(path, &Inflation::refusal()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use collcheck_sim::{IndexSet, Problem, Result};
 
-use super::naming::{Rule, skeleton};
+use super::naming::{Naming, Rule, skeleton};
 use crate::dump::{self, Dump};
 use crate::job::{Job, Tables};
 use crate::words::{clean, some_of, sorted};
@@ -25,6 +25,7 @@ pub(super) fn job(
     others: &[(String, String, bool)],
     tables: Tables,
     size: Option<u32>,
+    naming: &Naming,
 ) -> Result<Job> {
     let lists: Vec<_> = tables.lists.into_vec().iter().map(|text| dump::member_list(text)).collect();
     let sets: Vec<_> = lists.iter().map(|list| sorted(list.iter().copied())).collect();
@@ -36,14 +37,29 @@ pub(super) fn job(
             |name: &String| name.is_empty() || dump.groups.iter().take(16).any(|usage| usage.name == *name);
         let sets =
             dump.configured.iter().filter(|(name, ..)| is_used(name)).map(|(.., list)| &sets[*list as usize]);
+        // A message gives the rank's position in its group.
+        let is_at_its_position = |usage: &dump::Usage| {
+            let list =
+                dump.configured.iter().find(|(name, ..)| *name == usage.name).map(|it| &lists[it.2 as usize]);
+            usage
+                .position
+                .zip(list)
+                .and_then(|(at, list)| list.get(at as usize))
+                .is_none_or(|&own| own == rank)
+        };
         sets.filter(|set| !set.is_empty()).all(|set| set.binary_search(&rank).is_ok())
+            && dump.groups.iter().take(16).all(is_at_its_position)
     };
     let paths: Vec<_> = dumps.iter().map(|(path, _)| path.as_str()).collect();
-    let rule =
-        Rule::choose(&paths, least, fits).or(Rule::choose(&paths, least, |_, _| true)).ok_or_else(|| {
-            Problem::new(format!("the name of {} does not show its rank", clean(paths[0])))
-                .help("a dump does not say whose it is; end each file's name with the rank, as PyTorch does")
-        })?;
+    let rule = match Rule::choose(&paths, least, naming, fits)? {
+        None => Rule::choose(&paths, least, naming, |_, _| true)?,
+        rule => rule,
+    };
+    let rule = rule.ok_or_else(|| {
+        Problem::new(format!("the name of {} does not show its rank", clean(paths[0]))).help(
+            "a dump does not say whose it is; end each file's name with the rank, as PyTorch does, or give a `--rank-pattern` that fits",
+        )
+    })?;
 
     let skeletons: HashSet<_> = paths.iter().map(|path| skeleton(path)).collect();
     let patterns: IndexSet<_> = paths.iter().map(|path| clean(&rule.pattern(path))).collect();
@@ -69,7 +85,7 @@ pub(super) fn job(
                 return Err(Problem::new(format!(
                     "there are dumps of several jobs or attempts, for rank {rank} has two: {patterns}"
                 ))
-                .help("name the folder or the files of one of them"));
+                .help("name the folder or the files of one of them; if another number in the names is the rank, give `--rank-pattern`"));
             }
             Some(kept) if worth(kept) >= worth(&dump) => {}
             _ => _ = by_rank.insert(rank, dump),

@@ -2,14 +2,15 @@
 
 use std::io::{self, BufReader, Read};
 
-use flate2::read::MultiGzDecoder;
-
 use super::archive::{self, Inflation};
+use super::compression::{self, Compression};
 use crate::dump::{self, Dump, Failure, Tree};
 use crate::import::Pipeline;
 use crate::job::Tables;
 use crate::limits;
 use crate::log::{self, Log};
+use crate::output::Output;
+use crate::words::clean;
 
 pub(super) struct File {
     pub name: String,
@@ -21,6 +22,8 @@ pub(super) enum Content {
     Log(Box<Log>),
     Pipeline(String),
     Archive,
+    /// It may hold anything, and cannot be opened for this cause.
+    Unread(String),
     /// None of those. It `is_likely` a damaged dump if it starts like one.
     Broken {
         cause: String,
@@ -45,16 +48,24 @@ impl Content {
 
 impl File {
     pub fn read(name: String, reader: &mut dyn Read, scratch: &mut Scratch, tables: &Tables) -> Self {
-        let content = content(reader, scratch, tables, true);
-        Self { name, content: content.unwrap_or_else(|cause| Content::stray(cause.to_string())) }
+        let content = content(reader, scratch, tables, Layer::Compressed);
+        Self { name, content: content.unwrap_or_else(|cause| Content::Unread(clean(&cause.to_string()))) }
     }
+}
+
+/// What may still be wrapped around a file's contents, from the outside in.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Layer {
+    Compressed,
+    Encoded,
+    Plain,
 }
 
 fn content(
     reader: &mut dyn Read,
     scratch: &mut Scratch,
     tables: &Tables,
-    may_inflate: bool,
+    outermost: Layer,
 ) -> io::Result<Content> {
     let bytes = &mut scratch.bytes;
     bytes.clear();
@@ -62,10 +73,27 @@ fn content(
     if archive::is_zip(bytes) || archive::is_tar(bytes) {
         return Ok(Content::Archive);
     }
-    if archive::is_gzip(bytes) && may_inflate {
+    if let Some(kind) = Compression::of(bytes) {
+        if outermost > Layer::Compressed {
+            return Ok(Content::Unread("it is compressed twice; unpack it once".to_owned()));
+        }
         let (head, inflation) = (bytes.clone(), Inflation::default());
-        let mut inflated = inflation.output(MultiGzDecoder::new(inflation.input(head.chain(reader))));
-        return content(&mut inflated, scratch, tables, false);
+        let mut inflated = inflation.output(kind.unpack(inflation.input(head.chain(reader))));
+        return content(&mut inflated, scratch, tables, Layer::Encoded);
+    }
+    if let Some(kind) = compression::unsupported(bytes) {
+        let cause =
+            format!("it is packed with {kind}, and only gzip, zstd, xz, tar and zip are read; unpack it");
+        return Ok(Content::Unread(cause));
+    }
+    if let Some(encoding) = compression::utf16(bytes).filter(|_| outermost <= Layer::Encoded) {
+        let head = bytes.clone();
+        return content(
+            &mut compression::as_utf8(head.chain(reader), encoding),
+            scratch,
+            tables,
+            Layer::Plain,
+        );
     }
     if dump::may_be_one(bytes) {
         let mentions = |key: &[u8]| bytes.windows(key.len()).any(|window| window == key);
@@ -82,14 +110,17 @@ fn content(
         };
         let cause = match outcome {
             Ok(dump) => return Ok(Content::Dump(Box::new(dump))),
-            Err(Failure::Foreign) => return Ok(Content::stray("it is no Flight Recorder dump")),
+            Err(Failure::Foreign) => "it is no Flight Recorder dump".to_owned(),
             Err(Failure::Broken(cause)) => cause,
         };
+        if let Some(output) = Output::of_json(bytes) {
+            return Ok(Content::Log(Box::new(Log::of_output(output))));
+        }
         // A log may start with a brace too.
         let log = (bytes[0] != 0x80)
             .then(|| log::read(&mut BufReader::new(bytes.chain(reader)), tables))
             .transpose()?;
-        return Ok(match log.filter(Log::has_processes) {
+        return Ok(match log.filter(|log| !log.is_empty()) {
             Some(log) => Content::Log(Box::new(log)),
             None => Content::Broken { cause, is_likely },
         });
@@ -100,17 +131,30 @@ fn content(
     if bytes.is_empty() {
         return Ok(Content::stray("it is empty"));
     }
+    if bytes.trim_ascii_start().starts_with(b"[")
+        && bytes.windows(11).any(|window| window == b"\"thread_id\"")
+    {
+        reader.take(limits::REPORT_BYTES as u64).read_to_end(bytes)?;
+        if let Some(output) = Output::of_json(bytes) {
+            return Ok(Content::Log(Box::new(Log::of_output(output))));
+        }
+    }
     if Pipeline::may_be_one(bytes) {
         reader.take(collcheck_sim::limits::FILE_BYTES as u64).read_to_end(bytes)?;
         return Ok(Content::Pipeline(String::from_utf8_lossy(bytes).into_owned()));
     }
-    let mentions_nccl = bytes.windows(6).any(|window| window == b" NCCL ");
-    if bytes.contains(&0) && !mentions_nccl {
+    // Processes that write one file over NFS leave runs of zeros in it.
+    let is_text = |byte: &&u8| !byte.is_ascii_control() || b"\0\t\n\r\x08\x1b".contains(byte);
+    let mentions_nccl = bytes.windows(4).any(|window| window == b"NCCL");
+    if bytes.contains(&0)
+        && !mentions_nccl
+        && (bytes.iter().filter(is_text).count() < bytes.len() || !bytes.contains(&b'\n'))
+    {
         return Ok(Content::stray("it is neither a pickle nor text"));
     }
     let log = log::read(&mut BufReader::with_capacity(1 << 16, bytes.chain(reader)), tables)?;
     Ok(if log.is_empty() {
-        Content::stray("it has no call or communicator of NCCL's")
+        Content::stray("it has no call of NCCL's, and no timeout, error, stack or RAS report")
     } else {
         Content::Log(Box::new(log))
     })

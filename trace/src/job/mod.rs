@@ -4,13 +4,16 @@
 mod call;
 mod site;
 mod tables;
+mod visibility;
 
 pub(crate) use call::{Call, Op, Part};
 use collcheck_sim::{Problem, Result};
 pub(crate) use site::{Frame, Site};
 pub(crate) use tables::Tables;
+pub(crate) use visibility::{Hidden, Visibility};
 
 use crate::limits;
+use crate::output::{Output, Placed};
 
 /// What dumps or logs say of one job.
 #[derive(Default)]
@@ -22,24 +25,20 @@ pub struct Job {
     pub(crate) sites: Vec<Site>,
     /// Whether anything but the files' names gave the number of ranks.
     pub(crate) size_known: bool,
-    /// Some group was created that no entry and no counter shows, as one for Gloo's messages alone.
-    pub(crate) has_silent_group: bool,
-    /// `None` for dumps.
-    pub(crate) log: Option<LogFacts>,
+    pub(crate) shows: Visibility,
+    /// Why calls are known to be missing.
+    pub(crate) gap: Option<&'static str>,
+    /// What had to be guessed to tell which process is which rank.
+    pub(crate) guess: Option<&'static str>,
+    /// Waits of which it cannot be worked out whether they end. They rule out `healthy`.
+    pub(crate) loose_ends: Vec<String>,
+    pub(crate) processes: Vec<Placed>,
+    /// What the job printed besides its calls.
+    pub(crate) output: Output,
+    /// NCCL's log of the same job, where `ranks` are from dumps.
+    pub(crate) logged: Option<Box<Job>>,
     pub(crate) assumed: Vec<String>,
     pub(crate) warnings: Vec<String>,
-}
-
-#[derive(Default)]
-pub(crate) struct LogFacts {
-    /// Errors that NCCL or PyTorch's watchdog logged, with the rank if it is known.
-    pub trouble: Vec<(Option<u32>, String)>,
-    /// Why calls may have been miscounted.
-    pub gap: Option<&'static str>,
-    /// Without subsystem `COLL` there are only creations.
-    pub has_calls: bool,
-    /// Where groups begin and end was guessed.
-    pub groups_guessed: bool,
 }
 
 #[derive(Default)]
@@ -51,10 +50,11 @@ pub(crate) struct Rank {
     pub seats: Vec<Seat>,
     /// `entries` has every call since the start of the job.
     pub whole: bool,
-    /// As on Gloo: groups run apart from one another, and a call that failed looks finished.
-    pub is_gloo: bool,
+    pub hides: Hidden,
     /// Counters show an unfinished call that has no entry.
     pub busy_unseen: bool,
+    /// It has made calls that its counters leave out, so they may hide an unfinished one.
+    pub has_uncounted: bool,
     /// A call finished within one round of the watchdog before the dump, so the rank was not at rest.
     pub recently_active: bool,
     /// The host's clock at its last call, or 0.
@@ -137,6 +137,10 @@ pub(crate) struct Group {
     pub has_messages: bool,
     /// Its calls cannot be matched between ranks.
     pub unaligned: bool,
+    /// Each member's log numbers its calls, so that a lost line shows.
+    pub is_numbered: bool,
+    /// A call's `seq` is its `opCount` and one, which is how the user can find it.
+    pub by_op_count: bool,
 }
 
 impl Entry {
@@ -279,7 +283,7 @@ impl Job {
 
     /// "dump" or "log".
     pub(crate) fn medium(&self) -> &'static str {
-        if self.log.is_some() { "log" } else { "dump" }
+        self.shows.medium
     }
 
     /// Gives every member of every group a seat.

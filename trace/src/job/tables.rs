@@ -36,6 +36,13 @@ impl<T: Hash + Eq> Table<T> {
         self.0.lock().expect("no reader panics")[id as usize].clone()
     }
 
+    pub fn to_vec(&self) -> Vec<T>
+    where
+        T: Clone,
+    {
+        self.0.lock().expect("no reader panics").iter().cloned().collect()
+    }
+
     pub fn into_vec(self) -> Vec<T> {
         self.0.into_inner().expect("no reader panics").into_iter().collect()
     }

@@ -5,10 +5,13 @@ use collcheck_sim::{IndexMap, IndexSet, Result};
 use rustc_hash::FxHashMap;
 
 use super::Log;
+use super::numbering::{Counts, Numbering};
 use super::placing::{self, Unit};
-use super::process::Process;
-use crate::job::{self, Absence, Call, Entry, Group, Job, LogFacts, NONE, Op, Rank, State};
-use crate::words::{count, ranks, sorted};
+use super::process::{Comm, Process};
+use crate::input::Naming;
+use crate::job::{self, Absence, Call, Entry, Group, Hidden, Job, NONE, Op, Rank, State, Visibility};
+use crate::output::Placed;
+use crate::words::{clean, count, ranks, sorted};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Origin {
@@ -35,6 +38,8 @@ fn identify(process: &Process, identities: &mut IndexSet<Identity>) -> Vec<(Opti
         let creation = comm.creation.unwrap_or_default();
         let device = creation.device.or(parent.and_then(|parent| parent.0)).or(only_device);
         let origin = match (parent, creation.id) {
+            // The ranks that a grow adds have no parent.
+            (_, Some(id)) if creation.is_grow => Origin::Id(id),
             (Some((_, parent)), _) => {
                 Origin::Split { parent, number: creation.split, colour: creation.colour }
             }
@@ -74,18 +79,21 @@ fn guess_groups(entries: &mut [Entry], calls: &[Call]) -> bool {
 /// What a [`Unit`] is of.
 struct Source<'a> {
     process: &'a Process,
+    is_debug_file: bool,
     /// For each communicator of the process that is on this GPU, its position in the identities.
     own: Vec<Option<u32>>,
 }
 
 /// Each process once. A launcher's own output often repeats what each process's file holds.
-fn processes(logs: &[(String, Log)]) -> Vec<(&str, &Process)> {
-    let all = logs.iter().flat_map(|(file, log)| log.processes.iter().map(move |it| (file.as_str(), it)));
-    let mut fullest = IndexMap::<_, (&str, &Process)>::default();
+fn processes(logs: &[(String, Log)]) -> Vec<(&(String, Log), &Process)> {
+    let all = logs.iter().flat_map(|file| file.1.processes.iter().map(move |it| (file, it)));
+    let mut fullest = IndexMap::default();
     for (k, (file, process)) in all.enumerate() {
         let kept = fullest.entry(process.identity().ok_or(k)).or_insert((file, process));
-        let worth = |it: &Process| (!it.damaged, it.entries.len(), it.comms.len());
-        if worth(process) > worth(kept.1) {
+        let worth = |(file, it): (&(String, Log), &Process)| {
+            (!it.damaged, it.entries.len(), it.comms.len(), file.1.is_debug_file())
+        };
+        if worth((file, process)) > worth(*kept) {
             *kept = (file, process);
         }
     }
@@ -97,7 +105,7 @@ fn units<'a>(
     identities: &mut IndexSet<Identity>,
 ) -> (Vec<Unit<'a>>, Vec<Source<'a>>) {
     let (mut units, mut sources) = (Vec::new(), Vec::new());
-    for (file, process) in processes(logs) {
+    for ((file, log), process) in processes(logs) {
         let known = identify(process, identities);
         for device in known.iter().map(|&(device, _)| device).collect::<IndexSet<_>>() {
             let comms = || process.comms.iter().zip(&known).filter(|(_, known)| known.0 == device);
@@ -116,7 +124,7 @@ fn units<'a>(
                 in_largest: made().find(|(_, made)| made.size == largest).map(|(_, made)| made.rank),
             });
             let own = known.iter().map(|&(of, id)| (of == device).then_some(id)).collect();
-            sources.push(Source { process, own });
+            sources.push(Source { process, is_debug_file: log.is_debug_file(), own });
         }
     }
     (units, sources)
@@ -128,28 +136,39 @@ struct Roll {
     /// The members' ranks in it, and in the world.
     seats: Vec<(u32, u32)>,
     is_made: bool,
-    /// The different `opCount`s at which members' logs start, where they lack its creation.
-    starts: IndexSet<u64>,
+    /// Some member gave it up and went on, so its calls hold nobody up who did so too.
+    is_abandoned: bool,
+    numbering: Numbering,
+    /// Its calls are to be matched by `opCount`, since counting the lines would go wrong.
+    by_op_count: bool,
 }
 
 fn rolls(communicators: usize, placed: &[(u32, &Source<'_>)]) -> Vec<Roll> {
     let mut rolls = vec![Roll::default(); communicators];
-    for &(rank, Source { process, own }) in placed {
+    let mut counts: Vec<(Vec<&Counts>, bool)> = vec![(Vec::new(), true); communicators];
+    for &(rank, Source { process, own, .. }) in placed {
         for (comm, id) in process.comms.iter().zip(own).filter_map(|(comm, id)| Some((comm, (*id)?))) {
             let roll = &mut rolls[id as usize];
             roll.seats.push((comm.creation.map_or(rank, |made| made.rank), rank));
             roll.is_made |= comm.is_used || comm.creation.is_some_and(|made| made.is_complete);
-            roll.starts.extend(comm.launches_before);
+            roll.is_abandoned |= comm.is_abandoned;
+            counts[id as usize].0.push(&comm.counts);
+            counts[id as usize].1 &= comm.creation.is_some();
         }
     }
-    rolls.iter_mut().for_each(|roll| roll.seats.sort_unstable());
+    for (roll, (counts, is_from_start)) in rolls.iter_mut().zip(counts) {
+        roll.seats.sort_unstable();
+        roll.numbering = Numbering::new(&counts, is_from_start);
+        let starts_late = counts.iter().any(|it| it.first() > Some(0));
+        roll.by_op_count = roll.numbering.is_numbered && (roll.numbering.has_hole || starts_late);
+    }
     rolls
 }
 
 /// Also seats the ranks without a log in the communicators of all ranks.
 fn groups(identities: &IndexSet<Identity>, rolls: &mut [Roll], size: usize) -> Result<Vec<Group>> {
     let (mut groups, mut worlds) = (Vec::new(), 0);
-    for (id, Roll { seats, .. }) in (0..).zip(rolls) {
+    for (id, Roll { seats, numbering, by_op_count, .. }) in (0..).zip(rolls) {
         let (origin, comm_size, _) = identities[id as usize];
         let comm_size = comm_size.map_or(size, |size| size as usize);
         let is_world =
@@ -172,56 +191,118 @@ fn groups(identities: &IndexSet<Identity>, rolls: &mut [Roll], size: usize) -> R
             size: Some(comm_size).filter(|_| !unaligned && !seats.is_empty()),
             has_messages: false,
             unaligned,
+            is_numbered: numbering.is_numbered,
+            by_op_count: *by_op_count,
         });
     }
     Ok(groups)
 }
 
 /// A unit's calls, on the job's groups and with world ranks for peers.
-fn entries(Source { process, own }: &Source<'_>, rolls: &[Roll]) -> Vec<Entry> {
+fn entries(Source { process, own, .. }: &Source<'_>, rolls: &[Roll], calls: &[Call]) -> Vec<Entry> {
     let (mut entries, mut joined) = (Vec::with_capacity(process.entries.len()), false);
+    // Each communicator's last number, and its `opCount`s.
+    let mut numbers: Vec<_> = process.comms.iter().map(|comm| (0, comm.counts.values())).collect();
     for entry in &process.entries {
         joined &= entry.joined;
-        let Some(group) = own[entry.group as usize] else { continue };
-        let seats = &rolls[group as usize].seats;
-        let peer = seats.binary_search_by_key(&entry.peer, |seat| seat.0).map_or(NONE, |at| seats[at].1);
+        let Some(&Some(group)) = own.get(entry.group as usize) else { continue };
+        let (roll, (seq, op_counts)) = (&rolls[group as usize], &mut numbers[entry.group as usize]);
+        if roll.is_abandoned {
+            continue;
+        }
+        let next = *seq + u64::from(!calls[entry.call as usize].op.is_message());
+        *seq = op_counts.next().filter(|_| roll.by_op_count).map_or(next, |count| count + 1);
+        let peer =
+            roll.seats.binary_search_by_key(&entry.peer, |seat| seat.0).map_or(NONE, |at| roll.seats[at].1);
         // Destroying a communicator waits for its kernels.
         let is_over = process.comms[entry.group as usize].is_destroyed;
         let state = if is_over { State::Finished } else { State::Issued };
-        entries.push(Entry { group, peer, state, joined, ..*entry });
+        entries.push(Entry { group, peer, state, joined, seq: *seq, ..*entry });
         joined = true;
     }
     entries
 }
 
 /// Calls are matched by counting them, so logs that start at different calls would all disagree.
-fn lacks_start(placed: &[(u32, &Source<'_>)], rolls: &[Roll], groups: &[Group]) -> bool {
+fn gap(placed: &[(u32, &Source<'_>)], rolls: &[Roll], groups: &[Group]) -> Option<&'static str> {
     let comms = || placed.iter().flat_map(|(_, source)| &source.process.comms);
-    (comms().any(|comm| comm.creation.is_none()) && comms().any(|comm| comm.creation.is_some()))
-        || rolls.iter().zip(groups).any(|(roll, group)| roll.starts.len() > 1 && !group.unaligned)
+    let matched =
+        || rolls.iter().zip(groups).filter(|(_, group)| !group.unaligned).map(|(roll, _)| roll.numbering);
+    if matched().any(|numbering| numbering.has_hole) {
+        return Some("`opCount` shows that the logs lack lines");
+    }
+    let is_mixed = comms().any(|comm| comm.creation.is_none()) && comms().any(|comm| comm.creation.is_some());
+    (is_mixed || matched().any(|numbering| numbering.starts_differ))
+        .then_some("the logs lack their first lines")
 }
 
-/// PyTorch's alarms, bar those from before `last_attempt`.
-fn alarms<'a>(logs: &'a [(String, Log)], last_attempt: &[&Unit<'_>]) -> IndexSet<(Option<u32>, &'a String)> {
-    let of_log = |(file, log): &'a (String, Log)| {
-        let starts = last_attempt.iter().filter(|unit| !log.alarms.is_empty() && unit.file == file);
-        let start = starts.map(|unit| *unit.lines.start()).min().unwrap_or(0);
-        log.alarms.iter().filter(move |(_, (line, _))| *line >= start).map(|(&rank, (_, text))| (rank, text))
+/// Whether a member lacks a call that needs all members, and that another is known to have finished.
+fn ends_early(job: &Job, calls: &[Call]) -> bool {
+    (0..job.groups.len() as u32).filter(|&group| !job.group(group).unaligned).any(|group| {
+        let issued = job.seats(group).map(|(_, _, seat)| seat.most).min().unwrap_or(u64::MAX);
+        job.seats(group).filter(|(_, _, seat)| seat.finished > issued).any(|(_, rank, _)| {
+            let is_proof = |entry: &Entry| entry.seq > issued && calls[entry.call as usize].needs_all();
+            rank.entries.iter().any(|entry| entry.group == group && entry.is_finished() && is_proof(entry))
+        })
+    })
+}
+
+/// What a unit's log may leave out.
+fn hidden(Source { process, own, is_debug_file }: &Source<'_>, rolls: &[Roll]) -> Hidden {
+    let comms =
+        || process.comms.iter().zip(own).filter_map(|(comm, id)| Some((comm, &rolls[(*id)? as usize])));
+    let open = || comms().filter(|(comm, _)| !comm.is_destroyed && !comm.is_abandoned);
+    let wait = if open().any(|(comm, _)| comm.waits_for_signals) {
+        Some("it waits for signals, and a log does not say whose or how many")
+    } else if open().any(|(_, roll)| roll.is_abandoned) {
+        Some("it may still be waiting on a communicator that others have aborted")
+    } else {
+        None
     };
-    logs.iter().flat_map(of_log).collect()
+    // Without a creation, only an `opCount` that rises from 0 shows that this is the first call.
+    let starts_late = |(comm, roll): (&Comm, &Roll)| {
+        comm.creation.is_none() && (comm.counts.first() != Some(0) || !roll.numbering.is_numbered)
+    };
+    Hidden { start: comms().any(starts_late), lines: !is_debug_file, wait, ..Hidden::default() }
 }
 
+fn visibility(calls: bool, group_ends: bool) -> Visibility {
+    Visibility {
+        medium: "log",
+        calls,
+        completion: false,
+        creations: true,
+        streams: true,
+        group_ends,
+        not_recorded: match (calls, group_ends) {
+            (false, _) => "each rank's calls",
+            (_, true) => {
+                "whether a call finished (so a GPU or link that stopped), host waits, events and source lines"
+            }
+            (_, false) => {
+                "whether a call finished (so a GPU or link that stopped), host waits, events, source lines, and where groups end"
+            }
+        },
+        healthy: "every logged call has its counterparts, which does not show that it finished, nor rule out a \
+            hang in a split or outside NCCL; if the job did hang, run `py-spy dump` or `gdb` on each rank, and \
+            ask NCCL with `ncclras`",
+    }
+}
+
+/// Also gives the line of each file on which the last of several attempts starts.
 pub(crate) fn assemble(
-    logs: Vec<(String, Log)>,
+    logs: &[(String, Log)],
     mut calls: Vec<Call>,
     given_size: Option<u32>,
-) -> Result<Job> {
+    naming: &Naming,
+) -> Result<(Job, IndexMap<String, u64>)> {
     let (mut job, mut identities) = (Job::default(), IndexSet::default());
-    let (units, sources) = units(&logs, &mut identities);
+    let (units, sources) = units(logs, &mut identities);
     let kept = placing::one_job(&units, &mut job.warnings)?;
     let units: Vec<_> = kept.iter().map(|&k| &units[k]).collect();
-    let (world_ranks, assumption) = placing::ranks(&units);
+    let (world_ranks, assumption) = placing::ranks(&units, naming);
     job.assumed.extend(assumption.map(str::to_owned));
+    job.guess = assumption.filter(|&assumption| assumption == placing::NUMBERED);
     let largest = units.iter().map(|unit| unit.largest).max().unwrap_or(0);
     let size = world_ranks.iter().map(|&rank| u64::from(rank) + 1).fold(u64::from(largest), u64::max);
     let size = job::world_size(size, given_size)?;
@@ -234,47 +315,57 @@ pub(crate) fn assemble(
         identity.0 == Origin::Unknown && group.members.len() > 1 && !group.unaligned
     };
     job.assumed.extend(identities.iter().zip(&job.groups).any(is_guessed).then(|| {
-        "no line gives the communicators' ids, so those of all ranks were matched by their order of first use, and the logs start at the same call".to_owned()
+        "no line gives the communicators' ids, so those of all ranks were matched by their order of first use".to_owned()
     }));
-    let late_start = lacks_start(&placed, &rolls, &job.groups).then_some("the logs lack their first lines");
-    let gap = logs.iter().find_map(|(_, log)| log.gap).or(late_start);
-    let mut facts = LogFacts { gap, ..LogFacts::default() };
+    job.gap = logs.iter().find_map(|(_, log)| log.gap).or(gap(&placed, &rolls, &job.groups));
 
-    let (init, mut cut) = (calls.len() as u32, Vec::new());
+    let (init, mut cut, mut waits) = (calls.len() as u32, Vec::new(), IndexMap::<_, Vec<_>>::default());
+    let (mut has_calls, mut groups_guessed) = (false, false);
     calls.push(Call::new(Op::Init, Vec::new()));
     job.ranks.resize_with(size, || Rank::absent(Absence::NoFile));
-    for (k, &(id, source @ Source { process, own })) in placed.iter().enumerate() {
-        let mut entries = entries(source, &rolls);
+    for &(id, source @ Source { process, own, .. }) in &placed {
+        let mut entries = entries(source, &rolls, &calls);
         for entry in entries.iter().filter(|entry| calls[entry.call as usize].op.is_message()) {
             job.groups[entry.group as usize].has_messages = true;
         }
-        facts.has_calls |= !entries.is_empty();
-        facts.groups_guessed |= !process.shows_groups && guess_groups(&mut entries, &calls);
-        let unmade = own.iter().flatten().filter(|&&group| !rolls[group as usize].is_made);
-        entries.extend(unmade.map(|&group| Entry::new(group, init, 1, State::Issued)));
-        job.ranks[id as usize] = Rank { entries, whole: true, ..Rank::default() };
+        has_calls |= !process.entries.is_empty();
+        groups_guessed |= !process.shows_groups && guess_groups(&mut entries, &calls);
+        let is_unmade =
+            |&&group: &&u32| !rolls[group as usize].is_made && !rolls[group as usize].is_abandoned;
+        entries.extend(
+            own.iter().flatten().filter(is_unmade).map(|&group| Entry::new(group, init, 1, State::Issued)),
+        );
+        let hides = hidden(source, &rolls);
+        hides.wait.inspect(|&why| waits.entry(why).or_default().push(id));
+        job.ranks[id as usize] = Rank { entries, whole: true, hides, ..Rank::default() };
         if process.damaged {
             job.ranks[id as usize] = Rank::absent(Absence::Unreadable);
             cut.push(id);
         }
-        if k == 0 || !std::ptr::eq(placed[k - 1].1.process, *process) {
-            facts.trouble.extend(process.warnings.iter().map(|(_, text)| (Some(id), text.clone())));
-        }
+        job.processes.push(Placed { host: clean(&process.host), pid: process.pid, rank: id });
     }
     job.seat_members()?;
     for rank in job.ranks.iter_mut().filter(|rank| rank.is_present()) {
         rank.index(&calls);
         rank.seats.iter_mut().for_each(|seat| seat.most = seat.least);
     }
-    let last_attempt = if kept.len() < sources.len() { &units[..] } else { &[] };
-    facts.trouble.extend(alarms(&logs, last_attempt).into_iter().map(|(rank, text)| (rank, text.clone())));
+    job.gap =
+        job.gap.or(ends_early(&job, &calls).then_some("a log ends before calls that others have finished"));
+    job.loose_ends =
+        waits.into_iter().map(|(why, who)| format!("on {}: {why}", ranks(&sorted(who)))).collect();
     if !cut.is_empty() {
         job.warnings.push(format!(
             "the log of {} is cut short or has a damaged line, so its calls cannot be counted",
             ranks(&sorted(cut))
         ));
     }
-    job.warnings.extend(gap.map(str::to_owned));
+    job.warnings.extend(job.gap.map(str::to_owned));
+    let abandoned = rolls.iter().filter(|roll| roll.is_abandoned).count();
+    if abandoned > 0 {
+        let what = count(abandoned as u64, "communicator");
+        job.assumed
+            .push(format!("the job gave up {what} and went on, so the calls made there hold nobody up"));
+    }
     let unaligned = job.groups.iter().filter(|group| group.unaligned).count();
     if unaligned > 0 {
         job.warnings.push(format!(
@@ -282,6 +373,11 @@ pub(crate) fn assemble(
             count(unaligned as u64, "communicator")
         ));
     }
-    (job.calls, job.log) = (calls, Some(facts));
-    Ok(job)
+    (job.calls, job.shows) = (calls, visibility(has_calls, !groups_guessed));
+    let mut starts = IndexMap::default();
+    for unit in units.iter().filter(|_| kept.len() < sources.len()) {
+        let start = starts.entry(unit.file.to_owned()).or_insert(u64::MAX);
+        *start = (*start).min(*unit.lines.start());
+    }
+    Ok((job, starts))
 }

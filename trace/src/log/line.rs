@@ -1,7 +1,8 @@
 //! One line of NCCL's log. The formats are those of its `debug.cc`, `init.cc` and `enqueue.cc`,
-//! from 2.14 to 2.30.
+//! from 2.14 to 2.32.
 
 use crate::job::Op;
+use crate::output::Writer;
 
 /// What stands before `NCCL INFO`.
 #[derive(Debug, PartialEq)]
@@ -36,6 +37,8 @@ pub(super) struct Creation {
     pub split: Option<u64>,
     pub colour: Option<i64>,
     pub is_complete: bool,
+    pub is_grow: bool,
+    pub is_shrink: bool,
 }
 
 /// One call. Only an `INFO` line has what is optional.
@@ -45,7 +48,7 @@ pub(super) struct Issue {
     pub comm: u64,
     pub size: Option<u32>,
     pub stream: u64,
-    /// `opCount`. It counts only launches with work for the proxy thread, so it numbers no call.
+    /// `opCount`, which `numbering` explains.
     pub launches_before: Option<u64>,
 }
 
@@ -53,15 +56,31 @@ pub(super) struct Issue {
 pub(super) enum Event {
     Call(Issue),
     Create(Creation),
-    Destroy {
-        comm: u64,
-        is_abort: bool,
-    },
+    Destroy(u64),
+    /// An abort or a revoke, which ends the communicator's calls whether or not they are through.
+    Abort(u64),
+    /// A `ncclWaitSignal`. Its line names neither the peers nor the counts.
+    WaitSignal(u64),
     GroupStart,
     GroupEnd,
+    /// `ncclGroupSimulateEnd`, which drops the calls of its group.
+    SimulatedEnd,
     /// The line of a call or a creation, which cannot be read.
     Damaged,
     Other,
+}
+
+impl Event {
+    /// The communicator that it is about.
+    pub fn comm(&self) -> Option<u64> {
+        match *self {
+            Self::Call(Issue { comm, .. })
+            | Self::Destroy(comm)
+            | Self::Abort(comm)
+            | Self::WaitSignal(comm) => Some(comm),
+            _ => None,
+        }
+    }
 }
 
 pub(super) fn header(text: &str) -> Option<Header<'_>> {
@@ -77,19 +96,13 @@ pub(super) fn header(text: &str) -> Option<Header<'_>> {
     })
 }
 
-/// The number that a launcher puts before each line, and whether it calls it a rank: `[rank3]:`,
-/// torchrun's `[default3]:`, mpirun's `[1,3]<stdout>:` and srun's `3: `.
+/// The number that a launcher puts before each line, and whether that is a world rank.
 pub(super) fn label(prefix: &str) -> Option<(u32, bool)> {
-    let bracketed = prefix.split('[').skip(1).filter_map(|rest| {
-        let (inside, after) = rest.split_once(']')?;
-        let word = inside.trim_end_matches(|c: char| c.is_ascii_digit());
-        let is_rank = word.trim().eq_ignore_ascii_case("rank");
-        let is_label =
-            is_rank || after.starts_with("<std") || (after.starts_with(':') && !word.contains(':'));
-        Some((inside[word.len()..].parse().ok().filter(|_| is_label)?, is_rank))
-    });
-    let plain = || Some((prefix.split_once(": ")?.0.trim().parse().ok()?, false));
-    bracketed.max_by_key(|&(_, is_rank)| is_rank).or_else(plain)
+    if prefix.is_empty() {
+        return None;
+    }
+    let Writer { rank, task, local, .. } = Writer::of(prefix);
+    rank.map(|rank| (rank, true)).or(local.or(task).map(|number| (number, false)))
 }
 
 fn hex(text: &str) -> Option<u64> {
@@ -141,13 +154,19 @@ fn info_creation(words: &[&str], is_complete: bool) -> Option<Event> {
         split: number("splitCount").or(number("childCount")),
         colour: after(words, "color").and_then(|colour| colour.parse().ok()),
         is_complete,
+        is_grow: words.iter().any(|word| word.starts_with("ncclCommGrow")),
+        is_shrink: words.iter().any(|word| word.starts_with("ncclCommShrink")),
     }))
 }
 
 /// What follows `NCCL INFO `.
 pub(super) fn info(body: &str) -> Event {
     let words = || body.split_ascii_whitespace().collect::<Vec<_>>();
+    let comm = || after(&words(), "comm").and_then(hex);
     if let Some((name, _)) = body.split_once(": opCount ") {
+        if name == "WaitSignal" {
+            return comm().map_or(Event::Damaged, Event::WaitSignal);
+        }
         return operation(name).map_or(Event::Other, |op| info_call(op, &words()).unwrap_or(Event::Damaged));
     }
     let event = match body.rsplit_once("- ").map(|(_, end)| end) {
@@ -156,11 +175,8 @@ pub(super) fn info(body: &str) -> Event {
         Some(end) if end.starts_with("Init COMPLETE") => {
             info_creation(&words(), true).or(Some(Event::Damaged))
         }
-        Some(end) if end.starts_with("Destroy COMPLETE") || end.starts_with("Abort COMPLETE") => {
-            after(&words(), "comm")
-                .and_then(hex)
-                .map(|comm| Event::Destroy { comm, is_abort: end.starts_with('A') })
-        }
+        Some(end) if end.starts_with("Destroy COMPLETE") => comm().map(Event::Destroy),
+        Some(end) if end.starts_with("Abort ") || end.starts_with("Revoke ") => comm().map(Event::Abort),
         _ => None,
     };
     event.unwrap_or(Event::Other)
@@ -175,7 +191,9 @@ pub(super) fn call(body: &str) -> Event {
         rest.rsplit_once(')').map_or(Vec::new(), |(list, _)| list.split(',').map(str::trim).collect());
     let event = || match (name, &list[..]) {
         ("GroupStart", _) => Some(Event::GroupStart),
-        ("GroupEnd" | "GroupSimulateEnd", _) => Some(Event::GroupEnd),
+        ("GroupEnd", _) => Some(Event::GroupEnd),
+        ("GroupSimulateEnd", _) => Some(Event::SimulatedEnd),
+        ("WaitSignal", &[.., comm, _]) => hex(comm).map(Event::WaitSignal),
         ("CommInitRank", &[comm, size, id, rank, device]) => Some(Event::Create(Creation {
             comm: hex(comm)?,
             rank: rank.parse().ok()?,
@@ -218,7 +236,7 @@ mod tests {
             ("[rank3]:gpu-1.lan:12:34 [3]", Some((3, true))),
             ("[default0]:[rank8]: gpu-1.lan:12:34", Some((8, true))),
             ("[default2]:[2026-01-02 10:11:12] gpu-1.lan:12:34 [2] init.cc:99", Some((2, false))),
-            ("[1,5]<stdout>:gpu-1.lan:12:34 [5]", Some((5, false))),
+            ("[1,5]<stdout>:gpu-1.lan:12:34 [5]", Some((5, true))),
             (" 7: 2026-01-02T10:11:12Z gpu-1.lan:12:34 [7]", Some((7, false))),
             ("10:11:12 gpu-1.lan:12:34 [7]", None),
         ] {

@@ -2,11 +2,11 @@
 
 mod assemble;
 mod line;
+mod numbering;
 mod placing;
 mod process;
 mod settle;
 
-use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 pub(crate) use assemble::assemble;
@@ -18,14 +18,16 @@ use self::line::{Arguments, Event, Header};
 use self::process::Process;
 use crate::job::{Call, Op, Part, Tables};
 use crate::limits;
+use crate::output::{self, Output, Writer, without_colours};
 use crate::words::clean;
 
 /// One file.
 #[derive(Default)]
 pub(crate) struct Log {
     processes: Vec<Process>,
-    /// PyTorch's last alarm for each rank that one names, with its line.
-    alarms: BTreeMap<Option<u32>, (u64, String)>,
+    pub output: Output,
+    /// It has a line, or a prefix, that NCCL did not write.
+    is_shared: bool,
     /// Why lines are missing that belong to no known process.
     gap: Option<&'static str>,
 }
@@ -38,8 +40,8 @@ const DTYPES: [DType; 12] = {
 /// In the order of `ncclRedOp_t`. Later numbers are sums with a factor, and differ between processes.
 const REDUCTIONS: [ReduceOp; 5] =
     [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min, ReduceOp::Avg];
-/// What PyTorch prints when it gives up on a job.
-const ALARMS: [&str; 2] = ["Watchdog caught collective operation timeout", "watchdog got stuck"];
+/// What is longer than this, and stands before a line of NCCL's, may be a message of its own.
+const LONGEST_PREFIX_BYTES: usize = 120;
 const DAMAGED: &str = "some lines are damaged, and belong to no known process";
 const FOLDED: &str = "Ray has left out lines that look alike, which RAY_DEDUP_LOGS=0 prevents";
 
@@ -48,9 +50,22 @@ impl Log {
         self.processes.iter().any(|process| !process.comms.is_empty())
     }
 
+    pub fn has_calls(&self) -> bool {
+        self.processes.iter().any(|process| !process.entries.is_empty())
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.alarms.is_empty()
-            && self.processes.iter().all(|it| it.comms.is_empty() && it.warnings.is_empty())
+        !self.has_processes() && self.output.is_empty()
+    }
+
+    pub fn of_output(output: Output) -> Self {
+        Self { output, ..Self::default() }
+    }
+
+    /// Whether it is what `NCCL_DEBUG_FILE` gives: one process's lines and nothing else. NCCL writes
+    /// each line of that file at once, and never flushes standard output.
+    fn is_debug_file(&self) -> bool {
+        !self.is_shared && self.processes.len() == 1
     }
 }
 
@@ -65,32 +80,45 @@ fn describe(arguments: Arguments) -> Call {
     }
 }
 
+fn writer(process: &Process, header: &Header<'_>) -> Writer {
+    Writer { host: Some(clean(&process.host)), pid: Some(process.pid), ..Writer::of(header.prefix) }
+}
+
 struct Reader<'a> {
     log: Log,
     tables: &'a Tables,
     by_pid: FxHashMap<u64, Vec<usize>>,
     calls: FxHashMap<Arguments, u32>,
     line_number: u64,
+    output: output::Reader,
 }
 
 impl Reader<'_> {
-    fn process(&mut self, header: &Header<'_>) -> usize {
+    fn process(&mut self, header: &Header<'_>, event: &Event) -> usize {
         let (label, processes) = (line::label(header.prefix), &mut self.log.processes);
         let known = self.by_pid.entry(header.pid).or_default();
         let may_be =
             |at: &&usize| processes[**at].label.zip(label).is_none_or(|(a, b)| a.1 != b.1 || a.0 == b.0);
         let same = known.iter().filter(may_be).rfind(|&&at| processes[at].host == header.host);
-        // Output without a line end may be stuck to the front of the host's name.
+        // Output without a line end may be stuck to the front of the host's name, in this line or in
+        // the process's first. Hosts whose names merely end alike differ in their communicators.
         let is_stuck = |at: &&usize| {
-            !header.prefix.is_empty()
-                && !header.prefix.ends_with(':')
-                && header.host.ends_with(&processes[**at].host)
+            let process = &processes[**at];
+            let fits = match event {
+                Event::Create(creation) => !process.is_peer_in(creation),
+                event => event.comm().is_none_or(|comm| process.knows(comm) || process.comms.is_empty()),
+            };
+            fits && (header.host.ends_with(&process.host) || process.host.ends_with(header.host))
         };
-        let at = same.or(known.iter().filter(may_be).rfind(is_stuck)).copied().unwrap_or_else(|| {
+        let stuck = || known.iter().filter(may_be).rfind(is_stuck);
+        let at = same.or_else(stuck).copied().unwrap_or_else(|| {
             processes.push(Process::new(header.host, header.pid));
             known.push(processes.len() - 1);
             processes.len() - 1
         });
+        if header.host.len() < processes[at].host.len() {
+            header.host.clone_into(&mut processes[at].host);
+        }
         processes[at].label =
             processes[at].label.into_iter().chain(label).rev().max_by_key(|&(_, is_rank)| is_rank);
         at
@@ -99,12 +127,6 @@ impl Reader<'_> {
     /// `is_whole` if the line has its end.
     fn line(&mut self, text: &str, is_whole: bool) {
         self.line_number += 1;
-        if let Some(at) = ALARMS.iter().find_map(|alarm| text.find(alarm)) {
-            // PyTorch's `[rank3]:` is the world rank, and its `[Rank 1]` the one in the group.
-            let prefix = text[..at].split("Rank ").next().unwrap_or("");
-            let rank = line::label(prefix).filter(|&(_, is_rank)| is_rank).map(|(rank, _)| rank);
-            self.log.alarms.insert(rank, (self.line_number, clean(text[at..].trim())));
-        }
         let level = |at: usize| {
             text.get(at + 6..at + 11).filter(|level| matches!(*level, "INFO " | "CALL " | "WARN "))
         };
@@ -113,6 +135,11 @@ impl Reader<'_> {
             None if text.contains(" datatype ") && text.contains("[nranks=") => self.log.gap = Some(DAMAGED),
             Some(_) if text.contains("x across cluster]") => self.log.gap = Some(FOLDED),
             _ => {}
+        }
+        if marks.peek().is_none() {
+            let is_nccls = text.trim().is_empty() || text.starts_with("NCCL version ");
+            self.log.is_shared |= !is_nccls;
+            return self.output.line(self.line_number, text);
         }
         let mut start = 0;
         // Lines of several processes may have run together.
@@ -130,11 +157,29 @@ impl Reader<'_> {
                 self.log.gap = self.log.gap.or((event != Event::Other).then_some(DAMAGED));
                 continue;
             };
-            let at = self.process(&header);
-            if level == "WARN " {
-                self.log.processes[at].warn(body);
+            // NCCL puts the time before some lines itself.
+            let is_time = |c: u8| c.is_ascii_digit() || b"[]-:. ".contains(&c);
+            let is_own = header.prefix.is_empty()
+                || (header.prefix.ends_with("] ") && header.prefix.bytes().all(is_time));
+            self.log.is_shared |= !is_own || (!is_whole && level == "WARN ");
+            if header.prefix.len() > LONGEST_PREFIX_BYTES {
+                self.output.line(self.line_number, header.prefix);
             }
-            self.log.processes[at].damaged |= !is_whole && event == Event::Other;
+            let at = self.process(&header, &event);
+            let by = || writer(&self.log.processes[at], &header);
+            if level == "WARN " {
+                self.output.warning(self.line_number, by(), body);
+            } else if event == Event::Other {
+                self.output.info(self.line_number, by, body);
+            }
+            // A line that was cut within its last word still reads as a call, on a new stream.
+            let process = &mut self.log.processes[at];
+            process.damaged |= !is_whole
+                && marks.peek().is_none()
+                && match event {
+                    Event::Call(issue) => !process.may_have_stream(issue.stream),
+                    _ => event == Event::Other && level != "WARN ",
+                };
             self.event(at, &header, event, level == "CALL ");
         }
     }
@@ -156,12 +201,21 @@ impl Reader<'_> {
                 let call =
                     self.calls.entry(arguments).or_insert_with(|| self.tables.calls.add(describe(arguments)));
                 process.device = process.device.or(header.device);
+                process.last_call = self.line_number;
                 process.call(thread, issue, *call);
             }
-            Event::Create(creation) => process.create(creation),
-            Event::Destroy { comm, is_abort } => process.destroy(comm, is_abort),
+            Event::Create(creation) => {
+                if creation.is_complete {
+                    self.output.created(self.line_number, &writer(process, header), process.last_call);
+                }
+                process.create(creation);
+            }
+            Event::Destroy(comm) => process.destroy(comm),
+            Event::Abort(comm) => process.abort(comm),
+            Event::WaitSignal(comm) => process.wait_for_signals(comm),
             Event::GroupStart => process.start_group(thread),
-            Event::GroupEnd => process.end_group(thread),
+            Event::GroupEnd => process.end_group(thread, false),
+            Event::SimulatedEnd => process.end_group(thread, true),
             Event::Damaged => process.damaged = true,
             Event::Other => {}
         }
@@ -169,8 +223,8 @@ impl Reader<'_> {
 }
 
 pub(crate) fn read(input: &mut dyn BufRead, tables: &Tables) -> io::Result<Log> {
-    let (log, by_pid, calls) = Default::default();
-    let mut reader = Reader { log, tables, by_pid, calls, line_number: 0 };
+    let (log, by_pid, calls, output) = Default::default();
+    let mut reader = Reader { log, tables, by_pid, calls, line_number: 0, output };
     let mut bytes = Vec::new();
     while input.take(limits::LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
         let mut text = String::from_utf8_lossy(&bytes);
@@ -186,8 +240,8 @@ pub(crate) fn read(input: &mut dyn BufRead, tables: &Tables) -> io::Result<Log> 
             only.damaged |= text.contains(&format!("{}:", only.host))
                 || only.host.starts_with(end.trim_start_matches(':'));
         }
-        reader.line(&text, is_whole);
+        reader.line(&without_colours(&text), is_whole);
         bytes.clear();
     }
-    Ok(reader.log)
+    Ok(Log { output: reader.output.finish(), ..reader.log })
 }

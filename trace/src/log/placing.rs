@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use collcheck_sim::{Problem, Result};
 
-use crate::input::number_in;
+use crate::input::{Naming, number_in};
 use crate::words::{clean, some_of, sorted};
 
 /// One GPU of one process.
@@ -69,8 +69,11 @@ pub(super) fn one_job(units: &[Unit<'_>], warnings: &mut Vec<String>) -> Result<
     Ok(last)
 }
 
+pub(super) const NUMBERED: &str =
+    "nothing gives the world ranks, so they are numbered by host, GPU and process";
+
 /// Each unit's rank, and what had to be assumed for it.
-pub(super) fn ranks(units: &[&Unit<'_>]) -> (Vec<u32>, Option<&'static str>) {
+pub(super) fn ranks(units: &[&Unit<'_>], naming: &Naming) -> (Vec<u32>, Option<&'static str>) {
     let size = units.iter().map(|unit| unit.largest as usize).max().unwrap_or(0).max(units.len());
     let labels = |only_ranks: bool| {
         let labels =
@@ -99,12 +102,12 @@ pub(super) fn ranks(units: &[&Unit<'_>]) -> (Vec<u32>, Option<&'static str>) {
     if let Some(ranks) = labels(false) {
         return (ranks, Some("the launcher's numbers before the lines are the world ranks"));
     }
-    if let Some(ranks) = number_in(&units.iter().map(|unit| unit.file).collect::<Vec<_>>(), size) {
+    if let Some(ranks) = number_in(&units.iter().map(|unit| unit.file).collect::<Vec<_>>(), size, naming) {
         return (ranks, Some("the numbers in the files' names are the world ranks"));
     }
     let mut order: Vec<_> = (0..units.len()).collect();
     order.sort_by_key(|&k| (units[k].host.len(), units[k].host, units[k].device, units[k].pid));
     let mut ranks = vec![0; units.len()];
     order.into_iter().zip(0..).for_each(|(k, rank)| ranks[k] = rank);
-    (ranks, Some("nothing gives the world ranks, so they are numbered by host, GPU and process"))
+    (ranks, Some(NUMBERED))
 }

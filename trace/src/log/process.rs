@@ -7,10 +7,8 @@ use collcheck_sim::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::line::{Creation, Issue};
+use super::numbering::Counts;
 use crate::job::{Entry, NONE, State};
-use crate::words::clean;
-
-const MOST_WARNINGS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Process {
@@ -20,19 +18,21 @@ pub(super) struct Process {
     /// The GPU in the header of its first call.
     pub device: Option<u64>,
     pub comms: Vec<Comm>,
-    /// Their groups are positions in `comms`.
+    /// Their groups are positions in `comms`, or `NONE` if they were never launched. They have no numbers yet.
     pub entries: Vec<Entry>,
     /// From its first creation or call to its last, in the file.
     pub lines: Option<RangeInclusive<u64>>,
-    /// NCCL's warnings, each with the number of entries before it.
-    pub warnings: Vec<(usize, String)>,
+    /// The line of its last call.
+    pub last_call: u64,
     pub shows_groups: bool,
     pub damaged: bool,
     /// Pointers are used again after a communicator is destroyed.
     live: FxHashMap<u64, u32>,
     streams: IndexSet<u64>,
-    /// Each thread's depth of groups, and whether its group has a call yet.
-    threads: FxHashMap<u64, (u32, bool)>,
+    /// Each thread's depth of groups, and the positions of the entries of its group.
+    threads: FxHashMap<u64, (u32, Vec<usize>)>,
+    /// The communicators that it has aborted since its last call or creation.
+    aborted: Vec<u32>,
     /// At the `TRACE` level a call has an `INFO` line and then a `CALL` line.
     echoes: FxHashMap<u64, Issue>,
 }
@@ -41,14 +41,16 @@ pub(super) struct Process {
 pub(super) struct Comm {
     /// `None` if the log has no line on its creation.
     pub creation: Option<Creation>,
-    /// Without a creation, the `opCount` of its first call.
-    pub launches_before: Option<u64>,
+    pub counts: Counts,
     /// Its parent's position in `comms`.
     pub parent: Option<u32>,
     pub size: Option<u32>,
     pub is_used: bool,
     pub is_destroyed: bool,
-    collectives: u64,
+    /// The process aborted it and went on, as one that recovers does. One that gives up also aborts,
+    /// and then its calls still show where it was stuck.
+    pub is_abandoned: bool,
+    pub waits_for_signals: bool,
 }
 
 impl Process {
@@ -61,23 +63,38 @@ impl Process {
         self.comms.first()?.creation.map(|first| (&self.host, self.pid, first.comm, first.id, first.rank))
     }
 
-    pub fn warn(&mut self, text: &str) {
-        let text = clean(text.trim());
-        if self.warnings.len() < MOST_WARNINGS && self.warnings.iter().all(|(_, known)| *known != text) {
-            self.warnings.push((self.entries.len(), text));
-        }
+    pub fn knows(&self, comm: u64) -> bool {
+        self.live.contains_key(&comm)
+    }
+
+    /// False if the pointer looks like the start of one that it has used.
+    pub fn may_have_stream(&self, stream: u64) -> bool {
+        self.streams.contains(&stream)
+            || (stream != u64::MAX && self.streams.iter().all(|&own| own >> 4 < stream))
+    }
+
+    /// Whether it is another member of the communicator that `new` creates.
+    pub fn is_peer_in(&self, new: &Creation) -> bool {
+        let mut made = self.comms.iter().filter_map(|comm| comm.creation);
+        made.any(|own| {
+            own.id == new.id && own.size == new.size && own.rank != new.rank && new.parent.is_none()
+        })
+    }
+
+    fn go_on(&mut self) {
+        self.aborted.drain(..).for_each(|id| self.comms[id as usize].is_abandoned = true);
     }
 
     pub fn create(&mut self, new: Creation) {
-        if new.is_complete {
-            // NCCL warns of plugins and devices that it then does without.
-            self.warnings.retain(|&(calls, _)| calls < self.entries.len());
-        }
         let parent = new.parent.and_then(|parent| self.live.get(&parent)).copied();
+        self.aborted.extend(parent.filter(|_| new.is_shrink));
+        self.go_on();
+        let is_over = self.live.get(&new.comm).is_some_and(|&id| self.comms[id as usize].is_abandoned);
         // One creation has up to three lines, which each say part of it.
         if let Some(&id) = self.live.get(&new.comm)
             && let Comm { creation: Some(old), parent: old_parent, .. } = &mut self.comms[id as usize]
             && new.is_complete
+            && !is_over
             && (old.rank, old.size) == (new.rank, new.size)
             && old.id.zip(new.id).is_none_or(|(a, b)| a == b)
         {
@@ -91,10 +108,18 @@ impl Process {
         self.comms.push(Comm { creation: Some(new), parent, size: Some(new.size), ..Comm::default() });
     }
 
-    pub fn destroy(&mut self, comm: u64, is_abort: bool) {
-        if let Some(id) = self.live.remove(&comm) {
-            self.comms[id as usize].is_destroyed = !is_abort;
+    pub fn destroy(&mut self, comm: u64) {
+        if let Some(id) = self.live.remove(&comm).filter(|id| !self.aborted.contains(id)) {
+            self.comms[id as usize].is_destroyed = true;
         }
+    }
+
+    pub fn abort(&mut self, comm: u64) {
+        self.aborted.extend(self.live.get(&comm).filter(|id| self.aborted.last() != Some(id)).copied());
+    }
+
+    pub fn wait_for_signals(&mut self, comm: u64) {
+        self.live.get(&comm).inspect(|&&id| self.comms[id as usize].waits_for_signals = true);
     }
 
     /// Whether this is the `CALL` line of a call that has had its `INFO` line.
@@ -108,34 +133,37 @@ impl Process {
 
     pub fn call(&mut self, thread: u64, issue: Issue, call: u32) {
         let Issue { arguments, comm, size, stream, launches_before } = issue;
+        self.go_on();
         let id = *self.live.entry(comm).or_insert_with(|| {
-            self.comms.push(Comm { size, launches_before, ..Comm::default() });
+            self.comms.push(Comm { size, ..Comm::default() });
             self.comms.len() as u32 - 1
         });
         let (comm, is_message) = (&mut self.comms[id as usize], arguments.op.is_message());
         comm.is_used = true;
         // NCCL drops an empty collective before it takes a place in the order.
         if arguments.count == 0 && !is_message {
-            return;
+            return comm.counts.add_empty(launches_before);
         }
-        comm.collectives += u64::from(!is_message);
-        let (depth, has_call) = self.threads.entry(thread).or_default();
+        comm.counts.add(launches_before, is_message);
+        let (depth, group) = self.threads.entry(thread).or_default();
         self.entries.push(Entry {
             peer: if is_message { arguments.root } else { NONE },
             stream: self.streams.insert_full(stream).0.min(usize::from(u16::MAX)) as u16,
-            joined: *has_call,
-            ..Entry::new(id, call, comm.collectives, State::Issued)
+            joined: !group.is_empty(),
+            ..Entry::new(id, call, 0, State::Issued)
         });
-        *has_call = *depth > 0;
+        group.extend((*depth > 0).then_some(self.entries.len() - 1));
     }
 
     pub fn start_group(&mut self, thread: u64) {
         self.threads.entry(thread).or_default().0 += 1;
     }
 
-    pub fn end_group(&mut self, thread: u64) {
-        let (depth, has_call) = self.threads.entry(thread).or_default();
+    pub fn end_group(&mut self, thread: u64, is_simulated: bool) {
+        let (depth, group) = self.threads.entry(thread).or_default();
         *depth = depth.saturating_sub(1);
-        *has_call &= *depth > 0;
+        if *depth == 0 {
+            group.drain(..).filter(|_| is_simulated).for_each(|at| self.entries[at].group = NONE);
+        }
     }
 }

@@ -9,7 +9,7 @@ use collcheck_sim::progress::BufferLimit;
 use collcheck_sim::progress::{Awaited, Operation};
 use rustc_hash::FxHashMap;
 
-use crate::job::{Entry, Job, NONE, Op, State};
+use crate::job::{Entry, Job, NONE, Op, Rank, Seat, State};
 
 /// Whether NCCL buffers sends, and runs a rank's kernels side by side.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +34,8 @@ struct Launch {
 struct Meeting {
     expected: u32,
     arrived: u32,
+    /// Members that made the call, and whose line is missing.
+    lost: u32,
     /// A member never issues it.
     is_hopeless: bool,
     has_root: bool,
@@ -70,9 +72,69 @@ fn awaited(job: &Job, rank: u32, entry: &Entry, favours: Favours) -> Awaited {
     }
 }
 
-/// The furthest state of each entry. One without all its counterparts never counts as finished.
-/// Absent ranks are taken to play their part.
-pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
+pub(crate) struct Settled {
+    /// The furthest state of each entry. One without all its counterparts never counts as finished.
+    pub states: Vec<Vec<State>>,
+    /// For each rank, whether it is held up if all that may hold it up does.
+    pub may_wait: Vec<bool>,
+}
+
+impl Settled {
+    pub fn is_stuck(&self) -> bool {
+        self.states.iter().flatten().any(|&state| state != State::Finished)
+    }
+}
+
+/// The worst that the calls which cannot finish may do: none of a rank's later calls starts, though
+/// they are on other streams or were guessed to be in the same group, and no call finishes before all
+/// its counterparts have started. This spreads only from those calls, so it invents no deadlock.
+fn may_wait(job: &Job, states: &[Vec<State>], meeting_of: &[Vec<u32>], meetings: usize) -> Vec<bool> {
+    let first_stuck = |states: &Vec<State>| states.iter().position(|&state| state != State::Finished);
+    let mut held: Vec<_> =
+        states.iter().enumerate().filter_map(|(id, own)| Some((id, first_stuck(own)?))).collect();
+    let mut may_wait = vec![false; job.ranks.len()];
+    if held.is_empty() {
+        return may_wait;
+    }
+    let mut members = vec![Vec::new(); meetings];
+    for (id, own) in meeting_of.iter().enumerate() {
+        own.iter()
+            .enumerate()
+            .for_each(|(at, &meeting)| members[meeting as usize].push((id as u32, at as u32)));
+    }
+    // Each rank's entries from here on may not have started.
+    let mut unstarted: Vec<_> = meeting_of.iter().map(Vec::len).collect();
+    while let Some((id, at)) = held.pop() {
+        let rank = &job.ranks[id];
+        may_wait[id] = true;
+        if at >= unstarted[id] {
+            continue;
+        }
+        // The first message to a peer connects to it, and its whole group waits for that.
+        let link = |entry: &Entry| (entry.group, entry.peer, job.call(entry).op);
+        let connects = rank.entries[at].peer != NONE
+            && rank.entries[..at].iter().all(|it| link(it) != link(&rank.entries[at]));
+        let from = if connects {
+            rank.launch(at).start
+        } else if job.shows.group_ends {
+            rank.launch(at).end
+        } else {
+            at + 1
+        };
+        for &meeting in meeting_of[id].get(from..unstarted[id]).unwrap_or_default() {
+            let members = std::mem::take(&mut members[meeting as usize]).into_iter();
+            let members = members.map(|(id, at)| (id as usize, at as usize));
+            held.extend(
+                members.filter(|&(other, at)| other != id && !job.ranks[other].entries[at].is_finished()),
+            );
+        }
+        unstarted[id] = unstarted[id].min(from);
+    }
+    may_wait
+}
+
+/// Absent ranks are taken to play their part, and so are members whose line of a call is lost.
+pub(crate) fn settle(job: &Job, favours: Favours) -> Settled {
     let mut launches: Vec<Launch> = Vec::new();
     let mut ids = FxHashMap::<Key, u32>::default();
     let mut meetings: Vec<Meeting> = Vec::new();
@@ -110,11 +172,16 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
                 };
                 let at = *ids.entry(key).or_insert(meetings.len() as u32);
                 if at as usize == meetings.len() {
-                    meetings.push(Meeting::default());
+                    let is_lost = |(_, rank, seat): &(u32, &Rank, &Seat)| {
+                        seat.least >= entry.seq && rank.find(entry.group, entry.seq).is_none()
+                    };
+                    let lost =
+                        if group.by_op_count { job.seats(entry.group).filter(is_lost).count() } else { 0 };
+                    meetings.push(Meeting { lost: lost as u32, ..Meeting::default() });
                 }
                 let meeting = &mut meetings[at as usize];
                 meeting.expected += 1;
-                meeting.is_hopeless = meeting.expected < needed;
+                meeting.is_hopeless = meeting.expected + meeting.lost < needed;
                 of_rank.push(at);
             }
             launches.push(Launch {
@@ -184,5 +251,5 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Vec<Vec<State>> {
             }
         }));
     }
-    states
+    Settled { may_wait: may_wait(job, &states, &meeting_of, meetings.len()), states }
 }
