@@ -81,7 +81,7 @@ impl Sites {
             {
                 function.is_library = true;
             }
-            frames.retain(|frame| frame.function.as_deref() != Some("_start"));
+            frames.retain(|frame| !frame.function.as_ref().is_some_and(|name| name.starts_with("_start (")));
             frames.truncate(MOST_FRAMES);
             (id, frames)
         };

@@ -23,7 +23,7 @@ fn only_memory_that_is_touched_counts_and_past_the_limit_an_allocation_fails() {
     let ran = Bench::with_c("memory.c").record("--ranks 1 --memory-limit 200MiB -- ./a.out");
     let pieces = ran.stderr.split(' ').nth(1).and_then(|count| count.parse().ok());
     assert!(pieces.is_some_and(|pieces: u32| (8..=13).contains(&pieces)), "{}", ran.text());
-    ran.ends(&["finished"]);
+    ran.expect(3, "inconclusive").says("had reached `--memory-limit`");
 }
 
 #[test]

@@ -76,6 +76,8 @@ pub enum What {
     },
     /// A call of CUDA's or NCCL's whose effect is not noted.
     Unseen {},
+    /// An allocation that was made to fail, since the job has reached its limit on memory.
+    Refused {},
     /// The process cannot go on, or has made as many calls as it may.
     Stop {
         cause: Cause,

@@ -114,7 +114,7 @@ impl Barriers {
                 let mut fields = json!({ "id": self.id(index), "members": members });
                 if *name == SAME_THREAD {
                     fields["desc"] =
-                        json!("one thread drives these ranks, and makes a call when its last has returned");
+                        json!("one thread drives these ranks in turn, so calls that must meet belong between ncclGroupStart and ncclGroupEnd");
                 }
                 json!({ "comm": fields })
             },

@@ -65,6 +65,9 @@ pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Endin
     match (process.exit, end) {
         (Some(0), End::Still { living, .. }) if living.contains(&id) => plain(State::Stopped, None),
         (Some(0), _) => plain(State::Finished, None),
+        _ if process.calls.iter().any(|call| matches!(call.note.what, What::Refused {})) => {
+            plain(State::Limit, Some("it needs more memory than `--memory-limit`".to_owned()))
+        }
         (Some(status), _) => {
             let failed = process.calls.iter().rfind(|call| call.nccl_error().is_some());
             let after = failed.map(|call| format!(", after `{}` had returned an error", call.note.call));

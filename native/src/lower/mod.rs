@@ -99,6 +99,7 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
         }
     }
     let gaps = IndexSet::from_iter(steps.iter().flat_map(|steps| steps.gaps.iter().cloned()));
+    let windows = || steps.iter().flat_map(|steps| &steps.windows);
     let account = |bodies: Vec<Vec<Value>>, doubt: Option<String>| {
         let whole = |(rank, body): (usize, Vec<Value>)| {
             let mut events = if rank < comms.ranks.len() { comms.declarations(rank) } else { Vec::new() };
@@ -106,6 +107,12 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
             events.extend(process(rank).into_iter().flat_map(|it| stacks[it].declarations()));
             let names = process(rank).into_iter().flat_map(|it| &steps[it].names);
             events.extend(names.filter(|name| name.0 == rank).map(|name| name.1.clone()));
+            for (&(_, id), (name, own)) in windows().filter(|(key, _)| key.0 == rank) {
+                // A member that only receives has no call that says it.
+                let dtype =
+                    own.or_else(|| windows().find_map(|(_, other)| other.1.filter(|_| other.0 == *name)));
+                events.push(json!({ "block": { "id": id, "name": name, "dtype": dtype } }));
+            }
             events.extend(body);
             let gaps = doubt.iter().chain(&gaps).filter(|_| rank == 0);
             events.extend(gaps.map(|text| json!({ "note": { "text": text, "is_gap": true } })));

@@ -12,7 +12,7 @@ use super::steps::{Kind, Reader, Role};
 use crate::notes::{Call, Process};
 
 /// By `ncclDataType_t`, each with its size.
-const DTYPES: [(&str, u64); 12] = [
+pub(super) const DTYPES: [(&str, u64); 12] = [
     ("i8", 1),
     ("u8", 1),
     ("i32", 4),
@@ -43,6 +43,7 @@ pub(super) struct Nccl<'a> {
     /// The streams that each has launched on, with how much work they had then.
     streams: HashMap<Seat, HashMap<usize, u64>>,
     windows: HashMap<(Seat, u64), Region>,
+    window_counts: HashMap<Seat, usize>,
     /// The threads that do more than watch communicators for errors.
     users: HashSet<u32>,
 }
@@ -65,7 +66,7 @@ struct Batch {
     launches: IndexMap<usize, Vec<Value>>,
     others: Vec<(usize, Value)>,
     aborts: IndexMap<usize, Vec<String>>,
-    leaves: Vec<Seat>,
+    leaves: Option<Vec<Seat>>,
     is_rescue: bool,
     /// Those that may go on in the background.
     seats: Vec<Seat>,
@@ -162,11 +163,7 @@ impl<'a> Reader<'a> {
             _ => (rank, self.event("abort", json!({ "comms": comms }))),
         });
         let others = batch.others.into_iter().chain(aborts).collect();
-        let role = if batch.leaves.is_empty() {
-            Role::Wait
-        } else {
-            Role::Leave { seats: batch.leaves, is_rescue: batch.is_rescue }
-        };
+        let role = batch.leaves.map_or(Role::Wait, |seats| Role::Leave { seats, is_rescue: batch.is_rescue });
         for (events, role) in [(inits, Role::Init), (launches, Role::Wait), (others, role)] {
             if !Vec::is_empty(&events) {
                 self.push(Kind::Events(events, role));
@@ -231,7 +228,10 @@ impl<'a> Reader<'a> {
                     self.gap("a window that does not start an allocation is left out");
                     return None;
                 };
-                self.name(region, self.device(seat.1));
+                // NCCL pairs the members' windows by their order, and a schedule by their names.
+                let number = self.nccl.window_counts.entry(seat).and_modify(|count| *count += 1).or_insert(1);
+                let name = format!("window{number}_{}", self.comms.get(seat.0).id);
+                self.steps.windows.entry((seat.1, region.0)).or_insert((name, None));
                 self.nccl.windows.insert((seat, *start), region);
                 batch.others.push((seat.1, self.window("register", seat, region)));
                 batch.seats.push(seat);
@@ -256,7 +256,8 @@ impl<'a> Reader<'a> {
         let is_idle = !self.nccl.pending.contains_key(&seat)
             && streams.all(|(&stream, &work)| self.streams.all[stream].reached > work);
         let is_local = comm.members.iter().all(|&member| self.comms.process(member) == Some(self.index));
-        batch.leaves.push(seat);
+        // NCCL 2.32 has a `finalize` wait for the other members, also for those of its own thread.
+        batch.leaves.get_or_insert_default().extend((how != Leaving::Finalize).then_some(seat));
         batch.is_rescue |= matches!(how, Leaving::Abort | Leaving::Revoke) && !is_idle;
         let verb = match how {
             Leaving::Finalize => "finalize",

@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use collcheck_notes::{Note, Target, What};
-use collcheck_sim::IndexSet;
+use collcheck_sim::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use super::comms::Comms;
 use super::memory::{Memory, Region};
-use super::nccl::Nccl;
+use super::nccl::{DTYPES, Nccl};
 use super::streams::Streams;
 use crate::notes::{Call, Process};
 use crate::sites::{Stacks, with_plain_names};
@@ -34,7 +34,7 @@ pub(super) enum Role {
     Work,
     Wait,
     Init,
-    /// Each communicator with the rank that leaves it. An abort that may have work to stop `is_rescue`.
+    /// Each communicator with the rank that leaves it and need not wait for its own thread. An abort that may have work to stop `is_rescue`.
     Leave {
         seats: Vec<(usize, usize)>,
         is_rescue: bool,
@@ -46,6 +46,8 @@ pub(super) struct Steps {
     pub all: Vec<Step>,
     /// By rank, its `block` and `stream` events.
     pub names: Vec<(usize, Value)>,
+    /// By rank and block, each window's name and the dtype of its first call.
+    pub windows: IndexMap<(usize, usize), (String, Option<&'static str>)>,
     pub gaps: IndexSet<String>,
     /// Something orders work that is not in the steps, so a race in them might be none.
     is_blind: bool,
@@ -153,6 +155,10 @@ impl<'a> Reader<'a> {
             if let What::Query { target, .. } = note.what {
                 self.wait_for(target);
             }
+        }
+        for (&(rank, block), (_, dtype)) in &mut self.steps.windows {
+            *dtype = self.memory.blocks[block].dtype.map(|dtype| DTYPES[dtype as usize].0);
+            self.steps.names.retain(|(own, event)| *own != rank || event["block"]["id"] != block);
         }
         self.steps
     }
@@ -282,6 +288,9 @@ impl<'a> Reader<'a> {
                 self.push(Kind::Join(thread))
             }
             What::Barrier { .. } | What::MpiBarrier { .. } => self.push(Kind::Barrier(index)),
+            What::Refused {} => {
+                self.gap("an allocation failed, since the program had reached `--memory-limit`")
+            }
             What::Unseen {} => self.unseen(&format!("`record` does not follow `{}`", call.note.call)),
 
             What::Alloc { start, size_bytes, is_pinned, stream } => {

@@ -402,7 +402,9 @@ impl<'a> Writer<'a> {
                 waits.into_iter().chain([format!("await({own});")]).collect()
             }
             CommOp::Finalize => vec![format!("NCCL(ncclCommFinalize({own}));")],
-            CommOp::Revoke => vec![format!("NCCL(ncclCommRevoke({own}, NCCL_REVOKE_DEFAULT));")],
+            CommOp::Revoke => {
+                vec![format!("release_peers(); NCCL(ncclCommRevoke({own}, NCCL_REVOKE_DEFAULT));")]
+            }
             CommOp::Register => Vec::from_iter(window.map(|buffer| {
                 self.windows.insert(buffer);
                 let (start, size) =
@@ -416,7 +418,7 @@ impl<'a> Writer<'a> {
                 format!("NCCL(ncclCommWindowDeregister({own}, windows[{}][{}]));", comm.0, buffer.0)
             })),
             CommOp::Destroy => vec![format!("NCCL(ncclCommDestroy({own})); {own} = NULL;")],
-            CommOp::Abort => vec![format!("NCCL(ncclCommAbort({own})); {own} = NULL;")],
+            CommOp::Abort => vec![format!("release_peers(); NCCL(ncclCommAbort({own})); {own} = NULL;")],
         }
     }
 

@@ -102,6 +102,15 @@ void host_barrier(int barrier, const char *key, int me, int members) {
   for (int member = 0; member < members; member++) get(key, member, &byte, 1);
 }
 
+/* A rank that has finished stays until the others say this, since they may still be receiving what it has sent.
+ * An abort can wait for its process to end, so they say it before one too. */
+void release_peers(void) {
+  static char is_said;
+  if (__atomic_exchange_n(&is_said, 1, __ATOMIC_SEQ_CST)) return;
+  if (barriers) close(unfinished[1]);
+  else put("end", rank, &is_said, 1);
+}
+
 ncclUniqueId shared_id(const char *key, int me) {
   ncclUniqueId id;
   if (me == 0) {
@@ -150,13 +159,9 @@ static int run(int local_rank) {
   CUDA(cudaDeviceSynchronize());
   printf("rank %d has finished\n", rank);
   fflush(stdout);
-  /* Its peers may still be receiving what it has sent. */
-  char byte = 0;
-  if (barriers) {
-    close(unfinished[1]);
-    _exit(read(unfinished[0], &byte, 1));
-  }
-  put("end", rank, &byte, 1);
+  release_peers();
+  char byte;
+  if (barriers) _exit(read(unfinished[0], &byte, 1));
   for (int other = 0; other < RANKS; other++) if (!crashes[other]) get("end", other, &byte, 1);
   _exit(0);
 }

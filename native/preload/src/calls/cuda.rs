@@ -3,6 +3,7 @@
 use collcheck_notes::{Target, What};
 
 use super::{Call, Pointer, noted, passed_on};
+use crate::process::process;
 use crate::software;
 
 const OUT_OF_MEMORY: u32 = 2;
@@ -19,6 +20,7 @@ pub(super) fn allocate(
     stream: Option<u64>,
 ) -> u32 {
     if !software::has_room() {
+        process().journal.write_call(call.note(What::Refused {}));
         // NCCL's code for a failed call of CUDA's is 1.
         return if call.name.starts_with("nccl") { 1 } else { OUT_OF_MEMORY };
     }
@@ -96,7 +98,7 @@ noted! {
     fn cudaStreamEndCapture | cuStreamEndCapture(stream: u64, graph: Out) => |call| {
         let status = call.pass_on();
         let graph = if status == 0 { graph.made() } else { 0 };
-        crate::process::process().journal.write_call(call.note(What::EndCapture { stream, graph }));
+        process().journal.write_call(call.note(What::EndCapture { stream, graph }));
         status
     };
     /// CUDA 11 has five arguments for the first, and later versions three.
