@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::{Machine, Owner, StreamId, Work};
+use super::{Machine, Owner, StreamId, Until, Work};
 use crate::Fault;
 use crate::exec::{Effort, Grid, Program, Progress};
 use crate::host::{self, DEEP_SLEEP, News};
@@ -39,7 +39,7 @@ struct Running {
 
 enum Job {
     Kernel(Box<Grid>, Option<Owner>),
-    Await { address: u64, least: u64 },
+    Await { address: u64, until: Until },
 }
 
 /// What a pass over all work has come to, from the most active to the least.
@@ -81,13 +81,16 @@ pub(super) fn run(machine: &'static Machine) -> ! {
     }
 }
 
-fn look_at(machine: &Machine, address: u64, least: u64) -> Result<Progress, Fault> {
-    let mut word = [0; 8];
-    machine.memory().read(address, &mut word).ok_or_else(|| Fault::Kernel {
+fn look_at(machine: &Machine, address: u64, until: Until) -> Result<Progress, Fault> {
+    let (mut word, size_bytes) = ([0; 8], if matches!(until, Until::Equal(_)) { 4 } else { 8 });
+    machine.memory().read(address, &mut word[..size_bytes]).ok_or_else(|| Fault::Kernel {
         kernel: "wait".to_owned(),
         cause: format!("for {address:#x} reads memory that has been freed"),
     })?;
-    let has_reached = u64::from_ne_bytes(word).wrapping_sub(least).cast_signed() >= 0;
+    let has_reached = match until {
+        Until::AtLeast(least) => u64::from_le_bytes(word).wrapping_sub(least).cast_signed() >= 0,
+        Until::Equal(value) => u64::from_le_bytes(word) == u64::from(value),
+    };
     Ok(if has_reached { Progress::Finished } else { Progress::Stuck })
 }
 
@@ -102,7 +105,7 @@ impl Engine {
                     let program = self.programs.of(machine, owner.as_ref(), *device);
                     grid.advance(program, &machine.memory(), effort)?
                 }
-                Job::Await { address, least } => look_at(machine, *address, *least)?,
+                Job::Await { address, until } => look_at(machine, *address, *until)?,
             };
             has_stored |= matches!(progress, Progress::Finished | Progress::Moved { is_visible: true });
             pass = pass.min(match progress {
@@ -155,8 +158,8 @@ impl Engine {
                     }
                     self.running.push(Running { stream, device, job: Job::Kernel(Box::new(grid), owner) });
                 }
-                Work::Await { address, least } => {
-                    self.running.push(Running { stream, device, job: Job::Await { address, least } });
+                Work::Await { address, until } => {
+                    self.running.push(Running { stream, device, job: Job::Await { address, until } });
                 }
                 // NCCL's functions can wait for a kernel, so they must not hold this thread.
                 Work::Host(function) => {

@@ -16,12 +16,19 @@ pub(crate) enum Work {
     Wait(Mark),
     /// A wait for the last kernel that its device has been given by then.
     AfterKernels,
-    /// A wait for a word of memory to reach a value, in wrapping order. A device queues it as a kernel.
+    /// A wait for a word of memory to have a value. A device queues it as a kernel.
     Await {
         address: u64,
-        least: u64,
+        until: Until,
     },
     Memory(MemoryWork),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Until {
+    /// A word of 64 bits, in wrapping order.
+    AtLeast(u64),
+    Equal(u32),
 }
 
 /// Where one of the program's own kernels is from, and who hears what it has touched when it ends.

@@ -99,6 +99,8 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
         }
     }
     let gaps = IndexSet::from_iter(steps.iter().flat_map(|steps| steps.gaps.iter().cloned()));
+    let stuck = (0..processes.len()).filter(|&index| ends[index].state == State::Stuck);
+    let hints = IndexSet::from_iter(stuck.filter_map(|index| lone_call(&processes[index], &reach[index])));
     let windows = || steps.iter().flat_map(|steps| &steps.windows);
     let account = |bodies: Vec<Vec<Value>>, doubt: Option<String>| {
         let whole = |(rank, body): (usize, Vec<Value>)| {
@@ -116,6 +118,8 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
             events.extend(body);
             let gaps = doubt.iter().chain(&gaps).filter(|_| rank == 0);
             events.extend(gaps.map(|text| json!({ "note": { "text": text, "is_gap": true } })));
+            let hints = hints.iter().filter(|_| rank == 0);
+            events.extend(hints.map(|text| json!({ "note": { "text": text } })));
             let Ending { state, at, detail } = &endings[rank];
             events.push(json!({ "end": { "state": state, "at": at, "detail": detail } }));
             events
@@ -144,6 +148,18 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
     // A run that hangs has shown that nothing prevents it.
     let observed = doubt.filter(|_| endings.iter().all(|ending| ending.state != State::Stuck)).map(observed);
     Ok(Lowered { events: account(arranged.into_iter().map(|(body, _)| body).collect(), None), observed })
+}
+
+/// Advice for a thread that is held on one device, and so never comes to make the same call on the others.
+fn lone_call(process: &Process, reach: &Reach) -> Option<String> {
+    let open = process.calls.iter().filter(|call| call.status.is_none()).map(|call| &call.note);
+    let mut lone = open
+        .filter(|note| matches!(note.what, What::Transfer(_) | What::Leave { .. } | What::Register { .. }));
+    let call = &lone.find(|note| reach.of(note.thread).len() > 1)?.call;
+    Some(format!(
+        "one thread drives several ranks, and is held in `{call}` on one of them. \
+        Calls that must meet belong between ncclGroupStart and ncclGroupEnd"
+    ))
 }
 
 /// A sign that the process's threads wait for one another, or for other processes, in a way that is not noted.
