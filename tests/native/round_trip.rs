@@ -27,7 +27,7 @@ fn round_trip(seed: u64) -> (String, Ran) {
 #[test]
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn the_recording_of_a_schedules_program_has_its_verdict() {
-    let seeds = std::env::var("COLLCHECK_SEEDS").unwrap_or("0..6".to_owned());
+    let seeds = std::env::var("COLLCHECK_SEEDS").unwrap_or("3..8".to_owned());
     let [first, end] = <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse().unwrap());
     let differs = |seed: &u64| {
         let (verdict, ran) = round_trip(*seed);

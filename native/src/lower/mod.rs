@@ -103,7 +103,7 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
     let hints = IndexSet::from_iter(stuck.filter_map(|index| lone_call(&processes[index], &reach[index])));
     let windows = || steps.iter().flat_map(|steps| &steps.windows);
     let account = |bodies: Vec<Vec<Value>>, doubt: Option<String>| {
-        let whole = |(rank, body): (usize, Vec<Value>)| {
+        let whole = |(rank, mut body): (usize, Vec<Value>)| {
             let mut events = if rank < comms.ranks.len() { comms.declarations(rank) } else { Vec::new() };
             events.extend(barriers.declarations(rank));
             events.extend(process(rank).into_iter().flat_map(|it| stacks[it].declarations()));
@@ -114,6 +114,8 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
                 let dtype =
                     own.or_else(|| windows().find_map(|(_, other)| other.1.filter(|_| other.0 == *name)));
                 events.push(json!({ "block": { "id": id, "name": name, "dtype": dtype } }));
+                let size_bytes = nccl::DTYPES.iter().find(|it| Some(it.0) == dtype).map_or(1, |it| it.1);
+                body.iter_mut().for_each(|event| widen(event, id, size_bytes));
             }
             events.extend(body);
             let gaps = doubt.iter().chain(&gaps).filter(|_| rank == 0);
@@ -148,6 +150,18 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
     // A run that hangs has shown that nothing prevents it.
     let observed = doubt.filter(|_| endings.iter().all(|ending| ending.state != State::Stuck)).map(observed);
     Ok(Lowered { events: account(arranged.into_iter().map(|(body, _)| body).collect(), None), observed })
+}
+
+/// Makes an access to the block one of whole elements. Otherwise a window would be of bytes on some members alone.
+fn widen(event: &mut Value, block: usize, size_bytes: u64) {
+    let fields = event.get_mut("access").and_then(Value::as_object_mut).into_iter().flatten();
+    for region in
+        fields.filter_map(|(_, list)| list.as_array_mut()).flatten().filter(|region| region[0] == block)
+    {
+        let [start, end] = [1, 2].map(|index| region[index].as_u64().unwrap_or(0));
+        *region =
+            json!([block, start - start % size_bytes, end.div_ceil(size_bytes).saturating_mul(size_bytes)]);
+    }
 }
 
 /// Advice for a thread that is held on one device, and so never comes to make the same call on the others.
