@@ -1,16 +1,25 @@
 //! Programs in C on the dynamic runtime, each with its faulty twins.
 
-use crate::Bench;
+use collcheck_test_support::wheel;
+
+use crate::{Bench, Ran};
 
 #[test]
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn one_thread_for_several_devices() {
     let bench = Bench::with_c("one_thread.c");
     bench.record("--ranks 4 -o job.sched -- ./a.out").is_safe_with(4).says("NCCL 2.32.7");
-    crate::Ran::new(&mut bench.collcheck("check job.sched")).expect(0, "safe");
+    Ran::new(&mut bench.collcheck("check job.sched")).expect(0, "safe");
     // The run is lucky, and finishes.
     let ungrouped = bench.record("--ranks 2 -- a.out ungrouped").expect(1, "may-hang");
     ungrouped.ends(&["finished"; 2]).points_at("one_thread.c", "reduce");
+    // It finishes on the oldest NCCL, and hangs on the newest.
+    let mut finalize = bench.collcheck("record --ranks 2 --nccl-library");
+    finalize.arg(wheel::library(wheel::OLDEST)).args(["--", "./a.out", "finalize"]);
+    Ran::new(&mut finalize)
+        .expect(1, "may-hang")
+        .ends(&["finished"; 2])
+        .points_at("one_thread.c", "finalize");
     let skipped = bench.record("--ranks 2 -- ./a.out skipped").expect(1, "hangs");
     skipped.ends(&["stuck"; 2]).points_at("one_thread.c", "reduce");
 }

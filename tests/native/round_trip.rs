@@ -27,12 +27,18 @@ fn round_trip(seed: u64) -> (String, Ran) {
 #[test]
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn the_recording_of_a_schedules_program_has_its_verdict() {
-    let seeds = std::env::var("COLLCHECK_SEEDS").unwrap_or("3..8".to_owned());
-    let [first, end] = <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse().unwrap());
+    let seeds = std::env::var("COLLCHECK_SEEDS").ok();
+    let range = |seeds: String| {
+        let [first, end] =
+            <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse().unwrap());
+        Vec::from_iter(first..end)
+    };
+    // Among these are windows, an abort that waits for a peer's end, and a split that is not polled.
+    let seeds = seeds.map_or(vec![4, 5, 13, 18, 87, 182], range);
     let differs = |seed: &u64| {
         let (verdict, ran) = round_trip(*seed);
         println!("seed {seed}: {verdict}, recorded as {}", ran.json["verdict"]);
         (ran.json["verdict"] != verdict).then(|| println!("{}", ran.text())).is_some()
     };
-    assert_eq!(Vec::from_iter((first..end).filter(differs)), [0; 0]);
+    assert_eq!(Vec::from_iter(seeds.into_iter().filter(differs)), [0; 0]);
 }

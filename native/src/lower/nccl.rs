@@ -70,6 +70,7 @@ struct Batch {
     is_rescue: bool,
     /// Those that may go on in the background.
     seats: Vec<Seat>,
+    needs_poll: bool,
     streams: Vec<(Seat, usize)>,
 }
 
@@ -177,7 +178,7 @@ impl<'a> Reader<'a> {
         }
         batch.seats.retain(|seat| self.comms.get(seat.0).is_nonblocking);
         batch.seats.iter().for_each(|&seat| self.nccl.pending.entry(seat).or_default().seats.push(seat));
-        if end.status == Some(0) {
+        if end.status == Some(0) && !batch.needs_poll {
             self.settle(&batch.seats);
         }
     }
@@ -202,6 +203,8 @@ impl<'a> Reader<'a> {
                             .seats
                             .extend(is_member.then_some(seat));
                         batch.seats.push((parent, seat.1));
+                        // A split answers with success while its parent is still busy (`ncclCommSplit`).
+                        batch.needs_poll |= is_member && matches!(origin, Origin::Split { .. });
                     }
                 }
             }

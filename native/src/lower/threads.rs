@@ -107,7 +107,8 @@ impl<'a> Threads<'a> {
             match step.kind {
                 Kind::Events(ref events, ref role) => {
                     let ranks = BTreeSet::from_iter(events.iter().map(|(rank, _)| *rank));
-                    if *role != Role::Work && !is_midway {
+                    let is_finalize = matches!(role, Role::Leave { seats, .. } if seats.is_empty());
+                    if *role != Role::Work && (is_finalize || !is_midway) {
                         threads.catch_up(step, &ranks, barriers);
                     }
                     let stretch = threads.stretch(thread);

@@ -22,6 +22,7 @@ int main(int argc, char **argv) {
     CHECK(cudaSetDevice(d));
     expect(data[d], devices * (devices + 1) / 2);
     CHECK(cudaFree(data[d]));
+    if (is("finalize")) CHECK(ncclCommFinalize(comms[d])); /* finalize */
     CHECK(ncclCommDestroy(comms[d]));
   }
 }
