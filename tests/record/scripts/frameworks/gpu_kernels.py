@@ -24,6 +24,16 @@ weight = torch.nn.Parameter(values.clone())
 weight.grad = values.clone()
 torch.optim.AdamW([weight], lr=1, weight_decay=0, fused=True).step()
 assert weight.round().tolist() == [3] * 4
+# DeepSpeed builds its optimizer under this name.
+fused = load_inline("fused_adam", "", cuda_sources="__global__ void multi_tensor_adam() {}")
+for mode, optimizer in enumerate([torch.optim.Adam, torch.optim.AdamW]):
+    ours, mean, square = weight.detach().clone(), torch.zeros_like(weight), torch.zeros_like(weight)
+    reference = optimizer([weight], lr=0.1, betas=(0.5, 0.75), eps=0.01, weight_decay=0.25)
+    for step in (1, 2):
+        lists = [[weight.grad.normal_()], [ours], [mean], [square]]
+        fused.multi_tensor_adam(0, None, lists, 0.1, 0.5, 0.75, 0.01, step, mode, True, 0.25)
+        reference.step()
+    assert torch.allclose(ours, weight)
 
 side = torch.cuda.Stream()
 side.wait_stream(torch.cuda.current_stream())

@@ -1,5 +1,6 @@
 # run: 2 => safe; torch 2.13 2.14 2.15 2.16
 import tempfile
+import threading
 
 import torch
 import torch.distributed as dist
@@ -10,6 +11,7 @@ from torch.distributed.tensor import Shard, empty
 from torch.distributed.tensor.experimental import context_parallel
 from torch.distributed.tensor.experimental._attention import context_parallel_unshard
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.attention.varlen import varlen_attn
 from torch.testing import assert_close
 
@@ -79,9 +81,31 @@ def packed_sequences():
     def together(*tensors):
         return varlen_attn(*tensors, starts, starts, 5, 5, window_size=(-1, 0))
 
+    torch.nn.attention.activate_flash_attention_impl("FA3")
     given = torch.randn(3, 8, 2, 8, device="cuda")
     starts = torch.tensor([0, 3, 8], dtype=torch.int32, device="cuda")
     assert_close(*(attend([tensor.clone() for tensor in given], way) for way in (together, apart)))
+
+
+def flex_attention_in_a_graph():
+    """Its plain form uploads a constant, which the kernel does not."""
+    tensors, graph = [torch.randn(1, 1, 16, 16, device="cuda") for _ in range(3)], torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = flex_attention(*tensors)
+    graph.replay()
+    assert_close(result, F.scaled_dot_product_attention(*tensors))
+
+
+def another_threads_streams_leave_backward_alone():
+    """As a checkpoint's writer does, the thread sets its stream while a graph is captured."""
+    weight, graph = torch.ones(2, device="cuda", requires_grad=True), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        writer = threading.Thread(target=lambda: torch.cuda.set_stream(torch.cuda.default_stream()))
+        writer.start()
+        writer.join()
+        (3 * weight).sum().backward()
+    graph.replay()
+    assert weight.grad.tolist() == [3, 3]
 
 
 def checkpoints_in_the_background():
@@ -108,5 +132,7 @@ ring_attention(SDPBackend.EFFICIENT_ATTENTION, torch.float32, 1e-4)
 ring_attention(SDPBackend.FLASH_ATTENTION, torch.float16, 2e-2)
 ring_attention(SDPBackend.CUDNN_ATTENTION, torch.float16, 2e-2)
 packed_sequences()
+flex_attention_in_a_graph()
+another_threads_streams_leave_backward_alone()
 checkpoints_in_the_background()
 dist.destroy_process_group()
