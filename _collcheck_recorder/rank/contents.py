@@ -11,11 +11,13 @@ import itertools
 import mmap
 import sys
 import threading
+import traceback
 from typing import Any, NoReturn
 
 import torch
 
-from . import link, memory
+from ..events import place
+from . import link, memory, site
 from .patch import Function, constant
 
 # Weights and activations are floats. Tokens, masks and counts are not, and scripts branch on them.
@@ -56,7 +58,15 @@ def turn_on() -> None:
 
 def stop(what: str) -> NoReturn:
     """Ends the rank, since any way of going on would be a guess."""
-    link.unsupported(with_remedy(what))
+    link.unsupported(with_remedy(what + _in_library()))
+
+
+def _in_library() -> str:
+    """The line that needs the contents, unless it is the script's own, which is named in any case."""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        if not site.only_passes_on(file := frame.f_code.co_filename):
+            return "" if site.is_users(file) else f", at {place(site.describe(file, line))}"
+    return ""
 
 
 def with_remedy(what: str) -> str:

@@ -59,9 +59,9 @@ def put_off(become_ranks: Callable[[], None]) -> None:
             members = vars(drawing := importlib.import_module(module))
             functions = [name for name in members["__all__"] if _is_function(members.get(name))]
             deeds.setdefault(drawing, []).extend(functions)
-    for owner, names in deeds.items():
+    for doer, names in deeds.items():
         for name in names:
-            _fork_before(owner, name, _counts)
+            _fork_before(doer, name, _counts)
 
 
 def fork() -> None:
@@ -106,8 +106,12 @@ def _fork_before(owner: object, name: str, is_needed: Function) -> None:
     # Like a built-in function, it must not become a method of a class that keeps it.
     new = functools.wraps(old)(watched if isinstance(owner, type) else functools.partial(watched))
     setattr(owner, name, new)
-    # The script may have put something of its own there.
-    _undoing.callback(lambda: getattr(owner, name) is new and setattr(owner, name, old))
+
+    @_undoing.callback
+    def _() -> None:
+        # The script may have put something of its own there.
+        if getattr(owner, name) is new:
+            setattr(owner, name, old)
 
 
 def _counts(*_: object) -> bool:

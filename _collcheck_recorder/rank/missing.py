@@ -29,7 +29,7 @@ class MissingNumber:
     origin: str
 
     def stop(self, use: str) -> NoReturn:
-        source = f", which {place(self.origin)} reads" if self.origin != site.here() else ""
+        source = f" (read at {place(self.origin)})" if self.origin != site.here() else ""
         contents.stop(f"{use} that depends on missing contents{source}")
 
     def __bool__(self) -> bool:

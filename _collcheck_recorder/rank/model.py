@@ -147,7 +147,8 @@ def _held_as(tensor: torch.Tensor) -> str | None:
     number, attribute = _owners.get(id(tensor), (0, ""))
     ref, path = _modules.get(number, (None, ""))
     module = ref() if ref else None
-    if module is None or dict.get(module._parameters, attribute) is not tensor:
+    # TorchScript's `_parameters` is no dict, and DeepSpeed's gathers the parameter that is looked up.
+    if module is None or dict(module._parameters.items()).get(attribute) is not tensor:
         return None
     return f"{path}.{attribute}" if path else attribute
 

@@ -32,7 +32,8 @@ class _Name(NamedTuple):
 
 def of_block(block: Block, storage_of: Callable[[torch.Tensor], Any]) -> tuple[str, torch.dtype]:
     best: _Name | None = None
-    with native.DisableTorchFunction():
+    # The script's objects can be anything, and it must not fail for want of a name.
+    with native.DisableTorchFunction(), contextlib.suppress(Exception):
         for name in _names(lambda tensor: _storage_in(block, tensor, storage_of)):
             if best is None or name[:3] > best[:3]:
                 best = name

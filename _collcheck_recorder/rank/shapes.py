@@ -164,13 +164,13 @@ class _Operator:
             return self._targets[result.position]
         return type(result)(map(self._make, result)) if type(result) in (list, tuple) else result
 
-    def _run_on_zeros(self, run: Function) -> Any:
+    def _run_on_zeros(self, func: Function) -> Any:
         """For an operator that has no meta kernel, or is about to refuse its arguments."""
         missing = [it for it in self._sources + self._targets if contents.is_missing(it)]
         for tensor in missing:
             if tensor.nbytes <= contents.MOST_OTHER_BYTES and 0 not in tensor.stride():
                 tensor.zero_()
-        result = run(*self._args, **self._kwargs)
+        result = func(*self._args, **self._kwargs)
         for tensor in [*tensors_in(result), *self._targets]:
             contents.drop(tensor)
         return result

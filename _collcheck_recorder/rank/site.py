@@ -126,7 +126,12 @@ def here() -> str:
         return ""
     calls = [frames[index] for index in walk.module_calls]
     step = model.step(calls, in_backward=walk.in_backward, in_optimizer=walk.in_optimizer)
-    return site_at(walk.stack.at, walk.stack.number, step, model.running(calls, in_backward=walk.in_backward))
+    try:
+        module = model.running(calls, in_backward=walk.in_backward)
+    except Exception:
+        # A module can be anything, and the script must not fail for want of its name.
+        module = None
+    return site_at(walk.stack.at, walk.stack.number, step, module)
 
 
 def _walk(frames: list[FrameType]) -> _Walk:

@@ -1,7 +1,6 @@
 //! What frameworks need of the recorder. `scripts/frameworks` runs the frameworks themselves.
 
 use std::fs;
-use std::io::Write;
 use std::process::Command;
 
 use crate::verdicts::run_all;
@@ -58,14 +57,17 @@ fn a_gpus_kernel_runs_as_its_stand_in_or_is_named() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 #[ignore = "needs PyTorch: run tests/run"]
 fn a_triton_kernel_uses_just_the_elements_that_it_loads_and_stores() {
-    if !Command::new(torch::python()).args(["-c", "import triton"]).output().unwrap().status.success() {
-        _ = writeln!(std::io::stderr(), "SKIPPED triton_kernels.py: this Python has no Triton");
-        return;
-    }
-    Ran::new(&mut recording(&["--ranks=2", "triton_kernels.py"])).expect(0, "safe");
-    let ran = Ran::new(&mut recording(&["--ranks=2", "--", "triton_kernels.py", "too_many"]));
+    // `tests/install` fetches it. Only under this name does it count as installed code, and not the user's.
+    let folder = tempfile::tempdir().unwrap();
+    let triton = folder.path().join("site-packages");
+    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/target/triton"), &triton).unwrap();
+    let run =
+        |case| Ran::new(recording(&["--ranks=2", "triton_kernels.py", case]).env("PYTHONPATH", &triton));
+    run("right").expect(0, "safe");
+    let ran = run("too_many");
     expect_a_race_at(&ran.expect(1, "invalid"), &place("triton_kernels.py", "add_to[lambda"));
 }
 

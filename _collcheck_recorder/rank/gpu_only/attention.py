@@ -4,12 +4,13 @@ Context parallelism calls these kernels on pieces of the keys, and merges the re
 """
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..patch import native
+from ..patch import Function, after_import, constant, native, wrap
 from . import stand_ins
 
 _aten = torch.ops.aten
@@ -177,7 +178,18 @@ def _varlen_backward(grad: Tensor, *args: Any, **options: Any) -> Any:
     return tuple(each[0].transpose(0, 1) for each in grads[:3])
 
 
+def _ignore_other_versions(registry: Any) -> None:
+    """FlashAttention 3 and 4 replace kernels that have stand-ins here, so they need not be installed."""
+
+    @wrap(registry, "activate_flash_attention_impl")
+    def _(old: Function, impl: str) -> None:
+        if impl in ("FA3", "FA4"):
+            registry._FLASH_ATTENTION_IMPLS[impl] = constant(SimpleNamespace(remove=constant()))
+        old(impl)
+
+
 def install() -> None:
+    after_import("torch.nn.attention._registry", _ignore_other_versions)
     kernels: dict[str, Any] = {
         "_scaled_dot_product_flash_attention": _flash,
         "_scaled_dot_product_flash_attention_backward": _flash_backward,

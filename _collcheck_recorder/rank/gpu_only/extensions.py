@@ -22,9 +22,13 @@ class Absent(ModuleType):
         if member.startswith("__"):
             raise AttributeError(member)
         name = f"{self.__name__}.{member}"
-        if any(other.startswith(f"{name}.") for other in stand_ins.known):
+        if _has_stand_ins(name):
             return Absent(name)
         return stand_ins.known.get(name) or (lambda *_, **__: stand_ins.missing(name))
+
+
+def _has_stand_ins(module: str) -> bool:
+    return any(name.startswith(f"{module}.") for name in stand_ins.known)
 
 
 class _LastResort(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -117,8 +121,8 @@ def _watch_deepspeed(module: Any) -> None:
 
     @wrap(module.OpBuilder, "load")
     def _(old: Function, builder: Any, *args: Any, **kwargs: Any) -> Any:
-        is_cuda = isinstance(builder, module.CUDAOpBuilder)
-        return Absent(builder.name) if is_cuda else old(builder, *args, **kwargs)
+        is_absent = isinstance(builder, module.CUDAOpBuilder) or _has_stand_ins(builder.name)
+        return Absent(builder.name) if is_absent else old(builder, *args, **kwargs)
 
 
 def install() -> None:

@@ -8,7 +8,7 @@ import torch
 
 from .. import captures, contents, devices, futures, link, memory, tasks
 from ..memory import Span
-from ..patch import Function, after_import, constant, replace, unobserved, wrap
+from ..patch import Function, after_import, constant, native, replace, unobserved, wrap
 from . import stand_ins
 
 # Bytes in more pieces than this count as everything from the first to the last.
@@ -73,6 +73,9 @@ def _touch(pointers: Any, mask: Any, *ways: bool) -> None:
 
 def _launch(old: Function, executor: Any, *args: Any, **kwargs: Any) -> None:
     global _name, _arguments
+    if native._get_dispatch_mode(native._TorchDispatchModeKey.FAKE):
+        # Dynamo runs a `triton_op` so, to learn the shapes of its results.
+        return
     name = f"{executor.fn.__module__}.{executor.fn.__name__}"
     with unobserved():
         tensors = [it for it in _tensors_in((args, [*kwargs.values()])) if memory.storage_of(it).nbytes()]

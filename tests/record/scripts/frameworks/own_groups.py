@@ -1,4 +1,4 @@
-# run: 3 => safe; torch 2.13 2.14
+# run: 3 => safe; torch 2.13 2.14 2.16
 # run: 3 absent => hangs
 # run: 3 hasty lone => may-hang; finishes
 import sys
