@@ -73,6 +73,10 @@ pub(super) fn waits(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize)
     let mut doubts = Vec::from_iter(rank.hides.wait.map(|why| (Doubt::HeldUp, why.to_owned())));
     if job.rank(graph.meetings[meeting].sample.0).hides.messages {
         whys.extend(in_message(graph, id, meeting));
+        if !job.size_known && with_messages(job).is_some() {
+            let why = "it may wait in a message for a higher rank that left no dump; `--ranks` gives the job's size";
+            whys.push(why.to_owned());
+        }
         // A pipeline's group may carry nothing else, and then leaves no trace at all.
         let why =
             "the job may send messages, which Gloo does not record, and a rank that waits in one looks idle";
@@ -146,20 +150,21 @@ pub(super) fn lines(job: &Job, mut candidate: Candidate) -> Candidate {
             NCCL_DEBUG_SUBSYS=INIT,COLL and NCCL_DEBUG_FILE=logs/%h.%p would settle it";
         return candidate.doubt(Doubt::Miscounted, why);
     }
+    // `opCount` does not show that a communicator's last line is lost, so any rank that lacks a call
+    // may have made it; and were the accused's lines all there, any such rank could be the root.
+    let mut behind = Vec::new();
+    for group in 0..job.groups.len() as u32 {
+        let top = job.seats(group).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
+        behind.extend(job.seats(group).filter(|(_, _, seat)| seat.most < top).map(|(id, ..)| id));
+    }
     let is_unflushed = match candidate.kind {
         Kind::Mismatch => false,
-        Kind::OrderCycle => !is_numbered && any(|rank| rank.hides.lines),
+        Kind::OrderCycle => (!is_numbered || !behind.is_empty()) && any(|rank| rank.hides.lines),
         Kind::StalledRank | Kind::SkippedCall => candidate.accused.iter().any(|&id| job.rank(id).hides.lines),
         _ => any(|rank| rank.hides.lines),
     };
     if !is_unflushed {
         return candidate;
-    }
-    // Were the accused's lines all there, any rank that lacks a call could be the root.
-    let mut behind = Vec::new();
-    for group in (0..job.groups.len() as u32).filter(|_| candidate.kind != Kind::OrderCycle) {
-        let top = job.seats(group).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
-        behind.extend(job.seats(group).filter(|(_, _, seat)| seat.most < top).map(|(id, ..)| id));
     }
     candidate.suspecting(&behind).doubt(Doubt::Unflushed, UNFLUSHED)
 }

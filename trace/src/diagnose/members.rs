@@ -160,7 +160,10 @@ fn add_members(job: &mut Job, series: &[Series]) -> Vec<u32> {
             let rank = &mut job.ranks[other as usize];
             let most =
                 rank.spare.iter().map(|counters| counters.enqueued).filter(|&enqueued| enqueued <= top).max();
-            let most = if rank.is_present() { most.unwrap_or(0) } else { u64::MAX };
+            // Gloo's counters count messages too, and then give no bound.
+            let is_bounded =
+                !job.groups[id as usize].has_messages || rank.spare.iter().all(|it| it.enqueued <= top);
+            let most = if rank.is_present() && is_bounded { most.unwrap_or(0) } else { u64::MAX };
             rank.seat_mut(id).most = most;
         }
         job.groups[id as usize].members.extend(others);
