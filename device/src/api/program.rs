@@ -18,9 +18,12 @@ use crate::memory::{AddressSpace, Location};
 /// When each event was last recorded, by the host's clock.
 static TIMES: Mutex<BTreeMap<u64, Instant>> = Mutex::new(BTreeMap::new());
 
+/// The grid, the block, the bytes of shared memory and the stream of a `<<<...>>>`.
+type Configuration = ([u32; 3], [u32; 3], u64, u64);
+
 thread_local! {
-    /// The sizes and the stream of each `<<<...>>>` whose arguments are being evaluated.
-    static CONFIGURATIONS: RefCell<Vec<([u32; 3], [u32; 3], u64, u64)>> = const { RefCell::new(Vec::new()) };
+    /// Of each launch whose arguments are being evaluated.
+    static CONFIGURATIONS: RefCell<Vec<Configuration>> = const { RefCell::new(Vec::new()) };
 }
 
 /// As [`function`], for the program's own calls.

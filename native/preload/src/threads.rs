@@ -227,9 +227,9 @@ unsafe extern "C" fn pthread_create(
     let mut made = 0;
     let status = real(if handle.is_null() { &raw mut made } else { handle }, attributes, run, start.cast());
     match (status, ids, thread) {
-        // SAFETY: the caller's contract.
         (0, Some(mut ids), Some(thread)) if !handle.is_null() => {
-            _ = ids.insert(unsafe { *handle }, thread.id)
+            // SAFETY: the caller's contract.
+            ids.insert(unsafe { *handle }, thread.id);
         }
         (0, ..) => {}
         // SAFETY: no thread has got it.

@@ -11,9 +11,9 @@ use crate::{Finding, FindingKind};
 /// The line at which a call is at fault. A recorded loop is written out, so its passes share only that.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) enum Line<'a> {
-    OfLibrary(&'a Frame),
-    OfUser(&'a Origin),
-    OfSchedule(Span),
+    Library(&'a Frame),
+    User(&'a Origin),
+    Schedule(Span),
 }
 
 /// Races with the same lines are one finding.
@@ -21,9 +21,9 @@ pub(super) fn lines<'a>(describer: CallDescriber<'a>, race: &Race) -> [Line<'a>;
     let calls = [race.earlier.at, race.later.at];
     let describer = describer.in_owner_of_streams(calls);
     calls.map(|at| match (describer.focused(at), describer.origin(at)) {
-        (Some(frame), _) => Line::OfLibrary(frame),
-        (None, Some(origin)) => Line::OfUser(origin),
-        (None, None) => Line::OfSchedule(describer.span(at)),
+        (Some(frame), _) => Line::Library(frame),
+        (None, Some(origin)) => Line::User(origin),
+        (None, None) => Line::Schedule(describer.span(at)),
     })
 }
 

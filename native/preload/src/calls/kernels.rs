@@ -39,8 +39,11 @@ struct Config {
     attribute_count: u32,
 }
 
-/// Each kernel's name and its PTX or the lack of it, by its handle. The runtime's handle is its host function.
-static KERNELS: Mutex<BTreeMap<u64, (String, Result<Kernel, String>)>> = Mutex::new(BTreeMap::new());
+/// A kernel's name, and its PTX or why it has none.
+type Named = (String, Result<Kernel, String>);
+
+/// By handle. The runtime's handle is its host function.
+static KERNELS: Mutex<BTreeMap<u64, Named>> = Mutex::new(BTreeMap::new());
 /// By the driver's handle, or by where its file is loaded.
 static MODULES: Mutex<BTreeMap<u64, Result<Module, String>>> = Mutex::new(BTreeMap::new());
 /// The names that the runtime was told. A static one in a library is told before it can be redirected.
@@ -55,10 +58,11 @@ fn new_number() -> u64 {
 }
 
 fn text(pointer: Pointer<c_char>) -> String {
+    if pointer.0.is_null() {
+        return String::new();
+    }
     // SAFETY: the caller's contract.
-    (!pointer.0.is_null())
-        .then(|| unsafe { CStr::from_ptr(pointer.0) }.to_string_lossy().into_owned())
-        .unwrap_or_default()
+    unsafe { CStr::from_ptr(pointer.0) }.to_string_lossy().into_owned()
 }
 
 fn kernel_in(module: &Result<Module, String>, name: &str) -> Result<Kernel, String> {
@@ -68,7 +72,7 @@ fn kernel_in(module: &Result<Module, String>, name: &str) -> Result<Kernel, Stri
         .ok_or_else(|| format!("which has no PTX, or shares its name with another; {WITH_PTX}"))
 }
 
-fn of_host_function(address: u64) -> Option<(String, Result<Kernel, String>)> {
+fn of_host_function(address: u64) -> Option<Named> {
     let object = objects::at(address)?;
     let file = File::open(&object.path).ok()?;
     let symbol = || {
