@@ -26,6 +26,7 @@ pub(super) struct Recipe {
 }
 
 /// One random schedule.
+#[expect(clippy::large_enum_variant, reason = "one is alive at a time")]
 pub(super) enum Made {
     Free(Generated),
     Pattern(RandomPattern),

@@ -8,7 +8,7 @@ use crate::{Bench, Ran};
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn one_thread_for_several_devices() {
     let bench = Bench::with_c("one_thread.c");
-    bench.record("--ranks 4 -o job.sched -- ./a.out").is_safe_with(4).says("NCCL 2.32.7");
+    bench.record("--ranks 4 -o job.sched -- ./a.out").expect_safe_with(4).says("NCCL 2.32.7");
     Ran::new(&mut bench.collcheck("check job.sched")).expect(0, "safe");
     // The run is lucky, and finishes.
     let ungrouped = bench.record("--ranks 2 -- a.out ungrouped").expect(1, "may-hang");
@@ -28,7 +28,7 @@ fn one_thread_for_several_devices() {
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn a_thread_for_each_device() {
     let bench = Bench::with_c("threads.c");
-    bench.record("--ranks 2 -- ./a.out").is_safe_with(2);
+    bench.record("--ranks 2 -- ./a.out").expect_safe_with(2);
     bench.record("--ranks 2 -- ./a.out skipped").expect(1, "hangs").says("`cudaStreamQuery`");
 }
 
@@ -36,7 +36,7 @@ fn a_thread_for_each_device() {
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn threads_of_one_device_are_accused_only_if_nothing_can_order_them() {
     let bench = Bench::with_c("threads.c");
-    bench.record("--ranks 2 -- ./a.out barrier").is_safe_with(4);
+    bench.record("--ranks 2 -- ./a.out barrier").expect_safe_with(4);
     bench.record("--ranks 2 -- ./a.out unordered").expect(1, "may-hang").points_at("threads.c", "reduce");
     bench.record("--ranks 2 -- ./a.out flag").expect(3, "inconclusive").says("slept or spun");
 }
@@ -45,7 +45,7 @@ fn threads_of_one_device_are_accused_only_if_nothing_can_order_them() {
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn several_processes() {
     let bench = Bench::with_c("processes.c");
-    bench.record("--ranks 2 --nodes 2 -- ./a.out all").is_safe_with(10);
+    bench.record("--ranks 2 --nodes 2 -- ./a.out all").expect_safe_with(10);
     for (scene, verdict, line) in [
         ("communicators", "may-hang", "crossed"),
         ("event", "invalid", "copy"),
@@ -62,7 +62,7 @@ fn several_processes() {
 #[ignore = "needs NCCL, CUDA and MPI: run tests/run"]
 fn processes_under_mpirun() {
     let bench = Bench::with("mpicc", "mpi.c", &["-g", "-l:libcudart.so.13"]);
-    bench.record("--ranks 4 --nodes 2 -- mpirun -n 4 ./a.out").is_safe_with(4);
+    bench.record("--ranks 4 --nodes 2 -- mpirun -n 4 ./a.out").expect_safe_with(4);
     bench
         .record("--ranks 2 -- mpirun -n 2 ./a.out barrier-first")
         .expect(1, "hangs")

@@ -23,7 +23,7 @@ fn notes_survive_a_hang_and_a_kill() {
             variant,
         ]))
     };
-    on_gpus("good", "all").is_safe_with(10);
+    on_gpus("good", "all").expect_safe_with(10);
     assert_eq!(run(&bench, "diagnose good").status, 0);
     assert_eq!(run(&bench, "import good -o good.sched").json["ranks"], 2);
     run(&bench, "check good.sched").expect(0, "safe");

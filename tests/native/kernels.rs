@@ -6,7 +6,7 @@ use crate::{Bench, cuda};
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn kernels_run_and_what_they_touch_is_known_to_the_element() {
     let bench = Bench::with(cuda().join("bin/nvcc"), "kernels.cu", &["-g", "--default-stream=per-thread"]);
-    bench.record("--ranks 2 -- ./a.out").is_safe_with(2);
+    bench.record("--ranks 2 -- ./a.out").expect_safe_with(2);
     bench.record("--ranks 2 -- ./a.out overlap").expect(1, "invalid").points_at("kernels.cu", "kernel");
 
     assert!(std::process::Command::new("strip").arg(bench.path("a.out")).status().unwrap().success());

@@ -108,7 +108,7 @@ impl Ran {
 
     /// It is safe, and has found so many results to be right.
     #[track_caller]
-    fn is_safe_with(self, values: usize) -> Self {
+    fn expect_safe_with(self, values: usize) -> Self {
         assert_eq!(self.stderr.matches("right value").count(), values, "{}", self.text());
         self.expect(0, "safe")
     }

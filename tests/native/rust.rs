@@ -42,7 +42,10 @@ fn a_thread_each(is_alike: bool) {
             if is_alike || rank == 0 { &ReduceOp::Sum } else { &ReduceOp::Max },
         )
         .unwrap();
-        Some(stream.clone_dtoh(&output).unwrap()).filter(|_| is_alike).map(expect);
+        let result = stream.clone_dtoh(&output).unwrap();
+        if is_alike {
+            expect(result);
+        }
     };
     [0, 1]
         .map(|rank| thread::spawn(move || work(rank)))
@@ -71,8 +74,8 @@ fn a_program_on_cudarc() {
         ]);
         Ran::new(command.env(VARIANT, variant))
     };
-    record("grouped").is_safe_with(2);
+    record("grouped").expect_safe_with(2);
     record("ungrouped").expect(1, "may-hang").says("one_thread");
-    record("threads").is_safe_with(2);
+    record("threads").expect_safe_with(2);
     record("mismatch").expect(1, "invalid").says("max");
 }
