@@ -186,16 +186,14 @@ fn utf16_zstd_and_xz_are_read_and_bzip2_is_refused_by_name() {
     let utf16 = |mark: &str, bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
         format!("{mark}{}", log.replace('\n', "\r\n")).encode_utf16().flat_map(bytes).collect()
     };
-    for bytes in [
-        utf16("\u{feff}", u16::to_le_bytes),
-        utf16("\u{feff}", u16::to_be_bytes),
-        utf16("", u16::to_le_bytes),
-    ] {
+    for bytes in [utf16("\u{feff}", u16::to_le_bytes), utf16("\u{feff}", u16::to_be_bytes)] {
         assert_eq!(
             diagnosis(&vec![("log".to_owned(), bytes)]).findings[0].message,
             "rank 1 raised KeyError: 'é'"
         );
     }
+    let unmarked = folder(&vec![("log".to_owned(), utf16("", u16::to_le_bytes))]);
+    assert!(refusal(unmarked.path()).contains("UTF-16 needs a byte order mark"));
     for archive in ["shape_mismatch.tar.xz", "shape_mismatch.tar.zst"] {
         assert_eq!(
             command(&[&Path::new("tests/dumps").join(archive)]).1["culprits"],

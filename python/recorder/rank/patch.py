@@ -82,7 +82,8 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
                 return None
             sys.meta_path.remove(self)
             spec = importlib.util.find_spec(name)
-            if spec is not None:
+            # A namespace package has no loader, and nothing to act on.
+            if spec is not None and spec.loader is not None:
 
                 @wrap(spec.loader, "exec_module")
                 def _(load: Function, module: ModuleType) -> None:

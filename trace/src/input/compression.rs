@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -74,18 +74,9 @@ impl<R: Read> Read for Zstd<R> {
     }
 }
 
-/// As PowerShell's `>` writes it. Without a mark, every other byte of mostly ASCII text is 0.
+/// As PowerShell's `>` writes it, with a byte order mark.
 pub(super) fn utf16(head: &[u8]) -> Option<&'static Encoding> {
-    let is_ascii = |first: usize| {
-        let units = head.chunks_exact(2).take(64);
-        let ascii =
-            units.clone().filter(|unit| unit[first] != 0 && unit[first].is_ascii() && unit[1 - first] == 0);
-        units.len() >= 8 && 4 * ascii.count() >= 3 * units.len()
-    };
-    if head.starts_with(b"\xff\xfe") || is_ascii(0) {
-        return Some(UTF_16LE);
-    }
-    (head.starts_with(b"\xfe\xff") || is_ascii(1)).then_some(UTF_16BE)
+    Encoding::for_bom(head).map(|(encoding, _)| encoding).filter(|&encoding| encoding != UTF_8)
 }
 
 pub(super) fn as_utf8(input: impl Read, encoding: &'static Encoding) -> impl Read {

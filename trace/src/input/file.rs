@@ -145,15 +145,18 @@ fn content(
     }
     // Processes that write one file over NFS leave runs of zeros in it.
     let is_text = |byte: &&u8| !byte.is_ascii_control() || b"\0\t\n\r\x08\x1b".contains(byte);
+    let has_zeros = bytes.contains(&0);
     let mentions_nccl = bytes.windows(4).any(|window| window == b"NCCL");
-    if bytes.contains(&0)
+    if has_zeros
         && !mentions_nccl
         && (bytes.iter().filter(is_text).count() < bytes.len() || !bytes.contains(&b'\n'))
     {
         return Ok(Content::stray("it is neither a pickle nor text"));
     }
     let log = log::read(&mut BufReader::with_capacity(1 << 16, bytes.chain(reader)), tables)?;
-    Ok(if log.is_empty() {
+    Ok(if log.is_empty() && has_zeros {
+        Content::stray("it has zero bytes and no line that can be read; UTF-16 needs a byte order mark")
+    } else if log.is_empty() {
         Content::stray("it has no call of NCCL's, and no timeout, error, stack or RAS report")
     } else {
         Content::Log(Box::new(log))
