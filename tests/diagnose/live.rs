@@ -15,18 +15,20 @@ fn what_pytorch_writes_is_read() {
     let ran = Command::new(python).arg("tests/diagnose/live.py").arg(folder.path()).output().unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     let forms = ["pickle", "json", "protocol2", "protocol3", "protocol4", "protocol5"];
-    for (case, culprits) in [
-        ("wrapped", json!([])),
-        ("two_stalls", json!([1, 4])),
-        ("first_step", json!([3])),
-        ("timed_out", json!([2])),
-        ("killed", json!([5])),
+    for (case, culprits, suspects) in [
+        ("wrapped", json!([]), json!([])),
+        // Gloo records no message, so either may be waiting for the other.
+        ("two_stalls", json!([]), json!([1, 4])),
+        ("first_step", json!([3]), json!([])),
+        ("timed_out", json!([2]), json!([])),
+        // Gloo marks rank 4's failed call as finished, and rank 5's file may only be lost.
+        ("killed", json!([]), json!([4, 5])),
     ] {
         for form in forms {
             let (_, found) = command(&[&folder.path().join(case).join(form)]);
             assert_eq!(
-                (&found["culprits"], &found["healthy"]),
-                (&culprits, &json!(case == "wrapped")),
+                (&found["culprits"], &found["suspects"], &found["healthy"]),
+                (&culprits, &suspects, &json!(case == "wrapped")),
                 "{case}/{form}: {}",
                 found["findings"]
             );
