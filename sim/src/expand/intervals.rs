@@ -39,6 +39,8 @@ impl Specialiser<'_> {
 
 fn combine(op: BinOp, left: [i64; 2], right: [i64; 2]) -> Option<[i64; 2]> {
     match op {
+        // These can end a chain early.
+        BinOp::And | BinOp::Or => None,
         BinOp::Div | BinOp::Rem if right[0] <= 0 => None,
         BinOp::Rem => Some([0, right[1] - 1]),
         // These are monotonic in each operand, so their extremes are at the corners.
