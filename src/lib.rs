@@ -58,9 +58,9 @@ pub use schedule::Schedule;
 pub use witness::Witness;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/guide/library.md")]
 struct LibraryPage;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/patterns.md")]
+#[doc = include_str!("../docs/guide/patterns.md")]
 struct PatternsPage;

@@ -13,7 +13,7 @@ import collcheck
 from collcheck import testing
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/python.md").read_text()
+MANUAL = (ROOT / "docs/reference/python.md").read_text()
 
 BASELINES = "baseline=None, write_baseline=None)"
 JOB = f"nodes=None, shapes_only=False, stand_ins=(), {BASELINES}"

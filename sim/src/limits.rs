@@ -1,4 +1,4 @@
-//! The largest input that is accepted. `docs/language.md` states the same figures.
+//! The largest input that is accepted. `docs/reference/language.md` states the same figures.
 
 /// Bytes in one schedule or witness file.
 pub const FILE_BYTES: usize = 32 << 20;

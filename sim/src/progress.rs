@@ -1,4 +1,4 @@
-//! Whom an operation waits for. This is the table of `docs/model.md`, "Progress", and the only one:
+//! Whom an operation waits for. This is the table of `docs/reference/model.md`, "Progress", and the only one:
 //! the machine runs schedules by it, and `diagnose` reads logs by it.
 
 use crate::{Verb, VerbClass};

@@ -1,5 +1,5 @@
 //! What each verb of the language is. [`Verb::spec`] is the one table, and has no wildcard, so a new
-//! verb does not compile until it has a row. `docs/architecture.md` has the other steps.
+//! verb does not compile until it has a row. `docs/internals/architecture.md` has the other steps.
 
 use crate::words::words;
 use crate::{Attr, Namespace};

@@ -1,4 +1,4 @@
-//! The objects that `--format json` prints. `docs/commands.md` lists their fields, which later
+//! The objects that `--format json` prints. `docs/reference/commands.md` lists their fields, which later
 //! versions keep.
 
 use collcheck_sim::run::Memory;

@@ -10,7 +10,7 @@ fn runs(report: &Value, verdict: &str, outcome: &str) -> u64 {
     rows.map(|row| row["runs"].as_u64().unwrap()).sum()
 }
 
-/// An eleventh of the campaign in `docs/diff.md`.
+/// An eleventh of the campaign in `docs/reference/diff.md`.
 #[test]
 #[ignore = "needs PyTorch: run tests/run"]
 fn random_schedules_agree_and_replay() {

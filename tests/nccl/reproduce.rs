@@ -36,7 +36,7 @@ macro_rules! rules {
 
         #[test]
         fn every_rule_is_run_and_named_in_the_manual() {
-            let page = fs::read_to_string("docs/model.md").unwrap();
+            let page = fs::read_to_string("docs/reference/model.md").unwrap();
             $(assert!(page.contains(&format!("`{}`", stringify!($name).replace('_', "-"))), stringify!($name));)*
             assert_eq!(fs::read_dir("tests/rules").unwrap().count(), [$($status),*].len());
         }

@@ -69,7 +69,7 @@ pub const RARE_ORDERINGS: &[&str] = &[
     "safe with fewer slots than streams",
 ];
 
-/// Those of docs/graphs-and-windows.md, `revoke` and `grow`.
+/// Those of docs/reference/graphs-and-windows.md, `revoke` and `grow`.
 pub const RARE_SCENES: &[&str] = &[
     "sync in a capture",
     "wait for an event outside the capture",

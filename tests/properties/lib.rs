@@ -1,5 +1,5 @@
 //! Properties of the product on random small schedules, against an oracle and
-//! a value reference that were written apart from it, from docs/model.md.
+//! a value reference that were written apart from it, from docs/reference/model.md.
 //!
 //! The seeds are fixed. `PROPTEST_CASES=50000` runs more of them, and a failure
 //! prints a `.sched` file.

@@ -6,7 +6,8 @@ use collcheck_test_harness::{collcheck, files, read};
 
 /// The fenced blocks of one language, on all pages.
 fn blocks(language: &str) -> Vec<String> {
-    let pages = files("docs", "md").into_iter().chain(["README.md".into()]).map(read);
+    let folders = ["docs/guide", "docs/reference", "docs/internals"];
+    let pages = folders.iter().flat_map(|folder| files(folder, "md")).chain(["README.md".into()]).map(read);
     let of_page = |page: String| {
         let fenced = page.split("```").skip(1).step_by(2);
         fenced

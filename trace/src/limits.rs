@@ -1,4 +1,4 @@
-//! The largest input that is read. `docs/diagnose.md` states the same figures.
+//! The largest input that is read. `docs/reference/diagnose.md` states the same figures.
 
 /// Bytes of one dump.
 pub(crate) const DUMP_BYTES: u64 = 512 << 20;

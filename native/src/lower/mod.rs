@@ -1,4 +1,4 @@
-//! From the notes of all processes to the events of each rank, as `docs/events.md` describes them.
+//! From the notes of all processes to the events of each rank, as `docs/internals/events.md` describes them.
 //!
 //! `comms` finds the ranks, `steps` and `nccl` give each call its events, `barriers` and `threads` put those in order,
 //! and `endings` says how each rank ends.

@@ -1,6 +1,6 @@
 //! Serves the processes of a running command, and knows when they hang.
 //!
-//! The device tells when its kernels and NCCL's threads can do nothing more (`docs/device.md`, "Hangs"). If all other
+//! The device tells when its kernels and NCCL's threads can do nothing more (`docs/reference/device.md`, "Hangs"). If all other
 //! threads then sleep with no timeout, the command hangs, and no clock has decided that. A thread that spins or has a
 //! timer may yet go on, so with one of those the stillness must also last.
 

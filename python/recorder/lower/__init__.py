@@ -1,6 +1,6 @@
 """From what the ranks did in PyTorch to the NCCL calls that its process group would make.
 
-They are written as the events of `docs/events.md`, which the command turns into a schedule.
+They are written as the events of `docs/internals/events.md`, which the command turns into a schedule.
 """
 
 import json

@@ -1,4 +1,4 @@
-//! What each step waits for. `docs/model.md` states these rules with their sources in NCCL.
+//! What each step waits for. `docs/reference/model.md` states these rules with their sources in NCCL.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 

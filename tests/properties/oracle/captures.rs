@@ -1,5 +1,5 @@
 //! Which calls are captured, what a replay stands for, and the misuses of both
-//! (docs/graphs-and-windows.md, "Capture" and "Replay").
+//! (docs/reference/graphs-and-windows.md, "Capture" and "Replay").
 
 use std::collections::{BTreeMap, BTreeSet};
 

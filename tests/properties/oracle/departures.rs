@@ -1,4 +1,4 @@
-//! Whom an `abort` or a `revoke` waits for (docs/model.md, "Leaving"), and the graphs that hold up a teardown.
+//! Whom an `abort` or a `revoke` waits for (docs/reference/model.md, "Leaving"), and the graphs that hold up a teardown.
 
 use crate::small::{Call, Name, Rank};
 use crate::terms::Favour;

@@ -1,5 +1,5 @@
 //! What each kernel posts and needs, and how each launch connects
-//! (docs/model.md, "Progress").
+//! (docs/reference/model.md, "Progress").
 
 use crate::terms::Favour;
 use crate::transfer::Kind;

@@ -1,5 +1,5 @@
 //! Numbers all launches, kernels and operations, and finds counterparts by
-//! position (docs/model.md, "Matching"). The schedule must be free of misuse.
+//! position (docs/reference/model.md, "Matching"). The schedule must be free of misuse.
 
 use crate::small::{Name, Rank, Small, Stream};
 use crate::transfer::{Kind, Transfer};

@@ -1,4 +1,4 @@
-//! Collectives that are taken as their sends and recvs (docs/model.md, "Collectives made of messages").
+//! Collectives that are taken as their sends and recvs (docs/reference/model.md, "Collectives made of messages").
 
 use crate::small::{Name, Rank, Small};
 use crate::transfer::{Kind, Transfer};

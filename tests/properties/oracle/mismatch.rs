@@ -1,4 +1,4 @@
-//! The mismatches of docs/model.md, "Matching", over all matched pairs.
+//! The mismatches of docs/reference/model.md, "Matching", over all matched pairs.
 
 use crate::small::{Call, Shape, Small};
 

@@ -1,4 +1,4 @@
-//! The misuses of docs/model.md, "Misuse and races".
+//! The misuses of docs/reference/model.md, "Misuse and races".
 
 use crate::small::{Call, Name, Place, Rank, Shape, Small};
 use crate::transfer::{Kind, Transfer};

@@ -1,4 +1,4 @@
-//! A second reading of docs/model.md and docs/graphs-and-windows.md, written without sight of the product.
+//! A second reading of docs/reference/model.md and docs/reference/graphs-and-windows.md, written without sight of the product.
 //!
 //! It is slow on purpose: it compares all pairs, and it walks every
 //! interleaving under every communicator order and set of favours.
@@ -107,7 +107,7 @@ pub fn judge(case: &Case) -> Option<Judgement> {
     Some(Judgement { answer, reasons })
 }
 
-/// docs/model.md, "Verdicts".
+/// docs/reference/model.md, "Verdicts".
 fn has_doubtful_waits(small: &Small, steps: &[Vec<Step>]) -> bool {
     let gives_up = |steps: &[Step]| {
         let Some((Step { act: Act::Plain(call @ Call::Timed(_)), .. }, earlier)) = steps.split_last() else {

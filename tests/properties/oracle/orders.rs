@@ -1,4 +1,4 @@
-//! The communicator orders of docs/model.md, "Choices".
+//! The communicator orders of docs/reference/model.md, "Choices".
 
 use std::collections::BTreeSet;
 

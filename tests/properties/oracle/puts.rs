@@ -1,4 +1,4 @@
-//! The races of docs/graphs-and-windows.md, "Races with a put": every put against every
+//! The races of docs/reference/graphs-and-windows.md, "Races with a put": every put against every
 //! use on its peer, by a search of one graph of the moments of all ranks.
 
 use std::collections::{BTreeMap, BTreeSet};

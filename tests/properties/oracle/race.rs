@@ -1,4 +1,4 @@
-//! The races of docs/model.md, "Misuse and races": every pair of touches on a
+//! The races of docs/reference/model.md, "Misuse and races": every pair of touches on a
 //! rank, against the transitive closure of what that rank orders.
 //!
 //! A step learns only from the steps that `before` lists, so nothing is ordered
@@ -181,7 +181,7 @@ impl History<'_> {
         self.freed.insert(buffer, self.calls.len());
     }
 
-    /// docs/graphs-and-windows.md, on `mixing=0`.
+    /// docs/reference/graphs-and-windows.md, on `mixing=0`.
     fn check_mixing(&mut self, kernel: &[Transfer]) {
         let Some(&previous) = self.kernels_on(kernel[0].comm).last() else { return };
         let (earlier, later) = (&self.steps[self.made_by[previous]], &self.steps[self.effects.len()]);

@@ -1,4 +1,4 @@
-//! What every step does and waits for (docs/model.md, from "Streams and the
+//! What every step does and waits for (docs/reference/model.md, from "Streams and the
 //! host" to "Failure and recovery").
 //!
 //! `compute` and copies always finish, so they are steps that do nothing, unless the device is crowded.

@@ -1,6 +1,6 @@
 //! What each rank's threads do: groups are resolved into launches, the uneven
 //! forms into the calls they stand for, and `spawn` and `join` into an order
-//! (docs/model.md, "Launches and kernels" and "Threads").
+//! (docs/reference/model.md, "Launches and kernels" and "Threads").
 
 use std::collections::{BTreeMap, BTreeSet};
 

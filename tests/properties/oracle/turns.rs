@@ -1,4 +1,4 @@
-//! The order in which a shared thread makes its ranks' calls (docs/model.md, "Threads").
+//! The order in which a shared thread makes its ranks' calls (docs/reference/model.md, "Threads").
 
 use crate::small::{Call, Rank, Small};
 

@@ -1,4 +1,4 @@
-//! A diagnosis as data. `docs/diagnose.md` lists these fields, which later versions keep.
+//! A diagnosis as data. `docs/reference/diagnose.md` lists these fields, which later versions keep.
 
 use serde::Serialize;
 

@@ -1,4 +1,4 @@
-//! The events that a recorder writes, in format 1. `docs/events.md` describes them for other recorders.
+//! The events that a recorder writes, in format 1. `docs/internals/events.md` describes them for other recorders.
 
 use collcheck_sim::program::Condition;
 use collcheck_sim::{DType, ReduceOp, Verb};
