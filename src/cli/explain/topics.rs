@@ -201,11 +201,17 @@ input instead, with status 2.",
     Topic {
         name: "inconclusive",
         sort: "verdict",
-        summary: "a search ran out of budget before it could tell",
+        summary: "no fault was found, but something was not seen or not decided",
         text: "\
-Most schedules are decided in one pass. Those that leave an order open, as a group over several
-communicators does, need a search, whose work is limited. This is never a guess either way. Raise
-`--budget`, check fewer ranks or steps, or leave less open. The exit status is 3.",
+It is never a guess either way. The report gives the reason, and the exit status is 3.
+- A recording or an import is incomplete: the program was stopped at a limit, used something that
+  cannot be recorded, or made no communication call; or a rank's file is missing. Record fewer steps,
+  leave out what the report names, or import all ranks' files.
+- A search ran out of budget, as below. Most schedules need none, but threads, slots, aborts and groups
+  over several communicators leave an order open. Raise `--budget`, or check fewer ranks or steps.
+- An abort or a crash may drop data that a peer still waits for, and neither outcome was proved. Put
+  a `host_barrier` between the last `sync` and the `abort`.
+- With `--baseline`, a known hang could not be repaired, so what comes after it is unchecked.",
         flags: &["--budget", "0"],
         original: None,
         faulty: "\
