@@ -201,7 +201,7 @@ input instead, with status 2.",
     Topic {
         name: "inconclusive",
         sort: "verdict",
-        summary: "no fault was found, but something was not seen or not decided",
+        summary: "something was not seen or not decided, so there is no answer",
         text: "\
 It is never a guess either way. The report gives the reason, and the exit status is 3.
 - A recording or an import is incomplete: the program was stopped at a limit, used something that
