@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use collcheck_sim::Verb;
 
 use crate::{Builder, Dice, Feature};
-use collcheck_sim::flat::{Call, Comm, Flat, Shape};
+use collcheck_sim::flat::{Call, Comm, Flat, Item, Shape};
 
 /// One communicator: a name, and one of the member lists that it stands for.
 #[derive(Clone, PartialEq)]
@@ -128,7 +128,11 @@ impl Builder<'_> {
         } else if is_aborted {
             self.settle(comm);
         } else if self.tries(dice, Feature::Finalize, 60) {
-            self.push(&self.ranks_in(comm), &Call::on(Verb::Finalize, comm));
+            let mut item = Item::Call(Call::on(Verb::Finalize, comm));
+            if self.allows(Feature::SharedThread) {
+                item = Item::Group(vec![item]);
+            }
+            self.push_items(self.ranks_in(comm).into_iter().map(|rank| (rank, item.clone())));
         }
         // A shared thread must take the communicators of the name in the same order as the others.
         let end = Call::on(if is_aborted { Verb::Abort } else { Verb::Destroy }, comm);

@@ -116,7 +116,7 @@ impl Verb {
             Self::Init           => row(Comm(CommOp::Init),        comm,  &[],                       &[Gpu],                      WithSharedThread),
             Self::Destroy        => row(Comm(CommOp::Destroy),     comm,  &[],                       &[],                         Refused),
             Self::Poll           => row(Comm(CommOp::Poll),        comm,  &[],                       &[Timeout],                  Refused),
-            Self::Finalize       => row(Comm(CommOp::Finalize),    comm,  &[],                       &[],                         Refused),
+            Self::Finalize       => row(Comm(CommOp::Finalize),    comm,  &[],                       &[],                         WithSharedThread),
             Self::Abort          => row(Comm(CommOp::Abort),       comm,  &[],                       &[],                         Allowed),
             Self::Crash          => row(Crash,                     None,  &[],                       &[],                         Refused),
             Self::Alloc          => row(Memory,                    whole, &[],                       &[Stream],                   Refused),

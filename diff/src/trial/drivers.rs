@@ -118,14 +118,11 @@ fn merge(ranks: &[WorldRank], own: &[Assignment], steps: &[Step]) -> (Assignment
         let is_joint =
             together[0].phase == Phase::Calls && together[0].rank != together[together.len() - 1].rank;
         let is_joint = is_joint && together.iter().all(|step| call(step) != Call::GroupStart);
-        // NCCL wants one thread's `finalize` calls in a group.
-        let is_grouped = is_joint && together.iter().all(|step| matches!(call(step), Call::Finalize { .. }));
         for (k, step) in together.iter().enumerate() {
-            let (is_first, is_last) = (k == 0, k + 1 == together.len());
+            let is_last = k + 1 == together.len();
             if std::mem::replace(&mut current, step.rank) != step.rank {
                 calls.push(Call::Turn { task: ranks.partition_point(|rank| rank.0 < step.rank) as u32 });
             }
-            calls.extend((is_grouped && is_first).then_some(Call::GroupStart));
             calls.push(match call(step) {
                 Call::HostBarrier { comm } if is_joint && !is_last => Call::Arrive { comm },
                 Call::Join { thread } => {
@@ -134,7 +131,6 @@ fn merge(ranks: &[WorldRank], own: &[Assignment], steps: &[Step]) -> (Assignment
                 }
                 call => call,
             });
-            calls.extend((is_grouped && is_last).then_some(Call::GroupEnd));
             sources.resize(calls.len(), (step.rank, step.index));
         }
     }

@@ -123,6 +123,7 @@ pub(super) fn check_sequence<'a>(
 #[derive(Default)]
 struct Sequence {
     open_groups: usize,
+    first_in_group: Option<Verb>,
     initialised: FxHashSet<CommName>,
     shares_threads: bool,
     streams: FxHashSet<NameId>,
@@ -142,6 +143,16 @@ impl Sequence {
             return Err(
                 fault(&format!("`{verb}` cannot stand inside a group")).help("move it out of the group")
             );
+        }
+        if !grouped {
+            self.first_in_group = None;
+        } else if let Some(verb) = call.action.verb() {
+            // NCCL runs a group's `finalize` calls side by side, and ahead of its launch.
+            if self.first_in_group.is_some_and(|first| [first, verb].contains(&Verb::Finalize)) {
+                return Err(fault("a `finalize` must be its rank's only call in a group")
+                    .help("give each `finalize` a group of its own"));
+            }
+            self.first_in_group.get_or_insert(verb);
         }
         match call.action {
             Action::GroupStart => self.open_groups += 1,

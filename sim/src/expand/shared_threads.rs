@@ -91,8 +91,7 @@ fn visits(program: &Program, rank: WorldRank) -> Vec<Pending> {
             Some(block) if open_blocks > 0 => block.calls = *block.calls.start()..=at,
             _ if never_holds => {}
             _ => {
-                let is_joint =
-                    |verb: &Verb| matches!(verb, Verb::HostBarrier | Verb::Finalize | Verb::Destroy);
+                let is_joint = |verb: &Verb| matches!(verb, Verb::HostBarrier | Verb::Destroy);
                 let joint = call.action.verb().filter(is_joint).zip(call.action.comm());
                 found.push(Pending { path, rank, calls: at..=at, joint, ends: Vec::new() });
             }

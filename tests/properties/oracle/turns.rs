@@ -53,7 +53,7 @@ pub fn as_written(small: &Small, steps: &[Vec<Step>], with_stream_work: bool) ->
             }
             let goes_along = match call {
                 None | Some(Call::Group(_)) => statement == calls[first].0 && !is_looped(position),
-                Some(Call::HostBarrier(_) | Call::Finalize(_) | Call::Destroy(_)) => call == calls[first].3,
+                Some(Call::HostBarrier(_) | Call::Destroy(_)) => call == calls[first].3,
                 _ => false,
             };
             if turns.is_empty() || !goes_along || ranks.contains(&rank) {
