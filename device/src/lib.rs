@@ -28,7 +28,10 @@ pub mod library;
 pub mod memory;
 pub mod ptx;
 
-pub use api::{Arguments, OwnLaunch, function, function_for_program, hold, is_call, keeping_last_error};
+pub use api::{
+    Arguments, OwnLaunch, SymbolCopy, begin_hidden_capture, function, function_for_program, hold, is_call,
+    is_idle, keeping_last_error,
+};
 pub use attach::{around_fork, attach};
 pub use fault::Fault;
 pub use gpu::{NAME, Policy, Settings};

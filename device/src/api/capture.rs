@@ -21,7 +21,8 @@ struct Captures {
 
 struct Capture {
     origin: StreamId,
-    device: u32,
+    /// `None` if it is hidden.
+    device: Option<u32>,
     is_invalidated: bool,
     /// The nodes that streams made. The origin must come to wait for them all.
     captured: Vec<usize>,
@@ -96,7 +97,7 @@ pub(super) fn refuse(stream: StreamId, error: Error) -> Result {
 /// The same for a call on all of a device's streams.
 pub(super) fn refuse_device(device: u32) -> Result {
     let mut captures = lock(&CAPTURES);
-    let spoilt = captures.open.values_mut().filter(|capture| capture.device == device);
+    let spoilt = captures.open.values_mut().filter(|capture| capture.device == Some(device));
     match spoilt.map(|capture| capture.is_invalidated = true).count() {
         0 => Ok(()),
         _ => Err(Error::CAPTURE_UNSUPPORTED),
@@ -114,7 +115,7 @@ pub(super) fn forget(stream: StreamId) {
 }
 
 /// Every mode is taken as the relaxed one. The others forbid calls that CUDA does not list.
-fn begin(stream: StreamId) -> Result {
+fn begin(stream: StreamId, is_hidden: bool) -> Result {
     let device = machine().streams().device(stream).ok_or(Error::INVALID_HANDLE)?;
     if stream == StreamId(device.into()) {
         return Err(Error::CAPTURE_UNSUPPORTED);
@@ -124,10 +125,20 @@ fn begin(stream: StreamId) -> Result {
         return Err(Error::ILLEGAL_STATE);
     }
     let graph = graphs::create();
-    let capture = Capture { origin: stream, device, is_invalidated: false, captured: Vec::new() };
+    let capture = Capture {
+        origin: stream,
+        device: (!is_hidden).then_some(device),
+        is_invalidated: false,
+        captured: Vec::new(),
+    };
     captures.open.insert(graph, capture);
     captures.streams.insert(stream, Frontier { graph, nodes: Vec::new() });
     Ok(())
+}
+
+/// Begins a capture that is not the program's own, and so does not keep it from waiting for the device.
+pub fn begin_hidden_capture(stream: u64) -> bool {
+    begin(Stream(stream).id(), true).is_ok()
 }
 
 /// Whether these nodes are, or wait for, all the captured ones.
@@ -193,7 +204,7 @@ fn update(stream: Stream, nodes: &[u64], flags: u32) -> Result {
 }
 
 calls! {
-    fn cuStreamBeginCapture_v2 | cudaStreamBeginCapture(stream: Stream) { begin(stream.id()) }
+    fn cuStreamBeginCapture_v2 | cudaStreamBeginCapture(stream: Stream) { begin(stream.id(), false) }
     fn cuStreamEndCapture | cudaStreamEndCapture(stream: Stream, graph: Out<u64>) { graph.set(end(stream.id())?) }
     /// A thread's mode matters only to captures that are not relaxed.
     fn cudaThreadExchangeStreamCaptureMode() { Ok(()) }

@@ -14,11 +14,14 @@ mod nvml;
 mod program;
 mod streams;
 mod values;
+mod variables;
 mod virtual_memory;
 
+pub use capture::begin_hidden_capture;
 pub use launch::{Arguments, OwnLaunch};
 pub use program::{function_for_program, keeping_last_error};
-pub use streams::hold;
+pub use streams::{hold, is_idle};
+pub use variables::SymbolCopy;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};

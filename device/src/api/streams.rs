@@ -83,6 +83,12 @@ pub fn hold(stream: u64, wait: impl Fn() + Send + Sync + 'static) -> bool {
     Stream(stream).submit(Work::Host(Arc::new(wait))).is_ok()
 }
 
+/// Whether all that the device's streams have been given is over.
+pub fn is_idle(device: u32) -> bool {
+    let streams = machine().streams();
+    streams.marks(device).into_iter().all(|mark| streams.has_passed(mark))
+}
+
 pub(super) fn synchronize_device(device: u32) {
     let marks = machine().streams().marks(device);
     machine().wait_for(&marks);

@@ -214,29 +214,38 @@ impl<'a> Reach<'a> {
         kind: Integer,
         addresses: &Lanes,
         mask: Mask,
-        values: &Lanes,
+        values: [&Lanes; 2],
     ) -> Result<Lanes> {
         let mut found = [0; LANES];
         self.each(("updates", space, kind.size_bytes()), addresses, mask, |lane, window, address| {
-            let value = values[lane];
-            found[lane] = window.update(address, kind.size_bytes(), |old| match op {
-                AtomicOp::Add => old.wrapping_add(value),
-                AtomicOp::AddFloat if kind.bits() == 64 => {
-                    (f64::from_bits(old) + f64::from_bits(value)).to_bits()
-                }
-                AtomicOp::AddFloat => {
-                    let read = |bits: u64| flushed(f32::from_bits(bits as u32));
-                    flushed(read(old) + read(value)).to_bits().into()
-                }
-                AtomicOp::Exchange => value,
-                AtomicOp::And => old & value,
-                AtomicOp::Or => old | value,
-                AtomicOp::Xor => old ^ value,
-                AtomicOp::Min => std::cmp::min_by_key(old, value, |&each| order(kind, each)),
-                AtomicOp::Max => std::cmp::max_by_key(old, value, |&each| order(kind, each)),
-            });
+            let values = values.map(|values| values[lane]);
+            found[lane] = window.update(address, kind.size_bytes(), |old| combined(op, kind, old, values));
         })?;
         Ok(found)
+    }
+}
+
+/// What an atomic leaves in memory. Only `cas` has a second value.
+pub(super) fn combined(op: AtomicOp, kind: Integer, old: u64, [value, second]: [u64; 2]) -> u64 {
+    match op {
+        AtomicOp::Add => old.wrapping_add(value),
+        AtomicOp::AddFloat if kind.bits() == 64 => (f64::from_bits(old) + f64::from_bits(value)).to_bits(),
+        AtomicOp::AddFloat => {
+            let read = |bits: u64| flushed(f32::from_bits(bits as u32));
+            flushed(read(old) + read(value)).to_bits().into()
+        }
+        AtomicOp::Exchange => value,
+        AtomicOp::CompareAndSwap if old == kind.extend(value) => second,
+        AtomicOp::CompareAndSwap => old,
+        AtomicOp::Increment if old >= kind.extend(value) => 0,
+        AtomicOp::Increment => old + 1,
+        AtomicOp::Decrement if old == 0 || old > kind.extend(value) => value,
+        AtomicOp::Decrement => old - 1,
+        AtomicOp::And => old & value,
+        AtomicOp::Or => old | value,
+        AtomicOp::Xor => old ^ value,
+        AtomicOp::Min => std::cmp::min_by_key(old, value, |&each| order(kind, each)),
+        AtomicOp::Max => std::cmp::max_by_key(old, value, |&each| order(kind, each)),
     }
 }
 

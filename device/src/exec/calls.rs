@@ -141,6 +141,15 @@ impl Stack {
         }
     }
 
+    /// Gives the call at `position` its result, if it takes one of 4 bytes.
+    pub fn set_result(&self, frame: FrameId, position: u32, lane: usize, value: u64) {
+        let frame = &self.frames[frame];
+        if let [place @ Parameter { size_bytes: 4, .. }] = frame.site(position).results[..] {
+            let (window, start) = (self.local.window(0, lane), frame.local_start + u64::from(place.offset));
+            (0..4).for_each(|at| window.store(start + at, 1, value >> (8 * at)));
+        }
+    }
+
     /// The value of an argument of the call at `position`, if it has 4 or 8 bytes.
     pub fn argument(&self, frame: FrameId, position: u32, index: usize, lane: usize) -> Option<u64> {
         let frame = &self.frames[frame];

@@ -14,7 +14,7 @@ pub(super) const NAN_16: u16 = 0x7fff;
 pub(super) const NAN_32: u32 = 0x7fff_ffff;
 
 /// The two types in which arithmetic is done.
-trait Real:
+pub(super) trait Real:
     Copy + PartialOrd + std::ops::Add<Output = Self> + std::ops::Mul<Output = Self> + std::ops::Div<Output = Self>
 {
     fn is_nan(self) -> bool;
@@ -45,7 +45,7 @@ macro_rules! real {
 real!(f32, f64);
 
 #[inline(always)]
-fn apply<T: Real>(op: FloatOp, a: T, b: T, c: T) -> T {
+pub(super) fn apply<T: Real>(op: FloatOp, a: T, b: T, c: T) -> T {
     // `min` and `max` pass over a NaN, and take -0 to be less than +0.
     let is_less = |a: T, b: T| a < b || (a == b && a.is_negative());
     match op {

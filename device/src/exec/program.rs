@@ -9,8 +9,9 @@ use crate::library::{Catalog, ItemId};
 use crate::memory::Words;
 use crate::ptx::{Function, Initial, ItemKind, Linker, Symbol, Variable};
 
-/// The function behind `assert`, which the driver supplies.
+/// The functions behind `assert` and `printf`, which the driver supplies.
 pub(super) const ASSERT_FAIL: u64 = FUNCTIONS | 1 << 40;
+pub(super) const PRINTF: u64 = ASSERT_FAIL + 1;
 /// Of all variables of a kind together. Every block gets all the shared ones that are known.
 const MOST_SHARED_BYTES: u64 = 4 << 20;
 const MOST_GLOBAL_BYTES: u64 = 1 << 30;
@@ -55,10 +56,21 @@ impl Program {
     fn load(&mut self, id: ItemId) -> Result<Function, String> {
         let (text, is_kernel) = (self.catalog.text(id)?, self.catalog.item(id).kind == ItemKind::Kernel);
         let function = Function::parse(&text, is_kernel, &mut Linking { program: self, user: id })?;
+        self.initialize_all().map(|()| function)
+    }
+
+    /// The memory of a variable in global or constant memory.
+    pub fn variable(&mut self, id: ItemId) -> Result<&Words, String> {
+        let address = Linking { program: self, user: id }.address(id, Linking::add_global)?;
+        self.initialize_all()?;
+        Ok(&self.variables[((address - VARIABLES) >> VARIABLE_SHIFT) as usize])
+    }
+
+    fn initialize_all(&mut self) -> Result<(), String> {
         while let Some(variable) = self.uninitialized.pop() {
             self.initialize(variable)?;
         }
-        Ok(function)
+        Ok(())
     }
 
     /// The function that a kernel may call at this address.
@@ -120,17 +132,17 @@ impl Linker for Linking<'_> {
         let Some(id) = self.program.catalog.resolve(self.user, name) else {
             return match name {
                 "__assertfail" => Ok(Symbol::Function(ASSERT_FAIL)),
+                "vprintf" => Ok(Symbol::Function(PRINTF)),
                 _ => Err(format!("`{name:.100}` is not defined")),
             };
         };
         match self.program.catalog.item(id).kind {
             ItemKind::Kernel | ItemKind::Function => Ok(Symbol::Function(FUNCTIONS + u64::from(id.0))),
-            ItemKind::Global => self.address(id, Self::add_global).map(Symbol::Global),
+            ItemKind::Global | ItemKind::Constant => self.address(id, Self::add_global).map(Symbol::Global),
             ItemKind::Shared => {
                 self.address(id, |linking, _, size| linking.add_shared(size)).map(Symbol::Shared)
             }
             ItemKind::DynamicShared => Ok(Symbol::Shared(DYNAMIC_SHARED << SHARED_SHIFT)),
-            ItemKind::Constant => Err(format!("`{name}` is in constant memory")),
         }
     }
 

@@ -8,7 +8,7 @@ use super::grid::Shape;
 use super::path::Path;
 use super::registers::{Operands, first_lane, lane_bits, per_lane};
 use super::wait::Watch;
-use super::{Result, Stop, address, convert, float, integer, real};
+use super::{Result, Stop, address, convert, exchange, float, integer, real};
 use crate::ptx::{Access, Function, Instruction, LANES, Mask, Op, Space, Special};
 
 /// Where a warp stands in its launch.
@@ -75,10 +75,11 @@ impl Stepper<'_> {
                 Op::Integer(op, kind) => integer::compute(operands, instruction, mask, op, kind),
                 Op::Float(op, kind) => float::compute(operands, instruction, mask, op, kind),
                 Op::Compare(how, kind) => integer::compare(operands, instruction, mask, how, kind),
-                Op::Real(op, to, from) => real::compute(operands, instruction, mask, op, to, from),
-                Op::CompareReal(relations, kind) => {
-                    real::compare(operands, instruction, mask, relations, kind)
+                Op::Real(real) => real::compute(operands, instruction, mask, real),
+                Op::CompareReal { relations, kind, flushes } => {
+                    real::compare(operands, instruction, mask, relations, kind, flushes)
                 }
+                Op::IsInRange(mode) => exchange::set_in_range(operands, instruction, mask, mode),
                 Op::Logic(logic) => integer::combine(operands, instruction, mask, logic),
                 Op::Convert(conversion) => convert::convert(operands, instruction, mask, conversion),
                 Op::Move => operands.map(instruction, mask, |a, _, _| a),
@@ -114,12 +115,12 @@ impl Stepper<'_> {
                 Op::Load(access) => self.load(instruction, mask, access, path)?,
                 Op::Store(access) => self.store(instruction, mask, access, path)?,
                 Op::Atomic(op, space, kind) => {
-                    let &[base, value] = instruction.sources() else {
-                        unreachable!("an atomic has two sources")
+                    let (&[base, value, second] | &[base, value @ second]) = instruction.sources() else {
+                        unreachable!("an atomic has an address and one or two values")
                     };
+                    let values = [value, second].map(|value| operands.value(value));
                     let addresses = addresses(space, operands.value(base), instruction.offset);
-                    let found =
-                        self.reach.update(op, space, kind, &addresses, mask, operands.value(value))?;
+                    let found = self.reach.update(op, space, kind, &addresses, mask, values)?;
                     instruction.results().iter().for_each(|&result| operands.write(result, mask, &found));
                     if let Some(touched) = self.reach.touched {
                         touched.borrow_mut().writes.note(space, &addresses, mask, kind.size_bytes());
@@ -138,7 +139,8 @@ impl Stepper<'_> {
                     return Err(Stop::lacks(format!("the instruction {statement}, which `{name}` runs")));
                 }
                 Op::Branch(_) | Op::Call(_) | Op::Return | Op::Exit => return Ok(Some(mask)),
-                Op::Barrier | Op::BarrierOr | Op::WarpSync | Op::Vote(_) => return Ok(Some(mask)),
+                Op::Barrier | Op::BarrierOr | Op::WarpSync => return Ok(Some(mask)),
+                Op::Vote(_) | Op::Shuffle(_) | Op::Reduce(..) => return Ok(Some(mask)),
             }
             path.position += 1;
         }
@@ -157,6 +159,12 @@ impl Stepper<'_> {
                 [thread % width, thread / width % height, thread / width / height][axis as usize].into()
             }),
             Special::Lane => per_lane(|lane| lane as u64),
+            Special::LaneMask([below, own, above]) => per_lane(|lane| {
+                let parts =
+                    [(below, !(Mask::MAX << lane)), (own, 1 << lane), (above, Mask::MAX << lane << 1)];
+                parts.iter().filter(|part| part.0).map(|part| u64::from(part.1)).sum()
+            }),
+            Special::ActiveMask => [mask.into(); LANES],
             Special::BlockSize(axis) => [shape.block[axis as usize].into(); LANES],
             Special::Block(axis) => [block[axis as usize].into(); LANES],
             Special::GridSize(axis) => [shape.grid[axis as usize].into(); LANES],

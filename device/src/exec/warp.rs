@@ -5,18 +5,20 @@
 //! others go on, as on GPUs since Volta.
 
 use std::cmp::Reverse;
+use std::io::Write;
 use std::sync::Arc;
 
-use super::access::{Elements, Reach};
+use super::access::Elements;
 use super::block::Surroundings;
 use super::calls::Stack;
 use super::path::{Barrier, Laps, Path, State};
-use super::program::ASSERT_FAIL;
-use super::registers::{Operands, first_lane, lanes_where};
+use super::print::Reader;
+use super::program::{ASSERT_FAIL, PRINTF};
+use super::registers::{Operands, first_lane, lanes, lanes_where};
 use super::step::{Effects, Place, Stepper};
 use super::wait::Watch;
-use super::{Result, Stop};
-use crate::ptx::{Access, Function, Instruction, Integer, LANES, Mask, Op, Space, Vote};
+use super::{Result, Stop, exchange};
+use crate::ptx::{Function, Instruction, LANES, Lanes, Mask, Op, Vote};
 
 const BARRIERS: u64 = 16;
 
@@ -118,6 +120,7 @@ impl Warp {
             Op::Call(_) => {
                 let callees = *operands.value(sources[0]);
                 let callee = self.keep_alike(&mut path, |lane| callees[lane]);
+                effects.has_moved |= callee == PRINTF;
                 self.call(path, callee, around)?;
             }
             Op::Return | Op::Exit => match self.stack.leave(path.frame, path.lanes) {
@@ -154,11 +157,9 @@ impl Warp {
                 self.paths
                     .push(Path { state: State::AtBarrier { barrier, votes: votes & path.lanes }, ..path });
             }
-            Op::WarpSync | Op::Vote(_) => {
-                let (members, votes) = match *sources {
-                    [vote, members] => (*operands.value(members), operands.predicate(vote)),
-                    _ => (*operands.value(sources[0]), 0),
-                };
+            Op::WarpSync | Op::Vote(_) | Op::Shuffle(_) | Op::Reduce(..) => {
+                let members = *operands.value(sources[sources.len() - 1]);
+                let votes = if let Op::Vote(_) = instruction.op { operands.predicate(sources[0]) } else { 0 };
                 let members = self.keep_alike(&mut path, |lane| members[lane] as Mask);
                 if path.lanes & !members != 0 {
                     return Err(Stop::illegal(
@@ -191,11 +192,14 @@ impl Warp {
         let lane = first_lane(path.lanes);
         if address == ASSERT_FAIL {
             let argument = |index| self.stack.argument(path.frame, path.position, index, lane).unwrap_or(0);
-            let text = |index| text_at(&around.reach(&self.stack.local), argument(index), lane);
+            let text = |index| Reader { reach: around.reach(&self.stack.local), lane }.text(argument(index));
             return Err(Stop::illegal(
                 lane,
                 format!("fails the assertion `{}` at {}:{}", text(0), text(1), argument(2)),
             ));
+        }
+        if address == PRINTF {
+            return self.print(path, around);
         }
         let callee = around.program.callee(address);
         let callee =
@@ -204,6 +208,34 @@ impl Warp {
         let frame = self.stack.call(path.frame, path.position, function, path.lanes)?;
         self.paths.push(Path { frame, position: 0, ..path });
         Ok(())
+    }
+
+    /// A GPU prints when the host next waits for it, and this device at once.
+    fn print(&mut self, path: Path, around: &Surroundings) -> Result<()> {
+        for lane in lanes(path.lanes) {
+            let argument = |index| self.stack.argument(path.frame, path.position, index, lane);
+            let reader = Reader { reach: around.reach(&self.stack.local), lane };
+            let printed = argument(0).zip(argument(1)).and_then(|(text, values)| reader.format(text, values));
+            let (text, count) =
+                printed.ok_or_else(|| Stop::illegal(lane, "gives `printf` too few values"))?;
+            _ = std::io::stdout().write_all(text.as_bytes()).and_then(|()| std::io::stdout().flush());
+            self.stack.set_result(path.frame, path.position, lane, count);
+        }
+        self.paths.push(Path { position: path.position + 1, ..path });
+        Ok(())
+    }
+
+    /// The first source of the instruction at which each of these lanes waits.
+    fn offered(&mut self, members: Mask) -> Lanes {
+        let mut values = [0; LANES];
+        for index in 0..self.paths.len() {
+            let path = self.paths[index];
+            let (instruction, operands) = self.at(&path);
+            for lane in lanes(path.lanes & members) {
+                values[lane] = operands.value(instruction.sources()[0])[lane];
+            }
+        }
+        values
     }
 
     /// Lets go each set of lanes whose members have all come, or ended.
@@ -220,7 +252,15 @@ impl Warp {
                     (come, ballot) = (come | path.lanes, ballot | votes);
                 }
             }
-            if come == members & live {
+            if come != members & live {
+                continue;
+            }
+            if matches!(wanted, Op::Shuffle(_) | Op::Reduce(..)) {
+                let values = self.offered(come);
+                self.release(come, |instruction, operands, lanes| {
+                    exchange::finish(instruction, operands, lanes, come, &values)
+                });
+            } else {
                 self.release(come, |instruction, operands, lanes| match instruction.op {
                     Op::Vote(Vote::Ballot) => {
                         operands.write(instruction.operands[0], lanes, &[ballot.into(); LANES])
@@ -266,16 +306,4 @@ impl Warp {
 
 fn set_all(instruction: &Instruction, operands: &mut Operands, lanes: Mask, value: bool) {
     operands.set_predicate(instruction.operands[0], lanes, if value { Mask::MAX } else { 0 });
-}
-
-/// The C string at a generic address, as far as it can be read.
-fn text_at(reach: &Reach, address: u64, lane: usize) -> String {
-    const MOST_BYTES: u64 = 500;
-    let access = Access { space: Space::Generic, element: Integer::U8, elements: 1, is_strong: false };
-    let mut loaded = [[0; LANES]; 4];
-    let bytes = (0..MOST_BYTES).map_while(|at| {
-        reach.load(access, &[address.wrapping_add(at); LANES], 1 << lane, &mut loaded).ok()?;
-        Some(loaded[0][lane] as u8).filter(|&byte| byte != 0)
-    });
-    String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
 }

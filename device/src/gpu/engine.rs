@@ -10,6 +10,7 @@ use super::{Machine, Owner, StreamId, Until, Work};
 use crate::Fault;
 use crate::exec::{Effort, Grid, Program, Progress};
 use crate::host::{self, DEEP_SLEEP, News};
+use crate::library::Catalog;
 
 /// How long kernels doze before they are looked at closely, if nobody has asked for that.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -26,7 +27,10 @@ struct Programs(FxHashMap<(usize, u32), Program>);
 
 impl Programs {
     fn of(&mut self, machine: &Machine, owner: Option<&Owner>, device: u32) -> &mut Program {
-        let catalog = owner.map_or(&machine.catalog, |owner| owner.catalog);
+        self.of_catalog(owner.map_or(&machine.catalog, |owner| owner.catalog), device)
+    }
+
+    fn of_catalog(&mut self, catalog: &Arc<Catalog>, device: u32) -> &mut Program {
         self.0.entry((Arc::as_ptr(catalog).addr(), device)).or_insert_with(|| Program::new(catalog.clone()))
     }
 }
@@ -171,6 +175,11 @@ impl Engine {
                 }
                 Work::Memory(work) => {
                     work.perform(machine);
+                    machine.finish(stream);
+                }
+                Work::Variable(copy) => {
+                    let program = self.programs.of_catalog(copy.variable.catalog, device);
+                    copy.perform(machine, program.variable(copy.variable.id).map_err(Fault::Lacks)?);
                     machine.finish(stream);
                 }
                 Work::Wait(_) | Work::AfterKernels => unreachable!("the streams end their own waits"),

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use graph::{Events, Graph, Node, Step, UserObject};
 pub(crate) use streams::{Mark, StreamId, Streams};
-pub(crate) use work::{MemoryWork, Owner, Until, Work};
+pub(crate) use work::{MemoryWork, Owner, Until, VariableCopy, Work};
 
 use crate::host::{self, Bell, News};
 use crate::library::{Catalog, ItemId};

@@ -178,7 +178,7 @@ impl Streams {
                     let is_oldest = firsts.iter().all(|&(other, number)| other != device || number >= own);
                     may_start(device, is_oldest).then(|| stream.launch_numbers.pop_front())?;
                 }
-                Work::Host(_) | Work::Memory(_) => {}
+                Work::Host(_) | Work::Memory(_) | Work::Variable(_) => {}
             }
             Some((id, stream.device, stream.waiting.pop_front()?))
         });

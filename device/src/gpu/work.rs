@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::{Machine, Mark};
 use crate::Fault;
 use crate::exec::{Launch, Touched};
-use crate::library::Catalog;
+use crate::library::{Catalog, DeviceVariable};
+use crate::memory::Words;
 
 #[derive(Clone)]
 pub(crate) enum Work {
@@ -22,6 +23,30 @@ pub(crate) enum Work {
         until: Until,
     },
     Memory(MemoryWork),
+    Variable(VariableCopy),
+}
+
+/// A copy between a part of a variable and an allocation. Both ranges were checked when it was submitted.
+#[derive(Clone)]
+pub(crate) struct VariableCopy {
+    pub variable: DeviceVariable,
+    pub offset: u64,
+    pub size_bytes: u64,
+    pub allocation: u64,
+    pub is_to_variable: bool,
+}
+
+impl VariableCopy {
+    pub(super) fn perform(&self, machine: &Machine, variable: &Words) {
+        let (window, mut bytes) = (variable.window(0), vec![0; self.size_bytes as usize]);
+        if self.is_to_variable {
+            machine.memory().read(self.allocation, &mut bytes);
+            (self.offset..).zip(bytes).for_each(|(at, byte)| window.store(at, 1, byte.into()));
+        } else {
+            (self.offset..).zip(&mut bytes).for_each(|(at, byte)| *byte = window.load(at, 1) as u8);
+            machine.memory().write(self.allocation, &bytes);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -69,6 +69,14 @@ impl Catalog {
         *kernels_by_function(&self.entries).get(function)?
     }
 
+    /// The variable of this name in global or constant memory, unless there are none or several.
+    pub fn variable(&self, name: &str) -> Option<ItemId> {
+        let is_variable =
+            |id: &&ItemId| matches!(self.item(**id).kind, ItemKind::Global | ItemKind::Constant);
+        let mut all = self.by_name.get(name)?.iter().filter(is_variable);
+        all.next().copied().filter(|_| all.next().is_none())
+    }
+
     pub fn kernel(&self, name: &str) -> Option<ItemId> {
         self.by_name.get(name)?.iter().copied().find(|&id| self.item(id).kind == ItemKind::Kernel)
     }

@@ -11,7 +11,7 @@ mod module;
 pub use catalog::{Catalog, ItemId};
 pub use elf::{Import, Symbol, functions, imports};
 pub use image::Image;
-pub use module::{Kernel, Module};
+pub use module::{DeviceVariable, Kernel, Module};
 
 /// The cause of a refusal, in words for the user.
 type Result<T> = std::result::Result<T, String>;

@@ -8,6 +8,7 @@ use object::ReadCache;
 use super::elf::Elf;
 use super::fatbin::{self, Packed};
 use super::{Catalog, Image, ItemId, Result};
+use crate::ptx::Variable;
 
 #[derive(Clone, Copy)]
 pub struct Module(&'static Arc<Catalog>);
@@ -16,6 +17,14 @@ pub struct Module(&'static Arc<Catalog>);
 pub struct Kernel {
     pub(crate) catalog: &'static Arc<Catalog>,
     pub(crate) id: ItemId,
+}
+
+/// A `__device__` or `__constant__` variable. Each device has its own copy.
+#[derive(Clone, Copy)]
+pub struct DeviceVariable {
+    pub(crate) catalog: &'static Arc<Catalog>,
+    pub(crate) id: ItemId,
+    pub(crate) size_bytes: u64,
 }
 
 impl Module {
@@ -36,6 +45,12 @@ impl Module {
     pub fn of_texts(texts: &[&str]) -> Result<Self> {
         let catalog = Image::of_modules(texts)?.catalog().map_err(|cause| cause.to_string())?;
         Ok(Self(Box::leak(Box::new(Arc::new(catalog)))))
+    }
+
+    pub fn variable(self, name: &str) -> Option<DeviceVariable> {
+        let id = self.0.variable(name)?;
+        let size_bytes = Variable::parse(&self.0.text(id).ok()?).ok()?.size_bytes?.into();
+        Some(DeviceVariable { catalog: self.0, id, size_bytes })
     }
 
     /// By its name in the PTX, or that of the host function which launches it.

@@ -33,6 +33,7 @@ pub(super) enum Form {
     },
     Branch,
     Call,
+    Shuffle(Shuffle),
 }
 
 use Slot::{Address, OptionalSource, Predicate, PredicateResult, Result, Source};
@@ -60,9 +61,12 @@ pub(super) fn decode(spelling: &str) -> Option<Form> {
         ["selp", kind] => plain(Op::Select, &[Result, value(kind)?.1, value(kind)?.1, Predicate]),
 
         ["cvt", ref rest @ ..] => plain(Op::Convert(conversion(rest)?), &[Result, converted(rest)]),
+        ["cvta", "const", "u64"] | ["cvta", "to", "const", "u64"] => plain(Op::Move, &[Result, Source]),
         ["cvta", name, "u64"] => plain(Op::ToGeneric(space(name)?), &[Result, Source]),
         ["cvta", "to", name, "u64"] => plain(Op::FromGeneric(space(name)?), &[Result, Source]),
         ["ld", ref rest @ ..] => {
+            let rest =
+                if rest.first() == Some(&"const") { &[&["global"], &rest[1..]].concat() } else { rest };
             let access = access(rest, "acquire")?;
             plain(Op::Load(access), &[Slot::Results(access.elements), Address])
         }
@@ -70,8 +74,13 @@ pub(super) fn decode(spelling: &str) -> Option<Form> {
             let access = access(rest, "release")?;
             plain(Op::Store(access), &[Address, Slot::Sources(access.elements)])
         }
+        ["atom", ref rest @ ..] if rest.contains(&"cas") => {
+            plain(atomic(rest)?, &[Result, Address, Source, Source])
+        }
         ["atom", ref rest @ ..] => plain(atomic(rest)?, &[Result, Address, value(rest.last()?)?.1]),
-        ["red", ref rest @ ..] => plain(atomic(rest)?, &[Address, value(rest.last()?)?.1]),
+        ["red", ref rest @ ..] if !rest.contains(&"cas") => {
+            plain(atomic(rest)?, &[Address, value(rest.last()?)?.1])
+        }
         ["fence", "acq_rel" | "sc", "cta" | "gpu" | "sys"] | ["membar", "cta" | "gl" | "sys"] => {
             plain(Op::Fence, &[])
         }
@@ -86,6 +95,22 @@ pub(super) fn decode(spelling: &str) -> Option<Form> {
         ["vote", "sync", "all", "pred"] => plain(Op::Vote(Vote::All), &[PredicateResult, Predicate, Source]),
         ["vote", "sync", "any", "pred"] => plain(Op::Vote(Vote::Any), &[PredicateResult, Predicate, Source]),
         ["vote", "sync", "ballot", "b32"] => plain(Op::Vote(Vote::Ballot), &[Result, Predicate, Source]),
+        ["activemask", "b32"] => plain(Op::Special(Special::ActiveMask), &[Result]),
+        ["shfl", "sync", "up", "b32"] => Some(Form::Shuffle(Shuffle::Up)),
+        ["shfl", "sync", "down", "b32"] => Some(Form::Shuffle(Shuffle::Down)),
+        ["shfl", "sync", "bfly", "b32"] => Some(Form::Shuffle(Shuffle::Butterfly)),
+        ["shfl", "sync", "idx", "b32"] => Some(Form::Shuffle(Shuffle::Index)),
+        [
+            "redux",
+            "sync",
+            op @ ("add" | "min" | "max" | "and" | "or" | "xor"),
+            kind @ ("u32" | "s32" | "b32"),
+        ] => {
+            let (op, kind) = combination(&[op, kind])?;
+            plain(Op::Reduce(op, kind), &[Result, Source, Source])
+        }
+        // It may sleep for no time at all.
+        ["nanosleep", "u32"] => plain(Op::Fence, &[Source]),
 
         _ => integer_arithmetic(&words).or_else(|| float_arithmetic(&words)),
     }
@@ -245,6 +270,8 @@ fn access(words: &[&str], order: &str) -> Option<Access> {
         ["global", "nc", rest @ ..] if order == "acquire" => (Space::Global, rest),
         _ => spaced(words),
     };
+    // These only say what a cache should keep.
+    let words = if let ["ca" | "cg" | "cs", rest @ ..] = words { rest } else { words };
     let (elements, kind) = match *words {
         [kind] => (1, kind),
         ["v2", kind] => (2, kind),
@@ -265,7 +292,17 @@ fn atomic(words: &[&str]) -> Option<Op> {
         _ => words,
     };
     let (space, words) = spaced(words);
+    // nvcc writes the scope of `atomicAdd_block` and its like after the state space.
+    let words = if let ["cta" | "gpu" | "sys", rest @ ..] = words { rest } else { words };
+    let (op, kind) = combination(words)?;
+    Some(Op::Atomic(op, space, kind))
+}
+
+fn combination(words: &[&str]) -> Option<(AtomicOp, Integer)> {
     let (op, kind) = match *words {
+        ["cas", kind @ ("b16" | "b32" | "b64")] => (AtomicOp::CompareAndSwap, kind),
+        ["inc", kind @ "u32"] => (AtomicOp::Increment, kind),
+        ["dec", kind @ "u32"] => (AtomicOp::Decrement, kind),
         ["add", kind @ ("u32" | "s32" | "u64")] => (AtomicOp::Add, kind),
         ["add", "f32"] => (AtomicOp::AddFloat, "u32"),
         ["add", "f64"] => (AtomicOp::AddFloat, "u64"),
@@ -277,5 +314,5 @@ fn atomic(words: &[&str]) -> Option<Op> {
         ["max", kind @ ("u32" | "s32" | "u64" | "s64")] => (AtomicOp::Max, kind),
         _ => return None,
     };
-    Some(Op::Atomic(op, space, integer(kind)?))
+    Some((op, integer(kind)?))
 }

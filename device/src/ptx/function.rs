@@ -210,7 +210,7 @@ impl<'a> Parser<'a, '_> {
             };
             let operands = self.lexer.clone();
             let parsed = match forms.entry(word).or_insert_with(|| decode(word)) {
-                Some(form) => self.instruction(form).map_err(|cause| format!(" ({cause})")),
+                Some(form) => self.instruction(form, guard).map_err(|cause| format!(" ({cause})")),
                 None => Err(String::new()),
             };
             let instruction = match parsed {

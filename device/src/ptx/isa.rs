@@ -47,11 +47,14 @@ pub enum Operand {
 pub enum Op {
     Integer(IntegerOp, Integer),
     Float(FloatOp, Float),
-    /// With the types of the result and of the sources.
-    Real(RealOp, Number, Number),
+    Real(Real),
     Compare(Comparison, Integer),
     /// `setp` on floats. It holds if the sources are in one of these relations: less, equal, greater, unordered.
-    CompareReal([bool; 4], Float),
+    CompareReal {
+        relations: [bool; 4],
+        kind: Float,
+        flushes: bool,
+    },
     Logic(Logic),
     Move,
     Select,
@@ -83,6 +86,12 @@ pub enum Op {
     BarrierOr,
     WarpSync,
     Vote(Vote),
+    /// `shfl.sync`. The sources are the value, the lane or distance, the clamp and the members.
+    Shuffle(Shuffle),
+    /// The predicate that a `shfl.sync` can also set, from its second and third sources.
+    IsInRange(Shuffle),
+    /// `redux.sync`
+    Reduce(AtomicOp, Integer),
     /// With an index into the function's refused statements. Running it stops the device.
     Refused(u32),
 }
@@ -167,7 +176,18 @@ pub enum FloatOp {
     Max,
 }
 
-/// What programs' kernels compute and NCCL's do not. An `.approx` form gives the nearest value, which is within its error.
+/// Arithmetic that programs' kernels use and NCCL's do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Real {
+    pub op: RealOp,
+    /// The types of the result and of the sources.
+    pub to: Number,
+    pub from: Number,
+    /// `.ftz`: subnormal sources and results become zero.
+    pub flushes: bool,
+}
+
+/// An `.approx` form gives the nearest value, which is within its error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RealOp {
     /// `cvt`, to the nearest.
@@ -179,22 +199,28 @@ pub enum RealOp {
     Ceil,
     /// `cvt.sat`
     Saturate,
+    /// `cvt` of two sources to a pair.
+    Pair,
+    Plain(FloatOp),
     Sub,
     Neg,
     Abs,
+    CopySign,
     Sqrt,
     Rcp,
     Rsqrt,
-    Ex2 {
-        flushes: bool,
-    },
+    Ex2,
     Lg2,
+    Sin,
+    Cos,
     Tanh,
     /// `fma.rm`
     FmaDown,
+    /// `fma.rz` and `add.rz`
+    FmaTowardZero,
+    AddTowardZero,
 }
 
-/// No pair of floats is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
     Integer(Integer),
@@ -251,12 +277,17 @@ pub enum Special {
     Block(u8),
     GridSize(u8),
     Lane,
+    /// The lanes below this one, this one, and those above it.
+    LaneMask([bool; 3]),
+    ActiveMask,
+    /// Also the clocks, which so run at 1 GHz.
     GlobalTimer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
     Generic,
+    /// This also holds constant memory.
     Global,
     Shared,
     /// This also holds the parameters of calls.
@@ -282,6 +313,11 @@ pub enum AtomicOp {
     /// Of the floats that are as wide as its integers. In `f32` it flushes subnormal numbers to zero.
     AddFloat,
     Exchange,
+    /// `cas`, which has two values.
+    CompareAndSwap,
+    /// `inc` and `dec`, which wrap around at their value.
+    Increment,
+    Decrement,
     And,
     Or,
     Xor,
@@ -294,6 +330,14 @@ pub enum Vote {
     All,
     Any,
     Ballot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
 }
 
 impl Instruction {

@@ -21,11 +21,12 @@ impl Instruction {
 
 impl Parser<'_, '_> {
     /// Reads up to and including the `;`.
-    pub(super) fn instruction(&mut self, form: &Form) -> Result<Instruction> {
+    pub(super) fn instruction(&mut self, form: &Form, guard: Option<Guard>) -> Result<Instruction> {
         let instruction = match *form {
             Form::Plain(op, ref slots) => self.plain(op, slots)?,
             Form::Move { bits, source } => self.mov(bits, source)?,
             Form::Call => self.call()?,
+            Form::Shuffle(mode) => return self.shuffle(mode, guard),
             Form::Branch => {
                 let label = self.lexer.next()?;
                 self.lexer.expect(b';')?;
@@ -63,6 +64,28 @@ impl Parser<'_, '_> {
                     sources.into_iter().for_each(|each| instruction.add_source(each));
                 }
             }
+        }
+        Ok(instruction)
+    }
+
+    /// With a second result, as in `%r1|%p1`, it has too many operands for one instruction, and becomes two.
+    fn shuffle(&mut self, mode: Shuffle, guard: Option<Guard>) -> Result<Instruction> {
+        let mut instruction = Instruction::new(Op::Shuffle(mode));
+        instruction.add_result(self.result()?);
+        let predicate = if self.lexer.eat(b'|') { Some(self.register(true)?) } else { None };
+        for _ in 0..4 {
+            self.lexer.expect(b',')?;
+            instruction.add_source(self.source(Slot::Source)?);
+        }
+        if guard.is_some_and(|guard| Some(guard.predicate) == predicate) {
+            return Err("it sets its own guard".to_owned());
+        }
+        self.lexer.expect(b';')?;
+        if let Some(predicate) = predicate {
+            let mut first = Instruction { guard, ..Instruction::new(Op::IsInRange(mode)) };
+            first.add_result(predicate);
+            instruction.sources()[1..3].iter().for_each(|&source| first.add_source(source));
+            self.function.code.push(first);
         }
         Ok(instruction)
     }
@@ -125,6 +148,9 @@ impl Parser<'_, '_> {
     }
 
     fn source(&mut self, slot: Slot) -> Result<Operand> {
+        if self.lexer.peek() == Some(b'W') && self.lexer.eat_word("WARP_SZ") {
+            return Ok(self.constant(LANES as u64));
+        }
         if !self.is_number_next() {
             return self.register(false);
         }
@@ -208,7 +234,7 @@ impl Parser<'_, '_> {
             let sources = self.braced(|parser| parser.source(Slot::Source))?;
             instruction.op = Op::Pack(element_bits(sources.len())?);
             sources.into_iter().for_each(|each| instruction.add_source(each));
-        } else if self.is_number_next() {
+        } else if self.is_number_next() || self.lexer.clone().eat_word("WARP_SZ") {
             instruction.add_source(self.source(source)?);
         } else {
             self.moved_name(&mut instruction)?;
@@ -285,7 +311,12 @@ impl Parser<'_, '_> {
 fn special(name: &str) -> Option<Special> {
     let (name, axis) = match name.as_bytes() {
         b"%laneid" => return Some(Special::Lane),
-        b"%globaltimer" => return Some(Special::GlobalTimer),
+        b"%lanemask_lt" => return Some(Special::LaneMask([true, false, false])),
+        b"%lanemask_le" => return Some(Special::LaneMask([true, true, false])),
+        b"%lanemask_eq" => return Some(Special::LaneMask([false, true, false])),
+        b"%lanemask_ge" => return Some(Special::LaneMask([false, true, true])),
+        b"%lanemask_gt" => return Some(Special::LaneMask([false, false, true])),
+        b"%globaltimer" | b"%clock" | b"%clock64" => return Some(Special::GlobalTimer),
         [name @ .., b'.', axis @ b'x'..=b'z'] => (name, axis - b'x'),
         _ => return None,
     };

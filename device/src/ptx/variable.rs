@@ -30,7 +30,7 @@ impl<'a> Variable<'a> {
         let mut lexer = Lexer::new(text);
         let mut variable = Self::head(&mut lexer)?;
         if lexer.eat(b'=') {
-            variable.initial = initializer(&mut lexer)?;
+            variable.initial = initializer(&mut lexer, variable.element_bytes)?;
             let given_bytes = variable.initial.len() as u64 * u64::from(variable.element_bytes);
             let size_bytes = *variable.size_bytes.get_or_insert(given_bytes.min(MOST_BYTES) as u32);
             if given_bytes > size_bytes.into() {
@@ -74,19 +74,35 @@ impl<'a> Variable<'a> {
     }
 }
 
-fn initializer<'a>(lexer: &mut Lexer<'a>) -> Result<Vec<Initial<'a>>> {
+fn initializer<'a>(lexer: &mut Lexer<'a>, element_bytes: u32) -> Result<Vec<Initial<'a>>> {
     let is_list = lexer.eat(b'{');
     let mut values = Vec::new();
     loop {
-        values.push(match lexer.peek() {
-            Some(b'-' | b'0'..=b'9') => Initial::Bits(lexer.integer()?),
-            _ => Initial::AddressOf(lexer.next()?),
-        });
+        values.push(initial(lexer, element_bytes)?);
         if !is_list {
             return Ok(values);
         }
         if !lexer.eat(b',') {
             return lexer.expect(b'}').map(|()| values);
         }
+    }
+}
+
+fn initial<'a>(lexer: &mut Lexer<'a>, element_bytes: u32) -> Result<Initial<'a>> {
+    match (lexer.clone().next()?.as_bytes(), element_bytes) {
+        ([b'0', b'f' | b'F', ..], 4) | ([b'0', b'd' | b'D', ..], 8) => {
+            let word = lexer.next()?;
+            let bits = u64::from_str_radix(&word[2..], 16);
+            bits.map(Initial::Bits).map_err(|_| format!("`{word:.60}` is not a float"))
+        }
+        ([b'-' | b'0'..=b'9', ..], _) => lexer.integer().map(Initial::Bits),
+        // A variable's generic address is the same as its global one.
+        (b"generic", _) => {
+            lexer.next()?;
+            lexer.expect(b'(')?;
+            let name = lexer.next()?;
+            lexer.expect(b')').map(|()| Initial::AddressOf(name))
+        }
+        _ => lexer.next().map(Initial::AddressOf),
     }
 }

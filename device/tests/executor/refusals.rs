@@ -9,8 +9,8 @@ use crate::rig::{Rig, module};
 const UNKNOWN: [&str; 26] = [
     "add.sat.s32 %r2, %r2, 1",
     "add.cc.u32 %r2, %r2, 1",
-    "add.ftz.f32 %r2, %r2, %r2",
-    "add.rz.f32 %r2, %r2, %r2",
+    "add.ftz.f64 %r2, %r2, %r2",
+    "add.rp.f32 %r2, %r2, %r2",
     "add.s16x2 %r2, %r2, %r2",
     "add.f32 %r2, %r2, 1",
     "add.f64 %d2, %d2, 0f3F800000",
@@ -18,7 +18,7 @@ const UNKNOWN: [&str; 26] = [
     "min.NaN.f32 %r2, %r2, %r2",
     "min.f32 %r2, %r2, %r2, %r2",
     "min.relu.u32 %r2, %r2, 1",
-    "div.approx.f32 %r2, %r2, %r2",
+    "div.rz.f32 %r2, %r2, %r2",
     "mul.u32 %r2, %r2, 2",
     "prmt.b32.b4e %r2, %r2, %r2, 1",
     "shf.l.clamp.b32 %r2, %r2, %r2, 1",
@@ -27,12 +27,12 @@ const UNKNOWN: [&str; 26] = [
     "setp.eq.s32 %p0|%p1, %r2, 1",
     "cvt.sat.u8.s32 %r2, %r2",
     "cvt.rn.relu.satfinite.e4m3x2.f16x2 %h0, %r2",
-    "ld.const.u32 %r2, [%buffer]",
+    "st.const.u32 [%buffer], %r2",
     "ld.shared::cluster.u32 %r2, [%r2]",
     "vote.sync.any.pred %p0, !%p1, -1",
     "mov.u32 %r2, %smid",
     "multimem.st.global.b32 [%buffer], %r2",
-    "call vprintf",
+    "call malloc",
 ];
 
 #[test]
