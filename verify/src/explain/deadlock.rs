@@ -8,7 +8,7 @@ use collcheck_sim::{IndexMap, Verb, WorldRank};
 
 use super::culprit::{self, OrderVote};
 use super::cycle::{Cycle, End, Stretch};
-use super::{reliance, story};
+use super::{reliance, same_thread, story};
 use crate::phrase::{At, CallDescriber, ranks, ranks_do};
 use crate::{Finding, FindingKind, Place};
 
@@ -71,6 +71,7 @@ pub(super) fn explain(
         Finding::new(FindingKind::Deadlock, culprits, message, places(describer, job, cycle, focus), help);
     finding.cycle = cycle.waits(describer, machine);
     finding.places.extend(joining_group(describer, job, cycle));
+    same_thread::reword(describer, cycle, &mut finding);
     finding.story.extend(unpolled.map(|Stretch { needed, blocked, .. }| {
         let (first, late) = (describer.call(blocked.at), describer.call(needed.at));
         format!(

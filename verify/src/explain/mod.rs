@@ -9,6 +9,7 @@ mod links;
 mod live_graph;
 mod loss;
 mod reliance;
+pub(crate) mod same_thread;
 mod standing;
 mod story;
 mod wait_graph;

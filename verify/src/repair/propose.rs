@@ -8,6 +8,7 @@ use super::Loaded;
 use super::calls::{Calls, Change, Changes, Token};
 use super::channels::Channels;
 use super::order::{Keep, Row};
+use crate::explain::same_thread;
 use crate::phrase::At;
 use crate::{Finding, FindingKind, Verdict};
 
@@ -81,6 +82,9 @@ pub(super) struct Proposer<'a> {
 }
 
 pub(super) fn all(loaded: &Loaded, calls: &Calls, verdict: Verdict, finding: &Finding) -> Vec<Proposal> {
+    if same_thread::is_about_one_thread(&loaded.program, finding) {
+        return Vec::new();
+    }
     let channels = Channels::new(&loaded.program, calls);
     let mut proposer = Proposer { loaded, calls, channels, verdict, finding, proposals: Vec::new() };
     let named = finding
