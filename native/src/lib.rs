@@ -41,8 +41,8 @@ pub enum End {
         living: Vec<u32>,
         /// Those with a thread that may go on by itself. A process that has no notes may be one.
         busy: Vec<u32>,
-        /// Those of them whose busy threads have only timers, never called CUDA, and have been waited for long enough.
-        overdue: Vec<u32>,
+        /// How long they were waited for, if the recording ends only because none of them has gone on.
+        waited: Option<Duration>,
     },
     /// A process has noted why it cannot go on.
     Stopped,

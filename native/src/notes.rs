@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use collcheck_notes::{Cause, EXTENSION, FORMAT, Header, Note, What};
@@ -35,6 +36,8 @@ pub(crate) struct Call {
     pub note: Note,
     /// `None` if it has not returned.
     pub status: Option<u32>,
+    /// The lines of its file from where it stands to where it has returned.
+    pub lines: Range<usize>,
 }
 
 pub(crate) struct Object {
@@ -102,8 +105,8 @@ impl Process {
         }
         let (calls, objects, stacks, nccl, mpi, exit, stop) = Default::default();
         let mut process = Self { header, calls, objects, stacks, nccl, mpi, exit, stop };
-        // Each thread's open call, and when each call took effect.
-        let (mut open, mut times) = (HashMap::new(), Vec::new());
+        // Each thread's open call.
+        let mut open = HashMap::new();
         for number in 2.. {
             let Some(line) = next_line(number)? else { break };
             let too_many = || fault(path, number, &format_args!("a job may have {MOST_NOTES} notes"));
@@ -121,8 +124,8 @@ impl Process {
                 What::Returned { status } => {
                     let no_call = || fault(path, number, &"its thread is in no call");
                     let index: usize = open.remove(&note.thread).ok_or_else(no_call)?;
-                    process.calls[index].status = Some(status);
-                    times[index] = if times[index] == usize::MAX { number } else { times[index] };
+                    let call = &mut process.calls[index];
+                    (call.status, call.lines) = (Some(status), call.lines.start.min(number)..number);
                 }
                 _ => {
                     let waits = matches!(
@@ -130,14 +133,13 @@ impl Process {
                         What::Sync(_) | What::SyncDevice {} | What::Join { .. } | What::Copy { .. }
                     );
                     open.extend(note.is_open.then_some((note.thread, process.calls.len())));
-                    times.push(if waits && note.is_open { usize::MAX } else { number });
-                    process.calls.push(Call { status: (!note.is_open).then_some(0), note });
+                    let end = if note.is_open { usize::MAX } else { number };
+                    let lines = if waits { end..end } else { number..end };
+                    process.calls.push(Call { status: (!note.is_open).then_some(0), lines, note });
                 }
             }
         }
-        let mut calls = Vec::from_iter(times.into_iter().zip(std::mem::take(&mut process.calls)));
-        calls.sort_by_key(|(time, _)| *time);
-        process.calls = calls.into_iter().map(|(_, call)| call).collect();
+        process.calls.sort_by_key(|call| call.lines.start);
         Ok(Some(process))
     }
 }

@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use collcheck_sim::Problem;
 use collcheck_trace::input;
 
 use super::progress::Progress;
 use super::record::folder;
 use super::{Format, Output, Status};
-use crate::error::plain;
 use crate::files::{Destination, Kind};
 use crate::render::{self, Style};
 use crate::{Diagnosis, Error};
@@ -77,15 +75,10 @@ impl input::Progress for Reading {
 }
 
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
-    if let Some(imported) = folder::import(&args.evidence.paths, args.evidence.ranks)? {
-        let problem = Problem::new("`--html` is not for notes").help("`import` them, and give it to `check`");
-        return if args.html.is_some() {
-            Err(plain(problem))
-        } else {
-            Ok(folder::diagnose(&imported, output))
-        };
-    }
     let page = Destination::if_given(&args.html, Kind::Page, &args.evidence.paths)?;
+    if let Some(imported) = folder::import(&args.evidence.paths, args.evidence.ranks)? {
+        return folder::diagnose(&imported, page, output);
+    }
     let Diagnosis(diagnosis) =
         Diagnosis::read(&args.evidence.paths, args.evidence.hints()?, &Reading::new())?;
     if let Some(page) = page {

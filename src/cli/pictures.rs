@@ -51,6 +51,10 @@ impl PictureFlags {
 }
 
 impl Pictures {
+    pub fn of_page(page: Destination) -> Self {
+        Self { html: Some(page), dot: None }
+    }
+
     pub fn are_wanted(&self) -> bool {
         self.html.is_some() || self.dot.is_some()
     }

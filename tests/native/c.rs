@@ -2,7 +2,7 @@
 
 use collcheck_test_support::wheel;
 
-use crate::{Bench, Ran};
+use crate::{Bench, Checks, Ran};
 
 #[test]
 #[ignore = "needs NCCL and CUDA: run tests/run"]
@@ -12,14 +12,16 @@ fn one_thread_for_several_devices() {
     Ran::new(&mut bench.collcheck("check job.sched")).expect(0, "safe");
     // The run is lucky, and finishes.
     let ungrouped = bench.record("--ranks 2 -- a.out ungrouped").expect(1, "may-hang");
-    ungrouped.ends(&["finished"; 2]).points_at("one_thread.c", "reduce");
+    ungrouped.ends(&["finished"; 2]).points_at("one_thread.c", "reduce").says("help: group the calls");
     // It finishes on the oldest NCCL, and hangs on the newest.
-    let mut finalize = bench.collcheck("record --ranks 2 --nccl-library");
-    finalize.arg(wheel::library(wheel::OLDEST)).args(["--", "./a.out", "finalize"]);
-    Ran::new(&mut finalize)
-        .expect(1, "may-hang")
-        .ends(&["finished"; 2])
-        .points_at("one_thread.c", "finalize");
+    for (version, words) in
+        [(wheel::OLDEST, "NCCL 2.28"), (wheel::NEWEST, "the run hung in `ncclCommFinalize`")]
+    {
+        let mut finalize = bench.collcheck("record --ranks 2 --nccl-library");
+        finalize.arg(wheel::library(version)).args(["--", "./a.out", "finalize"]);
+        let ran = Ran::new(&mut finalize).expect(1, "may-hang").ends(&["finished"; 2]).says(words);
+        ran.points_at("one_thread.c", "finalize").says("help: group the calls");
+    }
     let skipped = bench.record("--ranks 2 -- ./a.out skipped").expect(1, "hangs");
     skipped.ends(&["stuck"; 2]).points_at("one_thread.c", "reduce");
 }
@@ -34,11 +36,24 @@ fn a_thread_for_each_device() {
 
 #[test]
 #[ignore = "needs NCCL and CUDA: run tests/run"]
-fn threads_of_one_device_are_accused_only_if_nothing_can_order_them() {
+fn a_program_that_may_give_up_is_not_said_to_hang() {
+    let bench = Bench::with_c("threads.c");
+    for variant in ["skipped-clock", "skipped-count", "skipped-watchdog"] {
+        let ran = bench.record(&format!("--ranks 2 --timeout 60 -- ./a.out {variant}"));
+        ran.expect(3, "inconclusive").says("may still give up");
+    }
+}
+
+#[test]
+#[ignore = "needs NCCL and CUDA: run tests/run"]
+fn threads_of_one_device_are_accused_only_if_the_run_shows_them_unordered() {
     let bench = Bench::with_c("threads.c");
     bench.record("--ranks 2 -- ./a.out barrier").expect_safe_with(4);
     bench.record("--ranks 2 -- ./a.out unordered").expect(1, "may-hang").points_at("threads.c", "reduce");
-    bench.record("--ranks 2 -- ./a.out flag").expect(3, "inconclusive").says("slept or spun");
+    bench
+        .record("--ranks 2 -- ./a.out flag")
+        .expect(3, "inconclusive")
+        .says("if nothing unseen orders the calls");
 }
 
 #[test]
@@ -52,9 +67,23 @@ fn several_processes() {
         ("graph", "invalid", "captured"),
         ("nonblocking", "invalid", "record"),
         ("messages", "hangs", "receive"),
+        ("link", "may-hang", "first message"),
     ] {
         let ran = bench.record(&format!("--ranks 2 -- ./a.out {scene}-faulty"));
         ran.expect(1, verdict).points_at("processes.c", line);
+    }
+}
+
+#[test]
+#[ignore = "needs NCCL and CUDA: run tests/run"]
+fn an_abort_is_not_accused_if_its_process_may_have_heard_from_its_peer() {
+    let bench = Bench::with_c("abort.c");
+    bench.record("--ranks 2 -- ./a.out").expect(1, "may-hang").points_at("abort.c", "abort");
+    for variant in ["pipe", "flag"] {
+        bench
+            .record(&format!("--ranks 2 -- ./a.out {variant}"))
+            .expect(3, "inconclusive")
+            .says("before the abort");
     }
 }
 

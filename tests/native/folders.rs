@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Bench, Ran, root};
+use crate::{Bench, Checks, Ran, root};
 
 fn run(bench: &Bench, arguments: &str) -> Ran {
     Ran::new(&mut bench.collcheck(arguments))
@@ -29,8 +29,10 @@ fn notes_survive_a_hang_and_a_kill() {
     run(&bench, "check good.sched").expect(0, "safe");
 
     on_gpus("hung", "messages-faulty").ends(&["stuck"; 2]);
-    let diagnosed = run(&bench, "diagnose hung").expect(1, "hangs").points_at("processes.c", "receive");
+    let diagnosed =
+        run(&bench, "diagnose hung --html hung.html").expect(1, "hangs").points_at("processes.c", "receive");
     assert_eq!(diagnosed.json["healthy"], false);
+    assert!(fs::read_to_string(bench.path("hung.html")).unwrap().contains("rank 1 waits for"));
 }
 
 #[test]

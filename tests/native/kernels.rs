@@ -1,12 +1,12 @@
 //! A program's own kernels, and the static runtime that nvcc links by default.
 
-use crate::{Bench, cuda};
+use crate::{Bench, Checks, cuda};
 
 #[test]
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn kernels_run_and_what_they_touch_is_known_to_the_element() {
     let bench = Bench::with(cuda().join("bin/nvcc"), "kernels.cu", &["-g", "--default-stream=per-thread"]);
-    bench.record("--ranks 2 -- ./a.out").expect_safe_with(2);
+    bench.record("--ranks 2 -- ./a.out").expect_safe_with(4).says("sum  496.0 of 32 lanes, 100%");
     bench.record("--ranks 2 -- ./a.out overlap").expect(1, "invalid").points_at("kernels.cu", "kernel");
 
     assert!(std::process::Command::new("strip").arg(bench.path("a.out")).status().unwrap().success());

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::Bench;
+use crate::{Bench, Checks};
 
 fn script(bench: &Bench, text: &str) {
     fs::write(bench.path("job.sh"), format!("#!/bin/sh\n{text}\n")).unwrap();
@@ -22,7 +22,7 @@ fn a_call_that_is_not_followed_is_named() {
 fn only_memory_that_is_touched_counts_and_past_the_limit_an_allocation_fails() {
     let ran = Bench::with_c("memory.c").record("--ranks 1 --memory-limit 200MiB -- ./a.out");
     let pieces = ran.stderr.split(' ').nth(1).and_then(|count| count.parse().ok());
-    assert!(pieces.is_some_and(|pieces: u32| (8..=13).contains(&pieces)), "{}", ran.text());
+    assert!(pieces.is_some_and(|pieces: u32| (8..=13).contains(&pieces)), "{ran}");
     ran.expect(3, "inconclusive").says("had reached `--memory-limit`");
 }
 

@@ -10,10 +10,10 @@ mod round_trip;
 mod rust;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 
+use collcheck_test_harness::Ran;
 use collcheck_test_support::wheel;
-use serde_json::Value;
 use tempfile::TempDir;
 
 fn root() -> &'static Path {
@@ -74,46 +74,28 @@ impl Bench {
     }
 }
 
-struct Ran {
-    status: i32,
-    json: Value,
-    stderr: String,
+trait Checks {
+    fn says(self, words: &str) -> Self;
+    /// It is safe, and has found so many results to be right.
+    fn expect_safe_with(self, values: usize) -> Self;
+    /// The report points at the line of that program which has this comment.
+    fn points_at(self, source: &str, word: &str) -> Self;
+    fn ends(self, states: &[&str]) -> Self;
 }
 
-impl Ran {
-    fn new(command: &mut Command) -> Self {
-        let Output { status, stdout, stderr } = command.output().unwrap();
-        let stderr = String::from_utf8_lossy(&stderr).into_owned();
-        let json =
-            serde_json::from_slice(&stdout).unwrap_or_else(|_| panic!("{status}, and no JSON: {stderr}"));
-        Self { status: status.code().unwrap(), json, stderr }
-    }
-
-    fn text(&self) -> String {
-        let report = self.json["recording"]["text"].as_str().map_or(self.json.to_string(), str::to_owned);
-        format!("status {}\n{}\n{report}", self.status, self.stderr)
-    }
-
-    #[track_caller]
-    fn expect(self, status: i32, verdict: &str) -> Self {
-        assert!(self.status == status && self.json["verdict"] == verdict, "{}", self.text());
-        self
-    }
-
+impl Checks for Ran {
     #[track_caller]
     fn says(self, words: &str) -> Self {
-        assert!(self.text().contains(words), "no {words:?} in {}", self.text());
+        assert!(self.to_string().contains(words), "no {words:?} in {self}");
         self
     }
 
-    /// It is safe, and has found so many results to be right.
     #[track_caller]
     fn expect_safe_with(self, values: usize) -> Self {
-        assert_eq!(self.stderr.matches("right value").count(), values, "{}", self.text());
+        assert_eq!(self.stderr.matches("right value").count(), values, "{self}");
         self.expect(0, "safe")
     }
 
-    /// The report points at the line of that program which has this comment.
     #[track_caller]
     fn points_at(self, source: &str, word: &str) -> Self {
         let text = std::fs::read_to_string(root().join("tests/native/programs").join(source)).unwrap();
@@ -123,8 +105,7 @@ impl Ran {
 
     #[track_caller]
     fn ends(self, states: &[&str]) -> Self {
-        let endings = self.json["recording"]["endings"].as_array().unwrap();
-        assert_eq!(Vec::from_iter(endings.iter().map(|ending| &ending["state"])), states, "{}", self.text());
+        assert_eq!(self.states(), states, "{self}");
         self
     }
 }

@@ -33,12 +33,13 @@ fn the_recording_of_a_schedules_program_has_its_verdict() {
             <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse().unwrap());
         Vec::from_iter(first..end)
     };
-    // Among these are windows, an abort that waits for a peer's end, and a split that is not polled.
-    let seeds = seeds.map_or(vec![4, 5, 13, 18, 87, 182], range);
+    // Among these are windows, also in swapped order, an abort that waits for a peer's end, a split that is not polled,
+    // first messages that NCCL answers with an error, and a `revoke` that comes too early.
+    let seeds = seeds.map_or(vec![4, 5, 13, 18, 43, 87, 119, 156, 182], range);
     let differs = |seed: &u64| {
         let (verdict, ran) = round_trip(*seed);
         println!("seed {seed}: {verdict}, recorded as {}", ran.json["verdict"]);
-        (ran.json["verdict"] != verdict).then(|| println!("{}", ran.text())).is_some()
+        (ran.json["verdict"] != verdict).then(|| println!("{ran}")).is_some()
     };
     assert_eq!(Vec::from_iter(seeds.into_iter().filter(differs)), [0; 0]);
 }

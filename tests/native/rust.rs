@@ -5,7 +5,7 @@ use std::{env, thread};
 use cudarc::driver::CudaContext;
 use cudarc::nccl::{Comm, Id, ReduceOp, group_end, group_start};
 
-use crate::{Bench, Ran};
+use crate::{Bench, Checks, Ran};
 
 const VARIANT: &str = "COLLCHECK_TEST_VARIANT";
 

@@ -34,6 +34,8 @@ pub enum Probe {
     Look,
     Stir,
     Hurry,
+    /// Threads that wait for a teardown or for connections go on without them.
+    LetGo,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +47,12 @@ pub struct Answer {
     pub is_held: bool,
     /// Whether one waits without sleeping: it polls, or is in one of MPI's barriers.
     pub spins: bool,
+    /// Whether one polls in a loop that is not known to be endless.
+    pub may_give_up: bool,
+    /// Whether [`Probe::LetGo`] would let one go on.
+    pub can_let_go: bool,
+    /// Whether one needs a communicator that is still being connected beforehand.
+    pub is_connecting: bool,
     /// The ids of the program's other threads, each with whether it has ever called CUDA or NCCL.
     pub outside: Vec<(u32, bool)>,
     pub has_stopped: bool,

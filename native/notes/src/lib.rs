@@ -39,7 +39,7 @@ pub struct Note {
     /// It was written before the call, and a [`What::Returned`] follows unless the call never returns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_open: bool,
-    /// Since its last note, the thread has slept or spun outside the calls that are noted.
+    /// Since its last note, the thread may have heard from another process outside the calls that are noted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_waited: bool,
     pub what: What,
@@ -53,7 +53,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum What {
-    /// A program or a library that stacks name. `syncs` is a function that it imports, by which threads can
+    /// A program or a library that stacks name. `syncs` is a function that it imports, by which processes can
     /// wait for one another unseen.
     Object {
         id: u32,
@@ -78,6 +78,8 @@ pub enum What {
     Unseen {},
     /// An allocation that was made to fail, since the job has reached its limit on memory.
     Refused {},
+    /// The job hung while the thread waited for this teardown, and the thread went on without it.
+    LetGo {},
     /// The process cannot go on, or has made as many calls as it may.
     Stop {
         cause: Cause,

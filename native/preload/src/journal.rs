@@ -9,9 +9,9 @@ use std::sync::{Mutex, OnceLock};
 
 use collcheck_notes::{EXTENSION, FORMAT, Header, Note, What};
 
-use crate::lock;
 use crate::objects::{self, Object};
 use crate::process::{FOLDER, SOFTWARE};
+use crate::{lock, signs};
 
 const MOST_FRAMES: usize = 64;
 
@@ -121,7 +121,7 @@ impl Journal {
         let id = stacks.objects.iter().position(|known| *known == key).unwrap_or_else(|| {
             let (id, path) = (stacks.objects.len(), object.path.canonicalize().unwrap_or(key.1.clone()));
             let (size_bytes, modified) = path.metadata().map_or((0, 0), |file| (file.len(), file.mtime()));
-            let (path, syncs) = (path.to_string_lossy().into_owned(), objects::unseen_sync(object));
+            let (path, syncs) = (path.to_string_lossy().into_owned(), signs::unseen_sync(object));
             self.write(&Note::new(What::Object { id: id as u32, path, size_bytes, modified, syncs }));
             stacks.objects.push(key);
             id

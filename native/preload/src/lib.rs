@@ -8,6 +8,8 @@
 //! | `calls` | the functions that stand before NCCL's, CUDA's and MPI's |
 //! | `lookup`, `objects` | lead calls there that do not come by the loader, and find what each is passed on to |
 //! | `threads`, `process` | threads, forks and exits |
+//! | `background` | work on a communicator that the program need not wait for |
+//! | `overlap`, `polls`, `signs` | find out what the notes alone cannot say of threads, of loops and of processes |
 //! | `journal` | writes the notes |
 //! | `software` | attaches the device, and answers the command |
 //!
@@ -16,11 +18,15 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
+mod background;
 mod calls;
 mod journal;
 mod lookup;
 mod objects;
+mod overlap;
+mod polls;
 mod process;
+mod signs;
 mod software;
 mod threads;
 

@@ -17,13 +17,15 @@ use collcheck_device::library::{Symbol, functions, imports};
 use collcheck_notes::Cause;
 
 use crate::process::SOFTWARE;
-use crate::{lock, lookup, software};
+use crate::{lock, lookup, signs, software};
 
 #[derive(Clone)]
 pub struct Object {
     pub path: PathBuf,
     pub base: u64,
     segments: Vec<Range<u64>>,
+    /// The segments that can be written.
+    pub globals: Vec<Range<u64>>,
 }
 
 impl Object {
@@ -39,6 +41,8 @@ impl Object {
 }
 
 pub const NVIDIA: &[&str] = &["libcuda.so", "libcudart.so", "libcudart-", "libnccl.so"];
+/// These are in every stack, and hold nothing of the program's.
+pub const SYSTEM: &[&str] = &["libc.so", "libpthread.so", "libstdc++.so", "libc++.so", "ld-linux"];
 
 /// Calls `visit` for each until it returns false.
 fn each_loaded(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
@@ -66,8 +70,9 @@ pub fn loaded() -> Vec<Object> {
             if name.is_empty() { "/proc/self/exe".into() } else { OsStr::from_bytes(name.to_bytes()).into() };
         let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
         let start = |header: &libc::Elf64_Phdr| info.dlpi_addr + header.p_vaddr;
-        let segments = segments.map(|header| start(header)..start(header) + header.p_memsz).collect();
-        all.push(Object { path, base: info.dlpi_addr, segments });
+        let range = |header: &libc::Elf64_Phdr| start(header)..start(header) + header.p_memsz;
+        let globals = segments.clone().filter(|header| header.p_flags & libc::PF_W != 0).map(range).collect();
+        all.push(Object { path, base: info.dlpi_addr, segments: segments.map(range).collect(), globals });
         true
     });
     all
@@ -82,39 +87,6 @@ pub fn own() -> &'static Object {
     static OWN: LazyLock<Object> =
         LazyLock::new(|| at((&raw const OWN).addr() as u64).expect("it is loaded"));
     &OWN
-}
-
-/// A function that the object imports, by which its threads could wait for one another unseen.
-pub fn unseen_sync(object: &Object) -> Option<String> {
-    // The last is how Rust's and C++'s own waits reach the kernel.
-    const PREFIXES: [&str; 18] = [
-        "GOMP_",
-        "__kmpc_",
-        "pthread_cond_",
-        "_ZNSt18condition_variable",
-        "_ZNSt28__atomic_futex",
-        "sem_",
-        "cnd_",
-        "thrd_",
-        "mtx_",
-        "pthread_mutex_lock",
-        "pthread_mutex_trylock",
-        "pthread_rwlock_",
-        "pthread_spin_",
-        "pthread_timedjoin",
-        "MPI_Recv",
-        "MPI_Wait",
-        "MPI_Sendrecv",
-        "syscall",
-    ];
-    // These are in every stack, and wait for nothing of the program's.
-    if object.is_one_of(&["libc.so", "libpthread.so", "libstdc++.so", "libc++.so", "ld-linux"]) {
-        return None;
-    }
-    let imports = imports(&File::open(&object.path).ok()?).ok()?;
-    PREFIXES
-        .iter()
-        .find_map(|prefix| Some(imports.iter().find(|it| it.name.starts_with(prefix))?.name.clone()))
 }
 
 /// Redirects the calls of all that have been loaded since the last time.
@@ -147,7 +119,9 @@ fn redirect(object: &Object) -> Result<(), String> {
     let imports = imports(&file).unwrap_or_default();
     // SAFETY: the loader has just listed it, and the program is in a call of ours or has not begun.
     let loaded = unsafe { Loaded::at(object.base) };
-    loaded.redirect_imports(&imports, lookup::unseen_import)?;
+    loaded.redirect_imports(&imports, |name| {
+        signs::replacement(name).or_else(|| lookup::unseen_import(name))
+    })?;
     // A runtime loads the driver.
     if SOFTWARE.is_none() || !imports.iter().any(|import| import.name == "dlopen") {
         return Ok(());
@@ -170,7 +144,9 @@ fn static_runtime(functions: &[Symbol]) -> Vec<Symbol> {
     let inner =
         runs.windows(3).filter(|runs| runs[0].last().is_some_and(is_private) && is_private(&runs[2][0]));
     let calls = inner.flat_map(|runs| runs[1]).filter(|symbol| {
-        is_public(symbol) && (lookup::is_call(&symbol.name) || symbol.name == "__cudaRegisterFunction")
+        is_public(symbol)
+            && (lookup::is_call(&symbol.name)
+                || matches!(&*symbol.name, "__cudaRegisterFunction" | "__cudaRegisterVar"))
     });
     calls.filter(|symbol| !symbol.name.contains('.')).cloned().collect()
 }

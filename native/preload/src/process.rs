@@ -7,6 +7,7 @@ use std::sync::{LazyLock, Mutex, Once};
 
 use collcheck_notes::control::{JOB, Job};
 
+use crate::background::Background;
 use crate::journal::Journal;
 use crate::lookup::next;
 use crate::threads::{self, Inside, Threads};
@@ -17,6 +18,7 @@ pub struct Process {
     pub id: u32,
     pub journal: Journal,
     pub threads: Threads,
+    pub background: Background,
     pub watcher: Once,
     /// Held while the watcher looks at the device.
     pub watching: Mutex<()>,
@@ -39,6 +41,7 @@ pub fn process() -> &'static Process {
             id: std::process::id(),
             journal: Journal::default(),
             threads: Threads::default(),
+            background: Background::default(),
             watcher: Once::new(),
             watching: Mutex::new(()),
             has_stopped: AtomicBool::new(false),

@@ -18,7 +18,7 @@ use collcheck_notes::{Cause, Note, What};
 use crate::lookup::next;
 use crate::process::{FOLDER, SOFTWARE, process};
 use crate::threads::{self, Doing, Inside};
-use crate::{lock, objects};
+use crate::{background, lock, objects};
 
 static ATTACHED: OnceLock<()> = OnceLock::new();
 
@@ -197,13 +197,19 @@ fn answer(probe: Probe) -> Answer {
         Probe::Look => {}
         Probe::Stir => collcheck_device::stir(),
         Probe::Hurry => collcheck_device::hurry(),
+        Probe::LetGo => background::let_go(),
     }
-    let (mut is_held, mut spins, mut outside, mut ignored) = (false, false, Vec::new(), Vec::new());
+    let (mut ignored, mut outside) = (background::pollers(), Vec::new());
+    let (mut is_held, mut spins, mut may_give_up) = (false, !ignored.is_empty(), false);
     for thread in lock(&process().threads.all).iter() {
-        let (task, state) = (thread.task.load(SeqCst), lock(&thread.state));
+        let (task, mut state) = (thread.task.load(SeqCst), lock(&thread.state));
         let polls = state.last_miss.is_some_and(|time| time.elapsed() < LONGEST_POLL);
         match state.doing {
-            Doing::OwnWork | Doing::Call if polls => (is_held, spins) = (true, true),
+            Doing::OwnWork | Doing::Call if polls => {
+                (is_held, spins) = (true, true);
+                state.laps.are_wanted |= probe == Probe::Stir;
+                may_give_up |= !state.laps.is_endless;
+            }
             Doing::Call | Doing::Wait => {
                 is_held = true;
                 continue;
@@ -217,5 +223,16 @@ fn answer(probe: Probe) -> Answer {
     let activity = collcheck_device::activity_without(&ignored);
     let moves = activity.moves + process().journal.calls.load(SeqCst);
     let has_stopped = process().has_stopped.load(SeqCst);
-    Answer { moves, is_still: activity.is_still, is_held, spins, outside, has_stopped }
+    let (can_let_go, is_connecting) = (background::can_let_go(), background::is_connecting());
+    Answer {
+        moves,
+        is_still: activity.is_still,
+        is_held,
+        spins,
+        may_give_up,
+        can_let_go,
+        is_connecting,
+        outside,
+        has_stopped,
+    }
 }

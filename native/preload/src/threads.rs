@@ -1,18 +1,19 @@
 //! The program's threads: what orders them, and what each is doing.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use collcheck_notes::{Note, Target, What};
 use libc::{pthread_attr_t, pthread_barrier_t, pthread_t};
 
-use crate::lock;
 use crate::lookup::next;
+use crate::polls::Laps;
 use crate::process::process;
+use crate::{lock, signs};
 
 /// Whose code a thread is running. Only the program's own calls are noted. A thread that a library starts
 /// stays that library's.
@@ -38,8 +39,9 @@ pub enum Doing {
     Helping,
 }
 
-/// One of the program's threads, or of MPI's. None is ever freed.
+/// One of the program's threads, or of MPI's. None is ever freed, and each has a page of its own (`polls.rs`).
 #[derive(Default)]
+#[repr(align(4096))]
 pub struct Thread {
     pub id: u32,
     /// The system's id for it.
@@ -53,12 +55,28 @@ pub struct State {
     /// When it last asked about something that was not ready, if it has made no progress since.
     pub last_miss: Option<Instant>,
     pub misses: u32,
+    pub laps: Laps,
     /// The last answer that was noted for each, with the journal's count of calls then.
     pub answers: HashMap<Target, (u64, bool)>,
     pub has_waited: bool,
     pub has_called: bool,
-    /// What it had used when it last left a call.
-    usage: Option<Usage>,
+    pub has_ended: bool,
+    /// When it last entered or left a call, other than in a loop that polls.
+    pub since: Option<Instant>,
+    /// Of its last note.
+    pub device: Option<u32>,
+    /// The devices of the launch that it is held in (`overlap.rs`).
+    pub held_on: BTreeSet<u32>,
+    /// [`signs::reads`] when it last left a call.
+    reads: Option<u64>,
+}
+
+impl State {
+    fn note_change(&mut self) {
+        if self.last_miss.is_none() {
+            self.since = Some(Instant::now());
+        }
+    }
 }
 
 #[derive(Default)]
@@ -101,7 +119,7 @@ fn add() -> &'static Thread {
 fn adopt(thread: &'static Thread) -> &'static Thread {
     // SAFETY: it takes no argument.
     thread.task.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, SeqCst);
-    lock(&thread.state).usage = Some(Usage::now());
+    lock(&thread.state).note_change();
     OWN.set(Some(thread));
     thread
 }
@@ -121,25 +139,6 @@ pub fn start_over() {
     own();
 }
 
-#[derive(Clone, Copy)]
-struct Usage {
-    time: Duration,
-    sleeps: i64,
-}
-
-impl Usage {
-    fn now() -> Self {
-        // SAFETY: zeros are a valid `rusage`, and the call only fills it.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-            usage
-        };
-        let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-        Self { time: time(usage.ru_utime) + time(usage.ru_stime), sleeps: usage.ru_nvcsw }
-    }
-}
-
 /// While one exists, the thread is in a call that is ours.
 pub struct InCall {
     pub thread: &'static Thread,
@@ -148,14 +147,10 @@ pub struct InCall {
 
 impl InCall {
     pub fn start(inside: Inside, doing: Doing) -> Self {
-        // A page fault or a write to a pipe can take a few sleeps, and a loop that waits for a flag takes more.
-        const MOST_SLEEPS: i64 = 4;
-        const MOST_TIME: Duration = Duration::from_millis(3);
-        let (_inside, thread, now) = (inside.enter(), own(), Usage::now());
+        let (_inside, thread, reads) = (inside.enter(), own(), signs::reads());
         let mut state = lock(&thread.state);
-        state.has_waited |= state.usage.is_some_and(|then| {
-            now.sleeps - then.sleeps > MOST_SLEEPS || now.time.saturating_sub(then.time) > MOST_TIME
-        });
+        state.has_waited |= state.reads.zip(reads).is_some_and(|(before, now)| now > before + 1);
+        state.note_change();
         state.doing = doing;
         state.has_called |= doing == Doing::Call;
         Self { thread, _inside }
@@ -179,7 +174,8 @@ impl InCall {
 impl Drop for InCall {
     fn drop(&mut self) {
         let mut state = lock(&self.thread.state);
-        (state.doing, state.usage) = (Doing::OwnWork, Some(Usage::now()));
+        (state.doing, state.reads) = (Doing::OwnWork, signs::reads());
+        state.note_change();
     }
 }
 
@@ -200,7 +196,9 @@ unsafe extern "C-unwind" fn run(start: *mut c_void) -> *mut c_void {
     INSIDE.set(inside);
     thread.map(adopt);
     // SAFETY: the caller's contract.
-    unsafe { routine(argument) }
+    let result = unsafe { routine(argument) };
+    thread.inspect(|thread| lock(&thread.state).has_ended = true);
+    result
 }
 
 #[unsafe(no_mangle)]

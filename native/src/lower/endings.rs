@@ -80,10 +80,15 @@ pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Endin
         }
         (None, End::Exited(_)) => killed(),
         (None, End::Still { living, .. }) if !living.contains(&id) => killed(),
-        (None, End::Still { busy, overdue, .. })
-            if !busy.contains(&id) || (overdue.contains(&id) && held.is_some()) =>
-        {
-            stuck()
+        (None, End::Still { busy, .. }) if !busy.contains(&id) => stuck(),
+        (None, End::Still { waited: Some(time), .. }) => {
+            let detail = format!(
+                "the host waits for {}, and nothing has moved for {} s. The program may still give up or go on, \
+                by a timer or a count, so no hang is claimed. A longer `--timeout` waits longer",
+                stuck().detail.unwrap_or_default(),
+                time.as_secs()
+            );
+            Ending { state: State::Limit, at, detail: Some(detail) }
         }
         (None, End::Still { .. }) => plain(State::Stopped, None),
         (None, End::Unknown) => stuck(),

@@ -1,23 +1,25 @@
 //! From the notes of all processes to the events of each rank, as `docs/internals/events.md` describes them.
 //!
-//! `comms` finds the ranks, `steps` and `nccl` give each call its events, `barriers` and `threads` put those in order,
-//! and `endings` says how each rank ends.
+//! `comms` finds the ranks, `steps` and `nccl` give each call its events, `barriers`, `threads` and `observed` put those
+//! in order, and `endings` says how each rank ends.
 
 mod barriers;
 mod comms;
 mod endings;
 mod memory;
 mod nccl;
+mod observed;
 mod steps;
 mod streams;
 mod threads;
+mod windows;
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use collcheck_notes::What;
+use collcheck_notes::{Leaving, What};
 use collcheck_sim::{IndexSet, Problem, Result};
 use collcheck_trace::recording::{Ending, State};
 use serde_json::{Value, json};
@@ -27,7 +29,6 @@ use crate::sites::{Sites, Stacks};
 use crate::{End, Notes};
 use barriers::Barriers;
 use comms::{Comms, MOST_RANKS};
-use steps::{Kind, Role, Steps};
 use threads::{Reach, Threads};
 
 /// One account of a job: each rank's events.
@@ -38,8 +39,8 @@ pub struct Events {
 pub struct Lowered {
     /// With threads in every order that starts, joins and barriers allow.
     pub events: Events,
-    /// If something unseen may rule out some of those orders: the one order that the run took. Only a fault in this
-    /// one is certain.
+    /// If something unseen may rule out some of those orders: those that the run showed to be possible. Only a fault
+    /// in this one is certain.
     pub observed: Option<Events>,
 }
 
@@ -68,7 +69,8 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
     let read = |index: usize| {
         steps::read(index, &processes[index], &comms, &stacks[index], ends[index].state == State::Stuck)
     };
-    let steps = Vec::from_iter((0..processes.len()).map(read));
+    let mut steps = Vec::from_iter((0..processes.len()).map(read));
+    windows::pair(processes, &mut steps);
     let reach = Vec::from_iter(steps.iter().map(|steps| Reach::new(&steps.all)));
     let mut barriers = Barriers::new(processes, &comms, &reach);
     let arrange =
@@ -128,8 +130,11 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
         };
         Events { ranks: bodies.into_iter().enumerate().map(whole).collect() }
     };
+    let early = (0..processes.len()).filter(|&index| steps[index].aborts_early);
+    let sign = early.filter_map(|index| unseen_sync(&processes[index])).next();
     let observed = |doubt: String| {
-        let body = |rank| process(rank).map_or(Vec::new(), |it| as_observed(&steps[it], rank));
+        let calls = |rank| threads[process(rank)?].observed.get(&rank);
+        let body = |rank| calls(rank).map_or(Vec::new(), |calls| observed::events(calls, sign.is_none()));
         account(ranks.clone().map(body).collect(), Some(doubt))
     };
 
@@ -141,14 +146,18 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
             so only the order of this run was checked";
         return Ok(Lowered { events: observed(doubt.to_owned()), observed: None });
     };
-    let has_threads =
-        |index: usize| ranks.clone().any(|rank| process(rank) == Some(index) && arranged[rank].1);
-    let depends = (0..processes.len()).filter(|&index| has_threads(index) || steps[index].aborts_early);
-    let doubt = depends.filter_map(|index| unseen_sync(&processes[index])).next().map(|sign| {
-        format!("there is a fault unless something orders the threads or processes that is not seen. {sign}, so only the order of this run was checked")
-    });
-    // A run that hangs has shown that nothing prevents it.
-    let observed = doubt.filter(|_| endings.iter().all(|ending| ending.state != State::Stuck)).map(observed);
+    let doubt = match &sign {
+        Some(sign) => Some(format!(
+            "teardowns were not checked. Something that is not seen may keep an abort from overtaking its peers, since {sign}"
+        )),
+        None if arranged.iter().any(|(_, has_threads)| *has_threads) => Some(
+            "a flag, a lock or a channel may order one device's threads, so only the orders that this run showed to be \
+            possible were checked"
+                .to_owned(),
+        ),
+        None => None,
+    };
+    let observed = doubt.map(observed);
     Ok(Lowered { events: account(arranged.into_iter().map(|(body, _)| body).collect(), None), observed })
 }
 
@@ -176,7 +185,7 @@ fn lone_call(process: &Process, reach: &Reach) -> Option<String> {
     ))
 }
 
-/// A sign that the process's threads wait for one another, or for other processes, in a way that is not noted.
+/// A sign that the process, before it aborts a communicator, has waited for another process in a way that is not noted.
 fn unseen_sync(process: &Process) -> Option<String> {
     let objects = BTreeSet::from_iter(
         process.objects.values().filter_map(|it| Some((it.path.file_name()?, it.syncs.as_ref()?))),
@@ -184,33 +193,32 @@ fn unseen_sync(process: &Process) -> Option<String> {
     if let Some((file, function)) = objects.first() {
         return Some(format!("{} uses `{function}`", file.display()));
     }
-    // What the first thread does while it is the only one concerns no other.
-    let mut running = 0;
-    let waited = process.calls.iter().map(|call| &call.note).find(|note| {
-        let is_sign = note.has_waited && (running > 0 || matches!(note.what, What::Leave { .. }));
-        running += i64::from(matches!(note.what, What::Spawn { .. }))
-            - i64::from(matches!(note.what, What::Join { .. }));
-        is_sign
-    });
-    waited.map(|note| {
-        format!(
-            "A thread slept or spun before {}",
-            if note.call.is_empty() { "pthread_create" } else { &note.call }
-        )
-    })
-}
-
-/// All that the rank's threads did, in the order of the run. Calls that wait for other hosts are left out: two threads
-/// can be in such calls at once, which no one order says.
-fn as_observed(steps: &Steps, rank: usize) -> Vec<Value> {
-    let kept = steps.all.iter().filter_map(|step| match &step.kind {
-        Kind::Events(events, Role::Work | Role::Wait | Role::Leave { is_rescue: true, .. }) => Some(events),
-        _ => None,
-    });
-    kept.flatten().filter(|(own, _)| *own == rank).map(|(_, event)| event.clone()).collect()
+    // Since the last communication call: whether it may have heard of another. A second thread may have too.
+    let (mut has_waited, mut threads) = (false, 0);
+    for note in process.calls.iter().map(|call| &call.note) {
+        has_waited |= note.has_waited;
+        match note.what {
+            What::Transfer(_) => has_waited = threads > 0,
+            What::Spawn { .. } => (threads, has_waited) = (threads + 1, true),
+            What::Join { .. } => threads -= 1,
+            What::Leave { how: Leaving::Abort, .. } if has_waited => {
+                return Some(
+                    "the process reads, shares memory or has other threads before the abort".to_owned(),
+                );
+            }
+            _ => {}
+        }
+    }
+    None
 }
 
 impl Events {
+    /// Adds a note, before the first rank's `end`.
+    pub fn remark(&mut self, text: &str) {
+        let events = &mut self.ranks[0];
+        events.insert(events.len() - 1, json!({ "note": { "text": text } }));
+    }
+
     /// Writes `rank-0.jsonl` and the rest.
     pub fn write(&self, folder: &Path) -> io::Result<()> {
         self.ranks.iter().enumerate().try_for_each(|(rank, events)| {

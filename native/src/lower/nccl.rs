@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::comms::Holder;
 use super::memory::Region;
 use super::steps::{Kind, Reader, Role};
+use super::windows::Registered;
 use crate::notes::{Call, Process};
 
 /// By `ncclDataType_t`, each with its size.
@@ -234,7 +235,15 @@ impl<'a> Reader<'a> {
                 // NCCL pairs the members' windows by their order, and a schedule by their names.
                 let number = self.nccl.window_counts.entry(seat).and_modify(|count| *count += 1).or_insert(1);
                 let name = format!("window{number}_{}", self.comms.get(seat.0).id);
-                self.steps.windows.entry((seat.1, region.0)).or_insert((name, None));
+                self.steps.windows.entry((seat.1, region.0)).or_insert((name.clone(), None));
+                let (block, allocated_at) = (region.0, self.memory.blocks[region.0].stack);
+                self.steps.registered.push(Registered {
+                    seat,
+                    block,
+                    size_bytes: *size_bytes,
+                    allocated_at,
+                    name,
+                });
                 self.nccl.windows.insert((seat, *start), region);
                 batch.others.push((seat.1, self.window("register", seat, region)));
                 batch.seats.push(seat);

@@ -1,6 +1,7 @@
 //! From one process's calls to steps: the events that each call gives the ranks which it concerns.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use collcheck_notes::{Note, Target, What};
 use collcheck_sim::{IndexMap, IndexSet};
@@ -10,12 +11,15 @@ use super::comms::Comms;
 use super::memory::{Memory, Region};
 use super::nccl::{DTYPES, Nccl};
 use super::streams::Streams;
+use super::windows::Registered;
 use crate::notes::{Call, Process};
 use crate::sites::{Stacks, with_plain_names};
 
 pub(super) struct Step {
     pub thread: u32,
     pub stack: Option<u32>,
+    /// As its call's. What other threads note between the two is not ordered with it.
+    pub lines: Range<usize>,
     pub kind: Kind,
 }
 
@@ -48,6 +52,8 @@ pub(super) struct Steps {
     pub names: Vec<(usize, Value)>,
     /// By rank and block, each window's name and the dtype of its first call.
     pub windows: IndexMap<(usize, usize), (String, Option<&'static str>)>,
+    /// In the order of their registration.
+    pub registered: Vec<Registered>,
     pub gaps: IndexSet<String>,
     /// Something orders work that is not in the steps, so a race in them might be none.
     is_blind: bool,
@@ -62,6 +68,7 @@ pub(super) struct Reader<'a> {
     stacks: &'a Stacks,
     /// The call that is being read.
     pub note: &'a Note,
+    lines: Range<usize>,
     pub steps: Steps,
     pub memory: Memory,
     pub streams: Streams,
@@ -100,6 +107,7 @@ pub(super) fn read(index: usize, process: &Process, comms: &Comms, stacks: &Stac
             comms,
             stacks,
             note,
+            lines: 0..0,
             steps,
             memory,
             streams,
@@ -147,11 +155,14 @@ impl<'a> Reader<'a> {
             }
         }
         for (index, call) in self.process.calls.iter().enumerate() {
+            // A schedule keeps a capture within one thread.
+            let is_capturing = self.streams.all.iter().any(|stream| stream.capture.is_some());
             self.note = &call.note;
+            self.lines = call.lines.start..if is_capturing { call.lines.start } else { call.lines.end };
             self.call(index, call);
         }
         for note in last_misses(self.process).into_iter().filter(|_| is_stuck) {
-            self.note = note;
+            (self.note, self.lines) = (note, usize::MAX..usize::MAX);
             if let What::Query { target, .. } = note.what {
                 self.wait_for(target);
             }
@@ -164,7 +175,12 @@ impl<'a> Reader<'a> {
     }
 
     pub fn push(&mut self, kind: Kind) {
-        self.steps.all.push(Step { thread: self.note.thread, stack: self.note.stack, kind });
+        self.steps.all.push(Step {
+            thread: self.note.thread,
+            stack: self.note.stack,
+            lines: self.lines.clone(),
+            kind,
+        });
     }
 
     /// An event of this kind, at the present call.
@@ -291,6 +307,10 @@ impl<'a> Reader<'a> {
             What::Refused {} => {
                 self.gap("an allocation failed, since the program had reached `--memory-limit`")
             }
+            What::LetGo {} => self.gap(&format!(
+                "the run hung in `{}`, where a teardown waited for other members. It was let go on to see its later calls",
+                call.note.call
+            )),
             What::Unseen {} => self.unseen(&format!("`record` does not follow `{}`", call.note.call)),
 
             What::Alloc { start, size_bytes, is_pinned, stream } => {

@@ -11,11 +11,12 @@ use collcheck_sim::IndexMap;
 use serde_json::{Value, json};
 
 use super::barriers::{Barriers, SAME_THREAD};
+use super::observed::Observed;
 use super::steps::{Kind, Role, Step};
 use crate::sites::Stacks;
 
 /// That a schedule lets one rank have at once.
-const MOST_THREADS: usize = 64;
+pub(super) const MOST_THREADS: usize = 64;
 
 /// By thread, the ranks that it drives, or that threads do which it starts or joins.
 pub(super) struct Reach(HashMap<u32, BTreeSet<usize>>);
@@ -58,6 +59,8 @@ pub(super) struct Threads<'a> {
     held: HashMap<u32, BTreeSet<usize>>,
     /// The ranks that have called NCCL. Before that, nothing can hold them for long.
     active: HashSet<usize>,
+    /// By rank.
+    pub observed: HashMap<usize, Vec<Observed>>,
 }
 
 /// For each step, whether its thread is midway through ending a communicator on several ranks. NCCL lets those calls
@@ -99,8 +102,8 @@ impl<'a> Threads<'a> {
         stacks: &'a Stacks,
         barriers: &mut Barriers,
     ) -> Self {
-        let (stretches, current, held, active) = Default::default();
-        let mut threads = Self { process, reach, stacks, stretches, current, held, active };
+        let (stretches, current, held, active, observed) = Default::default();
+        let mut threads = Self { process, reach, stacks, stretches, current, held, active, observed };
         // Those that wait at a barrier for others of this process.
         let mut waiting = HashSet::new();
         for (step @ &Step { thread, .. }, is_midway) in steps.iter().zip(midway(steps)) {
@@ -112,7 +115,7 @@ impl<'a> Threads<'a> {
                         threads.catch_up(step, &ranks, barriers);
                     }
                     let stretch = threads.stretch(thread);
-                    events.iter().for_each(|(rank, event)| threads.add(stretch, *rank, event.clone()));
+                    events.iter().for_each(|(rank, event)| threads.add(stretch, step, *rank, event.clone()));
                     threads.active.extend(ranks.iter().filter(|_| *role == Role::Init));
                     if *role != Role::Work {
                         threads.hold(thread, ranks);
@@ -163,7 +166,16 @@ impl<'a> Threads<'a> {
         self.current.get(&thread).copied().unwrap_or_else(|| self.start(thread, Vec::new()))
     }
 
-    fn add(&mut self, stretch: usize, rank: usize, event: Value) {
+    fn add(&mut self, stretch: usize, step: &Step, rank: usize, event: Value) {
+        let is_teardown = matches!(step.kind, Kind::Events(_, Role::Leave { is_rescue: false, .. }));
+        let calls = self.observed.entry(rank).or_default();
+        match calls.last_mut().filter(|last| (last.thread, &last.lines) == (step.thread, &step.lines)) {
+            Some(last) => last.events.push(event.clone()),
+            None => {
+                let (thread, lines, events) = (step.thread, step.lines.clone(), vec![event.clone()]);
+                calls.push(Observed { thread, lines, is_teardown, events });
+            }
+        }
         self.stretches[stretch].events.entry(rank).or_default().push(event);
     }
 
@@ -177,7 +189,7 @@ impl<'a> Threads<'a> {
     fn meet(&mut self, stretch: usize, step: &Step, comm: Option<String>, ranks: BTreeSet<usize>) {
         let Some(comm) = comm else { return };
         let event = json!({ "control": { "verb": "host_barrier", "comm": comm, "at": super::at(self.stacks, step.stack) } });
-        ranks.into_iter().for_each(|rank| self.add(stretch, rank, event.clone()));
+        ranks.into_iter().for_each(|rank| self.add(stretch, step, rank, event.clone()));
     }
 
     /// Keeps these ranks from going on while the step's thread is held on another.

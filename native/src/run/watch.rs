@@ -1,8 +1,8 @@
 //! Serves the processes of a running command, and knows when they hang.
 //!
 //! The device tells when its kernels and NCCL's threads can do nothing more (`docs/reference/device.md`, "Hangs"). If all other
-//! threads then sleep with no timeout, the command hangs, and no clock has decided that. A thread that spins or has a
-//! timer may yet go on, so with one of those the stillness must also last.
+//! threads then sleep with no timeout, the command hangs, and no clock has decided that. A thread that has a timer,
+//! or polls in a loop that may give up, can still go on. With one of those no hang is claimed.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
@@ -22,10 +22,12 @@ const STIRS: usize = 6;
 const TICK: Duration = Duration::from_millis(10);
 /// Between two looks at all processes.
 const PERIOD: Duration = Duration::from_millis(50);
-/// For a loop that polls, and may give up; and before a thread that may go on is asked about.
+/// Before a job with a thread that spins is taken to hang, and before one that may go on is asked about.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// After this, a thread with a timer no longer excuses a process that is held in a call.
-const LONG_PATIENCE: Duration = Duration::from_secs(30);
+/// A job in which nothing moves for `--timeout` divided by this, and only timers run, ends without an answer.
+const TIMER_SHARE: u32 = 20;
+const CONNECTING: &str = "a communicator is used while some member is still in the group that makes it, so its links \
+    cannot be connected beforehand; record with NCCL_RUNTIME_CONNECT=1";
 /// A process that takes longer to answer has been stopped, or is very short of processors.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -49,9 +51,9 @@ struct Calm {
     /// Each process's count of moves, and each resting thread's count of sleeps.
     signs: Vec<(u32, u64)>,
     since: Instant,
-    /// How many probes have been answered by stillness, and how often a verdict has been asked for.
+    /// How many probes have been answered by stillness, and whether a verdict has been asked for.
     trials: usize,
-    questions: usize,
+    was_judged: bool,
 }
 
 fn send(mut socket: &UnixStream, message: &impl serde::Serialize) -> io::Result<()> {
@@ -79,7 +81,7 @@ impl<'a> Watch<'a> {
         is_decided: &mut dyn FnMut(&Notes, &End) -> bool,
     ) -> Result<End, String> {
         let (start, mut probe) = (Instant::now(), Probe::Look);
-        let mut calm = Calm { signs: Vec::new(), since: start, trials: 0, questions: 0 };
+        let mut calm = Calm { signs: Vec::new(), since: start, trials: 0, was_judged: false };
         loop {
             self.serve(if probe == Probe::Look { PERIOD } else { TICK });
             let status = child.try_wait().map_err(|cause| format!("cannot wait for the command: {cause}"))?;
@@ -106,11 +108,11 @@ impl<'a> Watch<'a> {
             if answers.values().any(|answer| answer.has_stopped) {
                 return Ok(End::Stopped);
             }
-            let (busy, mut overdue, mut signs) = look_at_threads(&processes, &answers);
+            let (busy, ticking, mut signs) = look_at_threads(&processes, &answers);
             signs.extend(answers.iter().map(|(&id, answer)| (id, answer.moves)));
             signs.sort_unstable();
             if signs != calm.signs {
-                calm = Calm { signs, since: Instant::now(), trials: 0, questions: 0 };
+                calm = Calm { signs, since: Instant::now(), trials: 0, was_judged: false };
                 continue;
             }
             let is_still = answers.values().all(|answer| answer.is_still);
@@ -126,12 +128,18 @@ impl<'a> Watch<'a> {
             }
             let (time, spins) = (calm.since.elapsed(), answers.values().any(|answer| answer.spins));
             let is_certain = busy.is_empty() && (!spins || time > PATIENCE);
-            let is_due =
-                [PATIENCE, LONG_PATIENCE].get(calm.questions).is_some_and(|&patience| time > patience);
-            overdue.retain(|_| time > LONG_PATIENCE);
-            let end = End::Still { living: processes.iter().map(|it| it.id).collect(), busy, overdue };
-            calm.questions += usize::from(is_due);
-            if is_certain || (is_due && is_decided(&self.notes()?, &end)) {
+            if is_certain && answers.values().any(|answer| answer.can_let_go) {
+                (probe, calm.signs) = (Probe::LetGo, Vec::new());
+                continue;
+            }
+            if is_certain && answers.values().any(|answer| answer.is_connecting) {
+                return Ok(End::Limit(CONNECTING.to_owned()));
+            }
+            let is_overdue = ticking == busy && time > PATIENCE.max(self.settings.timeout / TIMER_SHARE);
+            let is_due = time > PATIENCE && !std::mem::replace(&mut calm.was_judged, true);
+            let living = processes.iter().map(|it| it.id).collect();
+            let end = End::Still { living, busy, waited: is_overdue.then_some(time) };
+            if is_certain || is_overdue || (is_due && is_decided(&self.notes()?, &end)) {
                 return Ok(end);
             }
         }
@@ -189,8 +197,8 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// The processes with a thread that may go on by itself; those of them in which that is only a timer of a thread that has
-/// never called CUDA; and how often each thread of the others has slept.
+/// The processes with a thread that may go on by itself; those of them that are held in a call, and in which that is
+/// only a loop that polls or the timer of a thread that has never called CUDA; and how often each thread of the others has slept.
 fn look_at_threads(
     processes: &[Process],
     answers: &HashMap<u32, Answer>,
@@ -207,10 +215,13 @@ fn look_at_threads(
         };
         if let Some(rests) = threads.iter().map(rest).collect::<Option<Vec<_>>>() {
             sleeps.extend(rests);
-            continue;
+            if !answer.is_some_and(|answer| answer.may_give_up) {
+                continue;
+            }
         }
         busy.push(process.id);
-        if threads.iter().all(|it| rest(it).is_some() || (!it.1 && process.is_asleep(it.0))) {
+        let only_ticks = |it: &(u32, bool)| rest(it).is_some() || (!it.1 && process.is_asleep(it.0));
+        if answer.is_some_and(|answer| answer.is_held) && threads.iter().all(only_ticks) {
             ticking.push(process.id);
         }
     }

@@ -10,9 +10,11 @@ use collcheck_sim::text::printable;
 use collcheck_trace::recording::State;
 use serde_json::json;
 
-use super::{Subject, decide, is_fault, program};
+use super::{Subject, decide, program};
+use crate::cli::pictures::Pictures;
 use crate::cli::{Format, Output, Status, files};
 use crate::error::plain;
+use crate::files::Destination;
 use crate::render::{self, Style};
 use crate::{Error, Report, Schedule, Verdict};
 
@@ -26,6 +28,8 @@ pub(in crate::cli) struct Imported {
     pub assumptions: Vec<String>,
     /// Where the ranks are that have not finished.
     standings: Vec<String>,
+    /// As in "the notes in job/".
+    source: String,
 }
 
 /// `None` unless the paths are one folder of notes.
@@ -39,9 +43,8 @@ pub(in crate::cli) fn import(paths: &[PathBuf], ranks: Option<u32>) -> Result<Op
     }
     let notes = Notes::read(folder).map_err(plain)?;
     let lowered = lower(&notes, &End::Unknown, ranks.unwrap_or(0) as usize).map_err(plain)?;
-    let imported = of_events(folder, &lowered.events)?;
-    let observed = lowered.observed.filter(|_| is_fault(&imported.report));
-    observed.map_or(Ok(imported), |events| of_events(folder, &events)).map(Some)
+    program::judge_accounts(lowered, |events| of_events(folder, events), |imported| &imported.report)
+        .map(Some)
 }
 
 fn of_events(folder: &Path, events: &Events) -> Result<Imported, Error> {
@@ -65,7 +68,8 @@ fn of_events(folder: &Path, events: &Events) -> Result<Imported, Error> {
     );
     let (ranks, source) =
         (recording.endings.len() as u32, within_limit(&format!("the notes in {}", files::shown(folder))));
-    let size = [Stmt::Ranks(Term::Int(ranks.into()).into()), Stmt::MadeFrom { source, ranks }];
+    let size =
+        [Stmt::Ranks(Term::Int(ranks.into()).into()), Stmt::MadeFrom { source: source.clone(), ranks }];
     let gaps = gaps.iter().map(|gap| Stmt::Incomplete(within_limit(gap)));
     let heading = Ast { body: size.into_iter().chain(gaps).map(Into::into).collect() }.to_string();
     let (text, report) = decide(&recording, Subject::Program, |calls, _| {
@@ -79,12 +83,17 @@ fn of_events(folder: &Path, events: &Events) -> Result<Imported, Error> {
         report,
         assumptions: Vec::from_iter(is_stuck.then(|| STOPPED.to_owned())),
         standings,
+        source,
     })
 }
 
 /// The notes have every call and every wait, so the diagnosis is the check of their schedule.
-pub(in crate::cli) fn diagnose(imported: &Imported, output: &mut Output) -> Status {
-    let Imported { report, assumptions, standings, .. } = imported;
+pub(in crate::cli) fn diagnose(
+    imported: &Imported,
+    page: Option<Destination>,
+    output: &mut Output,
+) -> Result<Status, Error> {
+    let Imported { text, report, assumptions, standings, source } = imported;
     let (healthy, status, summary) = match report.verdict() {
         Verdict::Invalid => (Some(false), Status::Found, "faulty: its calls are invalid"),
         _ if standings.is_empty() && report.calls > 0 => {
@@ -95,6 +104,17 @@ pub(in crate::cli) fn diagnose(imported: &Imported, output: &mut Output) -> Stat
         }
         _ => (Some(false), Status::Found, "faulty: its calls can hang"),
     };
+    if let Some(page) = page {
+        let mut report = report.clone();
+        let assumed = assumptions.iter().map(|assumption| format!("assumed: {assumption}"));
+        let remarks = standings.iter().take(MOST_GAPS).cloned().chain(assumed);
+        report.warnings.extend(remarks.map(|remark| *Problem::new(remark)));
+        Pictures::of_page(page).save(
+            &format!("{source}; {summary}"),
+            &Schedule::read("<notes>", text)?,
+            &report,
+        )?;
+    }
     match output.format {
         Format::Text => {
             let mut text = format!("{summary}\n");
@@ -120,5 +140,5 @@ pub(in crate::cli) fn diagnose(imported: &Imported, output: &mut Output) -> Stat
             output.json(&object);
         }
     }
-    status
+    Ok(status)
 }

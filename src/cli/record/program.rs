@@ -5,7 +5,7 @@ use std::path::Path;
 
 use collcheck_backend_nccl::Library;
 use collcheck_diff::supervisor::Unavailable;
-use collcheck_native::lower::{Events, lower};
+use collcheck_native::lower::{Events, Lowered, lower};
 use collcheck_native::{End, Notes, Settings, run};
 use collcheck_os::Room;
 use collcheck_sim::{Problem, limits};
@@ -13,10 +13,10 @@ use collcheck_trace::recording::{self, Recording};
 
 use super::recorder::{HEADING_BYTES, Recorded};
 use super::{Args, Judged, is_fault, judge};
-use crate::Error;
 use crate::cli::baseline::Gate;
 use crate::cli::files;
 use crate::error::plain;
+use crate::{Error, Report};
 
 /// A program in the working directory needs no `./`.
 fn command(args: &Args) -> Vec<OsString> {
@@ -63,8 +63,28 @@ fn judge_notes(args: &Args, gate: &Gate, notes: &Notes, end: &End) -> Result<Jud
     let version = notes.nccl_version().unwrap_or("never called".to_owned());
     let judge =
         |events: &Events| judge(args, gate, Recorded { recording: read(events)?, torch: version.clone() });
-    let judged = judge(&lowered.events)?;
-    lowered.observed.filter(|_| is_fault(&judged.report)).map_or(Ok(judged), |observed| judge(&observed))
+    judge_accounts(lowered, judge, |judged| &judged.report)
+}
+
+/// A fault that something unseen may rule out counts only if the run has shown that nothing does.
+pub(super) fn judge_accounts<T>(
+    Lowered { events, observed }: Lowered,
+    judge: impl Fn(&Events) -> Result<T, Error>,
+    report: fn(&T) -> &Report,
+) -> Result<T, Error> {
+    let judged = judge(&events)?;
+    let Some(mut observed) = observed.filter(|_| is_fault(report(&judged))) else { return Ok(judged) };
+    let shown = judge(&observed)?;
+    match report(&judged).findings().first().filter(|_| !is_fault(report(&shown))) {
+        Some(finding) => {
+            observed.remark(&format!(
+                "if nothing unseen orders the calls, there is a fault: {}",
+                finding.message
+            ));
+            judge(&observed)
+        }
+        None => Ok(shown),
+    }
 }
 
 pub(super) fn read(events: &Events) -> Result<Recording, Error> {

@@ -20,20 +20,17 @@ pub(crate) fn program(program: &Program, source: &Source) -> Result<String> {
         return Err(Problem::new("the C program has a process for each rank, and so no `shared_thread`"));
     }
     let mut names = Names::default();
-    let mut buffers = program.rank_buffers();
-    let write = |rank| {
-        buffers.enter(rank)?;
-        let lengths = (0..program.buffers.len())
-            .map(|buffer| buffers.len(BufferId::new(buffer)))
-            .collect::<Result<_>>()?;
-        Ok(Writer::new(program, source, rank, lengths, &mut names).functions())
+    let lengths = window_lengths(program)?;
+    let write = |rank: WorldRank| {
+        let lengths = lengths.iter().map(|by_rank| by_rank[rank.index()]).collect();
+        Writer::new(program, source, rank, lengths, &mut names).functions()
     };
-    let functions = program.ranks().map(write).collect::<Result<Vec<_>>>()?;
+    let functions = Vec::from_iter(program.ranks().map(write));
     let list = |item: &dyn Fn(WorldRank) -> String| Vec::from_iter(program.ranks().map(item)).join(", ");
     let crashes =
         |rank| u8::from(program.calls(rank).any(|(_, call)| call.action == Action::Crash)).to_string();
     let ranks = format!(
-        "{}static void (*const ranks[])(void) = {{{}}};\nstatic const int crashes[] = {{{}}};\nstatic const int barrier_members[] = {{{}0}};",
+        "{}static void (*const ranks[])(void) = {{{}}};\nstatic const int crashes[] = {{{}}};\nstatic const int barrier_members[] = {{{}1}};",
         functions.concat(),
         list(&|rank| format!("rank_{rank}")),
         list(&crashes),
@@ -54,6 +51,23 @@ pub(crate) fn program(program: &Program, source: &Source) -> Result<String> {
     ];
     let sizes = sizes.map(|(name, size)| format!("#define {name} {}", size.max(1))).join("\n");
     Ok(START.to_owned() + &PRELUDE.replace("@SIZES@", &sizes).replace("@RANKS@", &ranks))
+}
+
+/// By buffer and rank, how many elements it has as a window. NCCL sees no names, so no two buffers get the same size:
+/// members that register them in different orders then differ in what NCCL is told. A buffer whose length differs
+/// from rank to rank keeps it, since a put may be meant to run past its end.
+fn window_lengths(program: &Program) -> Result<Vec<Vec<u64>>> {
+    let (mut all, mut sizes) = (program.buffer_lengths()?, IndexSet::default());
+    for (buffer, lengths) in program.buffers.iter().zip(&mut all) {
+        let mut length = lengths[0];
+        if lengths.iter().all(|&other| other == length) {
+            while !sizes.insert(length * buffer.dtype.size_bytes() as u64) {
+                length += 1;
+            }
+            lengths.fill(length);
+        }
+    }
+    Ok(all)
 }
 
 /// Each has its index in an array of the program's. No name of the user's reaches the C text but in comments.
@@ -87,7 +101,7 @@ struct Writer<'a> {
     program: &'a Program,
     source: &'a Source,
     rank: WorldRank,
-    /// Of each buffer, in elements.
+    /// Of each buffer as a window, in elements.
     lengths: Vec<u64>,
     names: &'a mut Names,
     /// The functions that are open, the innermost last, and the text of those that are finished.

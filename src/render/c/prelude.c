@@ -77,7 +77,7 @@ static void put(const char *key, int member, const void *data, size_t size) {
   char path[4096], partial[4200];
   snprintf(path, sizeof path, "%s/%s-%d", folder, key, member);
   snprintf(partial, sizeof partial, "%s.partial", path);
-  if (access(path, F_OK) == 0) fail(__LINE__, "the folder holds the files of an earlier run");
+  if (fopen(path, "rb")) fail(__LINE__, "the folder holds the files of an earlier run");
   FILE *file = fopen(partial, "wb");
   if (!file || fwrite(data, 1, size, file) != size || fclose(file) || rename(partial, path)) fail(__LINE__, "cannot write in the folder");
 }
@@ -182,7 +182,7 @@ int main(int argc, char **argv) {
   pthread_barrierattr_t shared;
   pthread_barrierattr_init(&shared);
   pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-  for (int k = 0; barrier_members[k]; k++) pthread_barrier_init(&barriers[k], &shared, barrier_members[k]);
+  for (int k = 0; k < BARRIERS; k++) pthread_barrier_init(&barriers[k], &shared, barrier_members[k]);
   for (rank = 0; rank < RANKS; rank++) if (fork() == 0) return run(rank);
   close(unfinished[1]);
   int status, failed = 0;

@@ -1,11 +1,15 @@
 //! Runs the command and the API for the tests in `tests/`. It is apart from `collcheck-test-support`, which
 //! the inner crates use, since it depends on all of them.
 
+mod ran;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use collcheck::{Report, Schedule, Value};
+
+pub use ran::Ran;
 
 pub struct Outcome {
     pub status: i32,

@@ -9,6 +9,17 @@ static __global__ void scale(float *data, int count, float factor) {
   if (i < count) data[i] = data[i] * factor + 1;
 }
 
+__constant__ float weights[2] = {0.5f, 0};
+static __device__ int first_block = -1;
+
+/* Sums a warp's values, which the host then reads from a variable too. */
+static __global__ void sum(float *data) {
+  float total = threadIdx.x * (weights[0] + weights[1]);
+  for (int distance = warpSize / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(~0u, total, distance);
+  data[blockIdx.x * 32 + threadIdx.x] = total;
+  if (atomicCAS(&first_block, -1, 7) == -1) printf("sum %6.1f of %d %s, 100%%\n", total, warpSize, "lanes");
+}
+
 int main(int argc, char **argv) {
   variant = argv[argc - 1];
   ncclComm_t comms[2];
@@ -30,5 +41,11 @@ int main(int argc, char **argv) {
     CHECK(cudaSetDevice(d));
     CHECK(cudaDeviceSynchronize());
     expect(data[d], 4);
+    float half = 0.5f;
+    int found = 0;
+    CHECK(cudaMemcpyToSymbol(weights, &half, sizeof half, sizeof half));
+    sum<<<2, 32>>>(data[d]);
+    CHECK(cudaMemcpyFromSymbol(&found, first_block, sizeof found));
+    expect(data[d], found == 7 ? 496 : -1);
   }
 }

@@ -89,6 +89,18 @@ static void messages(void) {
   expect(theirs, 1 - rank);
 }
 
+/* Only one side has a group. NCCL answers that with an error if these are the first messages between the two. */
+static void link_scene(void) {
+  cudaStream_t stream = new_stream();
+  float *mine = filled(rank), *theirs = filled(-1);
+  int is_grouped = rank == 0 || !is_faulty;
+  if (is_grouped) CHECK(ncclGroupStart());
+  CHECK(ncclRecv(theirs, N, ncclFloat, 1 - rank, world, stream)); /* first message */
+  CHECK(ncclSend(mine, N, ncclFloat, 1 - rank, world, stream));
+  if (is_grouped) CHECK(ncclGroupEnd());
+  CHECK(cudaStreamSynchronize(stream));
+}
+
 static void unknown_call(void) {
   float *data = filled(0);
   CHECK(cudaMemset2D(data, 16, 0, 16, 2)); /* unknown */
@@ -97,6 +109,7 @@ static void unknown_call(void) {
 int main(int argc, char **argv) {
   struct { const char *name; void (*run)(void); } scenes[] = {
     {"communicators", two_communicators}, {"event", event}, {"graph", graph}, {"nonblocking", nonblocking}, {"messages", messages},
+    {"link", link_scene},
   };
   variant = argv[argc - 1];
   is_faulty = strstr(variant, "-faulty") != NULL;
@@ -107,7 +120,7 @@ int main(int argc, char **argv) {
   CHECK(cudaGetDeviceCount(&devices));
   CHECK(cudaSetDevice(rank % devices));
   CHECK(ncclCommInitRank(&world, 2, id, rank));
-  for (int k = 0; k < 5; k++) if (is("all") || strstr(variant, scenes[k].name)) scenes[k].run();
+  for (int k = 0; k < 6; k++) if (is("all") || strstr(variant, scenes[k].name)) scenes[k].run();
   if (is("unknown")) unknown_call();
   CHECK(ncclCommDestroy(world));
   if (rank == 0) wait(&status);

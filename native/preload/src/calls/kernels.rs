@@ -13,6 +13,7 @@ use collcheck_notes::{Cause, Note, What};
 
 use super::{Call, Pointer, current_device, enter, noted, passed_on};
 use crate::lookup::next;
+use crate::objects::Object;
 use crate::process::{SOFTWARE, process};
 use crate::{lock, objects, software};
 
@@ -20,7 +21,8 @@ use crate::{lock, objects, software};
 const MOST_RANGES: usize = 1024;
 const NOT_FOUND: u32 = 500;
 const FILE_NOT_FOUND: u32 = 301;
-const WITH_PTX: &str = "build it with PTX, as `nvcc -gencode arch=compute_80,code=compute_80` does";
+pub(super) const WITH_PTX: &str =
+    "build it with PTX, as `nvcc -gencode arch=compute_80,code=compute_80` does";
 
 /// `dim3`
 #[derive(Clone, Copy)]
@@ -52,12 +54,12 @@ static REGISTERED: Mutex<BTreeMap<u64, String>> = Mutex::new(BTreeMap::new());
 static DEVICES: Mutex<BTreeSet<(u32, u32)>> = Mutex::new(BTreeSet::new());
 
 /// For handles and launches. No file is loaded at so low an address.
-fn new_number() -> u64 {
+pub(super) fn new_number() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_add(1, SeqCst) + 1
 }
 
-fn text(pointer: Pointer<c_char>) -> String {
+pub(super) fn text(pointer: Pointer<c_char>) -> String {
     if pointer.0.is_null() {
         return String::new();
     }
@@ -72,6 +74,11 @@ fn kernel_in(module: &Result<Module, String>, name: &str) -> Result<Kernel, Stri
         .ok_or_else(|| format!("which has no PTX, or shares its name with another; {WITH_PTX}"))
 }
 
+pub(super) fn module_of(object: &Object) -> Result<Module, String> {
+    let read = || Module::of_file(&File::open(&object.path).map_err(|cause| cause.to_string())?);
+    lock(&MODULES).entry(object.base).or_insert_with(read).clone()
+}
+
 fn of_host_function(address: u64) -> Option<Named> {
     let object = objects::at(address)?;
     let file = File::open(&object.path).ok()?;
@@ -81,7 +88,7 @@ fn of_host_function(address: u64) -> Option<Named> {
     };
     let registered = lock(&REGISTERED).get(&address).cloned();
     let name = registered.or_else(symbol)?;
-    let module = lock(&MODULES).entry(object.base).or_insert_with(|| Module::of_file(&file)).clone();
+    let module = module_of(&object);
     // A host function that is `static` has an `L` in its name, which the kernel's lacks.
     let others = name.match_indices('L').map(|(at, _)| [&name[..at], &name[at + 1..]].concat());
     let kernel =

@@ -1,10 +1,12 @@
 //! The functions that stand before CUDA's, NCCL's and MPI's. Each notes its call and passes it on.
 
 mod cuda;
+mod favours;
 mod kernels;
 mod mpi;
 mod nccl;
 mod per_thread;
+mod variables;
 
 pub use kernels::finish as finish_kernels;
 
@@ -18,7 +20,7 @@ use collcheck_notes::{Cause, Note, Target, What};
 use crate::lookup::{self, cached};
 use crate::process::{SOFTWARE, process};
 use crate::threads::{Doing, InCall, Inside};
-use crate::{lock, objects, software};
+use crate::{lock, objects, polls, software};
 
 /// Exports a function for each name. Its body gets a [`Call`], and returns the status.
 macro_rules! noted {
@@ -118,10 +120,13 @@ impl<'a> Call<'a> {
     }
 
     fn note(&self, what: What) -> Note {
+        let (device, mut state) = (current_device(), lock(&self.entered.thread.state));
+        state.device = Some(device);
         if !matches!(what, What::Query { .. }) {
-            lock(&self.entered.thread.state).last_miss = None;
+            state.last_miss = None;
         }
-        Note { device: current_device(), ..self.entered.note(self.name, what) }
+        drop(state);
+        Note { device, ..self.entered.note(self.name, what) }
     }
 
     /// For a call that returns at once. It is noted if it succeeds.
@@ -146,8 +151,14 @@ impl<'a> Call<'a> {
         let mut state = lock(&self.entered.thread.state);
         let before = state.answers.insert(target, answer);
         if !is_ready {
-            state.misses =
-                if state.last_miss.replace(Instant::now()).is_some() { state.misses + 1 } else { 0 };
+            state.misses = if state.last_miss.replace(Instant::now()).is_some() {
+                state.misses.saturating_add(1)
+            } else {
+                0
+            };
+            if state.misses == 0 {
+                state.laps = polls::Laps::default();
+            }
         } else if before.is_some_and(|(_, was_ready)| !was_ready) {
             state.last_miss = None;
         }
@@ -156,6 +167,9 @@ impl<'a> Call<'a> {
         // Another thread's calls may change what a success means. A failure means nothing in any case.
         if before.is_none_or(|before| before.1 != is_ready || (is_ready && before != answer)) {
             process().journal.write_call(self.note(What::Query { target, is_ready }));
+        }
+        if !is_ready {
+            polls::end_lap(self.entered.thread, target);
         }
         if !is_ready && misses > QUICK_MISSES && SOFTWARE.is_some() {
             std::thread::sleep(Duration::from_micros(u64::from(misses.min(500))));

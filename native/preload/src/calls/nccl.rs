@@ -1,7 +1,7 @@
 //! NCCL's calls.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, Once};
@@ -9,12 +9,12 @@ use std::sync::{Mutex, Once};
 use collcheck_notes::{Cause, Leaving, Note, Origin, Seat, Target, Transfer, What};
 
 use super::cuda::allocate;
-use super::{Call, Pointer, current_device, noted, passed_on};
+use super::{Call, Pointer, current_device, favours, noted, passed_on};
 use crate::lookup::next;
 use crate::process::{SOFTWARE, process};
-use crate::{lock, software};
+use crate::{background, lock, overlap, signs, software};
 
-const IN_PROGRESS: u32 = 7;
+pub(super) const IN_PROGRESS: u32 = 7;
 
 type Out = Pointer<u64>;
 
@@ -53,14 +53,18 @@ struct Promise {
 static PROMISES: Mutex<Vec<Promise>> = Mutex::new(Vec::new());
 /// The handles of the communicators that do not block.
 static NONBLOCKING: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+/// By handle.
+static DEVICES: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
 
 thread_local! {
     /// How many are open.
     static GROUPS: Cell<u32> = const { Cell::new(0) };
+    /// The devices that the open group communicates on.
+    static GROUP_DEVICES: RefCell<BTreeSet<u32>> = const { RefCell::new(BTreeSet::new()) };
 }
 
 /// Notes the handles that have come. The program cannot know of one before a call of NCCL's has told it so.
-fn collect_handles() {
+pub(super) fn collect_handles() {
     lock(&PROMISES).retain(|Promise { place, note }| {
         let mut handle = 0u64;
         let piece =
@@ -79,26 +83,52 @@ fn collect_handles() {
     });
 }
 
-fn holding(call: &Call, what: What) -> u32 {
-    collect_handles();
-    let status = call.holding(what);
-    collect_handles();
-    status
+fn device_of(comm: u64) -> Option<u32> {
+    lock(&DEVICES).get(&comm).copied()
 }
 
-/// Makes a call that is to leave handles at these places.
-fn promising(call: &Call, what: What, promises: Vec<Promise>) -> u32 {
+/// A call on this communicator, or on none if that is 0, which is to leave handles at these places.
+fn promising(call: &Call, comm: u64, what: What, promises: Vec<Promise>) -> u32 {
     collect_handles();
     lock(&PROMISES).retain(|old| promises.iter().all(|new| new.place != old.place));
     promises
         .iter()
         .for_each(|promise| Pointer(std::ptr::with_exposed_provenance_mut::<u64>(promise.place)).set(0));
-    let status = call.holding(what);
-    if matches!(status, 0 | IN_PROGRESS) {
-        lock(&PROMISES).extend(promises.into_iter().filter(|promise| promise.place != 0));
-    }
+    call.entered.holding(call.note(what), || {
+        background::wait_for(comm);
+        if GROUPS.get() == 0 {
+            overlap::hold(call.entered.thread, &GROUP_DEVICES.take());
+        }
+        let status = call.pass_on();
+        if matches!(status, 0 | IN_PROGRESS) {
+            lock(&PROMISES).extend(promises.into_iter().filter(|promise| promise.place != 0));
+        }
+        collect_handles();
+        if GROUPS.get() == 0 {
+            favours::connect_new(status);
+        }
+        status
+    })
+}
+
+fn holding(call: &Call, comm: u64, what: What) -> u32 {
+    promising(call, comm, what, Vec::new())
+}
+
+/// `flags` are those of a revoke.
+fn leave(call: &Call, comm: u64, how: Leaving, flags: i32) -> u32 {
     collect_handles();
-    status
+    if how == Leaving::Abort {
+        background::cancel(comm);
+        lock(&call.entered.thread.state).has_waited |= signs::shares_memory() || !signs::counts_reads();
+    }
+    let what = What::Leave { comm, how };
+    match device_of(comm).filter(|_| SOFTWARE.is_some() && GROUPS.get() == 0) {
+        Some(device) => {
+            call.entered.holding(call.note(what), || favours::leave(call, (comm, device), how, flags))
+        }
+        None => holding(call, comm, what),
+    }
 }
 
 fn hash(id: UniqueId) -> u64 {
@@ -128,20 +158,28 @@ fn init(call: &Call, comms: Out, devices: &[u32], origin: Origin, config: Pointe
         (None, Origin::Split { parent, .. }) => config.0.is_null() && lock(&NONBLOCKING).contains(parent),
         (mode, _) => mode == Some(0),
     };
-    let promise = |(index, &Seat { id, .. }): (usize, &Seat)| Promise {
-        place: comms.0.wrapping_add(index).expose_provenance(),
-        note: Box::new(move |comm| {
-            _ = if is_nonblocking {
-                lock(&NONBLOCKING).insert(comm)
+    let parent = match origin {
+        Origin::Split { parent, .. } | Origin::Shrink { parent, .. } | Origin::Grow { parent, .. } => parent,
+        Origin::Id { .. } | Origin::All {} => 0,
+    };
+    let promise = |(index, &Seat { id, device }): (usize, &Seat)| {
+        let device = device_of(parent).unwrap_or(device);
+        let handle = favours::expect(parent, device);
+        let note = move |comm| {
+            if is_nonblocking {
+                lock(&NONBLOCKING).insert(comm);
             } else {
-                lock(&NONBLOCKING).remove(&comm)
-            };
+                lock(&NONBLOCKING).remove(&comm);
+            }
+            lock(&DEVICES).insert(comm, device);
+            handle.store(comm, SeqCst);
             What::Handle { seat: id, comm }
-        }),
+        };
+        Promise { place: comms.0.wrapping_add(index).expose_provenance(), note: Box::new(note) }
     };
     let has_handles = !comms.0.is_null() && !matches!(origin, Origin::Split { colour: ..0, .. });
     let promises = seats.iter().enumerate().filter(|_| has_handles).map(promise).collect();
-    promising(call, What::Init { seats, origin, blocking: blocking.map(|mode| mode == 1) }, promises)
+    promising(call, parent, What::Init { seats, origin, blocking: blocking.map(|mode| mode == 1) }, promises)
 }
 
 fn init_one(call: &Call, comm: Out, origin: Origin, config: Pointer<Config>) -> u32 {
@@ -169,16 +207,27 @@ fn transfer(call: &Call, verb: &str, transfer: Transfer) -> u32 {
     let is_alone = SOFTWARE.is_some() && GROUPS.get() == 0 && transfer.count > 0;
     collect_handles();
     let is_in_background = is_alone && lock(&NONBLOCKING).contains(&transfer.comm);
-    let note = call.note(What::Transfer(Transfer { verb: verb.to_owned(), ..transfer }));
-    call.entered.holding(note, || match call.pass_on() {
-        0 if is_in_background => IN_PROGRESS,
-        status => status,
+    let comm = transfer.comm;
+    call.entered.holding(call.note(What::Transfer(Transfer { verb: verb.to_owned(), ..transfer })), || {
+        background::wait_for(comm);
+        GROUP_DEVICES.with_borrow_mut(|devices| devices.extend(device_of(comm)));
+        if GROUPS.get() == 0 {
+            overlap::hold(call.entered.thread, &GROUP_DEVICES.take());
+        }
+        match call.pass_on() {
+            0 if is_in_background => IN_PROGRESS,
+            status => status,
+        }
     })
 }
 
 /// A schedule has one kind of signal between two ranks.
 fn one_sided(call: &Call, verb: &str, (index, context): (i32, i32), rest: Transfer) -> u32 {
-    if (index, context) == (0, 0) { transfer(call, verb, rest) } else { holding(call, What::Unseen {}) }
+    if (index, context) == (0, 0) {
+        transfer(call, verb, rest)
+    } else {
+        holding(call, rest.comm, What::Unseen {})
+    }
 }
 
 fn wait_signals(call: &Call, all: &[Signals], comm: u64, stream: u64) -> u32 {
@@ -191,11 +240,12 @@ fn wait_signals(call: &Call, all: &[Signals], comm: u64, stream: u64) -> u32 {
         ..Transfer::default()
     };
     if all.iter().any(|signals| (signals.index, signals.context) != (0, 0)) {
-        return holding(call, What::Unseen {});
+        return holding(call, comm, What::Unseen {});
     }
     let whats = [What::GroupStart {}].into_iter().chain(all.iter().map(one).map(What::Transfer));
     whats.for_each(|what| process().journal.write_call(call.note(what)));
-    holding(call, What::GroupEnd {})
+    GROUP_DEVICES.with_borrow_mut(|devices| devices.extend(device_of(comm)));
+    holding(call, comm, What::GroupEnd {})
 }
 
 macro_rules! with {
@@ -222,15 +272,19 @@ noted! {
         let origin = if parent == 0 { Origin::Id { id: id.get().map_or(0, hash), size, rank } } else { Origin::Grow { parent, size } };
         init_one(call, comm, origin, config)
     };
-    fn ncclCommFinalize(comm: u64) => |call| holding(call, What::Leave { comm, how: Leaving::Finalize });
-    fn ncclCommDestroy(comm: u64) => |call| holding(call, What::Leave { comm, how: Leaving::Destroy });
-    fn ncclCommAbort(comm: u64) => |call| holding(call, What::Leave { comm, how: Leaving::Abort });
-    fn ncclCommRevoke(comm: u64, flags: i32) => |call| holding(call, What::Leave { comm, how: Leaving::Revoke });
+    fn ncclCommFinalize(comm: u64) => |call| leave(call, comm, Leaving::Finalize, 0);
+    fn ncclCommDestroy(comm: u64) => |call| leave(call, comm, Leaving::Destroy, 0);
+    fn ncclCommAbort(comm: u64) => |call| leave(call, comm, Leaving::Abort, 0);
+    fn ncclCommRevoke(comm: u64, flags: i32) => |call| leave(call, comm, Leaving::Revoke, flags);
     fn ncclCommGetAsyncError(comm: u64, state: Pointer<u32>) => |call| {
-        let status = call.pass_on();
         collect_handles();
-        if let (0, Some(state @ (0 | IN_PROGRESS))) = (status, state.get()) {
-            call.answered(Target::Comm(comm), state == 0);
+        let (status, found) = favours::poll(call, comm, || (call.pass_on(), state.get().unwrap_or(0)));
+        collect_handles();
+        if status == 0 {
+            state.set(found);
+        }
+        if status == 0 && matches!(found, 0 | IN_PROGRESS) {
+            call.answered(Target::Comm(comm), found == 0);
         }
         status
     };
@@ -240,7 +294,7 @@ noted! {
     };
     fn ncclGroupEnd() => |call| {
         GROUPS.set(GROUPS.get().saturating_sub(1));
-        holding(call, What::GroupEnd {})
+        holding(call, 0, What::GroupEnd {})
     };
 
     /// The forms with a `Config` have one more argument, and the others are passed a word that they never read.
@@ -271,9 +325,9 @@ noted! {
     fn ncclMemFree(start: u64) => |call| call.holding(What::Free { start, stream: None });
     fn ncclCommWindowRegister(comm: u64, start: u64, size_bytes: u64, window: Out, flags: i32) => |call| {
         let note = Box::new(move |window| What::Window { comm, start, window });
-        promising(call, What::Register { comm, start, size_bytes }, vec![Promise { place: window.0.expose_provenance(), note }])
+        promising(call, comm, What::Register { comm, start, size_bytes }, vec![Promise { place: window.0.expose_provenance(), note }])
     };
-    fn ncclCommWindowDeregister(comm: u64, window: u64) => |call| holding(call, What::Deregister { comm, window });
+    fn ncclCommWindowDeregister(comm: u64, window: u64) => |call| holding(call, comm, What::Deregister { comm, window });
     fn ncclPutSignal(input: u64, count: u64, dtype: u32, target: i32, window: u64, output: u64, index: i32, context: i32, flags: u32, comm: u64, stream: u64)
         => |call| one_sided(call, "put", (index, context), with!(input, count, dtype, target, window, output, comm, stream));
     fn ncclSignal(target: i32, index: i32, context: i32, flags: u32, comm: u64, stream: u64)

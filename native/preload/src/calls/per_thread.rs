@@ -39,7 +39,7 @@ per_thread! {
     cudaStreamSynchronize_ptsz 0 cudaStreamQuery_ptsz 0 cudaStreamWaitEvent_ptsz 0 cudaStreamBeginCapture_ptsz 0
     cudaStreamEndCapture_ptsz 0 cudaStreamIsCapturing_ptsz 0 cudaEventRecord_ptsz 1 cudaEventRecordWithFlags_ptsz 1
     cudaFreeAsync_ptsz 1 cudaGraphLaunch_ptsz 1 cudaMallocAsync_ptsz 2 cudaMemsetAsync_ptsz 3 cudaMemcpyAsync_ptsz 4
-    cudaLaunchKernel_ptsz 7 __cudaLaunchKernel_ptsz 7
+    cudaMemcpyToSymbolAsync_ptsz 5 cudaMemcpyFromSymbolAsync_ptsz 5 cudaLaunchKernel_ptsz 7 __cudaLaunchKernel_ptsz 7
 }
 
 #[unsafe(no_mangle)]
@@ -47,11 +47,32 @@ extern "C" fn cudaMemset_ptds(start: u64, byte: u64, size_bytes: u64) -> u32 {
     plain!("cudaMemsetAsync", [start, byte, size_bytes, OWN_STREAM, 0, 0, 0, 0])
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cudaMemcpy_ptds(to: u64, from: u64, size_bytes: u64, kind: u32) -> u32 {
+/// A copy holds the host unless it is from device to device.
+fn after_copy(status: u32, kind: u32) -> u32 {
     const DEVICE_TO_DEVICE: u32 = 3;
-    match plain!("cudaMemcpyAsync", [to, from, size_bytes, kind.into(), OWN_STREAM, 0, 0, 0]) {
+    match status {
         0 if kind != DEVICE_TO_DEVICE => plain!("cudaStreamSynchronize", [OWN_STREAM, 0, 0, 0, 0, 0, 0, 0]),
         status => status,
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudaMemcpy_ptds(to: u64, from: u64, size_bytes: u64, kind: u32) -> u32 {
+    after_copy(plain!("cudaMemcpyAsync", [to, from, size_bytes, kind.into(), OWN_STREAM, 0, 0, 0]), kind)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudaMemcpyToSymbol_ptds(to: u64, from: u64, size: u64, offset: u64, kind: u32) -> u32 {
+    after_copy(
+        plain!("cudaMemcpyToSymbolAsync", [to, from, size, offset, kind.into(), OWN_STREAM, 0, 0]),
+        kind,
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudaMemcpyFromSymbol_ptds(to: u64, from: u64, size: u64, offset: u64, kind: u32) -> u32 {
+    after_copy(
+        plain!("cudaMemcpyFromSymbolAsync", [to, from, size, offset, kind.into(), OWN_STREAM, 0, 0]),
+        kind,
+    )
 }
