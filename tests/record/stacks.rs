@@ -79,6 +79,21 @@ fn an_odd_call_is_named_with_its_branch_and_a_wrong_argument_stays_one() {
 
 #[test]
 #[ignore = "needs PyTorch: run tests/run"]
+fn an_odd_message_is_named_with_its_branch_and_a_wrong_size_stays_one() {
+    let (findings, text) = findings_of("odd_messages.py");
+    for (group, call, cause) in [
+        ("`extra_send", "# the extra one", "`if step == 1`"),
+        ("`skipped_recv", "# the unreceived one", "`if step != 1`"),
+    ] {
+        let finding = about(&findings, group);
+        assert_eq!(finding["places"][0]["at"], line_of("odd_messages.py", call), "{text}");
+        assert!(finding["help"].as_str().unwrap().starts_with(cause), "{text}");
+    }
+    about(&findings, "rank 0 sends count=4 to rank 1, which expects count=8");
+}
+
+#[test]
+#[ignore = "needs PyTorch: run tests/run"]
 fn a_race_has_the_programs_names_and_a_librarys_lines() {
     let (findings, text) = findings_of("names.py");
     let gradient = about(&findings, "reads `head.weight.grad` while all_reduce");
@@ -186,7 +201,28 @@ fn a_call_that_a_whole_group_makes_alone_may_be_on_the_wrong_one() {
     let calls = "on 2, 3 { all_reduce world count=1 stack=1 }; all_reduce world count=4 stack=0";
     let text = format!("ranks 4\ncomm tp = split rank % 2\ncomm dp = split rank / 2\n{calls}{ORIGINS}");
     let report = Schedule::parse(&text).unwrap().check().unwrap();
-    assert!(report.findings()[0].help.contains("a group without ranks 0 and 1, such as `dp`"), "{report}");
+    let help = &report.findings()[0].help;
+    assert!(help.contains("a group that leaves out ranks 0 and 1, in place of `world`"), "{report}");
+    // `dp` has just those ranks, but nothing says that it is the group which was meant.
+    assert!(!help.contains("`dp`"), "{report}");
+}
+
+#[test]
+fn a_librarys_odd_call_in_the_last_step_points_at_the_users_loop() {
+    let text = r#"ranks 2
+all_reduce world count=1 stack=0 step=1; all_reduce world count=4 stack=1 step=1
+on 0 { all_reduce world count=1 stack=0 step=2 }
+all_reduce world count=4 stack=1 step=2; all_reduce world count=2 stack=2 step=2
+origins {
+  frame 0 file="t.py" line=5 function="main" code="progress()" loop 4 "while True"
+  frame 1 file="lib.py" line=11 function="progress" code="prefetch()" library if 10 "if batches"
+  frame 2 file="lib.py" line=12 function="progress" code="step()" library
+  frame 3 file="t.py" line=6 function="main" code="finish()"
+  stack 0 = 0, 1; stack 1 = 0, 2; stack 2 = 3
+}"#;
+    let report = Schedule::parse(text).unwrap().check().unwrap();
+    let advice = "if `while True` (t.py:4) runs out of data sooner on rank 1";
+    assert!(report.findings()[0].help.starts_with(advice), "{report}");
 }
 
 #[test]

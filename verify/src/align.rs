@@ -63,6 +63,8 @@ struct Item {
     buffers: u64,
     /// Hashes of its stack and of its module. A send and its recv never share those, and so have none.
     stack: Option<(u64, u64)>,
+    /// The hash of a send's or a recv's stack.
+    end: Option<u64>,
     step: Option<u32>,
 }
 
@@ -87,6 +89,9 @@ const LIKENESS_OF_STACKS: [Likeness; 2] = [
 const MOST_FORKS: usize = 256;
 /// So many pairs of unlike calls in a row can agree by chance. More are meant to meet, as under DDP's `join`.
 const MOST_BY_CHANCE: usize = 4;
+
+/// How many messages in a row one end is taken to add or skip, at most.
+const MOST_ODD_MESSAGES: usize = 4;
 
 /// A call of one track that the other lacks.
 #[derive(Clone, Copy, Debug)]
@@ -116,8 +121,8 @@ impl Track {
             let transfer = describer.transfer(at);
             let buffers = FxBuildHasher.hash_one(transfer.map(|transfer| transfer.input.or(transfer.output)));
             let caller = describer.caller(at);
-            let is_collective = !describer.action(at).verb().is_some_and(Verb::has_peer);
-            let stack = caller.filter(|_| is_collective).and_then(|caller| {
+            let is_message = describer.action(at).verb().is_some_and(Verb::has_peer);
+            let stack = caller.and_then(|caller| {
                 let hash = || FxBuildHasher.hash_one(without_wrappers(describer.stack(at)));
                 Some((
                     *stacks.entry(caller.stack?).or_insert_with(hash),
@@ -126,7 +131,8 @@ impl Track {
             });
             Item {
                 at,
-                stack,
+                stack: stack.filter(|_| !is_message),
+                end: stack.filter(|_| is_message).map(|(stack, _)| stack),
                 step: caller.and_then(|caller| caller.step),
                 signature: transfer.as_ref().map(Signature::of),
                 site: match describer.origin(at) {
@@ -203,6 +209,9 @@ impl Track {
     /// The calls that one track has and the other passes over, going by their stacks, if those begin no later
     /// than `index`. Neither track need be whole, since a recording ends soon after ranks disagree.
     pub fn by_stacks(&self, describer: CallDescriber<'_>, theirs: &Self, index: usize) -> Option<Divergence> {
+        if self.0.first().is_some_and(|item| item.end.is_some()) {
+            return self.by_ends(theirs, index);
+        }
         let (tracks, mut seen) = ([self, theirs], FxHashSet::default());
         let pairs = self.0.iter().zip(&theirs.0).take(index + 1).enumerate();
         let forks = pairs.filter(|(_, (a, b))| {
@@ -217,6 +226,54 @@ impl Track {
                 Divergence::TheirsHasMore(surplus)
             })
         })
+    }
+
+    /// The same for the two ends of a link. A send from one line usually meets a recv from one line, so the
+    /// odd calls are those without which the fewest different pairs of stacks meet.
+    fn by_ends(&self, theirs: &Self, index: usize) -> Option<Divergence> {
+        let (tracks, mut seen) = ([self, theirs], FxHashSet::default());
+        let pairs = self.0.iter().zip(&theirs.0).enumerate();
+        let firsts: Vec<_> =
+            pairs.filter(|(_, (a, b))| seen.insert((a.end, b.end))).map(|(k, _)| k).collect();
+        let starts = firsts.iter().filter(|&&start| start <= index).take(MOST_FORKS);
+        let shifts = starts.flat_map(|&start| {
+            (1..=MOST_ODD_MESSAGES).flat_map(move |len| [0, 1].map(|side| (start, len, side)))
+        });
+        let scored = shifts.filter_map(|(start, len, side)| {
+            let (longer, shorter) = (&tracks[side].0, &tracks[1 - side].0);
+            let rest = longer.get(start + len..).filter(|rest| !rest.is_empty())?;
+            let mut times: FxHashMap<_, usize> = FxHashMap::default();
+            for (a, b) in longer[..start].iter().chain(rest).zip(shorter) {
+                *times.entry((a.agrees(b).then_some(a.end)?, b.end)).or_default() += 1;
+            }
+            // Where the recording was cut off, a shift needs the evidence that its first pair meets again.
+            let unexplained = longer.len().abs_diff(shorter.len() + len);
+            let is_borne_out = unexplained == 0 || times[&(rest[0].end, shorter[start].end)] > 1;
+            (is_borne_out && times.len() < firsts.len()).then_some((
+                unexplained,
+                times.len(),
+                len,
+                start,
+                side,
+            ))
+        });
+        let (_, _, len, start, side) = scored.min()?;
+        let surplus = Surplus { index: start, lookalikes: 0, len };
+        Some(if side == 0 { Divergence::OursHasMore(surplus) } else { Divergence::TheirsHasMore(surplus) })
+    }
+
+    /// The other end's call that meets a message from the odd one's line at other times.
+    pub fn usual_partner(&self, shorter: &Self, surplus: Surplus) -> Option<At> {
+        let own = self.0[..surplus.index].iter().chain(self.0.iter().skip(surplus.index + surplus.len));
+        let mut pairs = own.zip(&shorter.0);
+        pairs.find(|(own, _)| own.end == self.0[surplus.index].end).map(|(_, partner)| partner.at)
+    }
+
+    /// One message for each stack other than that of `at`.
+    pub fn with_other_stacks(&self, at: At) -> Vec<At> {
+        let own = self.0.iter().find(|item| item.at == at).map(|item| item.end);
+        let mut seen = FxHashSet::from_iter(own);
+        self.0.iter().filter(|item| seen.insert(item.end)).map(|item| item.at).collect()
     }
 
     /// Whether either track's call at `index` has met its like before, and so is not meant for the other.

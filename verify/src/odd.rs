@@ -3,7 +3,7 @@
 
 use collcheck_sim::plan::Port;
 use collcheck_sim::program::{ConditionKind, without_wrappers};
-use collcheck_sim::{CallPos, CommName, IndexSet, Verb, WorldRank};
+use collcheck_sim::{CallPos, IndexSet, Verb, WorldRank};
 use rustc_hash::FxHashSet;
 
 use crate::Finding;
@@ -34,9 +34,12 @@ pub(crate) fn explain(
     sides: &Sides,
 ) {
     let at = longer.at(surplus.index);
-    // A replay stands for its calls, and the two ends of a message have no line in common.
-    let is_message = describer.action(at).verb().is_some_and(Verb::has_peer);
-    if describer.stack(at).is_empty() || describer.replay(at).is_some() || is_message {
+    // A replay stands for its calls.
+    if describer.stack(at).is_empty() || describer.replay(at).is_some() {
+        return;
+    }
+    if describer.action(at).verb().is_some_and(Verb::has_peer) {
+        finding.advice = message_advice(describer, [longer, shorter], surplus);
         return;
     }
     let calls: IndexSet<_> =
@@ -54,7 +57,7 @@ pub(crate) fn explain(
     }
     let branches = causes(describer, [longer, shorter], surplus.index, lackers[0]);
     let shown: Vec<_> = branches.iter().map(|&branch| fork::show(branch)).collect();
-    if let Some((_, first)) = branches.first() {
+    if !branches.is_empty() {
         let ways = branches.iter().zip(&shown).map(|((_, condition), shown)| match condition.kind {
             ConditionKind::Unless => format!("past {shown}"),
             ConditionKind::Loop => format!("in a pass of {shown}"),
@@ -62,22 +65,39 @@ pub(crate) fn explain(
         });
         notes.push(format!("{} there {}", ranks_do(makers, "get"), ways.collect::<Vec<_>>().join(",\n  ")));
         let (them, us) = (ranks(lackers), ranks(makers));
-        finding.advice = Some(match (&shown[..], first.kind) {
-            ([only], ConditionKind::Loop) => format!("have {only} run as often on {them} as on {us}"),
-            ([only], _) => format!("have {only} go the same way on {them} as on {us}"),
-            _ => {
-                let all: Vec<_> =
-                    branches.iter().map(|(_, condition)| format!("`{}`", condition.code)).collect();
-                format!("have each of {} go the same way on {them} as on {us}", all.join(", "))
+        let mut suspects: Vec<_> = branches.iter().copied().filter(|&branch| !is_a_guard(branch)).collect();
+        if suspects.is_empty() {
+            suspects.clone_from(&branches);
+        }
+        finding.advice = Some(match suspects[..] {
+            [only] if only.1.kind == ConditionKind::Loop => {
+                format!("have {} run as often on {them} as on {us}", fork::show(only))
             }
+            [only] => format!("have {} go the same way on {them} as on {us}", fork::show(only)),
+            _ => format!(
+                "have the test that differs go the same way on {them} as on {us}; it is one of\n  {}",
+                suspects.iter().map(|&branch| fork::show(branch)).collect::<Vec<_>>().join(",\n  ")
+            ),
         });
     }
-    if let Some(comm) = comm_of(describer, makers) {
+    let (us, them) = (ranks(makers), ranks(lackers));
+    let is_all_in_libraries = branches.iter().all(|(frame, _)| frame.is_library);
+    let other_cause = if is_of_a_part(describer, at, sides) {
+        // Which group is meant cannot be told: several can have the same members, and it may not be in use.
+        let comm = describer.comm(port.comm);
+        Some(format!(
+            "if the call is meant for {us} alone, give it a group that leaves out {them}, in place of `{comm}`"
+        ))
+    } else {
+        let left = loop_left_early(describer, at, lackers[0]).filter(|_| is_all_in_libraries);
+        left.map(|left| {
+            let left = fork::show(left);
+            format!("if {left} runs out of data sooner on {them} than on {us}, give all ranks equally many batches")
+        })
+    };
+    if let Some(cause) = other_cause {
         let otherwise = finding.advice.take().map_or(String::new(), |advice| format!(" {advice}"));
-        let (us, them) = (ranks(makers), ranks(lackers));
-        finding.advice = Some(format!(
-            "if the call is meant for {us} alone, make it on a group without {them}, such as `{comm}`;\notherwise{otherwise}"
-        ));
+        finding.advice = Some(format!("{cause};\notherwise{otherwise}"));
     }
     finding.keeps_arguments = true;
     finding.notes.splice(0..0, notes);
@@ -89,14 +109,34 @@ pub(crate) fn explain(
     });
 }
 
-/// The first communicator that has just these ranks, if they are several.
-fn comm_of<'a>(describer: CallDescriber<'a>, who: &[WorldRank]) -> Option<&'a str> {
-    let (comms, wanted) = (&describer.program.comms, FxHashSet::from_iter(who));
-    let has_them =
-        |members: &[WorldRank]| members.len() == who.len() && members.iter().all(|it| wanted.contains(it));
-    let is_theirs =
-        |&name: &CommName| comms.meaning(name, who[0]).is_some_and(|comm| has_them(comms.members(comm)));
-    comms.names().filter(|_| who.len() > 1).find(is_theirs).map(|name| describer.comm(name))
+/// Whether the makers are a part of the job that does work of its own, such as a pipeline's last stage: the
+/// lackers never make the call, and the makers have a communicator without them.
+fn is_of_a_part(describer: CallDescriber<'_>, at: At, sides: &Sides) -> bool {
+    let (comms, makers) = (&describer.program.comms, FxHashSet::from_iter(&sides.makers));
+    let is_theirs = |name| {
+        let members = comms.meaning(name, sides.makers[0]).map_or(&[][..], |comm| comms.members(comm));
+        members.len() > 1 && members.iter().all(|member| makers.contains(member))
+    };
+    comms.names().any(is_theirs) && same_calls(describer, at, sides.lackers[0]).next().is_none()
+}
+
+/// The rank's calls that have the stack of this one.
+fn same_calls(describer: CallDescriber<'_>, at: At, rank: WorldRank) -> impl Iterator<Item = At> {
+    let stack = move |at| describer.caller(at).and_then(|caller| caller.stack);
+    let calls = describer.program.calls(rank).map(move |(call, _)| At::new(rank, call));
+    calls.filter(move |&other| stack(other) == stack(at))
+}
+
+/// The user's loop around the call, if `lacker` made the call in earlier steps, and leaves the loop in this one.
+fn loop_left_early<'a>(describer: CallDescriber<'a>, at: At, lacker: WorldRank) -> Option<Branch<'a>> {
+    let step = |at| describer.caller(at).and_then(|caller| caller.step);
+    let is_users_loop = |branch: &Branch<'_>| !branch.0.is_library && branch.1.kind == ConditionKind::Loop;
+    let around = all_branches(describer, at).into_iter().rfind(is_users_loop)?;
+    let last = describer.program.calls(lacker).filter(|(_, call)| call.action.whole().is_some()).last();
+    let last = At::new(lacker, last?.0);
+    let has_left = all_branches(describer, last).into_iter().all(|branch| key(branch) != key(around));
+    let has_made_it = same_calls(describer, at, lacker).next().is_some();
+    (has_left && has_made_it && step(last)? <= step(at)?).then_some(around)
 }
 
 /// A rank that waits in an odd call is recorded no further, and so seems to lack the others' next call on
@@ -170,8 +210,7 @@ fn causes<'a>(
         branches.retain(|(frame, _)| !frame.is_library);
     }
     let (loops, mut branches): (Vec<_>, Vec<_>) = branches.into_iter().partition(is_loop);
-    // A library's `if`s that leave early mostly guard against what does not happen.
-    branches.sort_by_key(|(frame, condition)| frame.is_library && condition.kind == ConditionKind::Unless);
+    branches.sort_by_key(|&branch| is_a_guard(branch));
     let has_tests = !branches.is_empty();
     branches.extend(loops.into_iter().rev().filter(|(frame, _)| !(has_tests && frame.is_library)));
     // Of too many, a test of the rank must not be lost.
@@ -180,6 +219,45 @@ fn causes<'a>(
     }
     branches.truncate(MOST_BRANCHES);
     branches
+}
+
+/// A library's `if`s that leave early mostly guard against what does not happen.
+fn is_a_guard((frame, condition): Branch<'_>) -> bool {
+    frame.is_library
+        && condition.kind == ConditionKind::Unless
+        && !condition.code.to_lowercase().contains("rank")
+}
+
+/// The two ends of a message have no line in common, so each end's call is compared with its own neighbours.
+fn message_advice(
+    describer: CallDescriber<'_>,
+    [longer, shorter]: [&Track; 2],
+    surplus: Surplus,
+) -> Option<String> {
+    // The `if`s of a call that none of the track's other kinds of calls is under.
+    let own_tests = |track: &Track, at: At| {
+        let others = track.with_other_stacks(at).into_iter();
+        let shared = FxHashSet::from_iter(others.flat_map(|other| all_branches(describer, other)).map(key));
+        let is_own = |branch: &Branch<'_>| {
+            branch.1.kind != ConditionKind::Loop && !branch.0.is_library && !shared.contains(&key(*branch))
+        };
+        // With one kind of call, the outer tests only choose the rank's role.
+        all_branches(describer, at).into_iter().rfind(is_own).filter(|_| !shared.is_empty())
+    };
+    let at = longer.at(surplus.index);
+    let usual = longer.usual_partner(shorter, surplus).map(|partner| (shorter, partner));
+    let tests: Vec<_> = [Some((longer, at)), usual]
+        .into_iter()
+        .flatten()
+        .filter_map(|(track, at)| Some(format!("{} on rank {}", fork::show(own_tests(track, at)?), at.rank)))
+        .collect();
+    match &tests[..] {
+        [] => None,
+        [only] => {
+            Some(format!("{only} decides whether this message is passed, so have the other end follow it"))
+        }
+        _ => Some(format!("have {} go the same way", tests.join(" and "))),
+    }
 }
 
 fn all_branches(describer: CallDescriber<'_>, at: At) -> Vec<Branch<'_>> {
