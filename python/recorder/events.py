@@ -1,7 +1,10 @@
 """What a rank reports of its own run. Nothing here knows PyTorch or the schedule language."""
 
 import functools
+import itertools
 import linecache
+import math
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 MAIN_STREAM = "main"
@@ -48,12 +51,34 @@ def site_at(text: str, stack: int, step: int | None, module: str | None) -> Site
     return site
 
 
+class Pieces(NamedTuple):
+    """Ranges of bytes, in order. Each `(stride, count)` repeats all that comes before it."""
+
+    runs: tuple[tuple[int, int], ...]
+    repeats: tuple[tuple[int, int], ...]
+
+    @property
+    def end(self) -> int:
+        return self.runs[-1][1] + sum(stride * (count - 1) for stride, count in self.repeats)
+
+    @property
+    def total(self) -> int:
+        return len(self.runs) * math.prod(count for _, count in self.repeats)
+
+    def each(self) -> Iterator[tuple[int, int]]:
+        shifts = (range(0, stride * count, stride) for stride, count in self.repeats)
+        for shift in map(sum, itertools.product(*shifts)):
+            yield from ((start + shift, end + shift) for start, end in self.runs)
+
+
 class Region(NamedTuple):
     """Bytes of one allocation. A rank never uses a block's number again."""
 
     block: int
     start: int
     end: int
+    # Which of them, if not all.
+    pieces: Pieces | None = None
 
 
 class Group(NamedTuple):
@@ -149,7 +174,7 @@ class Place(NamedTuple):
 class Late(NamedTuple):
     """What turns out to matter only after it has happened."""
 
-    events: tuple[tuple[Place, "Access | Lifetime | Note"], ...]
+    events: tuple[tuple[Place, "Access | Lifetime | Note | Created"], ...]
 
 
 class Shared(NamedTuple):
@@ -238,6 +263,8 @@ class Created(NamedTuple):
     # The group that `shrink` is called on, and whether its work is stopped first.
     shrunk_from: Group | None = None
     is_aborting: bool = False
+    # Whether an eager communicator is made in the background, until its first use waits for it.
+    is_nonblocking: bool = False
 
 
 class Destroyed(NamedTuple):
@@ -249,8 +276,8 @@ class Aborted(NamedTuple):
     at: str
     # All are stopped before any is waited for.
     groups: tuple[Group, ...]
-    # Those of them whose members are all on one node.
-    on_one_node: tuple[Group, ...]
+    # Those of them whose data crosses no network.
+    without_network: tuple[Group, ...]
 
 
 class Note(NamedTuple):

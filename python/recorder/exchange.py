@@ -29,6 +29,8 @@ _FOLDS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
 _WIDER = {
     torch.float8_e4m3fn: torch.float32,
     torch.float8_e5m2: torch.float32,
+    torch.float8_e4m3fnuz: torch.float32,
+    torch.float8_e5m2fnuz: torch.float32,
     torch.uint32: torch.int64,
     torch.uint64: torch.int64,
 }

@@ -38,6 +38,12 @@ fn groups_that_the_script_builds_aborts_and_shrinks() {
 }
 
 #[test]
+#[ignore = "needs PyTorch: run tests/run"]
+fn a_nonblocking_init_waits_only_for_the_first_member() {
+    run_all("frameworks/nonblocking");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 #[ignore = "needs PyTorch: run tests/run"]
 fn a_gpus_kernel_runs_as_its_stand_in_or_is_named() {

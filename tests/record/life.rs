@@ -11,7 +11,8 @@ fn command(python: &str, folder: &Path, flags: &[&str], way: &str) -> Command {
     fs::create_dir_all(folder.join("tmp")).unwrap();
     let mut command = record(python, folder, &["--format=json", "--ranks=2"]);
     command.args(flags).arg("--").arg(scripts().join("life.py")).args(["--way", way]);
-    command.env("TMPDIR", folder.join("tmp"));
+    // With one seed, the ranks share one import of PyTorch.
+    command.env("TMPDIR", folder.join("tmp")).env("PYTHONHASHSEED", "0");
     command
 }
 
@@ -71,7 +72,8 @@ fn the_page_and_sarif_tell_of_a_failure() {
     let folder = tempfile::tempdir().unwrap();
     let mut command =
         record(python, folder.path(), &["--format=sarif", "--ranks=2", "--html=page.html", "--"]);
-    let ran = Ran::new(command.arg(scripts().join("life.py")).args(["--way", "raise"]));
+    command.arg(scripts().join("life.py")).args(["--way", "raise"]).env("PYTHONHASHSEED", "0");
+    let ran = Ran::new(&mut command);
     assert!(
         ran.status == 2 && ran.json["runs"][0]["invocations"][0]["executionSuccessful"] == false,
         "{ran}"
@@ -99,7 +101,8 @@ fn a_thread_that_dies_leaves_a_gap() {
 fn a_rank_that_waits_for_a_stopped_one_is_not_accused() {
     let python = torch::python();
     let flags = ["--format=json", "--ranks=3", "--max-calls=5", "--", "stopped_chain.py"];
-    let ran = Ran::new(&mut record(python, &scripts(), &flags)).expect(3, "inconclusive");
+    let ran =
+        Ran::new(record(python, &scripts(), &flags).env("PYTHONHASHSEED", "0")).expect(3, "inconclusive");
     assert_eq!(ran.states(), ["limit", "stuck", "stuck"]);
 }
 
@@ -119,11 +122,16 @@ fn a_rank_that_leaves_quietly_hangs_the_rest() {
 
 #[test]
 #[ignore = "needs PyTorch: run tests/run"]
-fn an_endless_script_is_checked_up_to_the_limit() {
-    let ran = run(&["--max-calls=50"], "loop");
-    let ran = ran.expect(3, "inconclusive");
+fn an_endless_script_is_checked_up_to_the_limit_and_saved_as_incomplete() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = ["--max-calls=50", "--out=job.sched"];
+    let ran =
+        Ran::new(&mut command(torch::python(), folder.path(), &flags, "loop")).expect(3, "inconclusive");
+    assert_eq!(leftovers(folder.path()), [""; 0], "{ran}");
     assert_eq!(ran.states(), ["limit", "limit"]);
     assert!(ran.json["calls"].as_u64() > Some(100), "{ran}");
+    let checked = Ran::new(collcheck(folder.path()).args(["check", "job.sched", "--format=json"]));
+    assert!(checked.expect(3, "inconclusive").json["undecided"].as_str().unwrap().contains("`--max-calls`"));
 }
 
 #[test]
@@ -146,21 +154,12 @@ fn a_wait_for_a_key_that_nobody_sets_is_never_called_safe() {
 fn killing_the_command_ends_every_process() {
     let python = torch::python();
     let folder = tempfile::tempdir().unwrap();
-    let mut child = command(python, folder.path(), &[], "sleep").stderr(Stdio::null()).spawn().unwrap();
+    // Rank 0 is forked, and rank 1 has a Python of its own.
+    let mut command = command(python, folder.path(), &[], "sleep");
+    let mut child = command.env_remove("PYTHONHASHSEED").stderr(Stdio::null()).spawn().unwrap();
     wait_until(|| folder.path().join("asleep").exists());
     assert!(leftovers(folder.path()).len() >= 6);
     child.kill().unwrap();
     child.wait().unwrap();
     wait_until(|| leftovers(folder.path()).is_empty());
-}
-
-#[test]
-#[ignore = "needs PyTorch: run tests/run"]
-fn check_finds_a_saved_recording_as_incomplete_as_record_did() {
-    let python = torch::python();
-    let folder = tempfile::tempdir().unwrap();
-    Ran::new(&mut command(python, folder.path(), &["--max-calls=3", "--out=job.sched"], "loop"))
-        .expect(3, "inconclusive");
-    let checked = Ran::new(collcheck(folder.path()).args(["check", "job.sched", "--format=json"]));
-    assert!(checked.expect(3, "inconclusive").json["undecided"].as_str().unwrap().contains("`--max-calls`"));
 }

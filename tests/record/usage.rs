@@ -60,7 +60,7 @@ fn a_pytorch_that_is_broken_or_outside_the_range_is_refused() {
 fn a_module_runs_and_the_text_says_what_was_not_seen() {
     let python = torch::python();
     let flags = ["--ranks=2", "--assume=buffering,async-host", "--", "-m", "send_first", "eager"];
-    let output = record(python, &scripts(), &flags).output().unwrap();
+    let output = record(python, &scripts(), &flags).env("PYTHONHASHSEED", "0").output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{text}");
     assert!(

@@ -21,7 +21,7 @@ use crate::{Ran, collcheck, record, scripts, torch};
 fn version(python: &str) -> &'static str {
     static VERSION: OnceLock<String> = OnceLock::new();
     VERSION.get_or_init(|| {
-        let probe = "import torch; print(*torch.__version__.split('.')[:2], sep='.', end='')";
+        let probe = "from importlib.metadata import version; print(*version('torch').split('.')[:2], sep='.', end='')";
         String::from_utf8(Command::new(python).args(["-c", probe]).output().unwrap().stdout).unwrap()
     })
 }

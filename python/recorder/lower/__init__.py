@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..events import Created, Ending, Event, Log, Note, place
-from . import stacks, threads
+from . import pieces, stacks, threads
 from .comms import Comms
-from .flight import without_unmet
+from .flight import ON_ONE_NODE, unmet, without_unmet
 from .stacks import Line
 from .steps import Stepper
 from .traffic import Traffic
@@ -20,7 +20,7 @@ FORMAT = 1
 
 def write(reported: list[Log], endings: list[Ending], folder: Path) -> None:
     declarations = [stacks.take(log) for log in reported]
-    logs = [threads.in_order(log) for log in reported]
+    logs = [pieces.without_pieces(threads.in_order(log)) for log in reported]
     finished = {rank for rank, ending in enumerate(endings) if ending.state == "finished"}
     comms, traffic = Comms(logs, finished), Traffic(logs)
     notes = _first_notes(logs) + [{"text": text} for text in comms.notes + traffic.notes]
@@ -31,8 +31,10 @@ def write(reported: list[Log], endings: list[Ending], folder: Path) -> None:
     steps = (getattr(getattr(event, "at", ""), "step", None) or 0 for log in logs for event in log)
     has_steps = len(finished) < len(logs) or any(step > 1 for step in steps)
     steppers = [Stepper(rank, comms, traffic, has_steps=has_steps) for rank in range(len(logs))]
-    bodies = [stepper.lines(log) for stepper, log in zip(steppers, logs, strict=True)]
-    bodies = without_unmet(bodies, [each for stepper in steppers for each in stepper.quiet_aborts])
+    bodies = [steppers[rank].lines(log, is_finished=rank in finished) for rank, log in enumerate(logs)]
+    aborts = [each for stepper in steppers for each in stepper.quiet_aborts]
+    bodies = without_unmet(bodies, aborts)
+    notes += [{"text": ON_ONE_NODE}] * (len(unmet(aborts)) < len(aborts))
     awaited = set().union(*(stepper.flight.awaited_calls() for stepper in steppers))
     for rank, ending in enumerate(endings):
         lines: list[Line] = [{"format": FORMAT, "rank": rank, "ranks": len(logs)}]

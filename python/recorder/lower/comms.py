@@ -8,7 +8,7 @@ With it, a group is an `ncclCommSplit` of its parent, and splits match by positi
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from ..events import Created, Event, Group, Launch, place
+from ..events import Aborted, Created, Destroyed, Event, Group, Join, Launch, Order, place
 
 
 class Comm(NamedTuple):
@@ -19,6 +19,21 @@ class Comm(NamedTuple):
     parent: str | None = None
     shrunk_from: str | None = None
     aborting: bool = False
+    nonblocking: bool = False
+
+
+def _left_connecting(log: list[Event]) -> set[Group]:
+    """The groups between whose nonblocking init and first use the rank does something that can wait."""
+    groups: set[Group] = set()
+    last: Group | None = None
+    for event in log:
+        if isinstance(event, Created | Launch | Aborted | Destroyed | Join | Order):
+            if isinstance(event, Order) and event.verb in ("record", "wait"):
+                continue
+            if last and not (isinstance(event, Launch) and event.group == last):
+                groups.add(last)
+            last = event.group if isinstance(event, Created) and event.is_nonblocking else None
+    return groups
 
 
 class Comms:
@@ -33,6 +48,8 @@ class Comms:
         for rank, events in enumerate(self._created):
             for event in events:
                 self._makers[event.group].add(rank)
+        self._nonblocking = {e.group for events in self._created for e in events if e.is_nonblocking}
+        self._going_on = {(group, rank) for rank, log in enumerate(logs) for group in _left_connecting(log)}
         self._used = {event.group for log in logs for event in log if isinstance(event, Launch)}
         # If each rank is on the GPU of its own number, the schedule need not say so.
         self.are_gpus_plain = all(
@@ -67,10 +84,12 @@ class Comms:
                 self._comms[group] = Comm("world", self.world)
             else:
                 self._comms[group] = self._listed(self._wish(created), group.members, self._describe(created))
+            if group in self._nonblocking:
+                self._comms[group] = self._comms[group]._replace(nonblocking=True)
             if created.shrunk_from:
-                parent = self.of(created.shrunk_from).id
+                parent = self.of(created.shrunk_from)
                 self._comms[group] = self._comms[group]._replace(
-                    shrunk_from=parent, aborting=created.is_aborting
+                    shrunk_from=parent.id, aborting=created.is_aborting, nonblocking=parent.nonblocking
                 )
         return self._comms[group]
 
@@ -84,6 +103,18 @@ class Comms:
                 desc = f"a blocking send from rank {ends[0]} to rank {ends[1]} in {self._describe(created)}"
             self._comms[group, ends] = self._listed(preferred_name, ends, desc)
         return self._comms[group, ends]
+
+    def id_handovers(self, group: Group) -> list[Comm]:
+        """Even in a nonblocking init, members wait for the first one's NCCL id (`broadcastUniqueNCCLID`).
+
+        Each pair here stands for that wait. A member that goes straight on to use the group needs none.
+        """
+        pairs = [(group.members[0], it) for it in group.members[1:] if (group, it) in self._going_on]
+        for ends in pairs:
+            if ("id", group, ends) not in self._comms:
+                desc = f"the wait for rank {ends[0]}'s NCCL id of {self._describe(self._first[group])}"
+                self._comms["id", group, ends] = self._listed("nccl_id", ends, desc)
+        return [self._comms["id", group, ends] for ends in pairs]
 
     def again(self, comm: Comm, nth: int) -> Comm:
         """What PyTorch makes when a rank uses the group on one more GPU (`initNCCLComm`)."""

@@ -4,6 +4,12 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from .comms import Comm
+from .stacks import Line
+
+ON_ONE_NODE = (
+    "a group was aborted whose ranks share a node, where NVLink or shared memory loses no data; "
+    "if a network joins them in your job, record it with `--nodes`"
+)
 
 # For each communicator, how many of its launches are over.
 _Clock = dict[str, int]
@@ -24,16 +30,18 @@ class QuietAbort(NamedTuple):
     comm: Comm
     # How many are aborted together with it.
     among: int
-    barrier: dict[str, object]
+    barrier: Line
 
 
-def without_unmet(
-    bodies: list[list[dict[str, object]]], aborts: list[QuietAbort]
-) -> list[list[dict[str, object]]]:
-    """The ranks' lines, less the barriers that some member lacks."""
+def unmet(aborts: list[QuietAbort]) -> set[int]:
+    """The ids of the barriers that some member lacks."""
     members = Counter((it.comm, it.among) for it in aborts)
-    unmet = {id(it.barrier) for it in aborts if members[it.comm, it.among] < len(it.comm.members)}
-    return [[line for line in body if id(line) not in unmet] for body in bodies] if unmet else bodies
+    return {id(it.barrier) for it in aborts if members[it.comm, it.among] < len(it.comm.members)}
+
+
+def without_unmet(bodies: list[list[Line]], aborts: list[QuietAbort]) -> list[list[Line]]:
+    lacked = unmet(aborts)
+    return [[line for line in body if id(line) not in lacked] for body in bodies] if lacked else bodies
 
 
 class Flight:

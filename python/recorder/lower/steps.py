@@ -28,6 +28,10 @@ from .stacks import Line, place_of
 from .traffic import Traffic, channel_of
 
 
+def _ranges(user: Access | Call) -> Line:
+    return {"reads": [it[:3] for it in user.reads], "writes": [it[:3] for it in user.writes]}
+
+
 class Stepper:
     def __init__(self, rank: int, comms: Comms, traffic: Traffic, *, has_steps: bool) -> None:
         self._has_steps = has_steps
@@ -35,6 +39,11 @@ class Stepper:
         self._lines: list[Line] = []
         self._declared: set[Comm] = set()
         self._inited: set[str] = set()
+        # Nonblocking communicators whose init the host has not waited for, each with that init's place.
+        self._connecting: dict[Comm, str] = {}
+        self._is_in_thread = False
+        # The groups whose work a shrink has aborted.
+        self._stopped: set[Group] = set()
         self._live: dict[Group, dict[tuple[tuple[int, ...], int], Comm]] = {}
         self.flight, self._last_at = Flight(), ""
         self.quiet_aborts: list[QuietAbort] = []
@@ -45,13 +54,14 @@ class Stepper:
         self._captured: dict[str, list[tuple[str, list[object]]]] = defaultdict(list)
         self._positions: Counter[object] = Counter()
 
-    def lines(self, log: list[Event]) -> list[Line]:
+    def lines(self, log: list[Event], *, is_finished: bool) -> list[Line]:
         for event in log:
             match event:
                 case Shared():
                     self._add("block", id=event.block, name=event.name, dtype=event.dtype)
                 case Access():
-                    self._add("access", **event._asdict(), on_host=event.stream is None)
+                    fields = {**event._asdict(), **_ranges(event)}
+                    self._add("access", **fields, on_host=event.stream is None)
                 case Lifetime():
                     stream = self._works.get(event.stream, event.stream)
                     self._add("lifetime", **event._replace(stream=stream)._asdict())
@@ -65,15 +75,19 @@ class Stepper:
                     comm = self._connect(event.group, event.at, event.gpu)
                     fields = {"block": event.block, "size_bytes": event.size_bytes}
                     self._add("window", at=event.at, verb=event.verb, comm=self._declare(comm), **fields)
+                    self._poll(comm, event.at)
                 case Spawn() | Join():
+                    self._is_in_thread |= isinstance(event, Spawn)
                     self._add("spawn" if isinstance(event, Spawn) else "join", thread=event.thread)
                 case SpawnEnd():
+                    self._is_in_thread = False
                     self._add("spawn_end")
                 case Created():
                     self._create(event)
                 case Destroyed():
                     for _, comm in sorted(self._live.pop(event.group, {}).items(), reverse=True):
                         self.flight.destroy(comm.id)
+                        self._finish_init(comm, event.at)
                         self._meet("destroy", comm, event.at)
                 case Aborted():
                     self._abort(event)
@@ -81,6 +95,13 @@ class Stepper:
                     self._gloo(event)
                 case Launch():
                     self._launch(event)
+        if self._connecting and is_finished:
+            # `~ProcessGroupNCCL` does so.
+            self._add(
+                "abort", at=next(iter(self._connecting.values())), comms=[it.id for it in self._connecting]
+            )
+        for comm, at in self._connecting.items() if not is_finished else ():
+            self._poll(comm, at)
         return self._lines
 
     def _add(self, kind: str, **fields: object) -> None:
@@ -96,8 +117,11 @@ class Stepper:
 
     def _abort(self, event: Aborted) -> None:
         comms = {it: group for group in event.groups for it in self._live.pop(group, {}).values()}
-        for comm, group in comms.items():
-            if group in event.on_one_node and self.flight.is_idle(comm.id):
+        # In one order on all ranks, so that the barriers do not wait for each other.
+        for comm, group in sorted(comms.items(), key=lambda item: item[0].id):
+            is_connected = self._connecting.pop(comm, None) is None
+            is_usable = is_connected and group not in self._stopped
+            if is_usable and group in event.without_network and self.flight.is_idle(comm.id):
                 self._meet("host_barrier", comm, event.at)
                 self.quiet_aborts.append(QuietAbort(comm, len(comms), self._lines[-1]))
             self.flight.destroy(comm.id)
@@ -115,7 +139,8 @@ class Stepper:
         """It waits for one GPU, which need not be the one that has the work."""
         prefix = gpu_prefix(order.stream or "")
         own = [stream for stream in self._streams if gpu_prefix(stream) == prefix]
-        if len(own) == len(self._streams):
+        # The model takes a whole device's sync for a misuse while an init is in the background.
+        if len(own) == len(self._streams) and not self._connecting:
             return self._order(order._replace(stream=None))
         for stream in own:
             self._order(Order(order.at, "sync", None, stream))
@@ -143,7 +168,19 @@ class Stepper:
             self._inited.add(comm.id)
             self._meet("init", comm, at, gpu=None if self._comms.are_gpus_plain else gpu)
 
-    def _connect(self, group: Group, at: str, gpu: int, ends: tuple[int, ...] = (), nth: int = 0) -> Comm:
+    def _poll(self, comm: Comm, at: str) -> None:
+        """PyTorch polls after each call. When that times out it raises an error, which is a hang to us."""
+        if comm.nonblocking:
+            self._meet("poll", comm, at)
+
+    def _finish_init(self, comm: Comm, at: str) -> None:
+        """As `NCCLComm::getNcclComm` does before any use."""
+        if self._connecting.pop(comm, None) is not None:
+            self._poll(comm, at)
+
+    def _connect(
+        self, group: Group, at: str, gpu: int, ends: tuple[int, ...] = (), nth: int = 0, *, waits: bool = True
+    ) -> Comm:
         """The group's communicator, or that of two of its members, which is made on first use."""
         live = self._live.setdefault(group, {})
         if (ends, nth) not in live:
@@ -152,7 +189,21 @@ class Stepper:
             if not ends and (same_name_group := self._comms.same_name_group(group)):
                 self._init(same_name_group, at)
             self._init(live[ends, nth], at, gpu if group.backend == "nccl" else None)
+            self._connecting[live[ends, nth]] = at
+        if waits:
+            self._finish_init(live[ends, nth], at)
         return live[ends, nth]
+
+    def _hand_over_id(self, event: Created) -> None:
+        for pair in self._comms.id_handovers(event.group):
+            # The first member only leaves the id in the store, so a thread waits in its place.
+            is_apart = self._rank == pair.members[0] and not self._is_in_thread
+            if is_apart:
+                self._add("spawn", thread=pair.id)
+            if self._rank in pair.members:
+                self._meet("host_barrier", pair, event.at)
+            if is_apart:
+                self._add("spawn_end")
 
     def _create(self, event: Created) -> None:
         if event.is_default and (rendezvous := self._comms.rendezvous(event)):
@@ -160,11 +211,16 @@ class Stepper:
         if skipped_group_barrier := self._comms.skipped_group_barrier(event):
             self._init(skipped_group_barrier, event.at)
         if event.parent is not None:
-            self._connect(event.parent, event.at, event.gpu)
+            parent = self._connect(event.parent, event.at, event.gpu)
             self._init(self._comms.split(self._rank, event.parent, self._positions[event.parent]), event.at)
+            self._poll(parent, event.at)
             self._positions[event.parent] += 1
         if event.eager and self._rank in event.group.members and event.group not in self._comms.misplaced:
-            self._connect(event.group, event.at, event.gpu)
+            if event.shrunk_from:
+                self._finish_init(self._comms.of(event.shrunk_from), event.at)
+                self._stopped |= {event.shrunk_from} if event.is_aborting else set()
+            self._hand_over_id(event)
+            self._connect(event.group, event.at, event.gpu, waits=not event.is_nonblocking)
 
     def _launch(self, launch: Launch) -> None:
         members, me = launch.group.members, launch.group.members.index(self._rank)
@@ -185,6 +241,7 @@ class Stepper:
         else:
             self.flight.launch(comm.id, stream, places)
         self._add("launch", at=launch.at, stream=stream, calls=calls)
+        self._poll(comm, launch.at)
         if launch.work:
             self._order(Order("", "record", launch.work, stream))
 
@@ -227,8 +284,8 @@ class Stepper:
                 self._meet("host_barrier", comm, launch.at)
 
     def _call(self, comm: Comm, call: Call) -> Line:
-        fields = {**call._asdict(), "comm": self._declare(comm)}
+        fields = {**call._asdict(), **_ranges(call), "comm": self._declare(comm)}
+        fields |= {"input": call.input and call.input[:3], "output": call.output and call.output[:3]}
         del fields["user_tag"]
-        # The rest are sums, such as the one that multiplies first.
         fields["op"] = call.op if call.op in ("prod", "min", "max", "avg") else None
         return fields

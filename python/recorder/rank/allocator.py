@@ -15,7 +15,7 @@ import threading
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
-from ..events import MAIN_STREAM, Late, Lifetime, Note, Place
+from ..events import MAIN_STREAM, Late, Lifetime, Note, Place, Region
 from . import captures, devices, link, site
 
 
@@ -60,6 +60,8 @@ _MOST_SWEPT = 16
 _UNORDERED_THREADS = (
     "the end of a tensor cannot be checked if threads use it on other streams in no set order"
 )
+# By the bytes that they use: the place and the line of the last one. The oldest comes first.
+Accesses = dict[tuple[Region, ...], tuple[Place, str]]
 
 
 class Block:
@@ -100,8 +102,8 @@ class Block:
     def allocate(self) -> None:
         self.number = next(_numbers)
         self.is_shared = False
-        # By stream and whether they write: each access's place, line and byte ranges.
-        self.earlier: dict[tuple[str, bool], list[tuple[Place, str, list[tuple[int, int]]]]] = {}
+        # By stream and whether they write: the accesses that have not been reported.
+        self.earlier: dict[tuple[str, bool], Accesses] = {}
         self.stream = None if self.device is None else devices.stream(self.device)
         # The graph in whose capture it was allocated, and the `Address` by which graphs know it.
         self.graph = captures.graph_of(self.stream)

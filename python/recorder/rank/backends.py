@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import torch
 import torch.distributed as dist
 
-from ..events import Aborted, Created, Group
+from ..events import Aborted, Created, Group, Late, Place
 from . import devices, link, placement, pools, site, store
 from .channel import Channel
 from .patch import Function, constant, native, replace, wrap
@@ -30,6 +30,8 @@ _UNSEEN = {
 # A backend's members that start so are the calls of a group.
 _CALLS = ("all", "_all", "barrier", "broadcast", "gather", "reduce", "_reduce", "scatter", "send", "recv")
 _SHRINK_ABORT = 1
+# With any of these, NCCL's proxy thread can carry the data between the GPUs of one node.
+_THROUGH_THE_PROXY = "NCCL_SHM_DISABLE NCCL_SHM_USE_CUDA_MEMCPY NCCL_P2P_USE_CUDA_MEMCPY NCCL_HOSTID"
 
 _register_backend = dist.ProcessGroup._register_backend
 # For each process group, by device type.
@@ -52,6 +54,12 @@ class Options:
         self.is_high_priority_stream = is_high_priority_stream
         self.config = type("NCCLConfig", (), {})()
         self.global_ranks_in_group: list[int] = []
+
+
+def is_nonblocking(options: object) -> bool:
+    """As `ProcessGroupNCCL::useNonblocking` decides."""
+    blocking = getattr(getattr(options, "config", None), "blocking", None)
+    return not blocking if blocking in (0, 1) else os.environ.get("TORCH_NCCL_USE_COMM_NONBLOCKING") == "1"
 
 
 class Backend:
@@ -77,6 +85,8 @@ class Backend:
         self.rank, self.size, self.options = constant(rank), constant(size), options
         self.name = self._get_backend_name = constant(self.kind)
         self._channel: Channel | None = None
+        # Where, and on which GPU, the script has begun a nonblocking init that nothing has waited for yet.
+        self._begun: tuple[Place, str, int] | None = None
 
     @classmethod
     def on(cls: type[_Self], channel: Channel) -> _Self:
@@ -87,29 +97,39 @@ class Backend:
 
     @property
     def channel(self) -> Channel:
-        return self._channel or self._connect(self._at, None)
+        if self._channel:
+            return self._channel
+        place, at, device = self._begun or (None, self._at, None)
+        return self._connect(at, device, place)
 
-    def _connect(self, at: str, device: int | None) -> Channel:
+    def _connect(self, at: str, device: int | None, begun: Place | None = None) -> Channel:
         """With a device, the communicator is made now and not on first use."""
         members = store.meet(self._name, f"the other members of a {type(self).__name__}")
         group, eager = Group(self.kind, 0, self._name, members), device is not None or self.kind == "gloo"
         desc = self.options.group_desc or self.options.group_name or None
-        link.log(Created(at, group, desc, eager, gpu=0 if device is None else devices.number_of(device)))
+        made = Created(at, group, desc, eager, gpu=0 if device is None else devices.number_of(device))
+        link.log(made if begun is None else Late(((begun, made._replace(is_nonblocking=True)),)))
         has_pairs = self.kind == "nccl" and not (eager and EAGER_GROUPS_SHARE)
         self._channel = Channel(group, has_pairs=has_pairs, bound=None, connected=device)
         return self._channel
 
     def eager_connect_single_device(self, device: torch.device) -> None:
-        if self._channel is None:
-            self._connect(site.here(), placement.index_of(placement.as_device(device)))
+        index = placement.index_of(placement.as_device(device))
+        if self._channel or self._begun:
+            return
+        if index is not None and is_nonblocking(self.options):
+            # The script goes on, so the other members are looked for only at the first use.
+            self._begun = link.place(), site.here(), index
+        else:
+            self._connect(site.here(), index)
 
     def shutdown(self) -> None:
-        if self._channel:
-            self._channel.destroy()
+        if self._channel or self._begun:
+            self.channel.destroy()
 
     def abort(self) -> None:
         with _aborting() as channels:
-            channels += [self._channel] if self._channel else []
+            channels += [self.channel] if self._channel or self._begun else []
 
     @functools.cached_property
     def _own_group(self) -> Any:
@@ -173,7 +193,7 @@ class ProcessGroupNCCL(Backend):
         global _grouped_aborts
         channels, _grouped_aborts = _grouped_aborts or [], None
         if groups := tuple(each.group for each in channels if each.is_nccl):
-            link.log(Aborted(site.here(), groups, tuple(filter(_is_on_one_node, groups))))
+            link.log(Aborted(site.here(), groups, tuple(filter(_needs_no_network, groups))))
         for each in channels:
             each.stop()
 
@@ -205,7 +225,9 @@ def _aborting() -> Iterator[list[Channel]]:
     ProcessGroupNCCL._group_end()
 
 
-def _is_on_one_node(group: Group) -> bool:
+def _needs_no_network(group: Group) -> bool:
+    if any(os.environ.get(name, "0") != "0" for name in _THROUGH_THE_PROXY.split()):
+        return False
     return len({member // devices.per_node for member in group.members}) == 1
 
 

@@ -202,20 +202,23 @@ class Channel:
             for tensor in sources + targets:
                 memory.settle_on(memory.storage_of(tensor), None)
             return transfer.call
-        for tensor in sources + targets:
+        for tensor in sources + targets + transfer.factors:
             if block := memory.block_of(tensor):
                 memory.use(block, stream)
                 memory.share(block)
-        is_one_range = not (transfer.call.is_message or transfer.has_input_list or transfer.has_output_list)
-        if is_one_range and not all(map(_is_contiguous, sources + targets)):
+        is_taken = _is_dense if transfer.call.is_message else _is_contiguous
+        is_one_range = not (transfer.has_input_list or transfer.has_output_list)
+        if is_one_range and not all(map(is_taken, sources + targets)):
             link.gap(
-                "this tensor is not contiguous, which PyTorch refuses unless a GPU gives it another layout"
+                "this tensor is not contiguous, which PyTorch refuses unless a GPU gives it another layout; "
+                "pass a tensor that is, such as the result of `.contiguous()`"
             )
         read, written = memory.spans_of(sources), memory.spans_of(targets)
         futures.await_unseen(read + written)
         memory.check_overwritten(read, written)
         own_input, reads = _regions(sources, transfer.has_input_list)
         own_output, writes = _regions(targets, transfer.has_output_list)
+        reads += tuple(span.region for span in memory.spans_of(transfer.factors) if span.block.is_shared)
         return transfer.call._replace(input=own_input, output=own_output, reads=reads, writes=writes)
 
 
@@ -248,9 +251,15 @@ def _is_contiguous(tensor: torch.Tensor) -> bool:
     return any(tensor.is_contiguous(memory_format=each) for each in formats)
 
 
+def _is_dense(tensor: torch.Tensor) -> bool:
+    """A send or a recv also takes a transposed tensor (`check_gpu_single_tensor`)."""
+    return tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).is_contiguous()
+
+
 def _regions(tensors: list[torch.Tensor], is_list: bool) -> tuple[Region | None, tuple[Region, ...]]:
     """The one range that NCCL is given, or else all that PyTorch copies for it."""
     regions = tuple(span.region for span in memory.spans_of(tensors))
-    if not is_list and len(regions) == 1 and regions[0].end - regions[0].start == tensors[0].nbytes:
+    is_plain = len(regions) == 1 and not (is_list or regions[0].pieces)
+    if is_plain and regions[0].end - regions[0].start == tensors[0].nbytes:
         return regions[0], ()
     return None, regions

@@ -35,7 +35,8 @@ def _call(verb: str, tensor: Tensor, counts: list[int] | None = None, **fields: 
 def _reduction(channel: Channel, reduce_op: Any) -> str:
     op = reductions.name_of(reduce_op)
     if op == "premul_sum":
-        link.note("the factor of PREMUL_SUM is left out of the values")
+        _require(channel.is_nccl, "Cannot use ReduceOp.PREMUL_SUM with Gloo")
+        # Each member has a factor of its own, so it can meet a plain sum.
         return "sum"
     if channel.is_nccl and op.startswith("b"):
         raise ValueError(f"Cannot use ReduceOp.{op.upper()} with NCCL")
@@ -277,6 +278,14 @@ def _transfers(name: str, channel: Channel, args: tuple[Any, ...], given: dict[s
     link.unsupported(f"the operator c10d::{name}")
 
 
+def _premultiply(transfers: list[Transfer]) -> None:
+    factor = reductions.factor()
+    for transfer in transfers:
+        if transfer.call.dtype not in ("f16", "bf16", "f32", "f64"):
+            raise TypeError("PreMulSum Data type must be half, float, bfloat16 or double")
+        transfer.puts = [put._replace(factor=factor) for put in transfer.puts]
+
+
 def _require_on_gpu(tensors: list[Tensor]) -> None:
     _require(all(memory.device_of(it) is not None for it in tensors), "Tensors must be CUDA and dense")
 
@@ -315,7 +324,10 @@ def _kernel(name: str, op: Any) -> Callable[..., Any]:
                 if channel.is_nccl:
                     _require_on_gpu(tensors)
                     _require_nccl_dtypes(tensors)
-                work = channel.launch(_transfers(name, channel, args, given), is_async, device)
+                transfers = _transfers(name, channel, args, given)
+                if "reduce_op" in given and reductions.name_of(given["reduce_op"]) == "premul_sum":
+                    _premultiply(transfers)
+                work = channel.launch(transfers, is_async, device)
         return (args[0], work.boxed()) if len(schema.returns) == 2 else work.boxed()
 
     return kernel

@@ -58,19 +58,21 @@ def turn_on() -> None:
 
 def stop(what: str) -> NoReturn:
     """Ends the rank, since any way of going on would be a guess."""
-    link.unsupported(with_remedy(what + _in_library()))
-
-
-def _in_library() -> str:
-    """The line that needs the contents, unless it is the script's own, which is named in any case."""
+    # The script's own line is named in any case.
     for frame, line in traceback.walk_stack(sys._getframe(1)):
-        if not site.only_passes_on(file := frame.f_code.co_filename):
-            return "" if site.is_users(file) else f", at {place(site.describe(file, line))}"
-    return ""
+        code = frame.f_code
+        if site.is_users(code.co_filename):
+            break
+        if not site.only_passes_on(code.co_filename):
+            what = with_remedy(f"{what}, at {place(site.describe(code.co_filename, line))}")
+            name = f"{frame.f_globals.get('__name__')}.{getattr(code, 'co_qualname', code.co_name)}"
+            stand_in = f', or replace that function under `@stand_in("{name}")` in a file for `--stand-ins`'
+            link.unsupported(what if "<" in name else what + stand_in)
+    link.unsupported(with_remedy(what))
 
 
 def with_remedy(what: str) -> str:
-    return f"{what}; record this part with a small model, and without `--shapes-only`"
+    return f"{what}; record this part with a small model and without `--shapes-only`"
 
 
 def is_missing(tensor: torch.Tensor) -> bool:

@@ -212,28 +212,3 @@ def install() -> None:
         old(self, *args, **kwargs)
         # Its fallback would fail to record a real CUDA event for each operator, and print a stack each time.
         self.profiler_kind = native._profiler.ProfilerState.KINETO
-
-    _install_autocast()
-
-
-def _install_autocast() -> None:
-    """The CPU's autocast stands in, since it decides the dtypes that are sent."""
-    torch.set_autocast_dtype("cpu", torch.float16)
-
-    @wrap(torch.autocast, "__init__")
-    def _(old: Function, self: object, device_type: str, *args: Any, **kwargs: Any) -> None:
-        old(self, "cpu" if device_type.startswith("cuda") else device_type, *args, **kwargs)
-
-    for name in ("is_autocast_enabled", "get_autocast_dtype"):
-
-        @wrap(torch, name)
-        def _(old: Function, device_type: str = "cuda") -> Any:
-            return old("cpu" if device_type == "cuda" else device_type)
-
-    for name in ("set_autocast_enabled", "set_autocast_dtype"):
-
-        @wrap(torch, name)
-        def _(old: Function, *args: Any) -> None:
-            old("cpu" if len(args) == 1 or args[0] == "cuda" else args[0], args[-1])
-
-    replace(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("cpu"))

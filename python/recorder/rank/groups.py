@@ -64,6 +64,7 @@ def _make(
     request: tuple[tuple[int, ...], ...],
     is_default: bool = False,
     tag: str | None = None,
+    options: object = None,
 ) -> Any:
     """Reports the call, and returns the group, or None outside it. NCCL's part is a split of `parent`."""
     made: dict[str, backends.Backend] = {}
@@ -87,7 +88,10 @@ def _make(
         is_counted = name.isdigit() and not is_default and source is None
         bound = None if device_id is None else placement.index_of(device_id)
         gpu = 0 if bound is None else devices.number_of(bound)
-        link.log(Created(site.here(), group, label, eager, source, request, is_default, is_counted, gpu))
+        created = Created(site.here(), group, label, eager, source, request, is_default, is_counted, gpu)
+        # The default group's members have just met at its store, and PyTorch waits for a split at once.
+        is_apart = group.backend == "nccl" and not is_default and source is None
+        link.log(created._replace(is_nonblocking=eager and is_apart and backends.is_nonblocking(options)))
         if link.rank in members:
             shares = (
                 kind == "gloo"
@@ -148,6 +152,7 @@ def _new_process_group_helper(
         request=(ranks,),
         is_default=is_default,
         tag=tag,
+        options=given.get("backend_options"),
     )
     if is_default and backend != "fake":
         # The first rank serves the store, and waits for the others to connect.

@@ -13,6 +13,7 @@ from . import (
     devices,
     forking,
     futures,
+    indexing,
     link,
     memory,
     placement,
@@ -45,6 +46,17 @@ class Kernel:
         self._device = self._find_device(named)
         self._reads = [] if kind.is_shape_only else memory.spans_of(self._sources)
         self._writes = memory.spans_of(self._targets)
+        # Whether `_writes` is all that it writes. An empty `out` is resized when it runs.
+        self._knows_writes = bool(self._writes)
+
+    def _narrow_to_indices(self) -> None:
+        tensor = self._args[0]
+        if (spans := indexing.reached(self._kind.name, tensor, self._given)) is None:
+            return
+        if self._kind.name.endswith("_"):
+            self._writes = spans
+        else:
+            self._reads = spans + memory.spans_of(self._sources[1:])
 
     def _find_device(self, named: tuple[int | None] | None) -> int | None:
         is_lift = self._kind.name == "lift_fresh"
@@ -91,6 +103,9 @@ class Kernel:
     def _run_on(self, stream: str, source: int | None) -> Any:
         """Reports it, with the waits of the host before and after."""
         kind, is_download = self._kind, self._device is None
+        # Each replay of a graph brings its own indices.
+        if kind.name in indexing.OPERATORS and stream not in captures.streams:
+            self._narrow_to_indices()
         # A copy to pageable memory returns only when it is over.
         is_async = self._given.get("non_blocking") and not (
             is_download and any(not memory.is_pinned(tensor) for tensor in self._targets)
@@ -113,7 +128,7 @@ class Kernel:
         fresh = self._fresh(result)
         if not host_reads and not self._leaves_undefined():
             # An empty `out` has been resized.
-            writes = self._writes or memory.spans_of(self._targets)
+            writes = self._writes if self._knows_writes else memory.spans_of(self._targets)
             memory.log_access(stream, self._reads, writes + memory.spans_of(fresh))
         if (
             kind.name in ("copy_", "_to_copy")

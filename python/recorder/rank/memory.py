@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..events import Access, Late, Lifetime, Place, Region, Shared, place
+from ..events import Access, Late, Lifetime, Pieces, Place, Region, Shared, place
 from . import allocator, captures, link, naming, site
-from .allocator import Block
+from .allocator import Accesses, Block
 from .patch import constant, native
 
-# A strided tensor in more pieces than this counts as everything from its first byte to its last.
+# Memory in more pieces than this is one span, which says what its pieces are.
 _MOST_RUNS = 64
-# Of the reads, and of the writes, of memory that only one stream has used so far.
-_MOST_EARLIER_ACCESSES = 8
 
 DTYPES = {
     torch.bool: "u8",
@@ -49,13 +47,15 @@ class Span(NamedTuple):
     block: Block
     start: int
     end: int
+    pieces: Pieces | None = None
 
     def overlaps(self, other: "Span") -> bool:
+        """Whether they may. It does not look at pieces."""
         return self.start < other.end and other.start < self.end
 
     @property
     def region(self) -> Region:
-        return Region(self.block.number, self.start, self.end)
+        return Region(self.block.number, self.start, self.end, self.pieces)
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
@@ -140,14 +140,30 @@ def spans_of(tensors: Iterable[torch.Tensor]) -> list[Span]:
         if tensor.is_contiguous():
             spans.append(Span(block, first, first + tensor.numel() * size))
             continue
-        starts, length = [first], size
-        for stride, count in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-            if stride * size <= length or len(starts) * count > _MOST_RUNS:
-                length += stride * size * (count - 1)
-            else:
-                starts = [start + k * stride * size for start in starts for k in range(count)]
-        spans += [Span(block, start, start + length) for start in starts]
+        dims = zip(tensor.stride(), tensor.shape, strict=True)
+        spans += in_pieces(block, strided(tensor, [int(tensor.storage_offset())], dims))
     return spans
+
+
+def strided(tensor: torch.Tensor, starts: list[int], dims: Iterable[tuple[int, int]]) -> Pieces:
+    """Elements of the tensor's storage: those at `starts`, in order, spread by each `(stride, count)`."""
+    size = tensor.element_size()
+    length, repeats = size, list[tuple[int, int]]()
+    for stride, count in sorted(dims):
+        if stride * size <= length:
+            length += stride * size * (count - 1)
+        elif count > 1:
+            repeats.append((stride * size, count))
+    runs: list[tuple[int, int]] = []
+    for start in (start * size for start in starts):
+        runs.append((runs.pop()[0] if runs and start <= runs[-1][1] else start, start + length))
+    return Pieces(tuple(runs), tuple(repeats))
+
+
+def in_pieces(block: Block, pieces: Pieces) -> list[Span]:
+    if pieces.total > _MOST_RUNS:
+        return [Span(block, pieces.runs[0][0], pieces.end, pieces)]
+    return [Span(block, *run) for run in pieces.each()]
 
 
 def log_access(stream: str, reads: list[Span], writes: list[Span]) -> None:
@@ -170,12 +186,12 @@ def log_access(stream: str, reads: list[Span], writes: list[Span]) -> None:
                 shared[is_write].extend(span.region for span in group)
                 continue
             # Without the block, so that it needs no cycle collector.
-            bare = [(span.start, span.end) for span in group]
-            earlier = block.earlier.setdefault((stream, is_write), [])
+            regions = tuple(span.region for span in group)
+            earlier = block.earlier.setdefault((stream, is_write), {})
             # The last access to the same bytes is the one that the fewest waits follow.
-            earlier[:] = [each for each in earlier if each[2] != bare][1 - _MOST_EARLIER_ACCESSES :]
+            earlier.pop(regions, None)
             block.last_use = link.place()
-            earlier.append((block.last_use, at, bare))
+            earlier[regions] = block.last_use, at
     if any(shared):
         link.log(access := Access(at, stream, tuple(shared[0]), tuple(shared[1])))
         on_access(access)
@@ -221,14 +237,25 @@ def log_host_access(reads: list[Span], writes: list[Span]) -> None:
         link.log(Access(site.here(), None, tuple(regions[0]), tuple(regions[1])))
 
 
+def _uncovered(accesses: Accesses) -> list[tuple[tuple[Region, ...], tuple[Place, str]]]:
+    """Whatever races with an access also races with a later one of the same stream that covers it."""
+    kept, start, end = [], 0, 0
+    for regions, when in reversed(accesses.items()):
+        if not all(start <= it.start and it.end <= end for it in regions):
+            kept.append((regions, when))
+        for it in regions:
+            if not it.pieces and it.end - it.start > end - start:
+                start, end = it.start, it.end
+    return kept[::-1]
+
+
 def share(block: Block) -> None:
     """Starts to report the work on it."""
     if block.is_shared:
         return
     late: list[tuple[Place, Access | Lifetime]] = []
     for (stream, is_write), accesses in block.earlier.items():
-        for where, at, spans in accesses:
-            regions = tuple(Region(block.number, *span) for span in spans)
+        for regions, (where, at) in _uncovered(accesses):
             reads, writes = ((), regions) if is_write else (regions, ())
             late.append((where, Access(at, stream, reads, writes)))
     name, dtype = naming.of_block(block, storage_of)

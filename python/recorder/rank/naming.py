@@ -43,7 +43,7 @@ def of_block(block: Block, storage_of: Callable[[torch.Tensor], Any]) -> tuple[s
             return best.text, best.dtype
         if (leaf := model.accumulated()) is not None and (parameter := model.parameter_name(leaf)):
             return f"<buffer for {parameter}.grad>", leaf.dtype
-    writes = [each[0][:2] for (_, is_write), each in block.earlier.items() if is_write and each]
+    writes = [min(each.values()) for (_, is_write), each in block.earlier.items() if is_write]
     where = f"from {place(min(writes)[1])}" if writes else f"at {place(site.here())}"
     return f"<tensor {where}>", torch.uint8
 

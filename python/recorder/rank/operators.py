@@ -21,7 +21,7 @@ from . import (
     placement,
     reductions,
     schemas,
-    streams,
+    site,
     tasks,
 )
 from .gpu_only import stand_ins
@@ -63,6 +63,9 @@ class Operators(TorchDispatchMode):
             return func(*args, **kwargs)
         if not isinstance(func, torch._ops.OpOverload):
             return self._run_higher_order(func, args, kwargs)
+        if func.namespace == "profiler":
+            # An optimizer marks its step so. That counts the steps of one which does no work on the GPU.
+            site.here()
         if func.namespace in _UNSEEN:
             link.unsupported(f"the operator `{func.name()}`, which waits for other ranks by itself")
         if any(kind.__torch_dispatch__ is not native._disabled_torch_dispatch_impl for kind in types):
@@ -199,9 +202,6 @@ def install() -> None:
     def _(old: Function, model: Any, parameters: Any, *args: Any, **kwargs: Any) -> Any:
         # The reducer makes the accumulators, in C++, and keeps them.
         _alive = backward.tag_accumulators(parameters)
-        # Lightning builds DDP on a side stream, and leaves the first broadcast's copies to end in time.
-        if devices.current.switches[-1][1] is not None:
-            streams.sync()
         return old(model, parameters, *args, **kwargs)
 
     # PyTorch 2.16 has neither.

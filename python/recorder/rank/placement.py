@@ -84,11 +84,10 @@ def call(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args = tuple(map(host_reads.unwatched, args))
     if kwargs:
         if isinstance(kwargs.get("generator"), rng.DeviceGenerator):
-            before, rng.asked.generator = rng.asked.generator, kwargs["generator"]
-            try:
+            tensors = memory.tensors_in((args, [*kwargs.values()]))
+            is_sharded = any(hasattr(each, "_local_tensor") for each in tensors)
+            with rng.drawing_from(kwargs["generator"], as_default=is_sharded):
                 return call(func, args, {name: it for name, it in kwargs.items() if name != "generator"})
-            finally:
-                rng.asked.generator = before
         kwargs = {name: value for name, value in kwargs.items() if name != "pin_memory"}
         # Our own `_CPU` comes from a call of this function further out.
         is_named = kwargs.get("device") is not None and kwargs["device"] is not _CPU

@@ -1,7 +1,7 @@
 """Which reduction a call asks for.
 
-PyTorch 2.8 hands a kernel the operator as an opaque object, so there it is noted on its way down. C++
-that passes neither place, such as DDP's reducer, sums.
+A kernel gets the operator as an opaque object. That hides the factor of `PREMUL_SUM`, and in PyTorch 2.8 the
+operator too, so both are noted on their way down. C++ that passes neither place, such as DDP's reducer, sums.
 """
 
 import contextlib
@@ -12,16 +12,18 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from . import link
 from .patch import Function, wrap
+
+Factor = float | torch.Tensor
 
 # In the order of `ReduceOp::RedOpType`.
 _NAMES = ("sum", "avg", "prod", "min", "max", "band", "bor", "bxor", "premul_sum")
-_METHODS = """allreduce allreduce_coalesced reduce reduce_scatter _reduce_scatter_base
-    reduce_scatter_tensor_coalesced"""
 
 
 class _Asked(threading.local):
     name = "sum"
+    factor: Factor | None = None
 
 
 _asked = _Asked()
@@ -31,24 +33,38 @@ def name_of(reduce_op: Any) -> str:
     return _NAMES[reduce_op.op()] if reduce_op._has_method("op") else _asked.name
 
 
+def factor() -> Factor:
+    """That of the running call of `PREMUL_SUM`."""
+    if _asked.factor is None:
+        link.unsupported(
+            "`PREMUL_SUM` through this operator, which hides its factor; use `dist.all_reduce` or the like"
+        )
+    return _asked.factor
+
+
 @contextlib.contextmanager
-def asking(name: str | None) -> Iterator[None]:
-    before, _asked.name = _asked.name, "prod" if name == "product" else name or _asked.name
+def asking(name: str | None, factor: Factor | None = None) -> Iterator[None]:
+    before = _asked.name, _asked.factor
+    if isinstance(name, str):
+        _asked.name, _asked.factor = "prod" if name == "product" else name, factor
     try:
         yield
     finally:
-        _asked.name = before
+        _asked.name, _asked.factor = before
+
+
+def _reducing(old: Function, *args: Any, **kwargs: Any) -> Any:
+    for value in (*args, *kwargs.values()):
+        op = getattr(value, "reduceOp", value)
+        state: Any = op.__getstate__() if type(op) is dist.ReduceOp else (op, None)
+        kind, factor = state
+        if type(kind).__name__ == "RedOpType":
+            with asking(_NAMES[int(kind)], factor):
+                return old(*args, **kwargs)
+    return old(*args, **kwargs)
 
 
 def install() -> None:
-    if torch.__version__ >= "2.13.0.dev0":
-        return
-    for method in _METHODS.split():
-
-        @wrap(dist.ProcessGroup, method)
-        def _(old: Function, *args: Any, **kwargs: Any) -> Any:
-            ops = [getattr(value, "reduceOp", value) for value in (*args, *kwargs.values())]
-            kinds = [getattr(op, "op", op) for op in ops]
-            names = [_NAMES[int(kind)] for kind in kinds if type(kind).__name__ == "RedOpType"]
-            with asking(names[0] if names else None):
-                return old(*args, **kwargs)
+    for name in list(vars(dist.ProcessGroup)):
+        if name.lstrip("_").startswith(("allreduce", "all_reduce", "reduce")) and not name.endswith("__"):
+            wrap(dist.ProcessGroup, name)(_reducing)

@@ -4,9 +4,10 @@ It must be apart from the CPU's: scripts count on the CPU's staying in step on a
 each draws on its GPU. Its state is a seed and an offset, like Philox's, since DTensor edits those.
 """
 
+import contextlib
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -87,6 +88,21 @@ class _Asked(threading.local):
 
 
 asked = _Asked()
+
+
+@contextlib.contextmanager
+def drawing_from(given: DeviceGenerator, *, as_default: bool) -> Iterator[None]:
+    """DTensor gives each shard an offset in the default generator, which then needs the given state."""
+    before, state = asked.generator, generator.state
+    asked.generator = given
+    if as_default:
+        generator.state = given.state
+    try:
+        yield
+    finally:
+        asked.generator = before
+        if as_default:
+            generator.state = state
 
 
 def seeded(func: Callable[..., Any], seed: int, offset: int) -> Callable[..., Any]:

@@ -22,6 +22,7 @@ from ..events import Ending
 from ..job import Job
 from . import (
     allocator,
+    autocast,
     batch_norm,
     channel,
     collectives,
@@ -133,6 +134,7 @@ def _install(job: Job) -> None:
         for module in (
             threads,
             cuda,
+            autocast,
             graphs,
             pools,
             placement,

@@ -26,6 +26,8 @@ class Put(NamedTuple):
     readers: int
     # Which of the tensor's elements.
     part: slice = slice(None)
+    # That of `PREMUL_SUM`. NCCL's kernel reads a tensor's when it runs.
+    factor: float | torch.Tensor | None = None
 
 
 @dataclass
@@ -50,6 +52,10 @@ class Transfer:
         return list({id(put.tensor): put.tensor for put in self.puts}.values())
 
     @property
+    def factors(self) -> list[torch.Tensor]:
+        return list(memory.tensors_in([put.factor for put in self.puts[:1]]))
+
+    @property
     def targets(self) -> list[torch.Tensor]:
         return [tensor for tensor, _ in self.gets]
 
@@ -70,10 +76,15 @@ class Transfer:
 
         def start(task: tasks.Task) -> None:
             messages: list[tuple[object, ...]] = []
-            for route, tensor, readers, part in puts:
+            for route, tensor, readers, part, factor in puts:
                 fold = self.call.op and (members, self.call.op, tensor.dtype)
                 # Missing contents go as no bytes at all.
-                data = b"" if contents.is_missing(tensor) else _bytes_of(tensor.reshape(-1)[part])
+                data = b""
+                if not any(map(contents.is_missing, memory.tensors_in([tensor, factor]))):
+                    values = tensor.reshape(-1)[part]
+                    data = _bytes_of(
+                        values if factor is None else torch.mul(values, factor, out=values.clone())
+                    )
                 messages.append(("put", put_keys[route], data, readers, fold))
             empty = [route for route in wanted if self.recv_counts.get(route) == 0]
             for route in wanted:
@@ -88,7 +99,7 @@ class Transfer:
             if not wanted:
                 task.finish()
 
-        return tasks.Task(memory.spans_of(self.sources), memory.spans_of(self.targets), start)
+        return tasks.Task(memory.spans_of(self.sources + self.factors), memory.spans_of(self.targets), start)
 
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:

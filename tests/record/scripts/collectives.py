@@ -19,6 +19,11 @@ for dtype in (torch.bfloat16, torch.int64, torch.bool, torch.complex64):
     dist.all_reduce(x, async_op=True).wait()
     assert x.tolist() == [1] * 4
 dist.all_reduce(full(0, count=0))
+for factor in (rank + 0.5, full(rank + 0.5, 1)):
+    x, part, premultiplied = full(2, size), full(0, 1), dist._make_nccl_premul_sum(factor)
+    dist.reduce_scatter_tensor(part, x, premultiplied)
+    dist.all_reduce(x, premultiplied)
+    assert x.tolist() == part.tolist() * size == [size**2] * size
 
 x = full(rank)
 dist.broadcast(x, 1)

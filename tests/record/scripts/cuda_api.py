@@ -60,7 +60,12 @@ for _ in range(8):
         dist.all_reduce(x)
 
 with torch.cuda.device(local_rank), torch.cuda.nvtx.range("step"), torch.autocast("cuda", torch.bfloat16):
-    assert mlp().cuda()(full(1, 8)).dtype == torch.bfloat16
+    y = mlp().cuda()(full(1, 8))
+    narrow = y, torch.cat([y, y]), torch.mv(full(1).view(2, 2), full(1, 2)), y.sum(dtype=y.dtype), y.dot(y)
+    wide = y.sum(), y.softmax(0), y**2, y.norm(), torch.layer_norm(y, [8]), y.dot(full(1, 8))
+    assert {it.dtype for it in narrow} == {torch.bfloat16} and {it.dtype for it in wide} == {torch.float32}
+    assert y.cpu().sum().dtype == torch.bfloat16
+    y.softmax(0)[0].backward()
 torch.cuda.empty_cache()
 print(
     torch.cuda.get_device_name(), torch.cuda.max_memory_allocated(), torch.cuda.get_device_properties(0).major
@@ -98,6 +103,13 @@ work.wait()
 grid = full(1, 16).view(4, 4)
 work = dist.all_reduce(grid[1, 2:], async_op=True)
 grid[:, :2] = 0
+work.wait()
+# Nor are these: the rows that indices name, and columns in many pieces.
+cache, rows = full(1, 800).view(200, 4), torch.arange(0, 200, 2, device=device)
+work = dist.all_reduce(cache[101, 2:], async_op=True)
+cache[rows] = cache.index_select(0, rows) + torch.nn.functional.embedding(rows[:1], cache)
+cache.scatter_(1, rows.new_zeros(200, 1), cache.gather(1, rows.new_ones(200, 1)))
+cache[:, :2] = 0
 work.wait()
 work = dist.all_gather_into_tensor(full(0, 4 * size), x, async_op=True)
 x.sum()

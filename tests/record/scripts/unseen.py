@@ -2,9 +2,9 @@
 # run: 2 fake => inconclusive
 # run: 2 meta => inconclusive
 # run: 2 functional => inconclusive
-# run: 2 array pool graphed streams reordered symmetric => inconclusive
+# run: 2 scattered array pool graphed streams reordered symmetric => inconclusive
 # run: 2 threads => inconclusive
-# run: 2 lacking => inconclusive
+# run: 2 strided lacking => inconclusive
 # run: 2 traced => safe
 """Scripts in which there is nothing to see, or some calls cannot be seen."""
 
@@ -74,6 +74,11 @@ if "reordered" in sys.argv:
         return (Summed.apply(x) * 2 + Summed.apply(x)).sum()
 
     (torch.compile(loss) if rank else loss)(full(1).requires_grad_()).backward()  # here: reordered
+if "strided" in sys.argv:
+    dist.all_reduce(full(1, 8)[::2])  # here: strided
+if "scattered" in sys.argv:
+    (dist.recv if rank else dist.send)(full(1, 8).view(2, 4).t(), 1 - rank)
+    (dist.recv if rank else dist.send)(full(1, 8)[::2], 1 - rank)  # here: scattered
 if "symmetric" in sys.argv:
     from torch.distributed import _symmetric_memory
 

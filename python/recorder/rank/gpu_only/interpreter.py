@@ -6,13 +6,11 @@ from typing import Any
 
 import torch
 
+from ...events import Pieces
 from .. import captures, contents, devices, futures, link, memory, tasks
 from ..memory import Span
 from ..patch import Function, after_import, constant, native, replace, unobserved, wrap
 from . import stand_ins
-
-# Bytes in more pieces than this count as everything from the first to the last.
-_MOST_RUNS = 64
 
 
 class _Argument:
@@ -38,8 +36,8 @@ class _Argument:
     def spans(self, is_write: bool) -> list[Span]:
         flags = self._touched[int(is_write)]
         edges = (flags[1:] != flags[:-1]).nonzero()[0].tolist()
-        edges = edges if len(edges) <= 2 * _MOST_RUNS else [edges[0], edges[-1]]
-        return [Span(self.whole.block, *run) for run in zip(edges[::2], edges[1::2], strict=True)]
+        runs = tuple(zip(edges[::2], edges[1::2], strict=True))
+        return memory.in_pieces(self.whole.block, Pieces(runs, ()))
 
 
 # The interpreter changes Triton's own modules while it runs, so there is one launch at a time.
@@ -108,6 +106,10 @@ def _launch(old: Function, executor: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _watch(module: Any) -> None:
+    # It needs Triton and NumPy.
+    from . import narrow_floats
+
+    narrow_floats.install(module)
     # Our tensors are the host's already.
     replace(module.GridExecutor, "_init_args_hst", lambda _, args, kwargs: (args, kwargs))
     replace(module.GridExecutor, "_restore_args_dev", constant())

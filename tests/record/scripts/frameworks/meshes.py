@@ -48,6 +48,10 @@ def random_numbers_differ():
     weight = empty(8, 64, device_mesh=mesh, placements=[Shard(0)])
     draws = torch.stack([weight.normal_().full_tensor() for _ in range(2)])
     assert len(draws.unique()) > 1000
+    generator = torch.Generator("cuda").manual_seed(0)
+    draws = torch.stack([torch.nn.init.normal_(weight, generator=generator).full_tensor() for _ in range(2)])
+    assert len(draws.unique()) > 1000
+    assert torch.equal(weight.normal_(generator=generator.manual_seed(0)).full_tensor(), draws[0])
     torch.nn.init.trunc_normal_(weight, std=0.02, a=-0.04, b=0.04)
     assert weight.full_tensor().abs().max() <= 0.04
 

@@ -78,7 +78,8 @@ def dropped_layer(group):
         return x
 
     model.forward = forward
-    optimizer = torch.optim.SGD(model.parameters())
+    # Steps are counted though the optimizer does nothing on the GPU.
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     for step in range(3):
         model(torch.ones(2).cuda(), "ac" if (step, rank) == (1, 1) else "abc").sum().backward()
         total(group, 8)
