@@ -27,6 +27,8 @@ pub struct Settings {
     pub nccl: Option<PathBuf>,
     pub timeout: Duration,
     pub most_calls: u64,
+    /// Whether a first launch holds its thread until the peers have come to theirs, as in NCCL by default.
+    pub holds_hosts: bool,
     /// Past this, allocations fail. Half as much again ends the recording.
     pub memory_bytes: u64,
 }

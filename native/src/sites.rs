@@ -221,6 +221,10 @@ impl Stacks {
     /// The variable that the line gives something to, as in `cudaMalloc(&x[i], n)` or `let x = alloc(n)`.
     pub fn variable(&self, stack: Option<u32>) -> Option<&str> {
         let code = self.site(stack)?.code.as_deref()?;
+        // Which of several calls on the line it was is not known.
+        if ["Malloc", "Alloc", "Create"].iter().map(|word| code.matches(word).count()).sum::<usize>() > 1 {
+            return None;
+        }
         let is_word = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
         let name = match (code.split_once('&'), code.split_once(" = ")) {
             (Some((before, after)), _) if before.contains("cu") || before.contains("nccl") => {

@@ -10,7 +10,6 @@ fn one_thread_for_several_devices() {
     let bench = Bench::with_c("one_thread.c");
     bench.record("--ranks 4 -o job.sched -- ./a.out").expect_safe_with(4).says("NCCL 2.32.7");
     Ran::new(&mut bench.collcheck("check job.sched")).expect(0, "safe");
-    // The run is lucky, and finishes.
     let ungrouped = bench.record("--ranks 2 -- a.out ungrouped").expect(1, "may-hang");
     ungrouped.ends(&["finished"; 2]).points_at("one_thread.c", "reduce").says("help: group the calls");
     // It finishes on the oldest NCCL, and hangs on the newest.
@@ -32,6 +31,12 @@ fn a_thread_for_each_device() {
     let bench = Bench::with_c("threads.c");
     bench.record("--ranks 2 -- ./a.out").expect_safe_with(2);
     bench.record("--ranks 2 -- ./a.out skipped").expect(1, "hangs").says("`cudaStreamQuery`");
+    // No schedule says that one thread's first call keeps the other from its own.
+    bench
+        .record("--ranks 2 -- ./a.out lock")
+        .expect(3, "inconclusive")
+        .says("the run hung in `ncclAllReduce`");
+    bench.record("--ranks 2 --assume async-host -- ./a.out lock").expect_safe_with(2);
 }
 
 #[test]
@@ -96,4 +101,6 @@ fn processes_under_mpirun() {
         .record("--ranks 2 -- mpirun -n 2 ./a.out barrier-first")
         .expect(1, "hangs")
         .points_at("mpi.c", "early");
+    let crossed = bench.record("--ranks 2 --timeout 80 -- mpirun -n 2 ./a.out receive");
+    crossed.expect(3, "inconclusive").says("the run hung in `ncclAllReduce`");
 }

@@ -65,7 +65,8 @@ fn a_program_on_cudarc() {
     }
     let record = |variant: &str| {
         let bench = Bench::new();
-        let mut command = bench.collcheck("record --ranks 2 --");
+        // The test harness has a timer, which is given a twentieth of this before a run counts as still.
+        let mut command = bench.collcheck("record --ranks 2 --timeout 100 --");
         command.arg(env::current_exe().unwrap()).args([
             "--exact",
             "rust::a_program_on_cudarc",

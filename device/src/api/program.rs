@@ -132,8 +132,14 @@ calls! {
         greatest.offer(0);
         Ok(())
     }
-    /// How the host waits, and a copy of a graph that is made ahead of time.
-    fn cudaSetDeviceFlags | cuCtxSetFlags | cuGraphUpload | cudaGraphUpload() { Ok(()) }
+    /// How the host waits, a copy of a graph that is made ahead of time, a hint for the cache, and a profiler's marks.
+    fn cudaSetDeviceFlags | cuCtxSetFlags | cuGraphUpload | cudaGraphUpload | cudaFuncSetCacheConfig | cudaProfilerStart
+        | cudaProfilerStop() { Ok(()) }
+    /// Only the threads of a multiprocessor limit it here.
+    fn cudaOccupancyMaxActiveBlocksPerMultiprocessor | cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+        | cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: Out<i32>, _: u64, threads: i32) {
+        blocks.set(program_attribute(39, current()).checked_div(threads).ok_or(Error::INVALID_VALUE)?)
+    }
     /// What it would destroy is left until the process ends.
     fn cudaDeviceReset() {
         synchronize_device(current());

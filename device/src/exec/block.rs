@@ -107,9 +107,10 @@ impl Block {
             };
             let needed = barrier.threads.map_or(self.warps.len(), |threads| threads as usize / LANES);
             if self.warps.iter().filter_map(vote).count() >= needed {
-                let any = self.warps.iter().filter_map(vote).take(needed).any(|vote| vote);
+                let votes = self.warps.iter().filter_map(vote).take(needed);
+                let votes = votes.fold([0, 0], |[no, yes], own| [no + own[0], yes + own[1]]);
                 for waiter in self.warps.iter_mut().filter(|waiter| vote(waiter).is_some()).take(needed) {
-                    waiter.warp.release_barrier(any);
+                    waiter.warp.release_barrier(votes);
                     waiter.rest = Rest::Awake;
                 }
             }

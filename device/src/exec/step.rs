@@ -139,7 +139,7 @@ impl Stepper<'_> {
                     return Err(Stop::lacks(format!("the instruction {statement}, which `{name}` runs")));
                 }
                 Op::Branch(_) | Op::Call(_) | Op::Return | Op::Exit => return Ok(Some(mask)),
-                Op::Barrier | Op::BarrierOr | Op::WarpSync => return Ok(Some(mask)),
+                Op::Barrier | Op::BarrierVote(_) | Op::WarpSync => return Ok(Some(mask)),
                 Op::Vote(_) | Op::Shuffle(_) | Op::Reduce(..) => return Ok(Some(mask)),
             }
             path.position += 1;

@@ -18,7 +18,7 @@ use super::registers::{Operands, first_lane, lanes, lanes_where};
 use super::step::{Effects, Place, Stepper};
 use super::wait::Watch;
 use super::{Result, Stop, exchange};
-use crate::ptx::{Function, Instruction, LANES, Lanes, Mask, Op, Vote};
+use crate::ptx::{Function, Instruction, LANES, Lanes, Mask, Op, Tally, Vote};
 
 const BARRIERS: u64 = 16;
 
@@ -132,9 +132,9 @@ impl Warp {
                     self.release_warp_syncs();
                 }
             },
-            Op::Barrier | Op::BarrierOr => {
+            Op::Barrier | Op::BarrierVote(_) => {
                 let (numbers, votes) = match (instruction.op, sources) {
-                    (Op::BarrierOr, [numbers @ .., vote]) => {
+                    (Op::BarrierVote(_), [numbers @ .., vote]) => {
                         (numbers, operands.predicate(*vote) & path.lanes)
                     }
                     _ => (sources, 0),
@@ -273,21 +273,26 @@ impl Warp {
         }
     }
 
-    /// The barrier at which all its threads wait, and whether any has voted yes.
-    pub fn barrier(&self) -> Option<(Barrier, bool)> {
+    /// The barrier at which all its threads wait, with how many of them have voted no and yes.
+    pub fn barrier(&self) -> Option<(Barrier, [u32; 2])> {
         let State::AtBarrier { barrier: first, .. } = self.paths.first()?.state else { return None };
-        self.paths.iter().try_fold((first, false), |(_, any), path| match path.state {
-            State::AtBarrier { barrier, votes } if barrier == first => Some((first, any || votes != 0)),
+        self.paths.iter().try_fold((first, [0, 0]), |(_, [no, yes]), path| match path.state {
+            State::AtBarrier { barrier, votes } if barrier == first => {
+                Some((first, [no + (path.lanes & !votes).count_ones(), yes + votes.count_ones()]))
+            }
             _ => None,
         })
     }
 
-    /// `any` is the `or` of the votes of all threads at the barrier.
-    pub fn release_barrier(&mut self, any: bool) {
-        self.release(Mask::MAX, |instruction, operands, lanes| {
-            if instruction.op == Op::BarrierOr {
-                set_all(instruction, operands, lanes, any);
+    /// With the votes of all threads at the barrier.
+    pub fn release_barrier(&mut self, [no, yes]: [u32; 2]) {
+        self.release(Mask::MAX, |instruction, operands, lanes| match instruction.op {
+            Op::BarrierVote(Tally::Any) => set_all(instruction, operands, lanes, yes > 0),
+            Op::BarrierVote(Tally::All) => set_all(instruction, operands, lanes, no == 0),
+            Op::BarrierVote(Tally::Count) => {
+                operands.write(instruction.operands[0], lanes, &[yes.into(); LANES])
             }
+            _ => {}
         });
     }
 

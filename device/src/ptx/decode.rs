@@ -89,7 +89,13 @@ pub(super) fn decode(spelling: &str) -> Option<Form> {
             plain(Op::Barrier, &[Source, OptionalSource])
         }
         ["bar" | "barrier", "red", "or", "pred"] | ["barrier", "red", "or", "aligned", "pred"] => {
-            plain(Op::BarrierOr, &[PredicateResult, Source, OptionalSource, Predicate])
+            plain(Op::BarrierVote(Tally::Any), &[PredicateResult, Source, OptionalSource, Predicate])
+        }
+        ["bar", "red", "and", "pred"] => {
+            plain(Op::BarrierVote(Tally::All), &[PredicateResult, Source, OptionalSource, Predicate])
+        }
+        ["bar", "red", "popc", "u32"] => {
+            plain(Op::BarrierVote(Tally::Count), &[Result, Source, OptionalSource, Predicate])
         }
         ["bar", "warp", "sync"] => plain(Op::WarpSync, &[Source]),
         ["vote", "sync", "all", "pred"] => plain(Op::Vote(Vote::All), &[PredicateResult, Predicate, Source]),

@@ -82,8 +82,8 @@ pub enum Op {
     Trap,
     /// The sources are the barrier's number and, if it is not for the whole block, a count of threads.
     Barrier,
-    /// The same, with a last source whose `or` over all threads is the result.
-    BarrierOr,
+    /// The same, with a last source that all threads vote with.
+    BarrierVote(Tally),
     WarpSync,
     Vote(Vote),
     /// `shfl.sync`. The sources are the value, the lane or distance, the clamp and the members.
@@ -330,6 +330,13 @@ pub enum Vote {
     All,
     Any,
     Ballot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tally {
+    Any,
+    All,
+    Count,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

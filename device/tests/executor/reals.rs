@@ -74,7 +74,7 @@ fn atomics_add_floats_and_combine_bits() {
 fn lanes_exchange_values() {
     // Lanes that are out of range keep their value, and here add 100.
     type Case = (&'static str, fn(u64) -> u64);
-    let cases: [Case; 6] = [
+    let cases: [Case; 8] = [
         ("shfl.sync.down.b32 %r2|%p0, %t, 3, 31, -1", |lane| if lane < 29 { lane + 3 } else { lane + 100 }),
         (
             "shfl.sync.up.b32 %r2|%p0, %t, 1, 0x1800, -1",
@@ -83,6 +83,8 @@ fn lanes_exchange_values() {
         ("shfl.sync.bfly.b32 %r2|%p0, %t, 5, 31, -1", |lane| lane ^ 5),
         ("shfl.sync.idx.b32 %r2, %t, 18, 0x101f, -1", |lane| lane / 16 * 16 + 2),
         ("redux.sync.add.u32 %r2, %t, -1", |_| 496),
+        ("setp.lt.u32 %p1, %t, 5; bar.red.popc.u32 %r2, 0, %p1", |_| 5),
+        ("mov.u32 %r2, 0; setp.lt.u32 %p1, %t, 31; bar.red.and.pred %p0, 0, %p1", |_| 100),
         // The two halves of the warp come to different instructions.
         (
             "setp.lt.u32 %p1, %t, 16; add.u32 %r3, %t, 50; @%p1 shfl.sync.bfly.b32 %r2, %t, 16, 31, -1;

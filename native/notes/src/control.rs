@@ -27,6 +27,15 @@ pub enum Request {
     Room,
     /// From now on the command sends [`Probe`]s to the process of this id, and gets an [`Answer`] to each.
     Watch(u32),
+    /// The answer is `true` once all that is awaited has been reached, and `false` if the job hangs before that.
+    Meet(Meeting),
+}
+
+/// Each text names a step of one member of a communicator.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Meeting {
+    pub reached: Vec<String>,
+    pub awaited: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +56,7 @@ pub struct Answer {
     pub is_held: bool,
     /// Whether one waits without sleeping: it polls, or is in one of MPI's barriers.
     pub spins: bool,
-    /// Whether one polls in a loop that is not known to be endless.
+    /// Whether one polls in a loop that is not known to be endless, or is in a call of MPI's that is no barrier.
     pub may_give_up: bool,
     /// Whether [`Probe::LetGo`] would let one go on.
     pub can_let_go: bool,

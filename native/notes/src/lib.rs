@@ -78,7 +78,7 @@ pub enum What {
     Unseen {},
     /// An allocation that was made to fail, since the job has reached its limit on memory.
     Refused {},
-    /// The job hung while the thread waited for this teardown, and the thread went on without it.
+    /// The job hung while the thread waited for other members in this call, and the thread was let go.
     LetGo {},
     /// The process cannot go on, or has made as many calls as it may.
     Stop {
@@ -109,6 +109,8 @@ pub enum What {
     MpiBarrier {
         members: Vec<u32>,
     },
+    /// Any other call of MPI's that can wait.
+    MpiCall {},
 
     Alloc {
         start: u64,

@@ -56,7 +56,7 @@ fn is_on_its_way(thread: &Thread, devices: &BTreeSet<u32>) -> bool {
     match state.doing {
         Doing::Wait | Doing::MpiWait => time < LONG_SLEEP,
         Doing::Helping => false,
-        Doing::Call => time < LONG_CALL,
+        Doing::Call | Doing::MpiCall => time < LONG_CALL,
         Doing::OwnWork if state.last_miss.is_some() => time < LONG_CALL,
         Doing::OwnWork if task == 0 || time < LONG_SLEEP => true,
         // It runs, or is in `nanosleep` or `clock_nanosleep` (proc_pid_syscall(5)).

@@ -12,7 +12,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use collcheck_device::{Fault, Image, Policy, Settings};
-use collcheck_notes::control::{Answer, Job, Probe, Request, SOCKET};
+use collcheck_notes::control::{Answer, Job, Meeting, Probe, Request, SOCKET};
 use collcheck_notes::{Cause, Note, What};
 
 use crate::lookup::next;
@@ -160,6 +160,11 @@ pub fn has_room() -> bool {
     SOFTWARE.is_none() || ask(&Request::Room).unwrap_or(true)
 }
 
+/// Waits until the others have come. False if the job has hung instead.
+pub fn meet(meeting: Meeting) -> bool {
+    ask(&Request::Meet(meeting)).unwrap_or(true)
+}
+
 fn send(mut socket: &UnixStream, message: &impl serde::Serialize) -> io::Result<()> {
     socket.write_all((serde_json::to_string(message)? + "\n").as_bytes())
 }
@@ -215,6 +220,7 @@ fn answer(probe: Probe) -> Answer {
                 continue;
             }
             Doing::MpiWait => (is_held, spins) = (true, true),
+            Doing::MpiCall => (is_held, spins, may_give_up) = (true, true, true),
             Doing::OwnWork => outside.push((task as u32, state.has_called)),
             Doing::Helping => {}
         }

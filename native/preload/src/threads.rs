@@ -35,6 +35,8 @@ pub enum Doing {
     Wait,
     /// A barrier of MPI's, in which it may spin.
     MpiWait,
+    /// Another call of MPI's that can wait. Whether it is stuck or moves data is not known.
+    MpiCall,
     /// It is one of MPI's own threads.
     Helping,
 }

@@ -84,7 +84,7 @@ pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Endin
         (None, End::Still { waited: Some(time), .. }) => {
             let detail = format!(
                 "the host waits for {}, and nothing has moved for {} s. The program may still give up or go on, \
-                by a timer or a count, so no hang is claimed. A longer `--timeout` waits longer",
+                so no hang is claimed. A longer `--timeout` waits longer",
                 stuck().detail.unwrap_or_default(),
                 time.as_secs()
             );

@@ -308,7 +308,7 @@ impl<'a> Reader<'a> {
                 self.gap("an allocation failed, since the program had reached `--memory-limit`")
             }
             What::LetGo {} => self.gap(&format!(
-                "the run hung in `{}`, where a teardown waited for other members. It was let go on to see its later calls",
+                "the run hung in `{}`, which waited for other members. It was let go on to see its later calls",
                 call.note.call
             )),
             What::Unseen {} => self.unseen(&format!("`record` does not follow `{}`", call.note.call)),

@@ -1,5 +1,6 @@
 //! Runs a command with the library preloaded.
 
+mod meetings;
 mod tree;
 mod watch;
 

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use collcheck_device::Image;
 use collcheck_notes::control::{Answer, Probe, Request};
 
+use super::meetings::Meetings;
 use super::tree::{self, Process};
 use crate::{End, Notes, Settings};
 
@@ -37,6 +38,7 @@ pub(super) struct Watch<'a> {
     settings: &'a Settings,
     images: HashMap<PathBuf, Result<Image, String>>,
     peers: Vec<Peer>,
+    meetings: Meetings,
 }
 
 struct Peer {
@@ -68,7 +70,14 @@ fn receive<T: serde::de::DeserializeOwned>(socket: &mut BufReader<UnixStream>) -
 
 impl<'a> Watch<'a> {
     pub fn new(folder: &'a Path, listener: UnixListener, settings: &'a Settings) -> Self {
-        Self { folder, listener, settings, images: HashMap::new(), peers: Vec::new() }
+        Self {
+            folder,
+            listener,
+            settings,
+            images: HashMap::new(),
+            peers: Vec::new(),
+            meetings: Meetings::new(settings.holds_hosts),
+        }
     }
 
     pub fn notes(&self) -> Result<Notes, String> {
@@ -128,14 +137,15 @@ impl<'a> Watch<'a> {
             }
             let (time, spins) = (calm.since.elapsed(), answers.values().any(|answer| answer.spins));
             let is_certain = busy.is_empty() && (!spins || time > PATIENCE);
-            if is_certain && answers.values().any(|answer| answer.can_let_go) {
+            let is_overdue = ticking == busy && time > PATIENCE.max(self.settings.timeout / TIMER_SHARE);
+            let can_let_go = answers.values().any(|answer| answer.can_let_go);
+            if (is_certain || is_overdue) && (self.meetings.let_go() || can_let_go) {
                 (probe, calm.signs) = (Probe::LetGo, Vec::new());
                 continue;
             }
             if is_certain && answers.values().any(|answer| answer.is_connecting) {
                 return Ok(End::Limit(CONNECTING.to_owned()));
             }
-            let is_overdue = ticking == busy && time > PATIENCE.max(self.settings.timeout / TIMER_SHARE);
             let is_due = time > PATIENCE && !std::mem::replace(&mut calm.was_judged, true);
             let living = processes.iter().map(|it| it.id).collect();
             let end = End::Still { living, busy, waited: is_overdue.then_some(time) };
@@ -170,6 +180,10 @@ impl<'a> Watch<'a> {
             Request::Room => {
                 let used_bytes: u64 = tree::descendants().iter().map(Process::memory_bytes).sum();
                 send(socket.get_ref(), &(used_bytes < self.settings.memory_bytes))
+            }
+            Request::Meet(meeting) => {
+                self.meetings.arrive(socket.into_inner(), meeting);
+                Ok(())
             }
             Request::Watch(process) => {
                 socket.get_ref().set_read_timeout(Some(ANSWER_TIME))?;

@@ -16,7 +16,7 @@ use super::{Args, Judged, is_fault, judge};
 use crate::cli::baseline::Gate;
 use crate::cli::files;
 use crate::error::plain;
-use crate::{Error, Report};
+use crate::{Error, Favour, Report};
 
 /// A program in the working directory needs no `./`.
 fn command(args: &Args) -> Vec<OsString> {
@@ -48,6 +48,7 @@ pub(super) fn run(args: &Args, gate: &Gate) -> Result<Result<Judged, Unavailable
         nccl,
         timeout: args.timeout,
         most_calls: args.max_calls,
+        holds_hosts: !args.assume.contains(&Favour::AsyncHost),
         memory_bytes: args.memory_limit.or(Room::least().map(|room| room.free_bytes / 2)).unwrap_or(u64::MAX),
     };
     let mut is_decided =

@@ -20,7 +20,9 @@ int main(int argc, char **argv) {
   float *data = filled(1);
   int is_early = is("barrier-first") && rank == 0;
   if (is_early) MPI_Barrier(MPI_COMM_WORLD); /* early */
+  if (is("receive") && rank == 0) MPI_Recv(&device, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   CHECK(ncclAllReduce(data, data, N, ncclFloat, ncclSum, comm, 0));
+  if (is("receive") && rank == 1) MPI_Send(&device, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
   expect(data, size);
   if (!is_early) MPI_Barrier(MPI_COMM_WORLD);
   CHECK(ncclCommDestroy(comm));

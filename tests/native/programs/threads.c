@@ -4,6 +4,7 @@
 
 static ncclComm_t first[2], second[2];
 static pthread_barrier_t turn[2];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static volatile int is_done[2];
 
 /* No limit is ever reached. */
@@ -22,7 +23,9 @@ static void reduce(long device, ncclComm_t comm, int count) {
   CHECK(cudaSetDevice(device));
   float *data = filled(device + 1);
   cudaStream_t stream = new_stream();
+  if (is("lock")) pthread_mutex_lock(&lock);
   CHECK(ncclAllReduce(data, data, count, ncclFloat, ncclSum, comm, stream)); /* reduce */
+  if (is("lock")) pthread_mutex_unlock(&lock);
   time_t start = time(NULL);
   long *tries = calloc(1, sizeof *tries);
   while (cudaStreamQuery(stream) == cudaErrorNotReady && !gives_up(start, tries)) {}

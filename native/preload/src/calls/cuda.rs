@@ -117,11 +117,13 @@ passed_on! {
     cudaGetErrorName cudaGetErrorString cudaGetLastError cudaGraphUpload cudaHostGetDevicePointer cudaMemGetInfo
     cudaPeekAtLastError cudaPointerGetAttributes cudaRuntimeGetVersion cudaSetDevice cudaSetDeviceFlags
     cudaStreamDestroy cudaStreamGetId cudaStreamIsCapturing cudaThreadExchangeStreamCaptureMode
+    cudaFuncSetCacheConfig cudaOccupancyMaxActiveBlocksPerMultiprocessor cudaProfilerStart cudaProfilerStop
+    cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
 
     cuCtxGetCurrent cuCtxGetDevice cuCtxGetStreamPriorityRange cuCtxSetCurrent cuCtxSetFlags cuDeviceCanAccessPeer
     cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName cuDeviceGetUuid cuDeviceGetUuid_v2
     cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxRetain cuDeviceTotalMem_v2
     cuDriverGetVersion cuEventDestroy_v2 cuEventElapsedTime cuEventElapsedTime_v2 cuFuncSetAttribute cuGetErrorName
     cuGetErrorString cuGraphUpload cuInit cuMemGetAddressRange_v2 cuMemGetInfo_v2 cuPointerGetAttribute
-    cuStreamDestroy_v2 cuStreamIsCapturing
+    cuOccupancyMaxActiveBlocksPerMultiprocessor cuStreamDestroy_v2 cuStreamIsCapturing
 }

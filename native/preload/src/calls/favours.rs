@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use collcheck_notes::{Leaving, What};
 
 use super::Call;
+use super::first_use::{self, Identity};
 use super::nccl::{IN_PROGRESS, collect_handles};
 use crate::background::{self, Handle, Poll, Purpose, Task};
 use crate::lock;
@@ -18,15 +19,15 @@ const MOST_MEMBERS: i32 = 16;
 
 thread_local! {
     /// The communicators that the thread's present call or group makes, each with its parent and its device.
-    static NEW: RefCell<Vec<(Handle, u64, u32)>> = const { RefCell::new(Vec::new()) };
+    static NEW: RefCell<Vec<(Handle, u64, u32, Identity)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Returns where its handle is to be put.
-pub fn expect(parent: u64, device: u32) -> Handle {
+pub fn expect(parent: u64, device: u32, identity: Identity) -> Handle {
     let handle = Handle::default();
     // With this variable, NCCL itself connects the collectives beforehand.
     if SOFTWARE.is_some() && std::env::var("NCCL_RUNTIME_CONNECT").is_ok_and(|value| value == "0") {
-        NEW.with_borrow_mut(|new| new.push((handle.clone(), parent, device)));
+        NEW.with_borrow_mut(|new| new.push((handle.clone(), parent, device, identity)));
     }
     handle
 }
@@ -34,9 +35,12 @@ pub fn expect(parent: u64, device: u32) -> Handle {
 /// After a call outside any group, which has returned this status.
 pub fn connect_new(status: u32) {
     let (new, mut awaited) = (NEW.take(), Vec::new());
-    for (handle, parent, device) in new.into_iter().filter(|_| matches!(status, 0 | IN_PROGRESS)) {
+    for (handle, parent, device, identity) in new.into_iter().filter(|_| matches!(status, 0 | IN_PROGRESS)) {
         let is_made = handle.load(SeqCst) != 0;
-        let task = Task::start(Purpose::Connect, (handle, if is_made { 0 } else { parent }), device, connect);
+        let task =
+            Task::start(Purpose::Connect, (handle, if is_made { 0 } else { parent }), device, |task| {
+                connect(task, identity)
+            });
         if is_made && status == 0 {
             awaited.push(task);
         }
@@ -56,16 +60,18 @@ fn state(comm: u64) -> u32 {
 
 /// An empty message to and from each member connects every link. They are captured in a graph that is never
 /// launched, so no kernel runs and nothing is on its way afterwards.
-fn connect(task: &Task) -> u32 {
+fn connect(task: &Task, identity: Identity) -> u32 {
     task.poll_while(|| {
         collect_handles();
         !task.is_cancelled() && (task.comm() == 0 || state(task.comm()) == IN_PROGRESS)
     });
-    let (comm, mut size, mut stream, mut graph) = (task.comm(), 0, 0, 0);
+    let (comm, mut rank, mut size, mut stream, mut graph) = (task.comm(), 0, 0, 0, 0);
     if task.is_cancelled() || state(comm) != 0 {
         return 0;
     }
     next!(ncclCommCount(u64, *mut i32) -> u32)(comm, &raw mut size);
+    next!(ncclCommUserRank(u64, *mut i32) -> u32)(comm, &raw mut rank);
+    first_use::add(comm, identity, rank, size);
     if !(2..=MOST_MEMBERS).contains(&size) {
         return 0;
     }

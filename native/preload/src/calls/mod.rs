@@ -2,6 +2,7 @@
 
 mod cuda;
 mod favours;
+mod first_use;
 mod kernels;
 mod mpi;
 mod nccl;

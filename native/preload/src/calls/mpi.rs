@@ -1,4 +1,4 @@
-//! The calls of MPI that no member leaves before all have entered.
+//! The calls of MPI that can wait. Those that no member leaves before all have entered are barriers.
 //!
 //! A handle is a pointer in Open MPI and an `int` in MPICH. Both are passed in a register, and so as a word here.
 
@@ -100,6 +100,26 @@ macro_rules! exchanges {
     )*};
 }
 exchanges!(MPI_Allgather MPI_Alltoall);
+
+/// These order nothing in a schedule. They are noted so that a run which stops in one can say so.
+macro_rules! waiting {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64, j: u64, k: u64, l: u64) -> u32 {
+            let real = next!($name(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u32);
+            if Inside::now() != Inside::Program {
+                return real(a, b, c, d, e, f, g, h, i, j, k, l);
+            }
+            let call = InCall::start(Inside::Mpi, Doing::MpiCall);
+            call.holding(call.note(stringify!($name), What::MpiCall {}), || real(a, b, c, d, e, f, g, h, i, j, k, l))
+        }
+    )*};
+}
+// Each has at most twelve arguments, all of them words.
+waiting! {
+    MPI_Send MPI_Ssend MPI_Recv MPI_Sendrecv MPI_Probe MPI_Wait MPI_Waitall MPI_Waitany MPI_Bcast MPI_Reduce MPI_Gather
+    MPI_Gatherv MPI_Scatter MPI_Scatterv MPI_Allgatherv MPI_Alltoallv MPI_Comm_split MPI_Comm_dup
+}
 
 /// With `--nodes`, the processes that share memory are those that pose as one node.
 #[unsafe(no_mangle)]

@@ -9,7 +9,7 @@ use std::sync::{Mutex, Once};
 use collcheck_notes::{Cause, Leaving, Note, Origin, Seat, Target, Transfer, What};
 
 use super::cuda::allocate;
-use super::{Call, Pointer, current_device, favours, noted, passed_on};
+use super::{Call, Pointer, current_device, favours, first_use, noted, passed_on};
 use crate::lookup::next;
 use crate::process::{SOFTWARE, process};
 use crate::{background, lock, overlap, signs, software};
@@ -106,6 +106,7 @@ fn promising(call: &Call, comm: u64, what: What, promises: Vec<Promise>) -> u32 
         collect_handles();
         if GROUPS.get() == 0 {
             favours::connect_new(status);
+            first_use::wait(call, status);
         }
         status
     })
@@ -162,9 +163,11 @@ fn init(call: &Call, comms: Out, devices: &[u32], origin: Origin, config: Pointe
         Origin::Split { parent, .. } | Origin::Shrink { parent, .. } | Origin::Grow { parent, .. } => parent,
         Origin::Id { .. } | Origin::All {} => 0,
     };
+    let blocking = blocking.map(|mode| mode == 1);
+    let identity = first_use::Identity::new(call, &origin, seats.first().map_or(0, |seat| seat.id), blocking);
     let promise = |(index, &Seat { id, device }): (usize, &Seat)| {
         let device = device_of(parent).unwrap_or(device);
-        let handle = favours::expect(parent, device);
+        let handle = favours::expect(parent, device, identity.clone());
         let note = move |comm| {
             if is_nonblocking {
                 lock(&NONBLOCKING).insert(comm);
@@ -179,7 +182,7 @@ fn init(call: &Call, comms: Out, devices: &[u32], origin: Origin, config: Pointe
     };
     let has_handles = !comms.0.is_null() && !matches!(origin, Origin::Split { colour: ..0, .. });
     let promises = seats.iter().enumerate().filter(|_| has_handles).map(promise).collect();
-    promising(call, parent, What::Init { seats, origin, blocking: blocking.map(|mode| mode == 1) }, promises)
+    promising(call, parent, What::Init { seats, origin, blocking }, promises)
 }
 
 fn init_one(call: &Call, comm: Out, origin: Origin, config: Pointer<Config>) -> u32 {
@@ -207,17 +210,18 @@ fn transfer(call: &Call, verb: &str, transfer: Transfer) -> u32 {
     let is_alone = SOFTWARE.is_some() && GROUPS.get() == 0 && transfer.count > 0;
     collect_handles();
     let is_in_background = is_alone && lock(&NONBLOCKING).contains(&transfer.comm);
-    let comm = transfer.comm;
-    call.entered.holding(call.note(What::Transfer(Transfer { verb: verb.to_owned(), ..transfer })), || {
-        background::wait_for(comm);
-        GROUP_DEVICES.with_borrow_mut(|devices| devices.extend(device_of(comm)));
-        if GROUPS.get() == 0 {
-            overlap::hold(call.entered.thread, &GROUP_DEVICES.take());
+    let transfer = Transfer { verb: verb.to_owned(), ..transfer };
+    call.entered.holding(call.note(What::Transfer(transfer.clone())), || {
+        background::wait_for(transfer.comm);
+        first_use::note(&transfer);
+        GROUP_DEVICES.with_borrow_mut(|devices| devices.extend(device_of(transfer.comm)));
+        if GROUPS.get() > 0 {
+            return call.pass_on();
         }
-        match call.pass_on() {
-            0 if is_in_background => IN_PROGRESS,
-            status => status,
-        }
+        overlap::hold(call.entered.thread, &GROUP_DEVICES.take());
+        let status = call.pass_on();
+        first_use::wait(call, status);
+        if status == 0 && is_in_background { IN_PROGRESS } else { status }
     })
 }
 
