@@ -15,6 +15,7 @@ mod graphs;
 mod hangs;
 mod job;
 mod leftovers;
+mod library;
 mod life;
 mod on_double;
 mod recovery;
