@@ -180,3 +180,11 @@ fn a_change_that_only_makes_the_verdict_milder_is_not_offered() {
         assert!(repairs.all(|repair| repair.verdict == Verdict::Safe), "{report}");
     }
 }
+
+#[test]
+fn a_shared_threads_finalize_is_grouped() {
+    let repaired = fixed(
+        "ranks 2\nshared_thread 0\ngroup { all_reduce world count=8 }\nsync\nfinalize world\ndestroy world\n",
+    );
+    assert!(repaired.contains("group {\n  finalize world\n}"), "{repaired}");
+}

@@ -84,7 +84,7 @@ enum Command {
     Shrink(shrink::Args),
     /// Run schedules on real NCCL, with or without a GPU, or on Gloo, and compare with the simulator
     Diff(Box<diff::Args>),
-    /// Name the root cause of a real job's hang, from its Flight Recorder dumps or NCCL logs
+    /// Name the root cause of a real job's hang, from its output, its Flight Recorder dumps or NCCL's logs
     Diagnose(diagnose::Args),
     /// Turn a job's dumps or logs, or a pipeline's CSV, into a schedule
     Import(import::Args),

@@ -76,7 +76,7 @@ pub(super) struct Args {
     /// Take these favours as granted
     #[arg(long, value_name = "FAVOUR,...", value_delimiter = ',', value_parser = favour_parser())]
     assume: Vec<Favour>,
-    /// The largest message that can be buffered [default: 256MiB]
+    /// How much a link can buffer [default: surely 512KiB, and at most 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     buffer_limit: Option<u64>,
     /// libnccl.so.2 or its folder [default: search, as `collcheck doctor` does]

@@ -83,11 +83,20 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
     };
     let both = |pair: Pair| (call((pair.rank, pair.earlier)), call((pair.rank, pair.later)));
     let is_grouped = |pair: Pair| calls.launch(pair.rank, pair.earlier).contains(&pair.later);
-    let escort = |side: &str| match first_change {
+    let is_python_message = |rank, call| {
+        describer.is_python(at((rank, call))) && calls.call(rank, call).is_some_and(|it| it.verb.is_message())
+    };
+    let escort = || match first_change {
         Change::Move { calls: moved, .. } => {
-            match moved.iter().filter(|&&at| calls.call(*rank, at).is_some()).count() as u64 {
-                0 | 1 => String::new(),
-                all => format!(", with the {} that must stay {side} it", count(all - 1, "call")),
+            let moved = Vec::from_iter(moved.iter().filter_map(|&at| calls.call(*rank, at)));
+            // What one line of the user's program makes moves with that line.
+            let is_one_line =
+                moved.iter().all(|call| call.origin.is_some() && call.origin == moved[0].origin);
+            match moved.len() as u64 {
+                all @ 2.. if !is_one_line => {
+                    format!(", with the {} that must stay with it", count(all - 1, "call"))
+                }
+                _ => String::new(),
             }
         }
         _ => String::new(),
@@ -125,10 +134,10 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
     };
     let action = match verified.proposal.intent {
         Intent::Hoist(pair) if is_grouped(pair) => {
-            format!("make {} before the group{}", both(pair).1, escort("with"))
+            format!("make {} before the group{}", both(pair).1, escort())
         }
         Intent::Sink(pair) if is_grouped(pair) => {
-            format!("move {} to after the group{}", both(pair).0, escort("with"))
+            format!("move {} to after the group{}", both(pair).0, escort())
         }
         Intent::Swap(pair)
             if calls.call(pair.rank, pair.later).is_some_and(|it| it.verb == Verb::Register) =>
@@ -138,9 +147,14 @@ fn summary(loaded: &Loaded, calls: &Calls, verified: &Verified, finding: &Findin
             format!("issue `{second}` before `{first}` ({})", describer.spot(at((pair.rank, pair.earlier))))
         }
         Intent::Hoist(pair) | Intent::Swap(pair) => {
-            format!("issue {} before {}{}", both(pair).1, both(pair).0, escort("with"))
+            format!("issue {} before {}{}", both(pair).1, both(pair).0, escort())
         }
-        Intent::Sink(pair) => format!("move {} to after {}{}", both(pair).0, both(pair).1, escort("with")),
+        Intent::Sink(pair) => format!("move {} to after {}{}", both(pair).0, both(pair).1, escort()),
+        Intent::Group(pair)
+            if is_python_message(pair.rank, pair.earlier) && is_python_message(pair.rank, pair.later) =>
+        {
+            format!("make the calls from {} to {} in one `batch_isend_irecv`", both(pair).0, both(pair).1)
+        }
         Intent::Group(pair) if pair.earlier == pair.later => format!("put {} in a group", both(pair).0),
         Intent::Group(pair) if pair.earlier + 1 == pair.later => {
             format!("put {} and {} in one group", both(pair).0, both(pair).1)

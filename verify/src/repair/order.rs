@@ -75,9 +75,9 @@ impl Row<'_> {
     pub fn group(self, first: usize, last: usize) -> Option<Vec<Change>> {
         let (first, last) =
             (*self.calls.launch(self.rank, first).start(), *self.calls.launch(self.rank, last).end());
-        let is_of_aborts = self.calls.call(self.rank, first).is_some_and(|call| call.verb == Verb::Abort);
-        let fits =
-            |call: &Call| if is_of_aborts { call.verb == Verb::Abort } else { call.verb.communicates() };
+        let verb = self.calls.call(self.rank, first).map(|call| call.verb);
+        let teardown = verb.filter(|verb| matches!(verb, Verb::Abort | Verb::Finalize));
+        let fits = |call: &Call| teardown.map_or(call.verb.communicates(), |verb| call.verb == verb);
         let is_member = |at| self.calls.call(self.rank, at).is_none_or(fits);
         let is_one_already = *self.calls.launch(self.rank, first).end() == last && first < last;
         if is_one_already
