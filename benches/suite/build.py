@@ -2,10 +2,12 @@
 
 import json
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .measure import ROOT, Failed, Run, median
+
+BASELINE_LIMITS = ["prlimit", f"--data={4 << 30}", "--cpu=60", "--core=0"]
 
 
 def cargo(target: str, *flags: str) -> str:
@@ -21,6 +23,7 @@ def cargo(target: str, *flags: str) -> str:
 class Build:
     repeats: int
     given: str | None
+    baseline: str | None
 
     @cached_property
     def collcheck(self) -> str:
@@ -33,4 +36,16 @@ class Build:
     def check(self, file: str, *flags: str, status: int = 0, **values: int) -> Run:
         """Status 0 is `safe`."""
         sets = [f"--set={name}={value}" for name, value in values.items()]
-        return median(self.repeats, [self.collcheck, "check", file, *flags, *sets], status)
+        return self.run(["check", file, *flags, *sets], status)
+
+    def run(self, arguments: list[str], status: int = 0) -> Run:
+        """The baseline has no figure if it gives another status, or none within its limits."""
+        run = median(self.repeats, [self.collcheck, *arguments], status)
+        if not self.baseline:
+            return run
+        try:
+            return replace(
+                run, baseline=median(self.repeats, [*BASELINE_LIMITS, self.baseline, *arguments], status)
+            )
+        except Failed:
+            return run

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import device, rates, scale, smpi
+from . import device, rates, scale, smpi, unlike
 from .build import Build
 from .measure import ROOT, TIME, Failed, Row, Skipped
 
@@ -17,7 +17,10 @@ BENCHMARKS: dict[str, Callable[[Build], Iterator[Row]]] = {
     "train-large": scale.train_large,
     "smpi": smpi.smpi,
     "all-to-all": scale.all_to_all,
-    "uneven": scale.uneven,
+    "uneven": unlike.uneven,
+    "experts": unlike.experts,
+    "long-run": unlike.long_run,
+    "communicators": unlike.communicators,
     "reduce": rates.reduce,
     "small": rates.small,
     "device": device.campaign,
@@ -35,6 +38,8 @@ SCRIPTS = {
 def line(row: Row) -> str:
     outcome = {True: "met", False: "**missed**", None: ""}[row.met]
     usage = [f"{row.run.wall_s:.2f} s", f"{row.run.cpu_s:.2f} s", f"{row.run.peak_mib:,.0f} MiB"]
+    old = row.run.baseline
+    usage.append(f"{old.wall_s:.2f} s, {old.cpu_s:.2f} s, {old.peak_mib:,.0f} MiB" if old else "")
     return "| " + " | ".join([row.work, *usage, row.figure, row.target, outcome]) + " |"
 
 
@@ -53,7 +58,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benches/run",
         description="Exit status: 0 all targets met; 1 one missed, or a wrong answer; 3 something skipped.",
-        epilog="benchmarks:\n" + "\n".join(f"  {name:12} {text}" for name, text in summaries.items()),
+        epilog="benchmarks:\n" + "\n".join(f"  {name:14} {text}" for name, text in summaries.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="the benchmarks to run [default: all]")
@@ -62,6 +67,12 @@ def arguments() -> argparse.Namespace:
     )
     parser.add_argument(
         "--collcheck", type=os.path.abspath, metavar="PATH", help="[default: a release build]"
+    )
+    parser.add_argument(
+        "--baseline",
+        type=os.path.abspath,
+        metavar="PATH",
+        help="another collcheck, which gets each `check` too, within 4 GiB and 60 s of CPU",
     )
     args = parser.parse_args()
     args.names = args.names or list(summaries)
@@ -76,12 +87,11 @@ def arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = arguments()
-    build = Build(args.repeats, args.collcheck)
+    build = Build(args.repeats, args.collcheck, args.baseline)
     missed, remarks = False, []
     print(machine() + "\n")
-    print(
-        "| Work | Wall | CPU | Peak memory | Figure | Target | |\n|---|--:|--:|--:|---|---|---|", flush=True
-    )
+    print("| Work | Wall | CPU | Peak memory | Baseline | Figure | Target | |")
+    print("|---|--:|--:|--:|--:|---|---|---|", flush=True)
     for name in sorted(args.names, key=lambda name: name in SCRIPTS):
         try:
             if name in BENCHMARKS:

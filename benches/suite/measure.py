@@ -24,6 +24,7 @@ class Run:
     wall_s: float
     cpu_s: float
     peak_mib: float
+    baseline: "Run | None" = None
 
 
 @dataclass(frozen=True)

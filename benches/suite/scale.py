@@ -51,10 +51,3 @@ def all_to_all(build: Build) -> Iterator[Row]:
     ratio = exchange.wall_s / reduce.wall_s
     figure, target = f"{ratio:.2f} times the all-reduce", "the same, within 25%"
     yield Row("2,000 `all_to_all` among 4,096 ranks", exchange, figure, target, ratio <= 1.25)
-
-
-def uneven(build: Build) -> Iterator[Row]:
-    """Jobs in which ranks differ: counts of each tensor group's own, and of each pair's own."""
-    file = "benches/uneven.sched"
-    yield Row("16,384 ranks in 2,048 unlike groups, 16.4 million calls", build.check(file))
-    yield Row("one `all_to_all_v` among 1,024 ranks", build.check(file, "--ranks=1024", experts=1))
