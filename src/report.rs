@@ -26,7 +26,7 @@ pub struct Report {
     pub(crate) accepted: Vec<Entry>,
     witnesses: Vec<Witness>,
     /// The schedule, if it has findings.
-    ast: Option<Ast>,
+    ast: Option<Arc<Ast>>,
     /// Trying repairs takes many checks, so it waits until the findings are asked for.
     advised: OnceLock<Vec<Finding>>,
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use collcheck_sim::expand::Outline;
 use collcheck_sim::program::Program;
 use collcheck_sim::progress::BufferLimit;
 use collcheck_sim::run::Memory;
@@ -25,7 +26,7 @@ const UNNAMED: &str = "<schedule>";
 /// It displays as its canonical text. Two schedules are equal if that is.
 #[derive(Clone)]
 pub struct Schedule {
-    pub(crate) ast: Ast,
+    pub(crate) ast: Arc<Ast>,
     pub(crate) document: Arc<Document>,
 }
 
@@ -60,7 +61,7 @@ impl Schedule {
     fn from_document(document: Arc<Document>) -> Result<Self, Error> {
         memory::afford_text(document.source.text()).map_err(|problem| Error::new(&document, *problem))?;
         match syntax::parse(document.source.text()) {
-            Ok(ast) => Ok(Self { ast, document }),
+            Ok(ast) => Ok(Self { ast: Arc::new(ast), document }),
             Err(problems) => Err(Error { problems, document: Some(document) }),
         }
     }
@@ -81,7 +82,7 @@ impl Schedule {
     /// Overrides `ranks`. A recording or an import has the calls of its own ranks alone, so with
     /// another number, checking or running it is an error.
     pub fn set_ranks(&mut self, ranks: u32) {
-        expand::set_ranks(&mut self.ast, ranks.into());
+        expand::set_ranks(Arc::make_mut(&mut self.ast), ranks.into());
     }
 
     pub(crate) fn try_set_ranks(&mut self, ranks: u32) -> Result<(), Error> {
@@ -91,7 +92,8 @@ impl Schedule {
 
     /// Overrides the top-level `let name` with a constant expression, such as `4096` or `[1, 2]`.
     pub fn set(&mut self, name: &str, value: impl fmt::Display) -> Result<(), Error> {
-        expand::set_variable(&mut self.ast, name, &value.to_string()).map_err(|problem| self.error(*problem))
+        expand::set_variable(Arc::make_mut(&mut self.ast), name, &value.to_string())
+            .map_err(|problem| self.error(*problem))
     }
 
     pub(crate) fn has_variable(&self, wanted: &str) -> bool {
@@ -137,7 +139,27 @@ impl Schedule {
 
     /// [`check`](Self::check) with settings.
     pub fn check_with(&self, options: &CheckOptions) -> Result<Report, Error> {
-        let mut program = self.expand()?;
+        let mut outline = Outline::default();
+        loop {
+            let program = match options.crash {
+                Some(_) => self.expand()?,
+                None => outline
+                    .expand(&self.ast, memory::afford_at_most)
+                    .map_err(|problem| self.error(*problem))?,
+            };
+            let report = self.judge(program, options).map_err(|mut error| {
+                let shortages = error.problems.iter_mut().filter(|problem| problem.is_shortage);
+                shortages.for_each(|problem| *problem = *outline.explain(Box::new(problem.clone())));
+                error
+            })?;
+            if report.judgement.doubted_exchanges.is_empty() {
+                return Ok(report);
+            }
+            outline.apart.extend(&report.judgement.doubted_exchanges);
+        }
+    }
+
+    fn judge(&self, mut program: Program, options: &CheckOptions) -> Result<Report, Error> {
         let settings = self.settings(&program, options)?;
         let (ast, source) = (&self.ast, &self.document.source);
         let refuse = |message: String| Err(self.error(*Problem::new(message)));

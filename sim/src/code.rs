@@ -21,6 +21,8 @@ pub(crate) struct Code {
     /// Whether the text has a `crash`.
     pub(crate) crashes: bool,
     pub(crate) has_graphs: bool,
+    /// Whether the text has an `all_to_all_v`.
+    pub(crate) has_exchanges: bool,
 }
 
 #[derive(Debug)]

@@ -18,8 +18,6 @@ pub(crate) const HELD_ELEMENTS: u64 = 1 << bits(26, 14);
 pub(crate) const CALLS: u64 = 1 << bits(28, 12);
 /// Loop iterations, statements other than calls, and computed list elements, of all ranks.
 pub(crate) const STEPS: u64 = 1 << bits(29, 15);
-/// What an element of `[... for ...]` counts for.
-pub(crate) const STEPS_PER_ELEMENT: u64 = 3;
 /// Calls that differ in place or arguments.
 pub(crate) const DISTINCT_CALLS: usize = 1 << bits(22, 10);
 /// Names of streams, events and tags, with their indices.

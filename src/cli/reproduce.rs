@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use collcheck_diff::reproduce::{Claim, Reproducer, Reproduction};
@@ -75,7 +76,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let report = schedule.check_with(&options)?;
     let subject = Subject {
         program: schedule.expand()?,
-        ast: schedule.ast.clone(),
+        ast: Arc::unwrap_or_clone(schedule.ast.clone()),
         source: schedule.document.source.clone(),
     };
     if let Some(c_file) = &c_file {

@@ -102,6 +102,7 @@ fn with_flags(args: &Args, schedule: &Schedule) -> Ast {
 pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let out = Destination::if_given(&args.out, Kind::Schedule, &[&args.file])?;
     let original = args.overrides.load(&args.file)?;
+    let busy = super::progress::Progress::spinner("checking");
     let (before, ast) = (Size::of(&original)?, with_flags(args, &original));
     let schedule = Schedule::parse(&ast.to_string())?;
     // What was written into the schedule must count from there, or the shrinker would drop it.
@@ -110,16 +111,20 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     let report = schedule.check_with(&options)?;
     let verdict = report.verdict();
     let Some(finding) = report.judgement.findings.get(args.finding.wrapping_sub(1)) else {
+        drop(busy);
         return nothing_to_keep(args, &report, output);
     };
     let symptom = Symptom { finding, verb: verbs(&schedule, finding).next() };
     let shrunk = shrink_within(&ast, args.tries, |candidate| {
         let Ok(smaller) = Schedule::parse(&candidate.to_string()) else { return false };
-        smaller.check_with(&options).is_ok_and(|report| {
+        let kept = smaller.check_with(&options).ok().filter(|report| {
             report.verdict() == verdict
                 && report.judgement.findings.iter().any(|found| symptom.shows_in(&smaller, found))
-        })
+        });
+        let size = kept.map(|report| Size { ranks: report.ranks, calls: report.calls });
+        size.inspect(|size| busy.bar.set_message(format!("shrunk to {size}"))).is_some()
     });
+    drop(busy);
     let after = Size::of(&Schedule::parse(&shrunk.ast.to_string())?)?;
     let mut summary = format!("{verdict} ({}): shrunk from {before} to {after}", finding.kind.name());
     if !shrunk.complete {

@@ -20,3 +20,4 @@ mod recovery;
 mod runs;
 mod search;
 mod slots;
+mod unlike_ranks;

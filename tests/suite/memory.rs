@@ -7,7 +7,7 @@ use collcheck::{Schedule, Verdict};
 
 use collcheck_test_harness::collcheck;
 
-/// Each rank has its own sizes in each layer, as in a mixture of experts.
+/// Each rank has its own sizes in each layer, as in a mixture of experts. In a group, each part is a send or a recv.
 const EXPERTS: &str = "ranks 1024
 let layers = 58
 let steps = 1
@@ -16,7 +16,7 @@ for step in 0..steps {
   for l in 0..layers {
     let sent = [(rank * 7 + (rank / 64 * 64 + p) * 13 + l) % 509 for p in 0..e.size]
     let received = [((rank / 64 * 64 + p) * 7 + rank * 13 + l) % 509 for p in 0..e.size]
-    if l != 1 || step != 3 { all_to_all_v e send_counts=sent recv_counts=received }
+    if l != 1 || step != 3 { group { all_to_all_v e send_counts=sent recv_counts=received } }
   }
 }";
 

@@ -8,7 +8,7 @@ use collcheck_sim::plan::{Job, Plan, Role, StepKind, clocks};
 use collcheck_sim::program::Program;
 use collcheck_sim::progress::{BufferLimit, LINK_SLOTS};
 use collcheck_sim::syntax::Ast;
-use collcheck_sim::{Favour, Favours, Problem, Source};
+use collcheck_sim::{CommId, Favour, Favours, Problem, Source};
 use serde::Serialize;
 
 use crate::decide::{self, Decision, FewestSlots};
@@ -85,6 +85,8 @@ pub struct Judgement {
     pub slots_needed: Option<u32>,
     /// If a crash was tried at every point.
     pub crashes: Vec<CrashPoints>,
+    /// If there are any, the judgement is void: the `all_to_all_v` calls of these must be taken apart.
+    pub doubted_exchanges: Vec<CommId>,
 }
 
 pub fn check(ast: &Ast, source: &Source, program: &Program, settings: &Settings) -> Judgement {
@@ -143,6 +145,7 @@ pub(crate) fn judge(
         slots: None,
         slots_needed: None,
         crashes: Vec::new(),
+        doubted_exchanges: Vec::new(),
     };
     if let Some(job) = job.as_ref().filter(|_| judgement.findings.is_empty()) {
         progress(&mut judgement, describer, job);
@@ -167,6 +170,10 @@ impl Judgement {
         decision: &Decision<'_>,
     ) {
         (self.verdict, self.undecided, self.slots) = (decision.verdict, decision.undecided(), settings.slots);
+        self.doubted_exchanges = decision.doubted_exchanges();
+        if !self.doubted_exchanges.is_empty() {
+            return;
+        }
         if self.verdict == Verdict::Safe {
             self.assumptions = assumptions(job, settings);
             if settings.assumed != Favours::NONE {
@@ -229,6 +236,12 @@ fn assumptions(job: &Job<'_>, settings: &Settings) -> Vec<String> {
 
 /// Whether some kernel could be ready while one that was launched before it has not finished.
 fn rests_on_launch_order(plan: &Plan) -> bool {
+    let is_on_one_stream =
+        |first| plan.kernels.iter().all(|kernel| plan.streams(kernel) == plan.streams(first));
+    if plan.is_in_text_order() && plan.graphs.is_empty() && plan.kernels.first().is_none_or(is_on_one_stream)
+    {
+        return false;
+    }
     let mut unordered = false;
     let is_comm = |lane: collcheck_sim::LaneId| matches!(plan.lanes[lane.index()].role, Role::Comm(_));
     clocks::walk(plan, is_comm, |step, clock| {

@@ -12,6 +12,9 @@ use crate::phrase::count;
 use crate::phrase::{At, CallDescriber};
 use crate::{Judgement, Settings, Verdict, Witness};
 
+/// A share of the points can show a hang, but never `safe`. So by default it takes only so many steps.
+const SAMPLED_STEPS: u64 = 10_000_000;
+
 /// Consecutive points at which a crash has the same result.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -63,11 +66,12 @@ pub fn check_crashes(
     settings: &Settings,
     rank: WorldRank,
 ) -> Judgement {
-    let mut affordable = 0;
+    let (mut affordable, mut steps) = (0, 0);
     let mut whole = judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
         judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
         // Each point takes several passes, so a very large job gets an evenly spread share of them.
-        affordable = (decide::budget(job, settings) / (1 + job.step_count())).max(2) as usize;
+        steps = 1 + job.step_count();
+        affordable = (decide::budget(job, settings) / steps).max(2) as usize;
     });
     if matches!(whole.verdict, Verdict::Invalid | Verdict::Hangs) {
         return whole;
@@ -75,8 +79,12 @@ pub fn check_crashes(
     whole.undecided = whole.undecided.map(|reason| format!("without a crash, {reason}"));
     whole.findings.iter_mut().for_each(|finding| finding.notes.push("this takes no crash".to_owned()));
     let all = points(program, rank);
+    let samples = match settings.budget {
+        Some(_) => affordable,
+        None => affordable.min((SAMPLED_STEPS / steps).max(2) as usize),
+    };
     let tried: Vec<_> = match all.len() > affordable {
-        true => (0..affordable).map(|k| all[k * (all.len() - 1) / (affordable - 1)]).collect(),
+        true => (0..samples).map(|k| all[k * (all.len() - 1) / (samples - 1)]).collect(),
         false => all.clone(),
     };
 
@@ -125,9 +133,10 @@ pub fn check_crashes(
     };
     whole.crashes = stretches.into_iter().map(named).collect();
     if tried.len() < all.len() {
+        let enough = steps * all.len() as u64;
         let (tried, all) = (tried.len(), count(all.len() as u64, "point"));
         whole.undecided =
-            Some(format!("the budget covers a crash at {tried} of {all}; raise it with `--budget`"));
+            Some(format!("the budget covers a crash at {tried} of {all}; `--budget {enough}` covers all"));
     }
     whole.witnesses.sort_by(|a, b| a.without.cmp(&b.without));
     whole.verdict = match (whole.witnesses.is_empty(), &whole.undecided) {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use collcheck_sim::machine::{Conditions, Machine};
+use collcheck_sim::machine::{Conditions, Machine, Phase};
 use collcheck_sim::plan::{Job, Plan, Slots};
-use collcheck_sim::{Favour, Favours, WorldRank};
+use collcheck_sim::{CommId, Favour, Favours, WorldRank};
 
 use crate::phrase::count;
 use crate::search::{Answer, Goal, LostData, Search, plain_order, stuck_in_any_order};
@@ -167,6 +167,39 @@ impl<'j> Decision<'j> {
             }
         }
         self.hangs.sort_by_key(|hang| hang.conditions().withheld.iter().collect::<Vec<_>>());
+    }
+
+    /// The communicators on which an empty part of a whole `all_to_all_v` could make the decision another.
+    /// Only with `buffering`, on a channel that is not tight, does such a part wait for less than the whole.
+    pub fn doubted_exchanges(&self) -> Vec<CommId> {
+        let (search, job) = (&self.search, self.search.job);
+        let with_empty_parts = &job.program.exchanges.with_empty_parts;
+        if with_empty_parts.is_empty() {
+            return Vec::new();
+        }
+        let has_tried_all_orders = self.verdict == Verdict::Hangs
+            && search.has_choices(Favours::NONE)
+            && self.in_any_order.is_none();
+        if has_tried_all_orders || search.has_turns(Favours::NONE.complement()) {
+            return with_empty_parts.iter().copied().collect();
+        }
+        let is_generous = |hang: &&Machine<'_>| {
+            !hang.conditions().is_tight && !hang.conditions().withheld.contains(Favour::Buffering)
+        };
+        let mut doubted = Vec::new();
+        for hang in self.hangs.iter().chain(&self.in_any_order).filter(is_generous) {
+            for (actor, step) in hang.unfinished() {
+                let name = job
+                    .program
+                    .call(actor.rank, job.plan(actor.rank).step(step).call)
+                    .action
+                    .whole_exchange();
+                let comm = name.filter(|_| matches!(hang.phase(actor), Phase::Running { .. }));
+                doubted.extend(comm.map(|name| job.comm(actor.rank, name)));
+            }
+        }
+        doubted.retain(|comm| with_empty_parts.contains(comm));
+        doubted
     }
 
     /// What was covered, what was not, and how to get further.

@@ -1,5 +1,7 @@
 //! Edits of a schedule as it is written: smaller numbers, and fewer statements.
 
+use std::collections::BTreeSet;
+
 use collcheck_sim::syntax::{Ast, Block, Expr, Stmt, Term};
 
 use super::search::Search;
@@ -25,6 +27,10 @@ pub(super) fn is_written_out(ast: &Ast) -> bool {
 
 pub(super) fn shrink(search: &mut Search<'_>) {
     let mut ast = search.ast.clone();
+    // A try at the full size is slow, so all large numbers first fall together.
+    if search.program.call_count() > super::MOST_FLAT_CALLS {
+        _ = [2, 16, 256, 4096].into_iter().any(|small| search.edit(&mut ast, |ast| close_gaps(ast, small)));
+    }
     search.until_stuck(|search| {
         for index in 0..sizes(&mut ast.body).len() {
             let value = *sizes(&mut ast.body)[index] as u64;
@@ -46,6 +52,13 @@ pub(super) fn shrink(search: &mut Search<'_>) {
             });
         }
     });
+}
+
+/// The numbers above `small` become the next ones after it, in the order that they had.
+fn close_gaps(ast: &mut Ast, small: i64) {
+    let large = Vec::from_iter(sizes(&mut ast.body).into_iter().filter(|number| **number > small));
+    let order = BTreeSet::from_iter(large.iter().map(|number| **number));
+    large.into_iter().for_each(|number| *number = small + order.range(..=*number).count() as i64);
 }
 
 fn inner_blocks(stmt: &mut Stmt) -> Vec<&mut Block> {

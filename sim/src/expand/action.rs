@@ -8,7 +8,8 @@ use super::walk::Position;
 use crate::code::{Args, Int, List, Range, What};
 use crate::program::{Action, BufferDecl, Put, Region, Transfer, Uneven};
 use crate::{
-    BufferId, CommName, CommOp, CommRank, DType, NameId, Problem, ReduceOp, Result, Span, Verb, limits,
+    BufferId, CommId, CommName, CommOp, CommRank, DType, IndexSet, NameId, Problem, ReduceOp, Result, Span,
+    Verb, limits,
 };
 
 /// Sizes stay below this, so that products of counts and element sizes cannot overflow.
@@ -19,6 +20,8 @@ pub(super) struct Evaluator<'a, 'p> {
     pub buffers: &'a [BufferDecl],
     /// Running totals of the counts seen so far, which many ranks share.
     pub offsets: &'a mut FxHashSet<Arc<[u64]>>,
+    /// If it is given, an `all_to_all_v` on any other communicator is taken whole.
+    pub apart: Option<&'a IndexSet<CommId>>,
 }
 
 impl Evaluator<'_, '_> {
@@ -151,6 +154,14 @@ impl Evaluator<'_, '_> {
             output: None,
             bad_overlap: false,
         };
+        if verb == Verb::AllToAllV
+            && members > 1
+            && self.apart.zip(seat).is_some_and(|(apart, seat)| !apart.contains(&seat.comm))
+        {
+            let (sent, received) = (self.sum(&args.counts[0], members)?, self.sum(&args.counts[1], members)?);
+            let (input, output) = (self.touched(&args.reads, sent)?, self.touched(&args.writes, received)?);
+            return Ok(Action::Transfer(Transfer { count: 1, input, output, ..whole }));
+        }
         let Some((count, span)) = &args.count else {
             return match verb.is_one_sided() {
                 true => {
@@ -192,14 +203,23 @@ impl Evaluator<'_, '_> {
         Ok(Action::Uneven(Box::new(uneven)))
     }
 
-    fn running_totals(&mut self, (list, span): &(List, Span), members: u32) -> Result<Arc<[u64]>> {
+    fn counts(&mut self, (list, span): &(List, Span), members: u32) -> Result<Arc<[i64]>> {
         let counts = self.at.env.list(self.at.comms, list)?;
         if members > 0 && counts.len() != members as usize {
             let message =
                 format!("this list has {} counts, and the communicator has {members} members", counts.len());
             return Err(Problem::at(*span, message));
         }
-        let mut offsets = vec![0];
+        Ok(counts)
+    }
+
+    fn sum(&mut self, list @ (_, span): &(List, Span), members: u32) -> Result<u64> {
+        let add = |sum, &count| total(sum + checked_count(count, *span)?, *span);
+        self.counts(list, members)?.iter().try_fold(0, add)
+    }
+
+    fn running_totals(&mut self, list @ (_, span): &(List, Span), members: u32) -> Result<Arc<[u64]>> {
+        let (counts, mut offsets) = (self.counts(list, members)?, vec![0]);
         for (k, &count) in counts.iter().enumerate() {
             offsets.push(total(offsets[k] + checked_count(count, *span)?, *span)?);
         }

@@ -14,7 +14,7 @@ use super::emit::Emitter;
 use super::walk::Walker;
 use crate::code::{Code, Cost};
 use crate::program::{Action, BufferDecl, Call, CallList, Comms, Names};
-use crate::{IndexMap, IndexSet, Result, WorldRank, limits};
+use crate::{CommId, IndexMap, IndexSet, Result, WorldRank, limits};
 
 /// Less is not worth a thread.
 const SHARE_CALLS: usize = 1 << limits::bits(18, 6);
@@ -43,9 +43,10 @@ pub(super) fn walk(
     names: &Names,
     world_size: usize,
     afford: Afford,
+    apart: Option<&IndexSet<CommId>>,
 ) -> Result<CallLists> {
     let share = || Share {
-        walker: Walker::new(code, comms, names.clone(), Emitter::new(buffers, code.sites, afford)),
+        walker: Walker::new(code, comms, names.clone(), Emitter::new(buffers, code.sites, afford, apart)),
         code,
         world_size,
         call_lists: IndexMap::default(),

@@ -122,6 +122,7 @@ impl<'a> Compiler<'a> {
             S::Call(call) => {
                 self.code.crashes |= call.verb == Verb::Crash;
                 self.code.has_graphs |= call.verb.class() == VerbClass::Graph;
+                self.code.has_exchanges |= call.verb == Verb::AllToAllV;
                 self.origins.add(span, call)?;
                 let (args, varies) = self.tracked(|compiler| compiler.arguments(call))?;
                 Stmt::Call(Box::new(self.site(span, varies, What::Call(call.verb, Box::new(args)))))

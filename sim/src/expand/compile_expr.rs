@@ -42,8 +42,7 @@ impl<'a> Compiler<'a> {
             Value::List(list) => self.env.list(&self.comms, list).map(|list| Value::List(List::Const(list))),
         };
         // A fold that ran out of steps left less than one list's worth.
-        self.env
-            .afford(Cost::STEP.times(limits::LIST_ELEMENTS as u64 * limits::STEPS_PER_ELEMENT), expr.span)?;
+        self.env.afford(Cost::STEP.times(limits::LIST_ELEMENTS as u64), expr.span)?;
         match &folded {
             Ok(Value::List(List::Const(list))) => self.env.hold(list.len(), expr.span)?,
             Ok(_) => {}

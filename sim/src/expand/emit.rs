@@ -10,7 +10,7 @@ use super::walk::{Detail, Position, Sink};
 use crate::code::{Cost, Site};
 use crate::program::{Action, BufferDecl, Call};
 use crate::verb::InGroup;
-use crate::{CallPos, CommName, CommOp, IndexSet, NameId, Problem, Result, Verb, limits};
+use crate::{CallPos, CommId, CommName, CommOp, IndexSet, NameId, Problem, Result, Verb, limits};
 
 /// Memory is asked for before each stretch of so many calls, but the first.
 const STRETCH_CALLS: u64 = 1 << 14;
@@ -23,6 +23,7 @@ pub(super) struct Emitter<'a> {
     next_stretch: u64,
     buffers: &'a [BufferDecl],
     offsets: FxHashSet<Arc<[u64]>>,
+    apart: Option<&'a IndexSet<CommId>>,
     /// What each site gave when it was last evaluated.
     latest: Vec<Option<Evaluated>>,
     pub calls: IndexSet<Call>,
@@ -38,11 +39,17 @@ struct Evaluated {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(buffers: &'a [BufferDecl], sites: usize, afford: Afford) -> Self {
+    pub fn new(
+        buffers: &'a [BufferDecl],
+        sites: usize,
+        afford: Afford,
+        apart: Option<&'a IndexSet<CommId>>,
+    ) -> Self {
         Self {
             afford,
             next_stretch: STRETCH_CALLS,
             buffers,
+            apart,
             offsets: FxHashSet::default(),
             latest: vec![None; sites],
             calls: IndexSet::default(),
@@ -76,8 +83,8 @@ impl<'a> Emitter<'a> {
     }
 
     fn evaluate(&mut self, site: &Site, at: &mut Position<'_>) -> Result<Evaluated> {
-        let action =
-            Evaluator { at, buffers: self.buffers, offsets: &mut self.offsets }.action(&site.what)?;
+        let action = Evaluator { at, buffers: self.buffers, offsets: &mut self.offsets, apart: self.apart }
+            .action(&site.what)?;
         let extra_parts = action.parts().len().saturating_sub(1) as u32;
         let call = Call { span: site.span, action };
         let call = match self.latest[site.id] {

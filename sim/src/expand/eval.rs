@@ -236,7 +236,7 @@ impl Env {
             let message = format!("a list of {len} elements is past the limit of {}", limits::LIST_ELEMENTS);
             return Err(Problem::at(span, message));
         }
-        self.spend(Cost::STEP.times(len * limits::STEPS_PER_ELEMENT), span)?;
+        self.spend(Cost::STEP.times(len), span)?;
         Ok(from..to)
     }
 
@@ -247,7 +247,11 @@ impl Env {
         parts: &[Int; 3],
         span: Span,
     ) -> Result<Arc<[i64]>> {
-        let mut list: Arc<[i64]> = self.paid_range(comms, parts, span)?.collect();
+        let range = self.paid_range(comms, parts, span)?;
+        if let Some(list) = self.at_once(comms, &parts[0], slot, range.clone()) {
+            return Ok(list.into());
+        }
+        let mut list: Arc<[i64]> = range.collect();
         for element in Arc::make_mut(&mut list) {
             self.ints[slot] = *element;
             *element = self.int(comms, &parts[0])?;

@@ -7,11 +7,13 @@
 mod action;
 mod buffers;
 mod call_lists;
+mod columns;
 mod compile;
 mod compile_expr;
 mod declare;
 mod emit;
 mod eval;
+mod exchanges;
 mod formula;
 mod graphs;
 mod intervals;
@@ -24,11 +26,12 @@ mod walk;
 mod warnings;
 
 pub use buffers::RankBuffers;
+pub use exchanges::Outline;
 pub use formula::Formula;
 pub use overrides::{check_ranks, set_ranks, set_variable};
 pub use walk::Frame;
 
-use crate::program::{Action, Program, SharedThreads, Threads};
+use crate::program::{Action, Exchanges, Program, SharedThreads, Threads};
 use crate::syntax::Ast;
 use crate::{CommOp, Result};
 use call_lists::CallLists;
@@ -44,15 +47,27 @@ pub type Afford = fn(u64) -> Result<()>;
 
 /// [`expand`], which asks `afford` before each stretch of a large schedule.
 pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
+    build(ast, afford, None)
+}
+
+fn build(ast: &Ast, afford: Afford, outline: Option<&Outline>) -> Result<Program> {
     let world_size = declare::world_size(ast)?;
     let mut compiler = Compiler::new();
     let (assumed, buffer_limit) = compiler.file(ast, world_size)?;
     let Compiler { code, env, comms, buffers, warnings, shared_threads, origins, .. } = compiler;
-    measure::check_size(&code, &comms, &env.names, world_size as u32)?;
+    let size = |are_whole| measure::check_size(&code, &comms, &env.names, world_size as u32, are_whole);
+    let outline = outline.filter(|_| code.has_exchanges && !code.has_graphs);
+    let apart = match (size(false), outline) {
+        (in_full, Some(outline)) => {
+            let parts = in_full.unwrap_or(u64::MAX).saturating_sub(size(true)?);
+            (parts >= outline.least_parts).then_some(&outline.apart)
+        }
+        (in_full, None) => in_full.map(|_| None)?,
+    };
     buffers::check(&code, &comms, world_size as u32)?;
 
     let CallLists { names, calls, call_lists, call_list_of } =
-        call_lists::walk(&code, &comms, &buffers, &env.names, world_size as usize, afford)?;
+        call_lists::walk(&code, &comms, &buffers, &env.names, world_size as usize, afford, apart)?;
     let mut program = Program {
         comms,
         buffers,
@@ -62,6 +77,7 @@ pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
         buffer_limit,
         warnings,
         shared_threads: SharedThreads::default(),
+        exchanges: Exchanges::default(),
         has_threads: calls.iter().any(|call| matches!(call.action, Action::SpawnStart(_) | Action::Join(_))),
         calls,
         call_list_of,

@@ -13,18 +13,21 @@ pub(super) enum Meaning {
     Window(Box<[Int; 3]>),
 }
 
+type Hidden = Option<Box<(Meaning, Varies)>>;
+
 /// Numbers and lists share the names of [`Namespace::Int`].
 #[derive(Default)]
 pub(super) struct Scope<'a> {
-    meanings: FxHashMap<(Namespace, &'a str), Vec<(Meaning, Varies)>>,
-    defined: Vec<(Namespace, &'a str)>,
+    meanings: FxHashMap<(Namespace, &'a str), (Meaning, Varies)>,
+    /// Each definition, with the meaning that it hides.
+    defined: Vec<((Namespace, &'a str), Hidden)>,
 }
 
 impl<'a> Scope<'a> {
     pub fn define(&mut self, space: Namespace, name: &'a str, meaning: Meaning, varies: Varies) {
         let key = (if space == Namespace::List { Namespace::Int } else { space }, name);
-        self.meanings.entry(key).or_default().push((meaning, varies));
-        self.defined.push(key);
+        let hidden = self.meanings.insert(key, (meaning, varies));
+        self.defined.push((key, hidden.map(Box::new)));
     }
 
     pub fn define_int(&mut self, space: Namespace, name: &'a str, value: Int, varies: Varies) {
@@ -37,18 +40,21 @@ impl<'a> Scope<'a> {
 
     /// Forgets what was defined since `mark`.
     pub fn leave(&mut self, mark: usize) {
-        for key in self.defined.drain(mark..) {
-            self.meanings.get_mut(&key).and_then(Vec::pop);
+        for (key, hidden) in self.defined.drain(mark..).rev() {
+            match hidden {
+                Some(meaning) => self.meanings.insert(key, *meaning),
+                None => self.meanings.remove(&key),
+            };
         }
     }
 
     pub fn get(&self, space: Namespace, name: &'a str) -> Option<&(Meaning, Varies)> {
-        self.meanings.get(&(space, name))?.last()
+        self.meanings.get(&(space, name))
     }
 
     pub fn find(&self, space: Namespace, name: &'a str, span: Span) -> Result<&(Meaning, Varies)> {
         self.get(space, name).ok_or_else(|| {
-            let known = self.defined.iter().filter(|key| key.0 == space).map(|key| key.1);
+            let known = self.defined.iter().filter(|(key, _)| key.0 == space).map(|(key, _)| key.1);
             let mut others = [Namespace::Int, Namespace::Comm, Namespace::Buffer].into_iter();
             let help = match others.find(|&other| self.get(other, name).is_some()) {
                 Some(Namespace::Comm) if space == Namespace::Int => {

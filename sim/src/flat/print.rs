@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Buffer, Call, Flat, Item, Range, Shape};
 use crate::syntax::build::{self, block, int, name, verbatim};
-use crate::syntax::{Ast, Block, CallStmt, Expr, Members, Stmt, Term};
+use crate::syntax::{Ast, Block, CallStmt, Expr, Members, Stmt};
 use crate::{Attr, DType, Namespace, ReduceOp};
 
 impl Display for Flat {
@@ -199,7 +199,7 @@ impl Flat {
         };
         match ranges {
             [] => None,
-            [only] => Some(Term::Name(shown(only)).into()),
+            [only] => Some(build::verbatim(shown(only))),
             _ => {
                 Some(verbatim(format_args!("[{}]", ranges.iter().map(shown).collect::<Vec<_>>().join(", "))))
             }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Actor;
-use crate::plan::Job;
+use crate::plan::{Job, MANY_LANES};
 
 const NOBODY: u32 = u32::MAX;
 
@@ -15,6 +15,10 @@ pub(super) struct Counters {
     counters: Vec<Counter>,
     /// By lane. An actor waits for one counter at a time, so the lists can run through here.
     waiters: Vec<Waiter>,
+    /// Where a rank has many lanes, one list would be long, so those who wait for a lane are listed by value.
+    /// Each lane's lists start at this index of `first_waiters`. Both are empty in other jobs.
+    by_value: Vec<usize>,
+    first_waiters: Vec<u32>,
     /// For each gate, how many have come to each meeting that is not complete.
     arrivals: Vec<VecDeque<u32>>,
     pub ports: usize,
@@ -49,9 +53,18 @@ impl Counters {
         let shared_threads = clusters + job.clusters.sizes.len();
         let never = shared_threads + job.program.shared_threads.members.len();
         let actor = Actor { rank: crate::WorldRank(0), lane: crate::plan::HOST };
+        let (mut by_value, mut lists) = (Vec::new(), 0);
+        if job.plans.iter().any(|plan| plan.lanes.len() > MANY_LANES) {
+            for lane in job.acting.iter().flat_map(|&rank| &job.plan(rank).lanes) {
+                by_value.push(lists);
+                lists += lane.steps.len() + 1;
+            }
+        }
         Self {
             counters: vec![Counter { value: 0, first_waiter: NOBODY }; never + 1],
             waiters: vec![Waiter { actor, counter: NOBODY, value: 0, next: NOBODY }; ports],
+            by_value,
+            first_waiters: vec![NOBODY; lists],
             arrivals: vec![VecDeque::new(); job.gate_sizes.len()],
             ports,
             kernels,
@@ -63,7 +76,7 @@ impl Counters {
     }
 
     pub fn size(&self) -> usize {
-        2 * self.counters.len() + 4 * self.waiters.len() + 12 * self.arrivals.len()
+        2 * self.counters.len() + 4 * self.waiters.len() + self.first_waiters.len() + 12 * self.arrivals.len()
     }
 
     #[inline]
@@ -71,9 +84,18 @@ impl Counters {
         self.counters[counter].value
     }
 
+    /// Of the list that has those who wait for this value.
+    #[inline]
+    fn first_waiter(&mut self, counter: usize, value: u32) -> &mut u32 {
+        match self.by_value.get(counter) {
+            Some(first) => &mut self.first_waiters[first + value as usize],
+            None => &mut self.counters[counter].first_waiter,
+        }
+    }
+
     #[inline]
     pub fn wait(&mut self, lane: usize, actor: Actor, counter: usize, value: u32) {
-        let next = std::mem::replace(&mut self.counters[counter].first_waiter, lane as u32);
+        let next = std::mem::replace(self.first_waiter(counter, value), lane as u32);
         self.waiters[lane] = Waiter { actor, counter: counter as u32, value, next };
     }
 
@@ -81,8 +103,8 @@ impl Counters {
     pub fn cancel(&mut self, lane: usize) -> bool {
         let counter = self.waiters[lane].counter;
         if counter != NOBODY {
-            self.waiters[lane].value = 0;
-            self.wake(counter as usize, &mut Vec::new());
+            let awaited = std::mem::take(&mut self.waiters[lane].value);
+            self.wake_list(counter as usize, awaited, &mut Vec::new());
         }
         counter != NOBODY
     }
@@ -111,7 +133,13 @@ impl Counters {
 
     #[inline]
     pub fn wake(&mut self, counter: usize, ready: &mut Vec<Actor>) {
-        let Counter { value, first_waiter: mut lane } = self.counters[counter];
+        self.wake_list(counter, self.value(counter), ready);
+    }
+
+    /// Of those who are listed with the waiters for `awaited`.
+    #[inline]
+    fn wake_list(&mut self, counter: usize, awaited: u32, ready: &mut Vec<Actor>) {
+        let (value, mut lane) = (self.value(counter), *self.first_waiter(counter, awaited));
         let mut still_waiting = NOBODY;
         while lane != NOBODY {
             let waiter = &mut self.waiters[lane as usize];
@@ -124,7 +152,7 @@ impl Counters {
             }
             lane = next;
         }
-        self.counters[counter].first_waiter = still_waiting;
+        *self.first_waiter(counter, awaited) = still_waiting;
     }
 
     /// One of `members` comes to the `index`-th meeting at a gate.

@@ -276,9 +276,10 @@ impl Machine<'_> {
     }
 }
 
-/// A replay keeps its place among the meetings, and waits at none.
+/// A replay keeps its place among the meetings, and waits at none. So does a kernel that has its links.
 pub(super) fn connection(plan: &Plan, kernel: &Kernel) -> Option<Need> {
     let (op, because) = (OpId(kernel.ops.start), Because::Withheld(Favour::AsyncHost));
-    let port = kernel.connect.filter(|_| !matches!(plan.launch(kernel.launch).mode, Mode::Replayed(..)))?;
+    let is_replayed = matches!(plan.launch(kernel.launch).mode, Mode::Replayed(..));
+    let port = kernel.connect.filter(|_| !is_replayed && !kernel.is_connected)?;
     Some(Need::Everyone { port, index: plan.op(op).index, op: Some(op), because })
 }

@@ -110,7 +110,7 @@ impl Job<'_> {
                 if kernel.messages().is_empty() || !wide.contains(&kernel.comm) {
                     return Reach::OneLink;
                 }
-                let members = self.transfer(plan.example, OpId(kernel.ops.start)).members;
+                let members = self.transfer(plan.example, OpId(kernel.messages().start)).members;
                 let reach = reach(plan, kernel, members as usize);
                 let sort = match reach {
                     Reach::OneLink => 0,

@@ -260,6 +260,17 @@ impl<'p> Job<'p> {
         self.layouts[rank.index()].plan as usize
     }
 
+    /// For each rank, the first with the same plan and the same counts.
+    pub fn twins(&self) -> Vec<WorldRank> {
+        if self.plans.len() == self.program.world_size() {
+            return self.program.ranks().collect();
+        }
+        let (counts, mut firsts) = (self.program.count_classes(), FxHashMap::default());
+        let twin =
+            |rank: WorldRank| *firsts.entry((self.plan_index(rank), counts[rank.index()])).or_insert(rank);
+        self.program.ranks().map(twin).collect()
+    }
+
     pub fn plan(&self, rank: WorldRank) -> &Plan {
         &self.plans[self.plan_index(rank)]
     }

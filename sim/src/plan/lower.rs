@@ -10,7 +10,7 @@ use super::lower_crowding::Backlog;
 use super::lower_graph::Graphs;
 use super::lower_threads::Survey;
 use super::sharing::{Resource, Sharing};
-use super::{Dep, HOST, Lane, Plan, Port, PortKind, Role, Step, StepKind, Why};
+use super::{Dep, HOST, Lane, MANY_LANES, Plan, Port, PortKind, Role, Step, StepKind, Why};
 use crate::program::{Action, Program};
 use crate::{CallPos, CommName, CommOp, IndexMap, IndexSet, LaneId, NameId, PortId, StepId, Verb, WorldRank};
 
@@ -65,7 +65,7 @@ pub(super) struct Lowering<'a> {
     /// For each communicator, its `all_to_all`, `gather` and `scatter` calls so far: those that were
     /// queued, and those that were captured.
     pub queue_sharers: FxHashMap<CommName, [u32; 2]>,
-    /// Those that have had an `all_to_all`.
+    /// Those that have had an `all_to_all`, or a whole `all_to_all_v`.
     pub connected: FxHashSet<CommName>,
     pub queued_kernels: u32,
 }
@@ -394,7 +394,12 @@ impl<'a> Lowering<'a> {
             let count = lane.steps.partition_point(|&step| self.is_surely_queued(step, at, why)) as u32;
             Dep { lane: LaneId::new(id), count, why }
         });
-        deps.filter(|dep| dep.count > self.synced.get(&(self.strand, dep.lane)).copied().unwrap_or(0))
-            .collect()
+        let is_new = |dep: &Dep| dep.count > self.synced.get(&(self.strand, dep.lane)).copied().unwrap_or(0);
+        let mut deps = Vec::from_iter(deps.filter(is_new));
+        // The machine goes through them from the start each time that one is met, so the last to be met comes first.
+        if deps.len() > MANY_LANES {
+            deps.sort_by_key(|&dep| std::cmp::Reverse(self.plan.awaited(dep)));
+        }
+        deps
     }
 }

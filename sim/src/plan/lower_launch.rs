@@ -94,6 +94,7 @@ impl Lowering<'_> {
         let (is_captured, queued_before) = (mode == Mode::Captured, self.queued_kernels);
         let step =
             if is_captured { launch_step } else { self.queue(kernel, parts[0].0, launch_step, effect, all) };
+        let is_connected = parts[0].2.verb == Verb::AllToAllV && self.connected.contains(&comm);
         let links = self.ops(kernel, mode, parts);
         if mode != Mode::Plain {
             self.tie_to_graph(comm, first_op);
@@ -115,6 +116,7 @@ impl Lowering<'_> {
             collectives,
             queued_before,
             connect,
+            is_connected,
             linking,
             streams,
         });
@@ -200,7 +202,7 @@ impl Lowering<'_> {
                 captured_as: None,
             });
             *ahead += u32::from(verb.is_made_of_messages());
-            self.connected.extend((verb == Verb::AllToAll).then_some(comm));
+            self.connected.extend(matches!(verb, Verb::AllToAll | Verb::AllToAllV).then_some(comm));
         }
         self.sort_by_stage(first_op);
         let links = !new_links.is_empty();

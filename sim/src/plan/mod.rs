@@ -40,7 +40,8 @@ use crate::{
     CallPos, CommName, CommRank, Favours, IndexMap, LaneId, NameId, OpId, PortId, StepId, Verb, WorldRank,
 };
 
-/// Shared by all ranks whose calls differ in no more than buffers and places in the text.
+/// Shared by all ranks whose calls differ in no more than buffers, places in the text, and the counts of
+/// collectives that wait for every member.
 #[derive(Debug)]
 pub struct Plan {
     /// One of those ranks.
@@ -207,6 +208,8 @@ pub struct Kernel {
     pub(crate) queued_before: u32,
     /// Where it meets the other members before the launch, if it has a collective.
     pub(crate) connect: Option<PortId>,
+    /// Whether it is a whole `all_to_all_v` on links that exist, which holds no host.
+    pub(crate) is_connected: bool,
     /// Its place in `Plan::linking`.
     pub(crate) linking: Option<u32>,
     streams: Range<u32>,
@@ -232,6 +235,7 @@ pub struct Op {
     /// Whether its data may pass through other members, or queue behind theirs.
     pub is_relayed: bool,
     pub root: CommRank,
+    /// For a collective that waits for every member, that of `Plan::example`.
     pub size_bytes: u64,
     /// In a replay, the `index` of the captured operation, at the port for those.
     pub captured_as: Option<u32>,
@@ -306,10 +310,18 @@ impl Role {
     }
 }
 
+/// Past this, work that grows with the square of a rank's lanes is avoided.
+pub(crate) const MANY_LANES: usize = 64;
+
 /// The main thread's lane.
 pub const HOST: LaneId = LaneId(0);
 
 impl Plan {
+    /// Whether the text alone says what each call waits for.
+    pub fn is_in_text_order(&self) -> bool {
+        self.sharing.is_none()
+    }
+
     pub fn step(&self, step: StepId) -> &Step {
         &self.steps[step.index()]
     }

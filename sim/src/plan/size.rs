@@ -47,8 +47,9 @@ fn calls_and_ops(program: &Program, rank: WorldRank) -> (u64, u64) {
 
 fn ports(program: &Program, rank: WorldRank) -> u64 {
     let (mut single, mut to_all) = (FxHashSet::default(), FxHashMap::default());
-    for whole in program.calls(rank).filter_map(|(_, call)| call.action.written().whole()) {
-        if whole.verb == Verb::AllToAllV {
+    for (_, call) in program.calls(rank) {
+        let Some(whole) = call.action.written().whole() else { continue };
+        if whole.verb == Verb::AllToAllV && call.action.whole_exchange().is_none() {
             to_all.insert(whole.comm, 2 * u64::from(whole.members));
         } else {
             single.insert((whole.comm, whole.verb.has_peer().then_some((whole.verb, whole.target))));

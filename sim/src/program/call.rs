@@ -106,7 +106,7 @@ pub struct Region {
     pub len: u64,
 }
 
-/// A collective, a message or a one-sided call.
+/// A collective, a message or a one-sided call; or an `all_to_all_v` that is [taken whole](super::Exchanges), with a count of 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Transfer {
     pub verb: Verb,
@@ -208,6 +208,14 @@ impl Action {
             Self::Transfer(transfer) => Some(transfer),
             Self::Uneven(uneven) => Some(&uneven.whole),
             Self::Put(put) => Some(&put.whole),
+            _ => None,
+        }
+    }
+
+    /// The communicator of an `all_to_all_v` that is taken whole.
+    pub fn whole_exchange(&self) -> Option<CommName> {
+        match *self {
+            Self::Transfer(Transfer { verb: Verb::AllToAllV, comm, .. }) => Some(comm),
             _ => None,
         }
     }
@@ -372,9 +380,15 @@ impl Action {
         moved
     }
 
-    /// This call without its buffers, which have no bearing on who waits for whom.
+    /// This call without what has no bearing on who waits for whom: its buffers, and some counts.
     pub(crate) fn shape(&self) -> Self {
-        let bare = |whole: Transfer| Transfer { input: None, output: None, bad_overlap: false, ..whole };
+        let bare = |whole: Transfer| {
+            let count = if whole.awaits_everyone() { whole.count.min(1) } else { whole.count };
+            // A plan asks only whether such a collective has other members, unless it is made of messages.
+            let is_plain = whole.awaits_everyone() && !whole.verb.is_made_of_messages();
+            let members = if is_plain { whole.members.min(2) } else { whole.members };
+            Transfer { count, members, input: None, output: None, bad_overlap: false, ..whole }
+        };
         match self {
             Self::Transfer(transfer) => Self::Transfer(bare(*transfer)),
             Self::Uneven(uneven) => {
@@ -410,6 +424,11 @@ impl Transfer {
     /// single rank a plain copy (`taskAppend` in enqueue.cc).
     pub fn is_launched(&self) -> bool {
         self.target_exists && (self.verb.has_peer() || (self.count > 0 && self.members > 1))
+    }
+
+    /// Whether it waits for every member, whatever its size.
+    pub(crate) fn awaits_everyone(&self) -> bool {
+        matches!(self.verb, Verb::AllReduce | Verb::AllGather | Verb::ReduceScatter | Verb::AllToAll)
     }
 
     /// How many times `count` this rank reads and writes.

@@ -6,6 +6,7 @@ mod call;
 mod captures;
 mod comms;
 mod display;
+mod exchanges;
 mod frame;
 mod names;
 mod origin;
@@ -16,6 +17,7 @@ pub use call::{Action, Call, Put, Region, Transfer, Uneven};
 pub use captures::{Captures, Refusal};
 pub(crate) use comms::Seats;
 pub use comms::{CommDecl, Comms, Seat, Shrink};
+pub use exchanges::{Exchanges, UnequalPart};
 pub use frame::{Condition, ConditionKind, Frame, own_frame, shared_frames, without_wrappers};
 pub use names::Names;
 pub use origin::{Origin, Origins, origin_at};
@@ -41,6 +43,7 @@ pub struct Program {
     pub buffer_limit: crate::progress::BufferLimit,
     pub warnings: Vec<Problem>,
     pub shared_threads: SharedThreads,
+    pub exchanges: Exchanges,
     pub(crate) has_threads: bool,
     pub(crate) calls: IndexSet<Call>,
     pub(crate) call_list_of: Vec<u32>,
@@ -74,6 +77,22 @@ impl Program {
 
     fn call_list(&self, rank: WorldRank) -> &CallList {
         &self.call_lists[self.call_list_of[rank.index()] as usize]
+    }
+
+    /// For each rank, a number that is equal where the counts that plans leave out are.
+    pub fn count_classes(&self) -> Vec<u32> {
+        let count = |&id: &u32| {
+            self.calls[id as usize]
+                .action
+                .written()
+                .whole()
+                .filter(|it| it.awaits_everyone())
+                .map(|it| it.count)
+        };
+        let mut known = IndexSet::<Vec<u64>>::default();
+        let mut class = |list: &CallList| known.insert_full(list.calls.iter().filter_map(count).collect()).0;
+        let classes = Vec::from_iter(self.call_lists.iter().map(&mut class));
+        self.call_list_of.iter().map(|&list| classes[list as usize] as u32).collect()
     }
 
     pub fn call(&self, rank: WorldRank, at: CallPos) -> &Call {

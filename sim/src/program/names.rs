@@ -2,11 +2,13 @@
 
 use std::fmt::Write;
 
+use compact_str::CompactString;
+
 use crate::{IndexSet, NameId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Entry {
-    Plain(Box<str>),
+    Plain(CompactString),
     Indexed(NameId, i64),
     /// What a captured stream or event becomes in the replays on a stream.
     InReplay(NameId, NameId),

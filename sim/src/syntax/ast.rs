@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +59,7 @@ impl<T> From<T> for Spanned<T> {
 /// A name: a letter or `_`, then letters, digits and `_`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Ident(pub(crate) String);
+pub struct Ident(#[schemars(with = "String")] pub(crate) CompactString);
 
 impl Name {
     pub fn as_str(&self) -> &str {
@@ -223,7 +224,7 @@ pub struct CallStmt {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Term {
     Int(i64),
-    Name(String),
+    Name(CompactString),
     Neg(Box<Expr>),
     Not(Box<Expr>),
     /// Operators of one precedence, from left to right. Flat, so that a long sum is not deep.

@@ -4,17 +4,20 @@
 //! for printing: the parser reads that text, and so validates it and gives each call its line.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use compact_str::ToCompactString;
 
 use super::{Block, CallStmt, Expr, Ident, Members, Name, RankRange, Stmt, Term};
 use crate::{Attr, Verb};
 
 pub fn name(name: &str) -> Name {
-    Ident(name.to_owned()).into()
+    Ident(name.into()).into()
 }
 
 /// A number, a name such as `done[3]`, a list, or an expression that is already text.
-pub fn verbatim(value: impl ToString) -> Expr {
-    Term::Name(value.to_string()).into()
+pub fn verbatim(value: impl Display) -> Expr {
+    Term::Name(value.to_compact_string()).into()
 }
 
 pub fn int(value: i64) -> Expr {
@@ -82,16 +85,16 @@ impl CallStmt {
     }
 
     /// A call on a communicator or an event.
-    pub fn on(verb: Verb, subject: impl ToString) -> Self {
+    pub fn on(verb: Verb, subject: impl Display) -> Self {
         Self { subject: Some(verbatim(subject)), ..Self::new(verb) }
     }
 
-    pub fn set(&mut self, attr: Attr, value: impl ToString) {
+    pub fn set(&mut self, attr: Attr, value: impl Display) {
         self.attrs.insert(attr, verbatim(value));
     }
 
     #[must_use]
-    pub fn with(mut self, attr: Attr, value: impl ToString) -> Self {
+    pub fn with(mut self, attr: Attr, value: impl Display) -> Self {
         self.set(attr, value);
         self
     }

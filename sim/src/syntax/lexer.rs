@@ -56,7 +56,7 @@ impl TryFrom<String> for Ident {
 
     fn try_from(name: String) -> Result<Self, String> {
         if name.starts_with(starts_word) && name.chars().all(continues_word) {
-            return Ok(Self(name));
+            return Ok(Self(name.into()));
         }
         Err(format!("{name:?} is not a name: use a letter or `_`, then letters, digits and `_`"))
     }

@@ -51,7 +51,7 @@ impl OriginTable {
 
     /// Says that these are the buffer's name in the program and in the schedule.
     pub fn add_name(&mut self, in_program: &str, buffer: &str) {
-        self.names.entry(in_program.to_owned()).or_default().push(Ident(buffer.to_owned()));
+        self.names.entry(in_program.to_owned()).or_default().push(Ident(buffer.into()));
     }
 
     /// The part that these stacks, streams and buffers need. `None` if that is nothing.

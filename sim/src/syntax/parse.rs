@@ -136,7 +136,7 @@ impl<'a> Parser<'a> {
         if self.peek().kind != Kind::Word {
             return Err(self.expected(what));
         }
-        Ok(Spanned { node: Ident(self.look(0).to_owned()), span: self.bump() })
+        Ok(Spanned { node: Ident(self.look(0).into()), span: self.bump() })
     }
 
     /// `="..."`, with JSON's escapes.

@@ -68,7 +68,7 @@ impl Parser<'_> {
         if self.look(1) == "=" {
             return Err(self.expected(&format!("a value for `{attr}`")));
         }
-        let named = |name: &str, span| Spanned { node: Term::Name(name.to_owned()), span };
+        let named = |name: &str, span| Spanned { node: Term::Name(name.into()), span };
         match attr {
             Attr::Dtype => self
                 .word("dtype", ".", DType::ALL, DType::name)

@@ -164,7 +164,7 @@ impl Parser<'_> {
             }
             (Kind::Word, name) => {
                 self.bump();
-                Term::Name(name.to_owned())
+                Term::Name(name.into())
             }
             (_, "(") => self.bracketed("(", ")", Self::expr)?.node,
             (_, "[") => self.bracketed("[", "]", Self::list)?,

@@ -194,8 +194,10 @@ fn first_crossed(job: &Job<'_>, ends: [(WorldRank, PortId); 2]) -> Option<usize>
 struct Scan<'a> {
     job: &'a Job<'a>,
     fits: bool,
-    /// By port and the members' plans, which many communicators share.
-    first_faults: FxHashMap<(Port, Vec<usize>), Option<usize>>,
+    /// For each rank, the first whose calls differ from its own in no more than buffers and places.
+    twins: Vec<WorldRank>,
+    /// By port and the members' twins, which many communicators share.
+    first_faults: FxHashMap<(Port, Vec<WorldRank>), Option<usize>>,
     census: Census<(Port, usize), Entry>,
     /// How many ranks make each call with each signature.
     makers: Option<FxHashMap<(Span, Signature), usize>>,
@@ -203,7 +205,8 @@ struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     fn new(job: &'a Job<'a>) -> Self {
-        Self { job, fits: true, first_faults: FxHashMap::default(), census: Census::new(), makers: None }
+        let (twins, first_faults) = (job.twins(), FxHashMap::default());
+        Self { job, fits: true, twins, first_faults, census: Census::new(), makers: None }
     }
 
     /// A message with no counterpart, which is taken by the peer's next collective of messages, since
@@ -239,10 +242,10 @@ impl<'a> Scan<'a> {
         let ops = |rank| Some(job.plan(rank).port(job.port_on(comm, rank, port)?).1.ops.as_slice());
         let members: Vec<_> =
             job.program.comms.members(comm).iter().filter_map(|&rank| Some((rank, ops(rank)?))).collect();
-        let mut plans: Vec<_> = members.iter().map(|member| job.plan_index(member.0)).collect();
-        plans.sort_unstable();
-        plans.dedup();
-        let key = (port, plans);
+        let mut twins: Vec<_> = members.iter().map(|member| self.twins[member.0.index()]).collect();
+        twins.sort_unstable();
+        twins.dedup();
+        let key = (port, twins);
         let index = self.first_faults.get(&key).copied().unwrap_or_else(|| {
             let index = self.first_fault(port, &key.1);
             self.first_faults.insert(key, index);
@@ -286,17 +289,17 @@ impl<'a> Scan<'a> {
         Some(Mismatch { comm, index, topic, ours, theirs, others, culprits })
     }
 
-    fn first_fault(&mut self, port: Port, plans: &[usize]) -> Option<usize> {
-        if plans.len() < 2 {
+    fn first_fault(&mut self, port: Port, ranks: &[WorldRank]) -> Option<usize> {
+        if ranks.len() < 2 {
             return None;
         }
         let job = self.job;
-        // What the plans so far say at each position, with a tag if any has one.
+        // What the ranks so far say at each position, with a tag if any has one.
         let (mut agreed, mut first): (Vec<Entry>, Option<usize>) = (Vec::new(), None);
-        for plan in plans.iter().map(|&plan| &job.plans[plan]) {
-            let ops = &plan.ports[&port].ops;
+        for &rank in ranks {
+            let ops = &job.plan(rank).ports[&port].ops;
             for index in 0..ops.len() {
-                let entry = Entry::at(job, plan.example, ops, index)?;
+                let entry = Entry::at(job, rank, ops, index)?;
                 let Some(known) = agreed.get_mut(index) else {
                     agreed.push(entry);
                     continue;

@@ -145,9 +145,7 @@ impl Text<'_> {
             (
                 format!("rank {sender} sends {ours} to rank {receiver}, which expects {theirs}"),
                 match uneven && attrs == ["`count`"] {
-                    true => format!(
-                        "rank {receiver}'s `recv_counts` entry for rank {sender} must equal that rank's `send_counts` entry for it; exchange the counts first"
-                    ),
+                    true => super::exchanges::help([sender, receiver]),
                     false if self.found.culprits == [sender] => {
                         format!("use {theirs} on rank {sender}")
                     }

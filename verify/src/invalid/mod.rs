@@ -1,6 +1,7 @@
 //! What makes a schedule `invalid`, whatever the order of events.
 
 mod captures;
+mod exchanges;
 mod freed;
 mod gpus;
 pub(crate) mod idle;
@@ -47,6 +48,7 @@ pub(crate) fn matched_job<'p>(describer: CallDescriber<'p>, findings: &mut Findi
         }
     };
     let before = findings.shown.len();
+    exchanges::find(describer, &job, findings);
     splits::find(describer, &job, findings);
     windows::find_mismatches(describer, &job, findings);
     let fits = fits && findings.shown.len() == before;

@@ -127,11 +127,12 @@ impl Stage<'_> {
         // Ranks of one class have the same window, so it is worked out once.
         let mut texts: IndexMap<Vec<Span>, ()> = IndexMap::default();
         let mut classes: IndexMap<_, Vec<WorldRank>> = IndexMap::default();
+        let twins = self.job.twins();
         for call_list in &self.job.program.call_lists {
             let spans = self.job.program.calls(call_list.ranks[0]).map(|(_, call)| call.span).collect();
             let text = texts.insert_full(spans, ()).0;
             for &rank in &call_list.ranks {
-                let key = (text, self.job.plan_index(rank), self.heads(rank), fates[rank.index()]);
+                let key = (text, twins[rank.index()], self.heads(rank), fates[rank.index()]);
                 classes.entry(key).or_default().push(rank);
             }
         }
