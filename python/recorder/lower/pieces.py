@@ -84,14 +84,15 @@ def _changed(event: Event, thread: str | None, change: _Change) -> Event:
 
 def _between_others(uses: set[tuple[Region, object, bool]]) -> Iterator[Region]:
     """Those in pieces whose whole range would race with a use that has no byte in common with them."""
+    lanes = {lane for _, lane, _ in uses}
+    rivals = {lane: [use for use in uses if use[1] != lane] for lane in lanes}
     for region, lane, is_write in uses:
         if region.pieces and any(
-            other_lane != lane
-            and (is_write or other_writes)
+            (is_write or other_writes)
             and other.start < region.end
             and region.start < other.end
             and not any(_has_any(region.pieces, *run) for run in itertools.islice(_runs(other), _MOST_PIECES))
-            for other, other_lane, other_writes in uses
+            for other, _, other_writes in rivals[lane]
         ):
             yield region
 

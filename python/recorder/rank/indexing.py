@@ -1,5 +1,6 @@
 """Which bytes of a tensor an operator reaches through a tensor of indices, as `cache[slots] = keys` does."""
 
+import math
 from typing import Any
 
 import torch
@@ -35,6 +36,8 @@ def reached(name: str, tensor: torch.Tensor, given: dict[str, Any]) -> list[Span
             return None
         rest = [(tensor.stride(dim), tensor.size(dim)) for dim in range(tensor.dim()) if dim not in positions]
         starts = torch._unique(offsets + tensor.storage_offset())[0]
+        if len(starts) == math.prod(tensor.size(dim) for dim in positions):
+            return whole
         pieces = memory.strided(tensor, torch._C.TensorBase.tolist(starts), rest)
     # The span is that of the whole tensor, so that a schedule does not change with the data unless it must.
     start, end = min(it.start for it in whole), max(it.end for it in whole)
