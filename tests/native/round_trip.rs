@@ -34,8 +34,8 @@ fn the_recording_of_a_schedules_program_has_its_verdict() {
         Vec::from_iter(first..end)
     };
     // Among these are windows, also in swapped order, an abort that waits for a peer's end, a split that is not polled,
-    // first messages that NCCL answers with an error, and a `revoke` that comes too early.
-    let seeds = seeds.map_or(vec![4, 5, 13, 18, 43, 87, 119, 156, 182], range);
+    // first messages that NCCL answers with an error, a group that hangs in one of its orders, and a `revoke` that comes too early.
+    let seeds = seeds.map_or(vec![4, 5, 13, 18, 43, 44, 87, 119, 156, 182], range);
     let differs = |seed: &u64| {
         let (verdict, ran) = round_trip(*seed);
         println!("seed {seed}: {verdict}, recorded as {}", ran.json["verdict"]);

@@ -21,7 +21,11 @@ static void two_communicators(void) {
     CHECK(ncclAllReduce(data[which], data[which], N, ncclFloat, ncclSum, comms[which], streams[which])); /* crossed */
   }
   CHECK(cudaDeviceSynchronize());
-  expect(data[1], 4);
+  /* A group of both on one stream follows what is before it there, and is followed by what comes after. */
+  CHECK(ncclGroupStart());
+  for (int k = 0; k < 2; k++) CHECK(ncclAllReduce(data[k], data[k], N, ncclFloat, ncclSum, comms[k], 0));
+  CHECK(ncclGroupEnd());
+  expect(data[1], 8);
   CHECK(ncclCommDestroy(comms[1]));
 }
 

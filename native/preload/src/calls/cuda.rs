@@ -74,9 +74,9 @@ noted! {
     fn cudaMemsetAsync | cuMemsetD8Async(start: u64, byte: i32, size_bytes: u64, stream: u64)
         => |call| call.then(|| What::Fill { start, size_bytes, stream });
 
-    fn cudaStreamCreate(stream: Out) => |call| new_stream(call, stream, 0);
-    fn cudaStreamCreateWithFlags | cuStreamCreate(stream: Out, flags: u32) => |call| new_stream(call, stream, flags);
-    fn cudaStreamCreateWithPriority | cuStreamCreateWithPriority(stream: Out, flags: u32, priority: i32) => |call| new_stream(call, stream, flags);
+    fn cudaStreamCreate(made: Out) => |call| new_stream(call, made, 0);
+    fn cudaStreamCreateWithFlags | cuStreamCreate(made: Out, flags: u32) => |call| new_stream(call, made, flags);
+    fn cudaStreamCreateWithPriority | cuStreamCreateWithPriority(made: Out, flags: u32, priority: i32) => |call| new_stream(call, made, flags);
     fn cudaStreamSynchronize | cuStreamSynchronize(stream: u64) => |call| call.holding(What::Sync(Target::Stream(stream)));
     fn cudaStreamQuery | cuStreamQuery(stream: u64) => |call| query(call, Target::Stream(stream));
     fn cudaStreamWaitEvent | cuStreamWaitEvent(stream: u64, event: u64, flags: u32)

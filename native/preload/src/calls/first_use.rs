@@ -80,6 +80,11 @@ pub fn add(comm: u64, identity: Identity, rank: i32, size: i32) {
     lock(&MEMBERS).insert(comm, Member { identity, rank, size, reached: HashSet::new() });
 }
 
+/// False too if it is not known, as on a real driver.
+pub fn is_blocking(comm: u64) -> bool {
+    lock(&MEMBERS).get(&comm).is_some_and(|member| member.identity.is_blocking)
+}
+
 /// Adds the call to the thread's next launch.
 pub fn note(Transfer { verb, comm, count, target, .. }: &Transfer) {
     let mut members = lock(&MEMBERS);

@@ -7,6 +7,7 @@ mod kernels;
 mod mpi;
 mod nccl;
 mod per_thread;
+mod side_streams;
 mod variables;
 
 pub use kernels::finish as finish_kernels;
@@ -28,13 +29,15 @@ macro_rules! noted {
     ($($(#[doc = $doc:literal])* fn $($name:ident)|+ ($($arguments:tt)*) => $body:expr;)*) => {
         $(crate::calls::noted!(@each [$($name)+] ($($arguments)*) $body);)*
     };
+    (@pass stream $argument:ident) => { crate::calls::side_streams::passed($argument) };
+    (@pass $name:ident $argument:ident) => { $argument };
     (@each [$($name:ident)+] $arguments:tt $body:expr) => {
         $(crate::calls::noted!(@ $name $arguments $body);)+
     };
     (@ $name:ident ($($argument:ident: $type:ty),*) $body:expr) => {
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> u32 {
-            let real = || crate::lookup::next!($name($($type),*) -> u32)($($argument),*);
+            let real = || crate::lookup::next!($name($($type),*) -> u32)($(crate::calls::noted!(@pass $argument $argument)),*);
             crate::calls::Call::make(stringify!($name), &real, $body)
         }
     };

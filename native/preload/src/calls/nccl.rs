@@ -9,7 +9,7 @@ use std::sync::{Mutex, Once};
 use collcheck_notes::{Cause, Leaving, Note, Origin, Seat, Target, Transfer, What};
 
 use super::cuda::allocate;
-use super::{Call, Pointer, current_device, favours, first_use, noted, passed_on};
+use super::{Call, Pointer, current_device, favours, first_use, noted, passed_on, side_streams};
 use crate::lookup::next;
 use crate::process::{SOFTWARE, process};
 use crate::{background, lock, overlap, signs, software};
@@ -96,10 +96,12 @@ fn promising(call: &Call, comm: u64, what: What, promises: Vec<Promise>) -> u32 
         .for_each(|promise| Pointer(std::ptr::with_exposed_provenance_mut::<u64>(promise.place)).set(0));
     call.entered.holding(call.note(what), || {
         background::wait_for(comm);
-        if GROUPS.get() == 0 {
+        let status = if GROUPS.get() == 0 {
             overlap::hold(call.entered.thread, &GROUP_DEVICES.take());
-        }
-        let status = call.pass_on();
+            side_streams::around(|| call.pass_on())
+        } else {
+            call.pass_on()
+        };
         if matches!(status, 0 | IN_PROGRESS) {
             lock(&PROMISES).extend(promises.into_iter().filter(|promise| promise.place != 0));
         }
@@ -216,6 +218,7 @@ fn transfer(call: &Call, verb: &str, transfer: Transfer) -> u32 {
         first_use::note(&transfer);
         GROUP_DEVICES.with_borrow_mut(|devices| devices.extend(device_of(transfer.comm)));
         if GROUPS.get() > 0 {
+            side_streams::choose(device_of(transfer.comm).unwrap_or(0), transfer.stream, transfer.comm);
             return call.pass_on();
         }
         overlap::hold(call.entered.thread, &GROUP_DEVICES.take());
