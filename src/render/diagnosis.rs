@@ -69,8 +69,15 @@ fn finding(finding: &Finding, all: bool, style: Style) -> String {
         places.map(|place| format!("{}: {}:{}", place.label, place.location.file, place.location.line));
     let notes: Vec<_> = places.chain(chain.clone()).chain(finding.notes.iter().cloned()).collect();
     let notes = notes.into_iter().map(|note| Level::NOTE.message(note));
-    render(title(finding).elements(origin).elements(notes).element(Level::HELP.message(&finding.help)), style)
-        + "\n"
+    let has_place = origin.is_some();
+    let group = title(finding).elements(origin).elements(notes).element(Level::HELP.message(&finding.help));
+    let text = render(group, style);
+    let mut lines: Vec<_> = text.split_inclusive('\n').collect();
+    // Without a place, the title is followed by a margin with nothing beside it.
+    if !has_place && lines.get(1).is_some_and(|line| line.contains('|') && !line.contains('=')) {
+        lines.remove(1);
+    }
+    lines.concat() + "\n"
 }
 
 pub(crate) fn warnings(warnings: &[Warning], all: bool, style: Style) -> String {

@@ -5,7 +5,7 @@ use std::path::Path;
 use collcheck_test_harness::{collcheck, read};
 use serde_json::Value;
 
-use crate::command;
+use crate::{Files, command, diagnosis};
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
@@ -45,4 +45,28 @@ fn every_case_meets_its_expectations() {
     let cases: Vec<_> = cases.filter(|case| case.is_dir()).collect();
     let wrong: Vec<_> = cases.iter().filter_map(|case| shortcoming(case)).collect();
     assert!(cases.len() >= 25 && wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_real_log_that_is_cut_at_the_end_of_any_line_names_no_other_rank() {
+    let mut cuts = 0;
+    for case in std::fs::read_dir("tests/logs").unwrap().map(|case| case.unwrap().path()) {
+        if !case.file_name().unwrap().to_str().unwrap().starts_with("whole-nccl") {
+            continue;
+        }
+        let expected: Value = serde_json::from_str(&read(case.join("expected.json"))).unwrap();
+        let paths = std::fs::read_dir(case.join("input")).unwrap().map(|file| file.unwrap().path());
+        let whole: Files = paths.map(|path| (path.display().to_string(), read(&path).into_bytes())).collect();
+        for (k, (_, text)) in whole.iter().enumerate() {
+            for end in (0..text.len()).filter(|&at| text[at] == b'\n').rev().take(30) {
+                let mut files = whole.clone();
+                files[k].1.truncate(end + 1);
+                let culprits = diagnosis(&files).culprits;
+                let is_fair = culprits.iter().all(|&rank| list(&expected["may_name"]).contains(&rank.into()));
+                assert!(is_fair, "{} up to byte {end}: {culprits:?}", files[k].0);
+                cuts += 1;
+            }
+        }
+    }
+    assert!(cuts > 500, "{cuts}");
 }

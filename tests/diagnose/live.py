@@ -23,6 +23,8 @@ RANKS = 6
 CASES = {
     "wrapped": ((), 0),
     "two_stalls": ((1, 4), 5),
+    # Rank 1 waits for a message of rank 4's, which leaves the dumps of `two_stalls`.
+    "message": ((4,), 5),
     "first_step": ((3,), 0),
     "timed_out": ((2,), 5),
     "killed": ((5,), 5),
@@ -36,6 +38,10 @@ def train(case: str, rank: int, groups: list[Any], stop: threading.Event) -> Non
             if case == "killed":
                 os._exit(0)
             break
+        if case == "message" and rank == 4:
+            dist.send(torch.ones(1), 1)
+        if case == "message" and rank == 1:
+            dist.recv(torch.ones(1), 4)
         try:
             dist.all_reduce(torch.ones(8), group=groups[0])
             dist.all_reduce(torch.ones(64), group=groups[1])

@@ -1,11 +1,21 @@
 //! Dumps and schedules that the installed PyTorch writes now, on Gloo.
 
+use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{command, torch};
-use collcheck_test_harness::collcheck;
+use collcheck_test_harness::{collcheck, read};
+
+/// A dump in JSON, without its clocks and the numbers of its threads.
+fn timeless(path: &Path) -> Value {
+    let mut dump: Value = serde_json::from_str(&read(path)).unwrap();
+    for entry in dump["entries"].as_array_mut().unwrap() {
+        entry.as_object_mut().unwrap().retain(|key, _| !key.starts_with("time_") && key != "thread_id");
+    }
+    dump
+}
 
 #[test]
 #[ignore = "needs PyTorch: run tests/run"]
@@ -17,12 +27,12 @@ fn what_pytorch_writes_is_read() {
     let forms = ["pickle", "json", "protocol2", "protocol3", "protocol4", "protocol5"];
     for (case, culprits, suspects) in [
         ("wrapped", json!([]), json!([])),
-        // Gloo records no message, so either may be waiting for the other.
+        // These two leave the same dumps, and in the second rank 1 is innocent.
         ("two_stalls", json!([]), json!([1, 4])),
+        ("message", json!([]), json!([1, 4])),
         ("first_step", json!([3]), json!([])),
         ("timed_out", json!([2]), json!([])),
-        // Gloo marks rank 4's failed call as finished, and rank 5's file may only be lost.
-        ("killed", json!([]), json!([4, 5])),
+        ("killed", json!([5]), json!([])),
     ] {
         for form in forms {
             let (_, found) = command(&[&folder.path().join(case).join(form)]);
@@ -33,6 +43,11 @@ fn what_pytorch_writes_is_read() {
                 found["findings"]
             );
         }
+    }
+    for rank in 0..6 {
+        let [stalled, waiting] = ["two_stalls", "message"]
+            .map(|case| timeless(&folder.path().join(format!("{case}/json/trace_{rank}"))));
+        assert_eq!(stalled, waiting, "rank {rank}");
     }
     for (name, verdict) in [
         ("Interleaved1F1B", "safe"),

@@ -114,16 +114,45 @@ fn a_healthy_job_with_an_exchange_and_an_empty_collective() {
 }
 
 #[test]
-fn a_log_that_ends_early_is_the_root_and_its_partner_is_not() {
-    gives((Some(false), "stalled-rank", &[3]), Verdict::Hangs, |rank, log| {
-        log.sum(1).sum(0);
-        if rank != 3 {
-            log.sum(1);
-        }
-        if rank < 2 {
+fn a_stall_that_only_one_rank_bears_out_may_be_a_log_that_was_cut() {
+    let [whole, _] = forms(false, stall);
+    assert_eq!(answer(&whole), (Some(false), "stalled-rank", vec![]));
+    assert_eq!(diagnosis(&whole).suspects, [2, 3]);
+    // Here rank 2 stalls after the pair's call, and the copy of rank 3's log lacks two lines.
+    let [other, _] = forms(false, |rank, log| {
+        log.sum(1).sum(0).sum(1);
+        if rank != 2 {
             log.sum(0);
         }
     });
+    assert_eq!(answer(&other), (Some(false), "stalled-rank", vec![2]));
+    let cut = edited(&other, |rank, lines| lines[..lines.len() - 2 * usize::from(rank == 3)].to_vec());
+    assert_eq!(cut, whole);
+}
+
+#[test]
+fn a_log_that_ends_early_is_the_root_and_its_partner_is_not() {
+    gives((Some(false), "stalled-rank", &[3]), Verdict::Hangs, stall_and_run_ahead);
+}
+
+#[test]
+fn a_log_that_ends_with_the_end_of_its_communicators_is_whole() {
+    let [files, _] = forms(false, |rank, log| {
+        stall(rank, log);
+        for comm in (0..3).filter(|_| rank == 3) {
+            log.put(Some(format!("comm {} rank 0 nranks 4 - Abort COMPLETE", log.comm(comm))), None);
+        }
+    });
+    assert_eq!(answer(&files), (Some(false), "stalled-rank", vec![3]));
+}
+
+#[test]
+fn files_of_one_length_seem_to_be_cut() {
+    let [whole, _] = forms(false, |rank, log| {
+        log.put((rank == 0).then(|| "Channel 00/02 : 0 1 2 3".to_owned()), None);
+        steps(rank, log);
+    });
+    assert_eq!(answer(&edited(&whole, |_, lines| lines[..10].to_vec())), (None, "stalled-rank", vec![]));
 }
 
 #[test]
@@ -224,6 +253,14 @@ fn stall(rank: u32, log: &mut Log) {
     }
 }
 
+/// The same, but rank 2's host goes on to the next call.
+fn stall_and_run_ahead(rank: u32, log: &mut Log) {
+    stall(rank, log);
+    if rank == 2 {
+        log.sum(0);
+    }
+}
+
 const TIMEOUT: &str = "[rank3]:[E304 10:11:12.5 ProcessGroupNCCL.cpp:1] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE)\n";
 
 #[test]
@@ -278,7 +315,7 @@ fn without_the_lines_of_calls_ranks_that_miss_a_creation_may_wait_for_each_other
 
 #[test]
 fn a_process_that_is_in_two_files_counts_once() {
-    assert_eq!(answer(&forms(false, stall).concat()), (Some(false), "stalled-rank", vec![3]));
+    assert_eq!(answer(&forms(false, stall_and_run_ahead).concat()), (Some(false), "stalled-rank", vec![3]));
 }
 
 #[test]
@@ -304,7 +341,7 @@ fn replicas_are_read_together_and_of_attempts_the_last() {
     let unlabelled =
         edited(&together, |_, lines| lines.iter().map(|line| line.replace("[rank", "[")).collect());
     let found = diagnosis(&unlabelled);
-    assert_eq!((found.ranks, found.culprits, found.suspects), (4, vec![], vec![0]));
+    assert_eq!((found.ranks, found.culprits, found.suspects), (4, vec![], vec![0, 1]));
     let in_turn = [&apart[0].1, &apart[1].1, TIMEOUT.as_bytes(), &apart[2].1, &apart[3].1].concat();
     let found = diagnosis(&vec![("out".to_owned(), in_turn)]);
     assert_eq!((found.healthy, found.ranks, found.warnings.len()), (Some(true), 2, 1));

@@ -220,3 +220,82 @@ fn a_stack_in_a_call_clears_a_rank_that_looks_stalled() {
     gives(&[&waits, &stack("load", "data.py")], [2], NONE, "load (data.py:3)");
     gives(&[&waits, &stack("barrier", "torch/distributed/distributed_c10d.py")], NONE, [2], "waiting too");
 }
+
+#[test]
+fn the_processes_that_torchrun_ends_show_a_highest_rank_that_printed_nothing() {
+    let ended = |pid| format!("W0101 10:11:12.3 9 api.py:1] Sending process {pid} closing signal SIGTERM\n");
+    gives(&[&(timeouts([0]) + &ended(71) + &summary(0, 0, -6))], NONE, [1], "rank 1 printed no timeout");
+    let second_node = timeouts([2]) + &ended(71) + &summary(2, 0, -6);
+    gives(&[&timeouts([0, 1]), &second_node], NONE, [3], "rank 3 printed no timeout");
+    gives(&[&timeouts([0, 1])], NONE, NONE, "`--ranks` makes them suspects");
+}
+
+#[test]
+fn a_traceback_is_read_however_it_is_dressed() {
+    let text = traceback("[rank2]: ", "ValueError: bad") + &timeouts([0, 1, 3]);
+    let dressed = |dress: fn(usize, &str) -> String| -> String {
+        text.lines().enumerate().map(|(k, line)| dress(k + 8, line) + "\n").collect()
+    };
+    for text in [
+        dressed(|number, line| format!("{number} {line}")),
+        dressed(|number, line| format!("{number}: {line}")),
+        dressed(|_, line| serde_json::json!({"log": format!("{line}\n"), "stream": "stderr"}).to_string()),
+        text.replace("Traceback (most recent call last):", "╭── Traceback (most recent call last) ──╮"),
+    ] {
+        gives(&[&text], [2], NONE, "raised ValueError: bad\"");
+    }
+    gives(
+        &[&timeouts([0, 1, 3]).replace("timeout: Work", "timeout:\nWork")],
+        NONE,
+        [2],
+        "printed no timeout",
+    );
+}
+
+#[test]
+fn an_exception_is_a_ranks_own_unless_another_rank_can_cause_it() {
+    let raised = |exception| traceback("[rank2]: ", exception);
+    for exception in ["requests.exceptions.ConnectionError: Read timed out.", "struct.error: too short"] {
+        gives(&[&(raised(exception) + &timeouts([0, 1, 3]))], [2], NONE, exception);
+    }
+    let chain = raised("_queue.Empty") + &raised("RuntimeError: DataLoader worker exited");
+    gives(&[&chain], [2], NONE, "_queue.Empty, and then raised RuntimeError");
+    gives(
+        &[&raised("torch.distributed.checkpoint.api.CheckpointException: ranks [3]")],
+        NONE,
+        NONE,
+        "not in these",
+    );
+}
+
+#[test]
+fn other_launchers_say_how_a_job_ended() {
+    let mpirun =
+        traceback("[1,2]<stderr>:", "ValueError: x") + "  Process name: [[4411,1],2]\n  Exit code:    1\n";
+    gives(&[&mpirun], [2], NONE, "ValueError");
+    gives(
+        &["[rank: 2] Child process with PID 44 terminated with code -9. Forcefully\n"],
+        NONE,
+        [2],
+        "SIGKILL",
+    );
+    let deepspeed =
+        "[ERROR] [launch.py:325:sigkill_handler] ['python', '--local_rank=3'] exits with return code = -9\n";
+    gives(&[deepspeed], NONE, NONE, "SIGKILL");
+    let slurm = "slurmstepd: error: *** JOB 9 ON n1 CANCELLED AT 2026-01-01T10:11:12 DUE TO TIME LIMIT ***\n";
+    gives(&[slurm], NONE, NONE, "time limit");
+}
+
+#[test]
+fn of_torchruns_folders_the_last_attempt_is_read() {
+    let file = |attempt: u32, rank: u32| {
+        let text = if rank == attempt {
+            traceback(&format!("[rank{rank}]: "), "KeyError: 1")
+        } else {
+            timeouts([rank])
+        };
+        (format!("run/attempt_{attempt}/{rank}/stderr.log"), text.into_bytes())
+    };
+    let found = diagnosis(&(0..2).flat_map(|attempt| (0..3).map(move |rank| file(attempt, rank))).collect());
+    assert_eq!((found.culprits, found.warnings.len()), (vec![1], 1));
+}

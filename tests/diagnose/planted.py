@@ -5,6 +5,7 @@
 
 `run` keeps each job's schedule, logs and planted rank. `judge` reads them whole, interleaved and
 cut. It fails if another rank is named, or if fewer than 9 in 10 whole logs give the planted one.
+A swap that leaves the schedule `safe` is harmless, and there nobody need be named.
 """
 
 import argparse
@@ -136,6 +137,16 @@ def cut_within_a_line(logs: Logs, dice: random.Random) -> Logs:
     return logs | {name: [*lines, last[: 1 + dice.randrange(max(1, len(last) - 1))]]}
 
 
+def cut_at_a_line(logs: Logs, dice: random.Random) -> Logs:
+    name = dice.choice(list(logs))
+    return logs | {name: logs[name][: max(1, len(logs[name]) - 1 - dice.randrange(12))]}
+
+
+def first_lines(logs: Logs, dice: random.Random) -> Logs:
+    length = max(1, min(map(len, logs.values())) - dice.randrange(6))
+    return {name: lines[:length] for name, lines in logs.items()}
+
+
 def with_a_lost_file(logs: Logs, dice: random.Random) -> Logs:
     lost = dice.choice(list(logs))
     return {name: lines for name, lines in logs.items() if name != lost}
@@ -149,6 +160,8 @@ FORMS: dict[str, Callable[[Logs, random.Random], Logs]] = {
     "an excerpt": excerpt,
     "last lines": last_lines,
     "cut within a line": cut_within_a_line,
+    "cut at a line's end": cut_at_a_line,
+    "first lines": first_lines,
     "a lost file": with_a_lost_file,
 }
 
@@ -170,24 +183,28 @@ def judge(args: argparse.Namespace) -> int:
     tally = {form: Counter[str]() for form in FORMS}
     for path in sorted(path for folder in args.folders for path in folder.glob("*/planted.json")):
         planted = json.loads(path.read_text())
+        is_harmless = "`safe`" in planted["run"]
         files = sorted((path.parent / "logs").iterdir())
         logs = {file.name: file.read_text().splitlines(keepends=True) for file in files}
         for form, make in FORMS.items():
             culprits, suspects = diagnose(args.collcheck, make(logs, random.Random(path.parent.name)))
-            if culprits:
+            if is_harmless:
+                outcome = "harmless" if culprits in ([], [planted["culprit"]]) else "innocent"
+            elif culprits:
                 outcome = "named" if culprits == [planted["culprit"]] else "innocent"
             else:
                 outcome = "suspected" if planted["culprit"] in suspects else "neither"
             tally[form][outcome] += 1
-            if outcome == "innocent" or (form == "whole" and outcome != "named"):
+            if outcome == "innocent" or (form == "whole" and outcome in ("suspected", "neither")):
                 print(
                     f"{path.parent}, {form}: {planted['fault']} on {planted['culprit']}", culprits, suspects
                 )
     for form, counts in tally.items():
-        outcomes = ("named", "suspected", "neither", "innocent")
+        outcomes = ("named", "suspected", "neither", "innocent", "harmless")
         print(f"{form}:", ", ".join(f"{counts[outcome]} {outcome}" for outcome in outcomes))
     is_sound = not any(counts["innocent"] for counts in tally.values())
-    return 0 if is_sound and 10 * tally["whole"]["named"] >= 9 * tally["whole"].total() > 0 else 1
+    faulty = tally["whole"].total() - tally["whole"]["harmless"]
+    return 0 if is_sound and 10 * tally["whole"]["named"] >= 9 * faulty > 0 else 1
 
 
 def main() -> int:

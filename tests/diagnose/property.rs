@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::simulation::{Fault, simulate};
+use crate::simulation::{Fault, Plan, simulate};
 use crate::writer::Backend;
 use crate::{diagnosis, job, verdict};
 
@@ -74,13 +74,34 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
     assert!(10 * named >= all && 10 * (named + suspected) >= 8 * all, "{named} and {suspected} of {all}");
 }
 
+/// Where another rank's fault leaves the very same files, to name the planted one would be a guess.
+#[test]
+fn most_culprits_that_go_unnamed_have_a_twin() {
+    let mut tally = BTreeMap::<_, [u32; 2]>::new();
+    for seed in seeds(400) {
+        let (case, files) = simulate(seed);
+        if case.is_stuck && case.lost.is_empty() && diagnosis(&files).culprits.is_empty() {
+            let [twins, all] = tally.entry(format!("{:?}", case.fault)).or_default();
+            *twins += u32::from(Plan::new(seed).twin().is_some());
+            *all += 1;
+        }
+    }
+    for (fault, [twins, all]) in &tally {
+        println!("{fault}: {twins} of {all} unnamed culprits have a twin");
+    }
+    for fault in ["Death", "GpuHang"] {
+        let [twins, all] = tally[fault];
+        assert!(3 * twins >= 2 * all, "{fault}: {twins} of {all}");
+    }
+}
+
 /// Each once had an innocent rank named, through a short ring or a lost file.
 #[test]
 fn hard_cases_name_no_other_rank() {
     for seed in [
         6348, 10416, 11154, 34101, 30222, 42295, 20466, 21036, 32766, 44592, 6116, 6327, 18013, 752, 2267,
         2444, 2554, 2642, 3805, 15732, 15879, 26414, 27371, 39009, 39800, 3609, 4811, 5391, 5782, 6476, 6772,
-        7124,
+        7124, 4213, 8276, 9319, 9491, 9984, 11881,
     ] {
         let (case, files) = simulate(seed);
         assert!(diagnosis(&files).culprits.iter().all(|&rank| rank == case.culprit), "{seed}: {case:?}");

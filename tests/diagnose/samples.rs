@@ -106,10 +106,14 @@ fn losing_any_one_file_blames_no_other_rank_and_is_never_healthy() {
     }
     let mut files = sample("stuck_rank_transitive");
     files.remove(5);
-    assert_eq!((answer(&files), diagnosis(&files).suspects), ((Some(false), "dead-rank", vec![]), vec![5]));
-    let sized = collcheck_trace::input::read_memory(&files, Some(8));
-    let Ok(collcheck_trace::input::Input::Job(mut job)) = sized else { panic!("no job") };
-    assert_eq!(collcheck_trace::diagnose::diagnose(&mut job).culprits, [5]);
+    assert_eq!(answer(&files), (Some(false), "dead-rank", vec![5]));
+}
+
+#[test]
+fn the_names_of_groups_give_the_size_unless_they_leave_room() {
+    let files = sample("stuck_rank_transitive");
+    let is_sized = |files: &[_]| diagnosis(&files.to_vec()).assumptions.concat().contains("without room");
+    assert_eq!((is_sized(&files), is_sized(&files[..6])), (true, false));
 }
 
 #[test]

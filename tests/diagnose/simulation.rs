@@ -60,10 +60,12 @@ pub struct Case {
     pub smallest_group: usize,
 }
 
-/// The groups of a mesh, and each dimension's group for each rank.
-fn mesh(dice: &mut Dice) -> (Vec<Group>, Vec<Vec<usize>>) {
+/// The groups of a mesh, and each dimension's group for each rank. Its last dimension is longer by `growth`.
+fn mesh(dice: &mut Dice, growth: u32) -> (Vec<Group>, Vec<Vec<usize>>) {
     let shape =
         dice.pick(&[&[4][..], &[2, 2], &[2, 3], &[3, 2], &[4, 2], &[3, 3], &[2, 2, 2], &[2, 3, 2], &[3, 4]]);
+    let mut shape = shape.to_vec();
+    *shape.last_mut().unwrap() += growth;
     let (size, is_named) = (shape.iter().product::<u32>(), dice.below(3) > 0);
     let (mut groups, mut dimensions, mut stride) = (vec![world(size)], vec![vec![0; size as usize]], 1);
     for (&extent, desc) in shape.iter().zip(["tp", "dp", "pp"]).filter(|_| shape.len() > 1) {
@@ -152,68 +154,144 @@ fn can_finish(
         .all(|&member| collectives(member as usize).nth(number).is_some_and(agrees))
 }
 
-pub fn simulate(seed: u64) -> (Case, Files) {
-    let dice = &mut Dice::new(seed);
-    let backend = dice.pick(&[Backend::Nccl, Backend::Nccl, Backend::NcclTimed, Backend::Gloo]);
-    let faults = [
-        Fault::None,
-        Fault::Stall,
-        Fault::Stall,
-        Fault::Death,
-        Fault::Skip,
-        Fault::Shape,
-        Fault::Swap,
-        Fault::GpuError,
-        Fault::GpuHang,
-    ];
-    let mut fault = dice.pick(&faults[..if backend == Backend::Gloo { 7 } else { 9 }]);
-    let (groups, dimensions) = mesh(dice);
-    let has_messages = dice.below(3) == 0;
-    let mut programs = programs(dice, &groups, &dimensions, has_messages);
-    let culprit = dice.below(programs.len());
-    let own = &mut programs[culprit];
-    // Gloo records no message, so before its first collective nothing shows that a job has any.
-    let earliest = if backend == Backend::Gloo && has_messages { own.len() / 3 } else { 0 };
-    let at = earliest + dice.below(own.len() - 1 - earliest);
-    let is_collective = |k: usize| own[k].messages.is_empty();
+/// What goes wrong in a job.
+#[derive(Clone, Copy, Debug)]
+pub struct Plant {
+    pub fault: Fault,
+    pub culprit: usize,
+    /// The position of the call in the culprit's program.
+    pub at: usize,
+    /// How many calls from there on a GPU with an error still runs.
+    pub lasts: usize,
+}
+
+/// A sound job, its fault, and how its dumps are written.
+pub struct Plan {
+    backend: Backend,
+    groups: Vec<Group>,
+    programs: Vec<Vec<Call>>,
+    pub plant: Plant,
+    /// Ranks whose files are lost by chance.
+    lost: Vec<u32>,
+    /// For each rank, how many unfinished calls its host may issue.
+    ahead: Vec<usize>,
+    /// For each rank, how many entries its recorder keeps.
+    rings: Vec<usize>,
+    only_active: bool,
+    is_whole: bool,
+    seed: u64,
+}
+
+/// A job that has come to rest.
+struct Outcome {
+    plant: Plant,
+    programs: Vec<Vec<Call>>,
+    /// For each rank, the first call that its GPU has not finished, and the first that it cannot reach.
+    cursors: Vec<usize>,
+    ends: Vec<usize>,
+}
+
+/// Whether the fault can be planted at that call of the program.
+fn fits(fault: Fault, program: &[Call], at: usize) -> bool {
+    let is_collective = |k: usize| program.get(k).is_some_and(|call| call.messages.is_empty());
     match fault {
-        Fault::Skip if is_collective(at) => _ = own.remove(at),
-        Fault::Shape if is_collective(at) => own[at].count += 1,
-        Fault::Swap if is_collective(at) && is_collective(at + 1) => own.swap(at, at + 1),
-        Fault::Skip | Fault::Shape | Fault::Swap => fault = Fault::Stall,
-        _ => {}
+        Fault::Skip | Fault::Shape => is_collective(at),
+        Fault::Swap => is_collective(at) && is_collective(at + 1),
+        _ => at < program.len(),
     }
-    let mut ends: Vec<_> = programs.iter().map(Vec::len).collect();
-    match fault {
-        Fault::Stall | Fault::Death | Fault::GpuHang => ends[culprit] = at,
-        Fault::GpuError => ends[culprit] = ends[culprit].min(at + 2 + dice.below(8)),
-        _ => {}
-    }
-    let mut cursors = vec![0; programs.len()];
-    while let Some(rank) = (0..programs.len())
-        .find(|&rank| cursors[rank] < ends[rank] && can_finish(&groups, &programs, &cursors, &ends, rank))
-    {
-        cursors[rank] += 1;
+}
+
+impl Plan {
+    pub fn new(seed: u64) -> Self {
+        Self::grown(seed, 0)
     }
 
-    let (may_lose, may_wrap, only_active) =
-        (dice.below(3) == 0, dice.below(2) == 0, backend != Backend::Gloo && dice.below(4) == 0);
-    let lost: Vec<_> = (0..if may_lose { 1 + dice.below(2) } else { 0 })
-        .map(|_| dice.below(programs.len()) as u32)
-        .collect();
-    let mut files = Vec::new();
-    for (rank, program) in programs.iter().enumerate() {
-        let ahead = if backend == Backend::Gloo { 1 } else { 1 + dice.pick(&[0, 1, 3, 12]) };
+    /// With the same step on a larger mesh.
+    fn grown(seed: u64, growth: u32) -> Self {
+        let dice = &mut Dice::new(seed);
+        let backend = dice.pick(&[Backend::Nccl, Backend::Nccl, Backend::NcclTimed, Backend::Gloo]);
+        let faults = [
+            Fault::None,
+            Fault::Stall,
+            Fault::Stall,
+            Fault::Death,
+            Fault::Skip,
+            Fault::Shape,
+            Fault::Swap,
+            Fault::GpuError,
+            Fault::GpuHang,
+        ];
+        let is_gloo = backend == Backend::Gloo;
+        let fault = dice.pick(&faults[..if is_gloo { 7 } else { 9 }]);
+        let (groups, dimensions) = mesh(dice, growth);
+        let has_messages = dice.below(3) == 0;
+        let programs = programs(dice, &groups, &dimensions, has_messages);
+        let culprit = dice.below(programs.len());
+        let own = &programs[culprit];
+        // Gloo records no message, so before its first collective nothing shows that a job has any.
+        let earliest = if is_gloo && has_messages { own.len() / 3 } else { 0 };
+        let at = earliest + dice.below(own.len() - 1 - earliest);
+        let fault = if fits(fault, own, at) { fault } else { Fault::Stall };
+        let lasts = if fault == Fault::GpuError { 2 + dice.below(8) } else { 0 };
+
+        let (may_lose, may_wrap, only_active) =
+            (dice.below(3) == 0, dice.below(2) == 0, !is_gloo && dice.below(4) == 0);
+        let lost = (0..if may_lose { 1 + dice.below(2) } else { 0 })
+            .map(|_| dice.below(programs.len()) as u32)
+            .collect();
+        let (mut ahead, mut rings) = (Vec::new(), Vec::new());
+        for _ in &programs {
+            ahead.push(if is_gloo { 1 } else { 1 + dice.pick(&[0, 1, 3, 12]) });
+            rings.push(if may_wrap { 1 + dice.below(24) } else { usize::MAX });
+        }
+        Self {
+            backend,
+            groups,
+            programs,
+            plant: Plant { fault, culprit, at, lasts },
+            lost,
+            ahead,
+            rings,
+            only_active,
+            is_whole: !(may_lose || may_wrap || only_active),
+            seed,
+        }
+    }
+
+    fn run(&self, plant: Plant) -> Outcome {
+        let Plant { fault, culprit, at, lasts } = plant;
+        let mut programs = self.programs.clone();
+        match fault {
+            Fault::Skip => _ = programs[culprit].remove(at),
+            Fault::Shape => programs[culprit][at].count += 1,
+            Fault::Swap => programs[culprit].swap(at, at + 1),
+            _ => {}
+        }
+        let mut ends: Vec<_> = programs.iter().map(Vec::len).collect();
+        if matches!(fault, Fault::Stall | Fault::Death | Fault::GpuHang | Fault::GpuError) {
+            ends[culprit] = ends[culprit].min(at + lasts);
+        }
+        let mut cursors = vec![0; programs.len()];
+        while let Some(rank) = (0..programs.len()).find(|&rank| {
+            cursors[rank] < ends[rank] && can_finish(&self.groups, &programs, &cursors, &ends, rank)
+        }) {
+            cursors[rank] += 1;
+        }
+        Outcome { plant, programs, cursors, ends }
+    }
+
+    fn dump(&self, outcome: &Outcome, rank: usize) -> Vec<u8> {
+        let Plant { fault, culprit, at, .. } = outcome.plant;
+        let (program, cursor, end) = (&outcome.programs[rank], outcome.cursors[rank], outcome.ends[rank]);
+        let reach = cursor + self.ahead[rank];
         let (issued, finished) = match fault {
-            Fault::Stall if rank == culprit => ((cursors[rank] + ahead).min(at), cursors[rank]),
-            Fault::GpuError if rank == culprit => {
-                (ends[rank].min(cursors[rank] + ahead), at.min(cursors[rank]))
-            }
-            _ => ((cursors[rank] + ahead).min(program.len()), cursors[rank]),
+            Fault::Stall if rank == culprit => (reach.min(at), cursor),
+            Fault::GpuError if rank == culprit => (reach.min(end), at.min(cursor)),
+            _ => (reach.min(program.len()), cursor),
         };
-        let mut recorder = Recorder::new(rank as u32, backend, &groups);
+        let mut recorder = Recorder::new(rank as u32, self.backend, &self.groups);
         for (k, call) in program[..issued].iter().enumerate() {
-            let is_running = k == cursors[rank] && k < ends[rank] && k == finished;
+            let is_running = k == cursor && k < end && k == finished;
             let state = if k < finished {
                 State::Completed
             } else if is_running {
@@ -226,21 +304,64 @@ pub fn simulate(seed: u64) -> (Case, Files) {
                 false => recorder.messages(call.group, &call.messages, call.name == "ring", call.line, state),
             };
         }
-        let dump = recorder.dump(if may_wrap { 1 + dice.below(24) } else { usize::MAX }, only_active);
-        let bytes = if seed.is_multiple_of(4) { serde_json::to_vec(&dump).unwrap() } else { pickle(&dump) };
-        if !(lost.contains(&(rank as u32)) || (fault == Fault::Death && rank == culprit)) {
-            files.push((format!("trace_{rank}"), bytes));
-        }
+        let dump = recorder.dump(self.rings[rank], self.only_active);
+        if self.seed.is_multiple_of(4) { serde_json::to_vec(&dump).unwrap() } else { pickle(&dump) }
     }
+
+    /// The ranks that leave a file.
+    fn writers(&self) -> impl Iterator<Item = usize> + Clone {
+        let is_dead = |rank: usize| self.plant.fault == Fault::Death && rank == self.plant.culprit;
+        (0..self.programs.len()).filter(move |&rank| !self.lost.contains(&(rank as u32)) && !is_dead(rank))
+    }
+
+    /// A fault of another rank that leaves the very same files, if the same ones are lost. No reader
+    /// can tell the two jobs apart. It tries faults near where each rank has stopped, and stalls of further ranks.
+    pub fn twin(&self) -> Option<Plant> {
+        let own = self.run(self.plant);
+        let files: Vec<_> = self.writers().map(|rank| self.dump(&own, rank)).collect();
+        let mut plants = Vec::new();
+        for (fault, most_before) in
+            [(Fault::GpuHang, 0), (Fault::Stall, 2), (Fault::Swap, 2), (Fault::Skip, 3), (Fault::Shape, 0)]
+        {
+            for culprit in (0..self.programs.len()).filter(|&rank| rank != self.plant.culprit) {
+                let cursor = own.cursors[culprit];
+                let near = cursor.saturating_sub(most_before)..=cursor + 1;
+                let places = near.filter(|&at| fits(fault, &self.programs[culprit], at));
+                plants.extend(places.map(|at| Plant { fault, culprit, at, lasts: 0 }));
+            }
+        }
+        plants.retain(|plant| plant.fault != Fault::GpuHang || self.backend != Backend::Gloo);
+        let is_twin = |plan: &Self, plant: Plant| {
+            let other = plan.run(plant);
+            self.writers().zip(&files).all(|(rank, file)| plan.dump(&other, rank) == *file)
+        };
+        plants.into_iter().find(|&plant| is_twin(self, plant)).or_else(|| {
+            // Only Gloo's dumps do not give the job's size. The ranks that it gains leave no file.
+            let larger = Some(Self::grown(self.seed, 1)).filter(|_| self.backend == Backend::Gloo)?;
+            let larger = Self { ahead: self.ahead.clone(), rings: self.rings.clone(), ..larger };
+            let stalls = (self.programs.len()..larger.programs.len()).flat_map(|culprit| {
+                let places = 0..larger.programs[culprit].len();
+                places.map(move |at| Plant { fault: Fault::Stall, culprit, at, lasts: 0 })
+            });
+            stalls.into_iter().find(|&plant| is_twin(&larger, plant))
+        })
+    }
+}
+
+pub fn simulate(seed: u64) -> (Case, Files) {
+    let plan = Plan::new(seed);
+    let outcome = plan.run(plan.plant);
+    let files = plan.writers().map(|rank| (format!("trace_{rank}"), plan.dump(&outcome, rank))).collect();
+    let Outcome { programs, cursors, .. } = outcome;
     let case = Case {
-        backend,
-        fault,
-        culprit: culprit as u32,
-        lost,
-        is_whole: !(may_lose || may_wrap || only_active),
+        backend: plan.backend,
+        fault: plan.plant.fault,
+        culprit: plan.plant.culprit as u32,
+        is_whole: plan.is_whole,
         is_stuck: cursors.iter().zip(&programs).any(|(&cursor, program)| cursor < program.len()),
         has_messages: programs[0].iter().any(|call| !call.messages.is_empty()),
-        smallest_group: groups.iter().map(|group| group.members.len()).min().unwrap(),
+        smallest_group: plan.groups.iter().map(|group| group.members.len()).min().unwrap(),
+        lost: plan.lost,
     };
     (case, files)
 }

@@ -1,10 +1,12 @@
 //! Ranks without a file. One that died leaves none, but so does a victim that was killed before it
 //! could write, so one is accused only where nothing else can explain a wait.
 
+use rustc_hash::FxHashMap;
+
 use super::candidate::{Candidate, Doubt};
 use super::graph::{Graph, Meeting};
 use super::report::Kind;
-use super::{View, tell};
+use super::{View, size, tell};
 use crate::job::{Entry, Job, Rank, State};
 use crate::words::{agree, ranks, sorted};
 
@@ -32,37 +34,54 @@ fn may_be_in(view: &View<'_>, id: u32, group: u32) -> bool {
     view.job.rank(id).seat(group).is_some() || (has_room && !is_in_sibling())
 }
 
-/// Whether the ranks that are present have all kept to one program, so that none of them can be what
-/// an absent rank waits for. `waiters` are those in the calls that lack it.
-fn are_in_step(job: &Job, waiters: usize) -> bool {
-    let present = || job.ranks.iter().filter(|rank| rank.is_present());
-    if job.groups.iter().any(|group| group.has_messages) || present().any(|rank| rank.busy_unseen) {
-        return false;
+/// The call at which a rank has stopped: the first that it is held in, or a last one that may have failed.
+fn stopped_at<'a>(view: &View<'a>, graph: &Graph<'_>, id: u32) -> Option<&'a Entry> {
+    let entries = &view.job.rank(id).entries;
+    match graph.fronts[id as usize].entries.first() {
+        Some(&at) => Some(&entries[at]),
+        // It may as well be waiting in a message.
+        None if view.job.groups.iter().any(|group| group.has_messages) => None,
+        None => entries.last().filter(|_| !may_have_failed(view, id).is_empty()),
     }
-    // In a job of one group, a rank has nowhere else to wait.
-    if job.groups.len() == 1 && present().all(|rank| rank.spare.is_empty()) {
-        return waiters > 1;
+}
+
+/// Whether the ranks that are present have all kept to one program, so that none of them can be what an
+/// absent rank waits for. For each, a second rank must have come to the same call after as many others.
+fn are_in_step(view: &View<'_>, graph: &Graph<'_>) -> bool {
+    let job = view.job;
+    let present = || job.all_ranks().filter(|(_, rank)| rank.is_present());
+    let key = |entry: &Entry| (entry.call, entry.site, entry.seq, entry.record, entry.unrecorded);
+    // The groups on which ranks have made each of those calls, and how many have.
+    let mut makers = FxHashMap::<_, FxHashMap<u32, u32>>::default();
+    let stops = present().map(|(id, rank)| stopped_at(view, graph, id).filter(|_| !rank.busy_unseen));
+    let Some(stops) = stops.collect::<Option<Vec<_>>>() else { return false };
+    makers.extend(stops.iter().map(|entry| (key(entry), FxHashMap::default())));
+    for entry in present().flat_map(|(_, rank)| &rank.entries) {
+        if let Some(groups) = makers.get_mut(&key(entry)) {
+            *groups.entry(entry.group).or_default() += 1;
+        }
     }
-    // Each rank's calls must be the start of the longest list, and a second rank must confirm its first
-    // unfinished one.
-    let same = |a: &Entry, b: &Entry| (a.call, a.site, a.seq) == (b.call, b.site, b.seq);
-    let mut lengths: Vec<_> = present().map(|rank| rank.entries.len()).collect();
-    lengths.sort_unstable();
-    let Some((longest, confirmed)) =
-        present().max_by_key(|rank| rank.entries.len()).zip(lengths.iter().nth_back(1))
-    else {
-        return false;
-    };
-    present().all(|rank| {
-        let reached = rank.entries.iter().position(|entry| !entry.is_finished()).unwrap_or(0);
-        rank.whole
-            && reached < *confirmed
-            && rank.entries.iter().zip(&longest.entries).all(|(a, b)| same(a, b))
+    stops.iter().all(|entry| {
+        let groups = &makers[&key(entry)];
+        groups[&entry.group] > 1
+            || view.siblings.of(entry.group).iter().any(|other| groups.contains_key(other))
     })
 }
 
+/// Whether ranks above the known ones may be what an absent rank waits for. They would be members of the
+/// first call at which any rank has stopped.
+fn may_wait_for_higher(view: &View<'_>, graph: &Graph<'_>) -> bool {
+    let stops = (0..view.job.ranks.len() as u32).filter_map(|id| stopped_at(view, graph, id));
+    let Some(any) = stops.clone().next() else { return true };
+    let distance = |entry: &Entry| entry.record.wrapping_sub(any.record) as i8;
+    let first = stops.clone().map(distance).min();
+    stops
+        .filter(|entry| Some(distance(entry)) == first)
+        .any(|entry| size::may_have_higher(view.job, &view.siblings, entry.group))
+}
+
 /// Why the ranks without a file may be victims whose files were lost.
-fn doubts(view: &View<'_>, graph: &Graph<'_>, waiters: usize) -> Vec<(Doubt, String)> {
+fn doubts(view: &View<'_>, graph: &Graph<'_>) -> Vec<(Doubt, String)> {
     let (job, medium) = (view.job, view.job.medium());
     let is_root = |id: u32| {
         let is_owing = graph.is_idle(id) && !graph.blocks[id as usize].is_empty();
@@ -91,12 +110,12 @@ fn doubts(view: &View<'_>, graph: &Graph<'_>, waiters: usize) -> Vec<(Doubt, Str
         ),
         (!job.shows.completion || job.ranks.iter().any(may_hang), Doubt::LookAlike, hung),
         (
-            !job.size_known,
+            !job.size_known && may_wait_for_higher(view, graph),
             Doubt::LookAlike,
             format!("higher ranks may have left no {medium} either; `--ranks` gives the job's size"),
         ),
         (
-            !are_in_step(job, waiters),
+            !are_in_step(view, graph),
             Doubt::LookAlike,
             format!("it may itself be waiting for a rank that is out of step, in a call that no {medium} shows"),
         ),
@@ -149,7 +168,7 @@ fn by_failures(view: &View<'_>, graph: &Graph<'_>) -> Option<Candidate> {
     ));
     let meetings: Vec<_> = ended.iter().flat_map(|&id| graph.blocks[id as usize].clone()).collect();
     let mut finding = graph.with_victims(finding.on(job, last(awaited).group), &meetings);
-    finding.doubts = doubts(view, graph, ended.len());
+    finding.doubts = doubts(view, graph);
     finding.victims = sorted(finding.victims.into_iter().chain(ended));
     Some(finding)
 }
@@ -179,7 +198,6 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>) -> Vec<Candidate> {
         entry,
         format!("{} issued it here", ranks(&first.waiters)),
     );
-    let issuers = job.seats(entry.group).filter(|(_, rank, _)| rank.entry(entry.group, entry.seq).is_some());
-    candidate.doubts = doubts(view, graph, issuers.count());
+    candidate.doubts = doubts(view, graph);
     vec![graph.with_victims(candidate.on(job, entry.group), &meetings)]
 }

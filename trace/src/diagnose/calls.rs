@@ -6,7 +6,8 @@ use super::mismatch::{self, Where};
 use super::report::{Kind, Severity, Standing, Wait};
 use super::series::{Links, Series, Siblings};
 use super::{
-    View, absent, cycle, divergence, hidden, members, moment, order, stall, standings, stopped, unexplained,
+    View, absent, cycle, divergence, ends, hidden, members, moment, order, size, stall, standings, stopped,
+    unexplained,
 };
 use crate::job::{Entry, Job, Rank, State};
 use crate::log::{Favours, settle};
@@ -34,7 +35,10 @@ fn roots(view: &View<'_>, graph: &Graph<'_>, mut found: Vec<Candidate>) -> Vec<C
 fn examine_states(job: &mut Job, moving: Option<(String, Vec<u32>)>) -> Examined {
     let series = Series::of_all(job);
     if moving.is_none() {
+        size::infer(job, &series);
         members::complete(job, &series);
+        // The highest rank may be one that has only just been found to be missing.
+        size::infer(job, &series);
     }
     let (job, series) = (&*job, &series[..]);
     let (siblings, poisoned) = (Siblings::new(job, series), vec![None; job.groups.len()]);
@@ -88,10 +92,10 @@ fn has_gone_on(rank: &Rank) -> bool {
 /// Works out what the calls can do, first with every favour of NCCL's and then with none.
 fn examine_issues(job: &mut Job, has_errors: bool) -> Examined {
     const HELD: &str = "its last calls finish only if the calls of others ran side by side, or were buffered";
-    let mut settled = settle(job, Favours::Granted);
+    let mut settled = settle(job, Favours::Granted, None);
     let mut needs_favours = false;
     if !settled.is_stuck() {
-        settled = settle(job, Favours::Withheld);
+        settled = settle(job, Favours::Withheld, None);
         needs_favours = settled.is_stuck();
     }
     for ((rank, states), may_wait) in job.ranks.iter_mut().zip(settled.states).zip(settled.may_wait) {
@@ -107,6 +111,7 @@ fn examine_issues(job: &mut Job, has_errors: bool) -> Examined {
             candidate.doubts.push((Doubt::Miscounted, why.to_owned()));
         }
     }
+    ends::doubt(job, &mut examined.candidates);
     examined
 }
 

@@ -56,10 +56,19 @@ pub(super) enum Doubt {
     Identity,
     /// The accused may have made calls whose lines are still in its buffer.
     Unflushed,
+    /// Its log may have been cut at the end of a line, and then another rank is the root.
+    Cut,
     /// Calls may have been lost or miscounted, so that there is no fault at all.
     Miscounted,
     /// The job may have been running, or may have got through.
     NotStuck,
+}
+
+impl Doubt {
+    /// Whether `decide` can find that it does not hold.
+    pub fn may_be_answered(self) -> bool {
+        matches!(self, Self::HeldUpIfOthers | Self::Unflushed | Self::Cut)
+    }
 }
 
 impl Candidate {

@@ -54,7 +54,9 @@ impl<'a> Field<'a> {
         let holds = |doubt: Doubt| match doubt {
             Doubt::HeldUpIfOthers => self.accused.len() > 1,
             // Had it made the call, it would have timed out like all the others.
-            Doubt::Unflushed => self.witnesses.sole_silent.is_none_or(|silent| *accused != [silent]),
+            Doubt::Unflushed | Doubt::Cut => {
+                self.witnesses.sole_silent.is_none_or(|silent| *accused != [silent])
+            }
             _ => true,
         };
         let mut doubts: Vec<_> =

@@ -4,8 +4,8 @@
 use super::candidate::{Candidate, Doubt};
 use super::graph::Graph;
 use super::report::{Kind, Severity};
-use super::{View, tell};
-use crate::job::{Entry, Job, Rank};
+use super::{View, size, tell};
+use crate::job::{Entry, Job, Rank, Seat};
 
 pub(super) const LOST_LINE: &str = "a line that the log has lost would shift the calls in just this way";
 
@@ -73,7 +73,10 @@ pub(super) fn waits(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize)
     let mut doubts = Vec::from_iter(rank.hides.wait.map(|why| (Doubt::HeldUp, why.to_owned())));
     if job.rank(graph.meetings[meeting].sample.0).hides.messages {
         whys.extend(in_message(graph, id, meeting));
-        if !job.size_known && with_messages(job).is_some() {
+        let may_reach_higher = |seat: &Seat| {
+            job.group(seat.group).has_messages && size::may_have_higher(job, &view.siblings, seat.group)
+        };
+        if rank.seats.iter().any(may_reach_higher) {
             let why = "it may wait in a message for a higher rank that left no dump; `--ranks` gives the job's size";
             whys.push(why.to_owned());
         }

@@ -7,7 +7,7 @@ use super::divergence::shift;
 use super::report::Kind;
 use super::series::{Link, Slot};
 use super::{hidden, tell};
-use crate::job::{Entry, Job, Op};
+use crate::job::{Entry, Job, NONE, Op};
 use crate::words::{ranks, sorted};
 
 /// Later mismatches of a group are most often the wake of its first.
@@ -56,6 +56,25 @@ fn breaks_habit(job: &Job, rank: u32, odd: &Entry, usual: &Entry) -> bool {
         && (is_same_line || is_skip)
 }
 
+/// Where all sides make one kind of call from one line: the arguments that this line has had at all
+/// other times, in this group and in like groups, if it has never had others.
+fn call_of_the_line(view: &View<'_>, group: u32, sides: &[Side<'_>]) -> Option<u32> {
+    const LEAST_TIMES: usize = 3;
+    let (job, first) = (view.job, sides[0].entry);
+    let is_of_line = |entry: &Entry| entry.site == first.site && job.call(entry).op == job.call(first).op;
+    if first.site == NONE || !sides.iter().all(|side| is_of_line(side.entry)) {
+        return None;
+    }
+    let siblings = view.siblings.of(group);
+    let seats = siblings.iter().chain([&group]).flat_map(|&like| job.seats(like));
+    let entries =
+        seats.flat_map(|(_, rank, seat)| seat.collectives.iter().map(|&at| &rank.entries[at as usize]));
+    let mut others =
+        entries.filter(|entry| is_of_line(entry) && (entry.group, entry.seq) != (group, first.seq));
+    let usual = others.clone().nth(LEAST_TIMES - 1)?.call;
+    others.all(|entry| entry.call == usual).then_some(usual)
+}
+
 /// The side that is right, if one stands out.
 fn rightful(view: &View<'_>, group: u32, sides: &[Side<'_>], unseen: usize) -> Option<usize> {
     let job = view.job;
@@ -83,6 +102,10 @@ fn rightful(view: &View<'_>, group: u32, sides: &[Side<'_>], unseen: usize) -> O
             let mut others = sides.iter().filter(|other| other.ranks[0] != side.ranks[0]);
             sides.len() <= 8 && others.all(|other| breaks_habit(job, other.ranks[0], other.entry, side.entry))
         })
+    })
+    .or_else(|| {
+        let usual = call_of_the_line(view, group, sides)?;
+        only(&|side| side.entry.call == usual)
     })
 }
 

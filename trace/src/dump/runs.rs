@@ -159,6 +159,7 @@ pub(super) fn fold(mut records: Vec<Record>, dump: &mut Dump, tables: &Tables) {
         let entry = Entry {
             site: first.site,
             unrecorded: if dump.is_gloo { skipped.min(255) as u8 } else { 0 },
+            record: first.id.unwrap_or(0) as u8,
             after_gap,
             after_timeout: before.is_some_and(|before| (1..=waited_ms).contains(&before.timeout_ms)),
             ..Entry::new(

@@ -61,6 +61,12 @@ enum Layer {
     Plain,
 }
 
+/// Whether a file that starts like this can be one JSON text. Only such a file is held in memory whole,
+/// and not a log of a JSON object a line.
+fn may_be_json(head: &[u8]) -> bool {
+    serde_json::from_slice::<serde::de::IgnoredAny>(head).map_or_else(|error| error.is_eof(), |_| true)
+}
+
 fn content(
     reader: &mut dyn Read,
     scratch: &mut Scratch,
@@ -95,11 +101,12 @@ fn content(
             Layer::Plain,
         );
     }
-    if dump::may_be_one(bytes) {
-        let mentions = |key: &[u8]| bytes.windows(key.len()).any(|window| window == key);
-        let is_likely = [&b"pg_config"[..], b"pg_status", b"collective_seq_id", b"comm_lib_version"]
-            .into_iter()
-            .any(mentions);
+    let mentions = |key: &[u8]| bytes.windows(key.len()).any(|window| window == key);
+    let is_likely = [&b"pg_config"[..], b"pg_status", b"collective_seq_id", b"comm_lib_version"]
+        .into_iter()
+        .any(mentions);
+    let has_threads = mentions(b"\"thread_id\"");
+    if dump::may_be_one(bytes) && (is_likely || bytes[0] == 0x80 || may_be_json(bytes)) {
         reader.take(limits::DUMP_BYTES).read_to_end(bytes)?;
         let outcome = match bytes.len() as u64 > limits::DUMP_BYTES {
             true => Err(Failure::Broken(format!(
@@ -131,9 +138,7 @@ fn content(
     if bytes.is_empty() {
         return Ok(Content::stray("it is empty"));
     }
-    if bytes.trim_ascii_start().starts_with(b"[")
-        && bytes.windows(11).any(|window| window == b"\"thread_id\"")
-    {
+    if bytes.trim_ascii_start().starts_with(b"[") && has_threads && may_be_json(bytes) {
         reader.take(limits::REPORT_BYTES as u64).read_to_end(bytes)?;
         if let Some(output) = Output::of_json(bytes) {
             return Ok(Content::Log(Box::new(Log::of_output(output))));

@@ -9,14 +9,26 @@ use crate::job::{self, Job, Rank, Tables, Visibility};
 use crate::log::{self, Log};
 use crate::output::Output;
 
+/// torchrun's `--log-dir` has a folder `attempt_N` for each restart. Gives a warning if there are several.
+fn keep_last_attempt(logs: &mut Vec<(String, Log)>) -> Option<String> {
+    let attempt = |name: &str| {
+        name.rsplit('/').skip(1).find_map(|folder| folder.strip_prefix("attempt_")?.parse::<u32>().ok())
+    };
+    let (count, last) = (logs.len(), logs.iter().filter_map(|(name, _)| attempt(name)).max()?);
+    logs.retain(|(name, _)| attempt(name).is_none_or(|number| number == last));
+    (logs.len() < count)
+        .then(|| format!("the logs hold several attempts, and only `attempt_{last}` was read"))
+}
+
 /// `others` are the files that are neither, as `dumps::job` takes them.
 pub(super) fn of(
     dumps: Vec<(String, Dump)>,
-    logs: Vec<(String, Log)>,
+    mut logs: Vec<(String, Log)>,
     others: &[(String, String, bool)],
     tables: Tables,
     Hints { ranks, naming }: &Hints,
 ) -> Result<Job> {
+    let attempts = keep_last_attempt(&mut logs);
     let has_processes = logs.iter().any(|(_, log)| log.has_processes());
     let logged = has_processes.then(|| log::assemble(&logs, tables.calls.to_vec(), *ranks, naming));
     let mut starts = IndexMap::default();
@@ -55,6 +67,7 @@ pub(super) fn of(
         }
     };
 
+    job.warnings.extend(attempts);
     let mut output = Output::default();
     for (name, log) in logs {
         output.add(&name, log.output, starts.get(&name).copied().unwrap_or(0));

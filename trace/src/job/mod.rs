@@ -98,6 +98,8 @@ pub(crate) struct Entry {
     pub stream: u16,
     /// Operations of the group since its previous entry that left none, as Gloo's messages do.
     pub unrecorded: u8,
+    /// The low bits of its number among all its process's records. Only dumps number those.
+    pub record: u8,
     pub state: State,
     /// In one launch with the entry before.
     pub joined: bool,
@@ -155,6 +157,7 @@ impl Entry {
             peer,
             stream: 0,
             unrecorded: 0,
+            record: 0,
             state,
             joined,
             after_gap,

@@ -34,6 +34,8 @@ pub(crate) struct Hidden {
     pub start: bool,
     /// Any line, and above all the last ones, as on a standard output that nothing flushes.
     pub lines: bool,
+    /// Its last lines, since nothing at its end shows that the file was not cut there.
+    pub end: bool,
     /// A wait that its calls do not show, with the reason to expect one.
     pub wait: Option<&'static str>,
 }

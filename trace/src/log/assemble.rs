@@ -236,6 +236,16 @@ fn gap(placed: &[(u32, &Source<'_>)], rolls: &[Roll], groups: &[Group]) -> Optio
         .then_some("the logs lack their first lines")
 }
 
+/// `head -n` gives every file one length, though some ranks print more than others at their start.
+fn even_cut(logs: &[(String, Log)]) -> Option<&'static str> {
+    let own: Vec<_> = logs.iter().map(|(_, log)| log).filter(|log| log.is_debug_file()).collect();
+    let calls = |log: &Log| log.processes[0].entries.len();
+    let is_cut = own.iter().all(|log| log.lines == own[0].lines && !log.processes[0].has_ended())
+        && own.iter().all(|log| !log.processes[0].damaged)
+        && own.iter().any(|log| calls(log) != calls(own[0]));
+    is_cut.then_some("the logs all have the same number of lines, and so seem to have been cut")
+}
+
 /// Whether a member lacks a call that needs all members, and that another is known to have finished.
 fn ends_early(job: &Job, calls: &[Call]) -> bool {
     (0..job.groups.len() as u32).filter(|&group| !job.group(group).unaligned).any(|group| {
@@ -263,7 +273,13 @@ fn hidden(Source { process, own, is_debug_file }: &Source<'_>, rolls: &[Roll]) -
     let starts_late = |(comm, roll): (&Comm, &Roll)| {
         comm.creation.is_none() && (comm.counts.first() != Some(0) || !roll.numbering.is_numbered)
     };
-    Hidden { start: comms().any(starts_late), lines: !is_debug_file, wait, ..Hidden::default() }
+    Hidden {
+        start: comms().any(starts_late),
+        lines: !is_debug_file,
+        end: !process.has_ended(),
+        wait,
+        ..Hidden::default()
+    }
 }
 
 fn visibility(calls: bool, group_ends: bool) -> Visibility {
@@ -317,7 +333,8 @@ pub(crate) fn assemble(
     job.assumed.extend(identities.iter().zip(&job.groups).any(is_guessed).then(|| {
         "no line gives the communicators' ids, so those of all ranks were matched by their order of first use".to_owned()
     }));
-    job.gap = logs.iter().find_map(|(_, log)| log.gap).or(gap(&placed, &rolls, &job.groups));
+    job.gap =
+        logs.iter().find_map(|(_, log)| log.gap).or(gap(&placed, &rolls, &job.groups)).or(even_cut(logs));
 
     let (init, mut cut, mut waits) = (calls.len() as u32, Vec::new(), IndexMap::<_, Vec<_>>::default());
     let (mut has_calls, mut groups_guessed) = (false, false);
@@ -351,6 +368,11 @@ pub(crate) fn assemble(
     }
     job.gap =
         job.gap.or(ends_early(&job, &calls).then_some("a log ends before calls that others have finished"));
+    let lacks_members =
+        |(group, roll): (&Group, &Roll)| group.size > Some(group.members.len()) && roll.is_made;
+    if placed.len() == size && job.groups.iter().zip(&rolls).any(lacks_members) {
+        job.gap = job.gap.or(Some("a log lacks the creation of a communicator that others have completed"));
+    }
     job.loose_ends =
         waits.into_iter().map(|(why, who)| format!("on {}: {why}", ranks(&sorted(who)))).collect();
     if !cut.is_empty() {

@@ -26,6 +26,7 @@ use crate::words::clean;
 pub(crate) struct Log {
     processes: Vec<Process>,
     pub output: Output,
+    lines: u64,
     /// It has a line, or a prefix, that NCCL did not write.
     is_shared: bool,
     /// Why lines are missing that belong to no known process.
@@ -222,12 +223,22 @@ impl Reader<'_> {
     }
 }
 
+/// The line in one of Docker's records, such as `{"log":"...","stream":"stderr"}`.
+fn from_docker(record: &str) -> Option<String> {
+    let rest = record.strip_prefix("{\"log\":")?;
+    serde_json::Deserializer::from_str(rest).into_iter().next()?.ok()
+}
+
 pub(crate) fn read(input: &mut dyn BufRead, tables: &Tables) -> io::Result<Log> {
     let (log, by_pid, calls, output) = Default::default();
     let mut reader = Reader { log, tables, by_pid, calls, line_number: 0, output };
     let mut bytes = Vec::new();
     while input.take(limits::LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
         let mut text = String::from_utf8_lossy(&bytes);
+        if let Some(line) = from_docker(&text) {
+            reader.log.is_shared = true;
+            text = line.into();
+        }
         // A log that was copied from a web page.
         if !text.is_ascii() {
             text = text.replace('\u{a0}', " ").into();
@@ -243,5 +254,5 @@ pub(crate) fn read(input: &mut dyn BufRead, tables: &Tables) -> io::Result<Log> 
         reader.line(&without_colours(&text), is_whole);
         bytes.clear();
     }
-    Ok(Log { output: reader.output.finish(), ..reader.log })
+    Ok(Log { output: reader.output.finish(), lines: reader.line_number, ..reader.log })
 }

@@ -81,6 +81,13 @@ impl Process {
         })
     }
 
+    /// Whether it has destroyed or aborted all its communicators, so that no call can follow.
+    pub fn has_ended(&self) -> bool {
+        let is_over =
+            |(id, comm): (u32, &Comm)| comm.is_destroyed || comm.is_abandoned || self.aborted.contains(&id);
+        (0..).zip(&self.comms).all(is_over)
+    }
+
     fn go_on(&mut self) {
         self.aborted.drain(..).for_each(|id| self.comms[id as usize].is_abandoned = true);
     }

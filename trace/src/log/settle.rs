@@ -133,8 +133,9 @@ fn may_wait(job: &Job, states: &[Vec<State>], meeting_of: &[Vec<u32>], meetings:
     may_wait
 }
 
-/// Absent ranks are taken to play their part, and so are members whose line of a call is lost.
-pub(crate) fn settle(job: &Job, favours: Favours) -> Settled {
+/// Absent ranks are taken to play their part. So are members whose line of a call is lost, and the rank
+/// `excused`, in the calls that it has not issued.
+pub(crate) fn settle(job: &Job, favours: Favours, excused: Option<u32>) -> Settled {
     let mut launches: Vec<Launch> = Vec::new();
     let mut ids = FxHashMap::<Key, u32>::default();
     let mut meetings: Vec<Meeting> = Vec::new();
@@ -164,7 +165,9 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Settled {
                             .entry((entry.group, entry.peer, op))
                             .and_modify(|n| *n += 1)
                             .or_insert(1);
-                        let is_seen = entry.peer != NONE && job.rank(entry.peer).is_present();
+                        let is_seen = entry.peer != NONE
+                            && job.rank(entry.peer).is_present()
+                            && ![from, to].map(Some).contains(&excused);
                         ((entry.group, from, to, number), 1 + u32::from(is_seen))
                     }
                     false if op == Op::Init => ((entry.group, NONE, NONE, 1), group.size.unwrap_or(1) as u32),
@@ -177,7 +180,13 @@ pub(crate) fn settle(job: &Job, favours: Favours) -> Settled {
                     };
                     let lost =
                         if group.by_op_count { job.seats(entry.group).filter(is_lost).count() } else { 0 };
-                    meetings.push(Meeting { lost: lost as u32, ..Meeting::default() });
+                    let is_excused = !op.is_message()
+                        && excused
+                            .and_then(|other| job.rank(other).seat(entry.group))
+                            .map_or(op == Op::Init && excused.is_some(), |seat| seat.least < entry.seq);
+                    let has_root = is_excused && root(job, entry) == excused;
+                    let lost = lost as u32 + u32::from(is_excused);
+                    meetings.push(Meeting { lost, has_root, ..Meeting::default() });
                 }
                 let meeting = &mut meetings[at as usize];
                 meeting.expected += 1;

@@ -4,7 +4,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scan::{self, after, number_after, rank_after, word_after};
-use super::{Clues, What, Writer};
+use super::{Clue, Clues, What, Writer};
 use crate::job::{Frame, Site};
 use crate::limits;
 use crate::words::clean;
@@ -39,7 +39,7 @@ pub(crate) enum Way {
 }
 
 /// Errors that come of another process's fault, in lower case.
-const OF_OTHERS: [&str; 22] = [
+const OF_OTHERS: [&str; 23] = [
     "distbackenderror",
     "distnetworkerror",
     "diststoreerror",
@@ -62,7 +62,11 @@ const OF_OTHERS: [&str; 22] = [
     "peer gpu memory",
     "more than 1eb memory",
     "unpicklingerror",
+    "checkpointexception",
 ];
+/// The errors of these packages are of a download, even if they speak of a connection or a timeout.
+const OF_DOWNLOADS: [&str; 8] =
+    ["requests.", "urllib", "botocore.", "aiohttp.", "httpx.", "httpcore.", "huggingface_hub.", "wandb."];
 /// Errors by which a process is ended, or a launcher passes on its child's, in lower case.
 const OF_LAUNCHERS: [&str; 13] = [
     "childfailederror",
@@ -83,9 +87,11 @@ const OF_LAUNCHERS: [&str; 13] = [
 fn exception(text: &str, is_fatal: bool) -> Failure {
     let lower = text.to_ascii_lowercase();
     let has = |list: &[&str]| list.iter().any(|words| lower.contains(words));
+    let is_of_data =
+        lower.contains("dataloader timed out") || OF_DOWNLOADS.iter().any(|start| lower.starts_with(start));
     let way = if has(&OF_LAUNCHERS) {
         Way::Ended
-    } else if has(&OF_OTHERS) && !(lower.contains("dataloader timed out")) {
+    } else if has(&OF_OTHERS) && !is_of_data {
         Way::Victim
     } else if is_fatal {
         Way::Raised
@@ -137,6 +143,20 @@ pub(super) fn python_frame(text: &str) -> Option<Frame> {
     Some(Frame { file: clean(file), line: scan::leading(rest)?, function: clean(function) })
 }
 
+/// Whether a line starts with the class of an exception, such as `KeyError` or `struct.error`.
+fn is_exception(line: &str) -> bool {
+    let name = line.split(':').next().unwrap_or("");
+    let class = name.rsplit('.').next().unwrap_or("");
+    let is_class = class.starts_with(|c: char| c.is_ascii_uppercase()) && class.contains(char::is_lowercase);
+    name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_' || c == b'.')
+        && (is_class || name.ends_with(".error"))
+}
+
+/// What all lines of one traceback have in common. A line's number may look like a task's.
+fn thread_of(by: &Writer) -> Writer {
+    Writer { task: by.task.filter(|_| by.rank.is_none()), ..by.clone() }
+}
+
 /// A traceback whose last line has not come yet.
 struct Traceback {
     /// The length of what stands before each of its lines.
@@ -184,6 +204,7 @@ impl Reader {
             let noticed = clue.by.pid.and_then(|pid| self.noticed.get(&(launcher, pid)));
             clue.line = noticed.map_or(clue.line, |&line| line.min(clue.line));
         }
+        clues.output.least_size = self.least_size(&clues.output.clues);
         let key = |by: &Writer| (by.task, by.local, by.pid);
         let failures = clues.output.clues.iter().filter(|clue| matches!(clue.what, What::Failure(_)));
         let summed_up: FxHashSet<_> =
@@ -194,10 +215,41 @@ impl Reader {
             .retain(|it| it.by.rank.is_some() || it.by.local.is_none() || !summed_up.contains(&key(&it.by)));
     }
 
+    /// torchrun names each process that has failed or that it ends, so their number shows a highest rank
+    /// that printed nothing. Gives 0 unless the file has one summary of each host, as one attempt leaves.
+    fn least_size(&self, clues: &[Clue]) -> u32 {
+        let listed = clues.iter().filter(|clue| matches!(clue.what, What::Failure(_))).filter_map(|clue| {
+            let Writer { rank, task, local, host, pid } = &clue.by;
+            let first_rank = rank.zip(*local).and_then(|(rank, local)| rank.checked_sub(local))?;
+            Some((host.as_ref()?, first_rank, (*task, (*pid)?)))
+        });
+        let hosts: FxHashSet<_> = listed.clone().map(|(host, ..)| host).collect();
+        let Some(first_rank) = listed.clone().map(|(_, first_rank, _)| first_rank).min() else { return 0 };
+        if hosts.len() != self.noticed.len() {
+            return 0;
+        }
+        let ended = self.ended.iter().map(|(launcher, pid)| (launcher.task, *pid));
+        let processes: FxHashSet<_> = listed.map(|(.., process)| process).chain(ended).collect();
+        // Processes of a node without a summary may have lower ranks, but ranks start at 0.
+        let size = processes.len() as u64
+            + if hosts.len() == 1 && self.has_one_burst() { first_rank.into() } else { 0 };
+        size.min(limits::RANKS) as u32
+    }
+
+    /// Whether the processes that were ended are numbered as closely as one launcher's children are.
+    fn has_one_burst(&self) -> bool {
+        const MOST_APART: u64 = 64;
+        let Some((launcher, pid)) = self.noticed.keys().next() else { return false };
+        self.ended.iter().all(|other| other.0 == *launcher && other.1.abs_diff(*pid) <= MOST_APART)
+    }
+
     fn traceback(&mut self, text: &str, clues: &mut Clues) {
-        const START: &str = "Traceback (most recent call last):";
-        if let Some(rest) = after(text, START) {
+        const START: &str = "Traceback (most recent call last)";
+        if let Some(rest) = after(text, START).filter(|rest| rest.starts_with(':') || rest.starts_with(" ─"))
+        {
+            // The package `rich` draws a box around the frames.
             let prefix = &text[..text.len() - rest.len() - START.len()];
+            let prefix = prefix.split('╭').next().unwrap_or(prefix);
             let by = Writer::of(prefix);
             let heading = self.heading.take().filter(|(line, _)| clues.line <= line + 2).map(|(_, it)| it);
             let summary = self.summaries.get(&by).filter(|_| prefix.ends_with("traceback : "));
@@ -211,7 +263,7 @@ impl Reader {
                 frames: Default::default(),
             };
             if self.ignored.is_none_or(|line| line + 1 < clues.line) {
-                self.tracebacks.insert(by, traceback);
+                self.tracebacks.insert(thread_of(&by), traceback);
             }
             return;
         }
@@ -221,7 +273,7 @@ impl Reader {
         if self.tracebacks.is_empty() {
             return;
         }
-        let by = Writer::of_line(text);
+        let by = thread_of(&Writer::of_line(text));
         let Some(traceback) = self.tracebacks.get_mut(&by) else { return };
         if let Some(frame) = python_frame(text) {
             // A progress bar may have stood before the first line.
@@ -233,13 +285,13 @@ impl Reader {
             }
             return;
         }
-        let body = text.get(traceback.prefix_bytes..).unwrap_or("");
-        let name = body.split(':').next().unwrap_or("");
-        let is_name = name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_' || c == b'.')
-            && name.rsplit('.').next().is_some_and(|class| {
-                class.starts_with(|c: char| c.is_ascii_uppercase()) && class.contains(char::is_lowercase)
-            });
-        if is_name && let Some(Traceback { about, is_fatal, frames, .. }) = self.tracebacks.remove(&by) {
+        // What stands before PyTorch's own prefix need not keep its length.
+        let marked = by.rank.and_then(|rank| after(text, &format!("[rank{rank}]: ")));
+        let body = marked.filter(|body| traceback.is_fatal && is_exception(body));
+        let body = body.or(text.get(traceback.prefix_bytes..)).unwrap_or("");
+        if is_exception(body)
+            && let Some(Traceback { about, is_fatal, frames, .. }) = self.tracebacks.remove(&by)
+        {
             let mut failure = exception(body, is_fatal);
             // Whatever fails while a rank waits in a collective may be the work of another.
             let is_in_call = |frame: &Frame| frame.file.ends_with("distributed_c10d.py");
@@ -298,6 +350,10 @@ impl Reader {
     fn slurm(&mut self, text: &str, clues: &mut Clues) {
         if text.contains(" CANCELLED AT ") || text.contains("srun: Terminating ") {
             self.is_ending = true;
+            if let Some(reason) = word_after(text, " DUE TO ", &['*']) {
+                let text = format!("was cancelled by Slurm due to {}", clean(&reason.trim().to_lowercase()));
+                clues.push(Writer::default(), What::Failure(plain(Way::Ended, &text)), None);
+            }
         }
         if let Some(rest) = after(text, "srun: error: ") {
             if let Some(host) = after(rest, "Node failure on ") {
@@ -344,6 +400,25 @@ impl Reader {
             let host = word_after(rest, " on node ", &[' ']).map(clean);
             let failure = exit(number_after::<i32>(rest, "on signal ")?.checked_neg()?);
             return Some((Writer { rank: scan::rank(rest), host, ..Writer::default() }, failure));
+        }
+        if let Some(rest) = after(text, "Process name: [[") {
+            let by = Writer { rank: rank_after(rest, "],"), ..Writer::default() };
+            return Some((
+                by,
+                plain(Way::Exited, "was the first to exit with an error, by mpirun's account"),
+            ));
+        }
+        // Lightning starts a node's other processes from its first.
+        if let Some(rest) = after(text, "] Child process with PID ") {
+            clues.output.has_node_launcher = true;
+            let by = Writer { pid: scan::leading(rest), local: rank_after(text, "[rank:"), ..launcher() };
+            return Some((by, exit(number_after(rest, "terminated with code")?)));
+        }
+        // DeepSpeed's launcher prints the command of its last process, whichever has failed.
+        if let Some(rest) = after(text, "] exits with return code = ") {
+            clues.output.has_node_launcher = true;
+            let failure = self.unless_ended(exit(scan::leading(rest)?), Writer::default(), 0);
+            return Some((launcher(), failure)).filter(|(_, failure)| failure.way <= Way::Killed);
         }
         if let Some(rest) = after(text, "ProcessExitedException: process ") {
             clues.output.has_node_launcher = true;

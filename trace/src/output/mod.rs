@@ -79,6 +79,8 @@ pub(crate) struct Output {
     pub is_folded: bool,
     /// A launcher of each node's processes has spoken, so Slurm's tasks are nodes and not ranks.
     pub has_node_launcher: bool,
+    /// The job has at least this many ranks, by its launchers' account.
+    pub least_size: u32,
     pub roster: Roster,
 }
 
@@ -109,6 +111,7 @@ impl Output {
         self.clues.extend(current.map(|clue| Clue { file, ..clue }));
         self.reports.extend(other.reports);
         self.is_folded |= other.is_folded;
+        self.least_size = self.least_size.max(other.least_size);
         self.has_node_launcher |= other.has_node_launcher;
     }
 

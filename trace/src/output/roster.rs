@@ -160,8 +160,7 @@ impl Output {
         let ranks = self.clues.iter().filter_map(|clue| clue.rank.map(|rank| rank + 1));
         ranks
             .chain(self.reports.last().and_then(|report| report.gpus.or(report.world()?.least_size())))
-            .max()
-            .unwrap_or(0)
+            .fold(self.least_size, u32::max)
     }
 
     /// For files of one process each, in which no line gives a rank.

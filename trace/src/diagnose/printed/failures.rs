@@ -5,7 +5,7 @@ use collcheck_sim::IndexMap;
 
 use super::{FOR_DUMPS, ranks_of, who};
 use crate::diagnose::candidate::{Candidate, Doubt};
-use crate::diagnose::report::Kind;
+use crate::diagnose::report::{Kind, Severity};
 use crate::job::Job;
 use crate::output::{Clue, Failure, Output, Trouble, Way, What, Writer};
 use crate::words::sorted;
@@ -57,8 +57,16 @@ fn ends(output: &Output, sole_silent: Option<u32>) -> Vec<End<'_>> {
     }
     let end = |clues: Vec<_>| {
         let failures = || clues.iter().filter_map(|&clue| Some((failure(clue)?, clue)));
-        let ((mut way, text), cause) =
+        let ((mut way, mut text), cause) =
             failures().min_by_key(|((way, _), clue)| (*way, clue.site.is_none()))?;
+        // Of a chain of exceptions, the first is the cause and the last often says more.
+        if way == Way::Raised
+            && let Some(((_, last), clue)) =
+                failures().rfind(|((own, _), it)| *own == way && it.site.is_some())
+            && (clue.file == cause.file && clue.line > cause.line)
+        {
+            text = format!("{text}, and then {last}");
+        }
         let is_own_message = matches!(way, Way::Raised | Way::Printed);
         let excuses = |it: &&Clue| {
             // NCCL's own failure reaches the program as an error in communication.
@@ -140,7 +148,7 @@ pub(super) fn find(job: &Job, sole_silent: Option<u32>) -> Vec<Candidate> {
         _ => true,
     });
     let order = |end: &End<'_>| (end.is_late, end.way > Way::Killed, end.about.rank.is_none());
-    let Some(best) = ends.iter().map(order).min() else { return only_victims(output) };
+    let Some(best) = ends.iter().map(order).min() else { return only_victims(job) };
     ends.retain(|end| order(end) == best);
     let first = &ends[0];
     let about = || ends.iter().map(|end| end.about);
@@ -195,23 +203,30 @@ pub(super) fn find(job: &Job, sole_silent: Option<u32>) -> Vec<Candidate> {
 }
 
 /// Errors that all come of a cause which is not in the input. Timeouts and warnings speak for themselves.
-fn only_victims(output: &Output) -> Vec<Candidate> {
+fn only_victims(job: &Job) -> Vec<Candidate> {
+    let output = &job.output;
     let is_told = |clue: &Clue| !matches!(clue.what, What::Failure(_) | What::Address(_));
     let ended = output.clues.iter().filter_map(|clue| Some((failure(clue)?, clue)));
-    let ended: Vec<_> = ended
-        .filter(|((way, _), clue)| *way != Way::Printed && (*way != Way::Ended || !is_anonymous(clue)))
-        .collect();
+    // A launcher's own exception only passes on its child's, unless it is of a signal.
+    let is_passed_on = |text: &str| text.starts_with("raised ") && !text.contains("SignalException");
+    let is_of_note = |((way, text), clue): &((Way, String), &Clue)| match way {
+        Way::Printed => false,
+        Way::Ended => !is_anonymous(clue) || !is_passed_on(text),
+        _ => true,
+    };
+    let ended: Vec<_> = ended.filter(is_of_note).collect();
     let first = ended.iter().min_by_key(|((way, _), _)| *way != Way::Victim);
     let Some(((way, text), clue)) = first.filter(|_| !output.clues.iter().any(is_told)) else {
         return Vec::new();
     };
     let victims = ranks_of(output.clues.iter().filter(|clue| clue.is_of_a_victim()));
-    let size = ranks_of(&output.clues).last().map_or(0, |last| last + 1);
+    let size = job.ranks.len() as u32;
     let mut silent: Vec<_> = (0..size).filter(|rank| victims.binary_search(rank).is_err()).collect();
     if *way != Way::Victim || silent.len() > victims.len() {
         silent.clear();
     }
     let help = format!("the cause is not in these lines; give the output of all ranks, or {FOR_DUMPS}");
     let candidate = Candidate::new(Kind::Unexplained, &[], format!("{} {text}", clue.who()), help);
-    vec![Candidate { victims, ..candidate.suspecting(&silent).at_clue(clue, "here") }]
+    let severity = if victims.is_empty() { Severity::Unsure } else { Severity::Error };
+    vec![Candidate { victims, severity, ..candidate.suspecting(&silent).at_clue(clue, "here") }]
 }

@@ -129,7 +129,11 @@ fn gather(clues: &[Clue]) -> Vec<Stuck<'_>> {
     all.iter_mut().for_each(|stuck| stuck.group = stuck.group.or(groups.get(&key(stuck)).copied()));
     // The exception that ends a process repeats its timeout without the prefix.
     let named: IndexSet<_> = all.iter().filter(|it| it.rank.is_some()).map(|it| (it.seat, it.seq)).collect();
-    all.retain(|stuck| stuck.rank.is_some() || !named.contains(&(stuck.seat, stuck.seq)));
+    // A line that was wrapped has lost the rank in the group too.
+    let numbers: IndexSet<_> = named.iter().map(|&(_, seq)| (None, seq)).collect();
+    all.retain(|it| {
+        it.rank.is_some() || ![&named, &numbers].iter().any(|set| set.contains(&(it.seat, it.seq)))
+    });
     all
 }
 
@@ -391,6 +395,8 @@ impl<'a> Timeouts<'a> {
         let few = ranks_of(&sets[1..].concat());
         let note = if !is_whole {
             "the messages do not name the members of a group, so nothing shows which of them are lacking"
+        } else if calls.len() == 1 && !self.job.size_known {
+            "if the job has more ranks than these, `--ranks` makes them suspects; if not, no rank is lacking, as when a link or a GPU has failed, or roots, dtypes or split sizes differ"
         } else if calls.len() == 1 {
             "no rank is lacking, as when a link or a GPU has failed, or roots, dtypes or split sizes differ"
         } else {
