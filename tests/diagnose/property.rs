@@ -64,14 +64,22 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
     }
     assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
     // Accusing nobody would be sound too.
-    for fault in ["Stall", "Skip", "Shape", "Swap"] {
-        let [named, _, all] = tally[&(WHOLE, fault.to_owned())];
-        assert!(10 * named >= 9 * all, "{fault}: {named} of {all}");
-        let [named, _, all] = tally[&(PARTIAL, fault.to_owned())];
-        assert!(2 * named >= all, "{fault} with short rings or messages: {named} of {all}");
+    // These are the least percentages that are named, of whole dumps and of the others without a lost file.
+    for (fault, whole, partial) in [
+        ("Stall", 99, 80),
+        ("Skip", 99, 78),
+        ("Shape", 99, 82),
+        ("Swap", 99, 82),
+        ("GpuError", 97, 90),
+        ("Death", 47, 20),
+    ] {
+        for (losses, least) in [(WHOLE, whole), (PARTIAL, partial)] {
+            let [named, _, all] = tally[&(losses, fault.to_owned())];
+            assert!(100 * named >= least * all, "{fault} with {losses}: {named} of {all}");
+        }
     }
     let [named, suspected, all] = tally[&(WHOLE, "Death".to_owned())];
-    assert!(10 * named >= all && 10 * (named + suspected) >= 8 * all, "{named} and {suspected} of {all}");
+    assert!(100 * (named + suspected) >= 95 * all, "{named} and {suspected} of {all}");
 }
 
 /// Where another rank's fault leaves the very same files, to name the planted one would be a guess.
@@ -101,7 +109,7 @@ fn hard_cases_name_no_other_rank() {
     for seed in [
         6348, 10416, 11154, 34101, 30222, 42295, 20466, 21036, 32766, 44592, 6116, 6327, 18013, 752, 2267,
         2444, 2554, 2642, 3805, 15732, 15879, 26414, 27371, 39009, 39800, 3609, 4811, 5391, 5782, 6476, 6772,
-        7124, 4213, 8276, 9319, 9491, 9984, 11881,
+        7124, 4213, 8276, 9319, 9491, 9984, 11881, 17829, 32515,
     ] {
         let (case, files) = simulate(seed);
         assert!(diagnosis(&files).culprits.iter().all(|&rank| rank == case.culprit), "{seed}: {case:?}");

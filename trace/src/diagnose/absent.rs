@@ -68,6 +68,20 @@ fn are_in_step(view: &View<'_>, graph: &Graph<'_>) -> bool {
     })
 }
 
+/// Whether a rank whose last call may have failed can as well have stalled after it. The absent rank would
+/// then have come to the next call, so one more rank that has stopped there for want of it rules that out.
+fn may_have_stalled(view: &View<'_>, graph: &Graph<'_>) -> bool {
+    let stops = (0..view.job.ranks.len() as u32).filter_map(|id| Some((id, stopped_at(view, graph, id)?)));
+    let lacks_absent = |id: u32| {
+        let mut unknown = graph.waits_in[id as usize].iter().flat_map(|&k| &graph.meetings[k].unknown);
+        graph.is_idle(id) || unknown.any(|&other| !view.job.rank(other).is_present())
+    };
+    stops.clone().filter(|&(id, _)| graph.is_idle(id)).any(|(id, last)| {
+        let is_next = |entry: &Entry| entry.record.wrapping_sub(last.record) as i8 <= 1;
+        !stops.clone().any(|(other, entry)| other != id && is_next(entry) && lacks_absent(other))
+    })
+}
+
 /// Whether ranks above the known ones may be what an absent rank waits for. They would be members of the
 /// first call at which any rank has stopped.
 fn may_wait_for_higher(view: &View<'_>, graph: &Graph<'_>) -> bool {
@@ -115,7 +129,7 @@ fn doubts(view: &View<'_>, graph: &Graph<'_>) -> Vec<(Doubt, String)> {
             format!("higher ranks may have left no {medium} either; `--ranks` gives the job's size"),
         ),
         (
-            !are_in_step(view, graph),
+            !are_in_step(view, graph) || may_have_stalled(view, graph),
             Doubt::LookAlike,
             format!("it may itself be waiting for a rank that is out of step, in a call that no {medium} shows"),
         ),
