@@ -147,6 +147,31 @@ fn a_log_that_ends_with_the_end_of_its_communicators_is_whole() {
 }
 
 #[test]
+fn a_rank_down_the_pipeline_from_a_stall_bears_no_other_log_out() {
+    // Rank 1 stalls before its messages, and the copy of rank 0's log lacks the pair's last call.
+    let [files, _] = forms(false, |rank, log| {
+        let pass = |log: &mut Log| {
+            if rank > 1 {
+                log.call("Recv", 0, (4, 0, rank - 1), 1);
+            }
+            if matches!(rank, 1 | 2) {
+                log.call("Send", 0, (4, 0, rank + 1), 1);
+            }
+        };
+        pass(log);
+        log.sum(1);
+        if rank > 0 {
+            log.sum(1);
+        }
+        if rank > 1 {
+            pass(log);
+        }
+    });
+    let found = diagnosis(&files);
+    assert!(found.culprits.is_empty() && found.suspects.contains(&1), "{found:#?}");
+}
+
+#[test]
 fn files_of_one_length_seem_to_be_cut() {
     let [whole, _] = forms(false, |rank, log| {
         log.put((rank == 0).then(|| "Channel 00/02 : 0 1 2 3".to_owned()), None);

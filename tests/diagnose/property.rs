@@ -71,7 +71,7 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
         ("Shape", 99, 82),
         ("Swap", 99, 82),
         ("GpuError", 97, 90),
-        ("Death", 47, 20),
+        ("Death", 45, 20),
     ] {
         for (losses, least) in [(WHOLE, whole), (PARTIAL, partial)] {
             let [named, _, all] = tally[&(losses, fault.to_owned())];

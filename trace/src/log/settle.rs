@@ -88,7 +88,15 @@ impl Settled {
 /// The worst that the calls which cannot finish may do: none of a rank's later calls starts, though
 /// they are on other streams or were guessed to be in the same group, and no call finishes before all
 /// its counterparts have started. This spreads only from those calls, so it invents no deadlock.
-fn may_wait(job: &Job, states: &[Vec<State>], meeting_of: &[Vec<u32>], meetings: usize) -> Vec<bool> {
+///
+/// `is_first_pass` if the entries that are marked as finished are known to be, and not merely settled.
+fn may_wait(
+    job: &Job,
+    states: &[Vec<State>],
+    meeting_of: &[Vec<u32>],
+    meetings: usize,
+    is_first_pass: bool,
+) -> Vec<bool> {
     let first_stuck = |states: &Vec<State>| states.iter().position(|&state| state != State::Finished);
     let mut held: Vec<_> =
         states.iter().enumerate().filter_map(|(id, own)| Some((id, first_stuck(own)?))).collect();
@@ -124,9 +132,9 @@ fn may_wait(job: &Job, states: &[Vec<State>], meeting_of: &[Vec<u32>], meetings:
         for &meeting in meeting_of[id].get(from..unstarted[id]).unwrap_or_default() {
             let members = std::mem::take(&mut members[meeting as usize]).into_iter();
             let members = members.map(|(id, at)| (id as usize, at as usize));
-            held.extend(
-                members.filter(|&(other, at)| other != id && !job.ranks[other].entries[at].is_finished()),
-            );
+            let is_through =
+                |other: usize, at: usize| is_first_pass && job.ranks[other].entries[at].is_finished();
+            held.extend(members.filter(|&(other, at)| other != id && !is_through(other, at)));
         }
         unstarted[id] = unstarted[id].min(from);
     }
@@ -260,5 +268,5 @@ pub(crate) fn settle(job: &Job, favours: Favours, excused: Option<u32>) -> Settl
             }
         }));
     }
-    Settled { may_wait: may_wait(job, &states, &meeting_of, meetings.len()), states }
+    Settled { may_wait: may_wait(job, &states, &meeting_of, meetings.len(), excused.is_none()), states }
 }
