@@ -102,16 +102,19 @@ fn of_work(describer: CallDescriber<'_>, plan: &Plan, race: &Race, who: &[WorldR
         )
     } else if is_python(describer, race) {
         let (first, second, before) = (stream(earlier), stream(later), describer.spot(later.at));
+        // A script cannot name a communicator's own stream. It gets a work for each call that runs there.
+        let is_pytorchs =
+            |stream: &str| stream.contains("nccl") && describer.program.origins.maker(stream).is_empty();
+        let wait = if is_pytorchs(&first) {
+            format!("call `wait()` on the work that {} returns", describer.spot(earlier.at))
+        } else if is_pytorchs(&second) {
+            format!("have the current stream call `wait_stream` on `{first}`")
+        } else {
+            format!("have stream `{second}` call `wait_stream` on `{first}`")
+        };
         (
             format!("nothing makes stream `{second}` wait for stream `{first}` between the two"),
-            // PyTorch returns a work only for a call that runs on its communicator's own stream.
-            match is_launched && first != "main" && describer.program.origins.maker(&first).is_empty() {
-                true => format!(
-                    "before {before}, call `wait()` on the work that {} returns, or `wait_stream` on its stream",
-                    describer.spot(earlier.at)
-                ),
-                false => format!("before {before}, have stream `{second}` call `wait_stream` on `{first}`"),
-            },
+            format!("before {before}, {wait}"),
         )
     } else {
         let (first, second, done) = (stream(earlier), stream(later), describer.program.names.unused("done"));
