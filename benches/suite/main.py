@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Build], Iterator[Row]]] = {
     "experts": unlike.experts,
     "long-run": unlike.long_run,
     "communicators": unlike.communicators,
+    "searches": unlike.searches,
     "reduce": rates.reduce,
     "small": rates.small,
     "device": device.campaign,

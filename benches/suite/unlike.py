@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .build import Build
-from .measure import Failed, Row
+from .measure import Failed, Row, measure
 
 UNEVEN = "benches/uneven.sched"
 EXPERTS = "benches/experts.sched"
@@ -47,6 +47,33 @@ def long_run(build: Build) -> Iterator[Row]:
     )
     run = build.run(["shrink", LONG_RUN, "--set=steps=100000", "--set=bad=70000"])
     yield Row("`shrink` of 5.6 million calls", run, run.output.splitlines()[0][2:], "45 s", run.wall_s <= 45)
+
+
+def gpipe(stages: int, microbatches: int) -> str:
+    """In the CSV form of PyTorch's pipeline schedules."""
+    rows = []
+    for stage in range(stages):
+        has_before, has_after = stage > 0, stage < stages - 1
+        forward = ["RECV_F"] * has_before + ["F"] + ["SEND_F"] * has_after
+        backward = ["RECV_B"] * has_after + ["B"] + ["SEND_B"] * has_before
+        passes = (forward, backward)
+        rows.append(
+            ",".join(f"{stage}{it}{k}" for each in passes for k in range(microbatches) for it in each)
+        )
+    return "\n".join(rows)
+
+
+def searches(build: Build) -> Iterator[Row]:
+    """`--slots 1` on GPipe, and `--crash` in a long job that recovers."""
+    with TemporaryDirectory() as folder:
+        table, file = Path(folder, "gpipe.csv"), Path(folder, "gpipe.sched")
+        table.write_text(gpipe(16, 64))
+        measure([build.collcheck, "import", str(table), "--lazy-init", "-o", str(file)])
+        yield Row(
+            "`--slots 1` on GPipe, 16 ranks, 64 microbatches", build.check(str(file), "--slots=1"), "`safe`"
+        )
+    run = build.check("benches/recovery.sched", "--crash=3", status=3)
+    yield Row("`--crash` at 640 ranks and 200 steps", run, "`inconclusive`", "a verdict", False, is_aim=True)
 
 
 def many_communicators(count: int) -> str:

@@ -148,3 +148,18 @@ fn threads_are_checked_for_bad_input() {
         .assert_verdict(Verdict::Safe);
     assert_eq!(collcheck(&["check", "-", "--slots=0"], "ranks 1").status, 2);
 }
+
+#[test]
+fn a_long_pipeline_is_safe_with_one_slot() {
+    let pairs: String = (0..7).map(|k| format!("comm pair{k} = [{k}, {}]\n", k + 1)).collect();
+    let stage = |k: usize| {
+        let recv =
+            format!("async got[m] stream=left {{ recv pair{} peer=0 count=8 }}; wait got[m]", k.max(1) - 1);
+        let send = format!("async sent[m] stream=right {{ send pair{k} peer=1 count=8 }}");
+        let (recv, send) = (if k > 0 { &recv[..] } else { "" }, if k < 7 { &send[..] } else { "" });
+        format!("on {k} {{ for m in 0..64 {{\n{recv}\ncompute\n{send}\n}} }}\n")
+    };
+    let text = format!("ranks 8\nassume buffering\n{pairs}{}", (0..8).map(stage).collect::<String>());
+    let options = CheckOptions::new().slots(1).budget(5_000_000);
+    Schedule::parse(&text).unwrap().check_with(&options).unwrap().assert_verdict(Verdict::Safe);
+}

@@ -175,11 +175,30 @@ impl Proof<'_, '_> {
             Some(true) => Some(Outcome::Suspect(suspect::conditions(machine, &formula, base))),
             Some(false) if inside.is_empty() => Some(Outcome::NeverStuck),
             Some(false) => {
+                let cleared = never_keep_slots(&mut formula, self.budget);
+                self.cleared.extend(cleared);
                 self.let_through(&inside);
                 None
             }
         }
     }
+}
+
+/// The kernels of a whole formula that keep no slot for good. Once that is known, most steps need no argument.
+fn never_keep_slots(formula: &mut Formula<'_, '_>, budget: &mut Budget) -> Cleared {
+    let mut obstacles = formula.obstacles.clone();
+    obstacles.retain(|(obstacle, ..)| matches!(obstacle, Obstacle::Slot { .. }));
+    // What the solver learns of the short ranges makes the longer ones easy.
+    obstacles.sort_by_key(|&(_, steps, _)| steps);
+    let (mut cleared, mut failures) = (Cleared::default(), 0);
+    for (obstacle, steps, lit) in obstacles {
+        match formula.solver.can_hold(lit, budget) {
+            Some(false) => _ = cleared.insert(obstacle, steps),
+            _ if failures == MOST_FAILURES => break,
+            _ => failures += 1,
+        }
+    }
+    cleared
 }
 
 /// The steps that must all be over for a run to have finished.

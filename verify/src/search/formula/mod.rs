@@ -68,6 +68,7 @@ pub(super) struct Formula<'m, 'j> {
     /// In the order that they were met.
     pub obstacles: Vec<(Obstacle, usize, Lit)>,
     meetings: FxHashMap<(usize, u32), Lit>,
+    holders: FxHashMap<(WorldRank, StepId), Lit>,
     /// By the rank, the address and length of the steps, and why they are waited for.
     ranges: FxHashMap<(WorldRank, usize, usize, Option<Why>), Lit>,
     undefined: VecDeque<(Lit, Definition<'j>)>,
@@ -82,7 +83,7 @@ pub(super) fn stage(machine: &Machine<'_>, plan: &Plan, op: OpId) -> Range<u32> 
 
 impl<'m, 'j> Formula<'m, 'j> {
     pub fn new(machine: &'m Machine<'j>, cleared: &'m Cleared) -> Self {
-        let (moves, obstacles, meetings, ranges, undefined) = Default::default();
+        let (moves, obstacles, meetings, holders, ranges, undefined) = Default::default();
         Self {
             machine,
             cleared,
@@ -90,6 +91,7 @@ impl<'m, 'j> Formula<'m, 'j> {
             moves,
             obstacles,
             meetings,
+            holders,
             ranges,
             undefined,
             effort: 0,
@@ -165,6 +167,15 @@ impl<'m, 'j> Formula<'m, 'j> {
         self.made(rank, Move::End(step))
     }
 
+    /// Many ranges have one kernel, and what the solver learns of it must hold for all of them.
+    fn keeps_slot(&mut self, rank: WorldRank, step: StepId) -> Lit {
+        if let Some(&known) = self.holders.get(&(rank, step)) {
+            return known;
+        }
+        let holds = [self.made(rank, Move::Begin(step)), !self.ended(rank, step)];
+        *self.holders.entry((rank, step)).or_insert(self.solver.all(&holds))
+    }
+
     fn met(&mut self, rank: WorldRank, need: Need) -> Lit {
         let key = self.machine.need_key(rank, need);
         let known = self.meetings.get(&key).copied();
@@ -194,10 +205,7 @@ impl<'m, 'j> Formula<'m, 'j> {
                 return self.require(lit, &needs, &[]);
             }
             Definition::Held(rank, steps) => {
-                for &step in steps {
-                    let holds = [self.made(rank, Move::Begin(step)), !self.ended(rank, step)];
-                    cases.push(self.solver.all(&holds));
-                }
+                cases.extend(steps.iter().map(|&step| self.keeps_slot(rank, step)));
             }
             Definition::Pending(rank, items, why) => {
                 for &item in items.iter().filter(|item| item.can_block) {
