@@ -85,6 +85,7 @@ pub const RARE_SCENES: &[&str] = &[
     "one-sided call before register",
     "put outside a window",
     "deregister of no window",
+    "deregister of a window in use",
     "windows differ",
     "race with a put",
     "race of two puts",

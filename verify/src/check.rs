@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::decide::{self, Decision, FewestSlots};
 use crate::finding::Findings;
-use crate::invalid::{idle, matched_job, misuse, puts, race};
+use crate::invalid::{idle, matched_job, misuse, puts, race, windows};
 use crate::phrase::{CallDescriber, bytes, count};
 use crate::{CrashPoints, Finding, Sites, Witness, errors, explain, unanswered};
 
@@ -129,6 +129,7 @@ pub(crate) fn judge(
     let mut unsettled = None;
     if let Some(job) = &job {
         idle::find(describer, job, &mut findings);
+        windows::find_early_ends(describer, job, &mut findings);
         race::find(describer, job, settings.known_races.as_deref(), &mut findings);
         let budget = decide::budget(job, settings);
         unsettled = Some(budget).filter(|&budget| !puts::find(describer, job, budget, &mut findings));

@@ -14,9 +14,9 @@ use super::steps::{Act, Sort, Step};
 
 pub fn histories<'a>(small: &'a Small, steps: &'a [Vec<Step>]) -> Vec<History<'a>> {
     let of_rank = |(rank, steps): (Rank, &'a Vec<Step>)| {
-        let (effects, before, made_by, calls, freed, found, misuse) = Default::default();
+        let (effects, before, made_by, calls, freed, users, found, misuse) = Default::default();
         let mut history =
-            History { small, rank, steps, effects, before, made_by, calls, freed, found, misuse };
+            History { small, rank, steps, effects, before, made_by, calls, freed, users, found, misuse };
         for _ in steps {
             let effect = history.take();
             history.effects.push(effect);
@@ -43,6 +43,8 @@ pub struct History<'a> {
     pub calls: Vec<Footprint>,
     /// For each buffer, how many of the calls came before its latest `free`.
     freed: BTreeMap<usize, usize>,
+    /// Each buffer that a launched call names, with its communicator and its piece of work.
+    users: Vec<(Name, usize, usize)>,
     /// The first race.
     pub found: Option<&'static str>,
     /// The first misuse that is a lack of order.
@@ -89,7 +91,12 @@ impl History<'_> {
                     effect.kernels.push((kernel[0].comm, work));
                     for call in kernel {
                         let own = if call.kind.is_one_sided() { one_sided } else { work };
-                        self.calls.push(footprint(self.small, self.rank, call, step, own));
+                        let print = footprint(self.small, self.rank, call, step, own);
+                        let on_peer = call.output.filter(|_| call.kind.is_one_sided() && call.count > 0);
+                        let places =
+                            print.read.iter().chain(&print.write).filter(|it| !it.range().is_empty());
+                        self.users.extend(places.chain(&on_peer).map(|place| (call.comm, place.buffer, own)));
+                        self.calls.push(print);
                         effect.streams.push((call.stream, work));
                     }
                 }
@@ -147,6 +154,16 @@ impl History<'_> {
                     .any(|step| step.act.is(&Call::Finalize(*name)) || step.act.is(&Call::Revoke(*name))) =>
             {
                 effect.host = self.torn_down(*name);
+            }
+            &Call::Deregister(name, buffer) => {
+                let over = self.behind(Works::new());
+                if self
+                    .users
+                    .iter()
+                    .any(|&(comm, used, work)| (comm, used) == (name, buffer) && !over.contains(&work))
+                {
+                    self.misuse = self.misuse.or(Some("deregister of a window in use"));
+                }
             }
             Call::Init(name) => {
                 if let Some(parent) = self.small.parent(*name).filter(|_| self.small.is_grown(*name))

@@ -16,7 +16,7 @@ pub(crate) mod race;
 mod race_text;
 mod replays;
 mod splits;
-mod windows;
+pub(crate) mod windows;
 
 use collcheck_sim::plan::Job;
 

@@ -1,8 +1,8 @@
-//! One-sided calls whose windows are not registered, or are not the same on both ranks.
+//! One-sided calls whose windows are not registered, are not the same on both ranks, or end too early.
 
-use collcheck_sim::plan::{Job, Wire};
+use collcheck_sim::plan::{Job, Role, StepKind, Wire, clocks};
 use collcheck_sim::program::{Action, Program};
-use collcheck_sim::{BufferId, CallPos, CommName, CommOp, IndexMap, OpId, Verb, WorldRank};
+use collcheck_sim::{BufferId, CallPos, CommName, CommOp, IndexMap, LaneId, OpId, Verb, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::finding::{Findings, Folded};
@@ -93,6 +93,61 @@ pub(super) fn find_misuse(describer: CallDescriber<'_>, findings: &mut Findings)
             help,
         )
     });
+}
+
+/// A `deregister` unmaps the window of every member from this rank, and waits for no kernel (`symWindowDestroy`).
+pub(crate) fn find_early_ends(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut Findings) {
+    let program = job.program;
+    if !program.any_call(|action| action.verb() == Some(Verb::Deregister)) {
+        return;
+    }
+    let mut folded = Folded::new();
+    for call_list in &program.call_lists {
+        if let Some(calls) = first_early_end(job, call_list.ranks[0]) {
+            folded.add(calls.map(|at| describer.span(at)), calls, &call_list.ranks);
+        }
+    }
+    folded.explain(findings, |[end, user], who| {
+        let message = format!(
+            "{} {} while its {} may still use that window",
+            ranks_do(who, "call"),
+            describer.sort(end),
+            describer.sort(user)
+        );
+        let places =
+            vec![describer.place(end, "called here"), describer.place(user, "this may be unfinished")];
+        let help = format!("have the host wait for that call before {}", describer.spot(end));
+        Finding::new(FindingKind::Misuse, who, message, places, help).note(
+            "`ncclCommWindowDeregister` unmaps the window at once, and the peers' windows with it".to_owned(),
+        )
+    });
+}
+
+/// The `deregister`, and the last call on its communicator that names its buffer.
+fn first_early_end(job: &Job<'_>, rank: WorldRank) -> Option<[At; 2]> {
+    let (plan, mut users, mut found) = (job.plan(rank), FxHashMap::default(), None);
+    let is_comm = |lane: LaneId| matches!(plan.lanes[lane.index()].role, Role::Comm(_));
+    clocks::walk(plan, is_comm, |step, clock| {
+        if let Some(kernel) = plan.kernel_at(step).map(|kernel| plan.kernel(kernel)) {
+            for op in kernel.ops.clone().map(OpId) {
+                let (transfer, into) =
+                    (job.transfer(rank, op), job.put_target(rank, op).map(|target| target.1));
+                for region in [transfer.input, transfer.output, into].into_iter().flatten() {
+                    users.insert((kernel.comm, region.buffer), (step, op));
+                }
+            }
+        }
+        let at = At::step(job, rank, step, None);
+        if let Action::Manage { op: CommOp::Deregister, comm, window: Some(buffer), .. } =
+            job.program.call(rank, at.call).action
+            && let Some(&(last, op)) = users.get(&(comm, buffer))
+            && plan.step(step).kind == StepKind::Local
+            && !clock.follows(last)
+        {
+            found = found.or(Some([at, At::op(job, rank, op)]));
+        }
+    });
+    found
 }
 
 /// A `put` names its peer's window by its own, so both must be the same buffer, and hold the range.

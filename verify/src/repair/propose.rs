@@ -145,7 +145,7 @@ pub(super) fn all(loaded: &Loaded, calls: &Calls, verdict: Verdict, finding: &Fi
         }
         FindingKind::Misuse => {
             pairs.iter().for_each(|&pair| proposer.revoke_last(pair));
-            pairs.iter().for_each(|&pair| proposer.wait_before_grow(pair));
+            pairs.iter().for_each(|&pair| proposer.wait_on_host(pair));
             named.iter().take(1).for_each(|&spot| proposer.destroy_graphs(spot));
             named.iter().rev().for_each(|&spot| proposer.poll(spot));
             named.iter().for_each(|&spot| proposer.init(spot));
@@ -385,12 +385,14 @@ impl Proposer<'_> {
         }
     }
 
-    fn wait_before_grow(&mut self, pair: Pair) {
+    /// Before a grow or a `deregister`, which need an earlier call to be over.
+    fn wait_on_host(&mut self, pair: Pair) {
         self.at_each_scope(Intent::Wait, pair, |row, earlier, before| {
-            let init = row.calls.call(row.rank, before).filter(|call| call.verb == Verb::Init)?;
+            let later = row.calls.call(row.rank, before)?;
             let sync =
                 Call { stream: row.calls.call(row.rank, earlier)?.stream.clone(), ..Call::new(Verb::Sync) };
-            matches!(row.calls.flat.comms[init.comm?].shape, Shape::Grow { .. })
+            let is_grown = matches!(row.calls.flat.comms[later.comm?].shape, Shape::Grow { .. });
+            ((later.verb == Verb::Init && is_grown) || later.verb == Verb::Deregister)
                 .then(|| vec![Change::Insert { before, token: Token::Call(sync) }])
         });
     }
