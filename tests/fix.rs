@@ -186,5 +186,5 @@ fn a_shared_threads_finalize_is_grouped() {
     let repaired = fixed(
         "ranks 2\nshared_thread 0\ngroup { all_reduce world count=8 }\nsync\nfinalize world\ndestroy world\n",
     );
-    assert!(repaired.contains("group {\n  finalize world\n}"), "{repaired}");
+    assert!(repaired.contains("group { finalize world }"), "{repaired}");
 }

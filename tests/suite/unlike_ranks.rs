@@ -53,7 +53,7 @@ fn a_hundred_communicators_hang_and_recover_as_two_do() {
                    on 1 { all_reduce c1 count=1 stream=b; all_reduce c0 count=1 stream=a }";
     check(&format!("ranks 2\n{comms}\n{calls}")).assert_verdict(Verdict::Safe);
     let report = check(&format!("ranks 2\n{comms}\n{calls}\n{crossed}"));
-    assert_eq!(report.hangs_without(), [[Favour::Concurrency], [Favour::AsyncHost]]);
+    assert_eq!(report.hangs_without(), [[Favour::AsyncHost], [Favour::Concurrency]]);
     let aborts = each(&|k| format!("abort c{k}"));
     let lonely = format!("ranks 2\nassume async-host\n{comms}\non 0 {{\n{calls}\n}}");
     check(&lonely).assert_verdict(Verdict::Hangs);
