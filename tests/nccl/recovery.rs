@@ -175,8 +175,7 @@ fn what_a_worker_cannot_do_is_skipped_with_its_reason() {
 fn one_thread_drives_several_devices() {
     let head = "ranks 3\nshared_thread rank / 2\nbuffer x i32 4 = rank + i";
     let sum = "all_reduce world count=4 in=x out=x";
-    let rest =
-        "spawn t { copy from=x[0..2] to=x[2..4] }; join t\nhost_barrier world\nfinalize world\ndestroy world";
+    let rest = "spawn t { copy from=x[0..2] to=x[2..4] }; join t\nhost_barrier world\ngroup { finalize world }\ndestroy world";
     diff(&format!("{head}\ngroup {{ {sum} }}\n{rest}"), COLD).agrees("safe", "finished");
     let late = "comm c = [0, 1, 2]\ngroup { init c }\ngroup { all_reduce c count=4 in=x out=x }";
     diff(&format!("{head}\n{late}"), COLD).agrees("safe", "finished");

@@ -43,6 +43,18 @@ macro_rules! rules {
     };
 }
 
+#[test]
+fn every_way_to_break_a_rule_still_fits_the_source() {
+    let breaks = fs::read_to_string("scripts/broken-rules.toml").unwrap();
+    let values = |key| {
+        let texts = breaks.lines().filter_map(move |line| line.strip_prefix(key));
+        texts.map(|text| serde_json::from_str::<String>(text).unwrap())
+    };
+    for (file, old) in values("file = ").zip(values("old = ")) {
+        assert!(fs::read_to_string(&file).unwrap().contains(&old), "{file} no longer has `{old}`");
+    }
+}
+
 rules! {
     abort_does_not_stop_a_wait_for_a_signal: 1 "hung",
     abort_of_an_unfinished_split_leaves_the_parent_busy: 1 "failed",
@@ -63,6 +75,7 @@ rules! {
     compute_waits_behind_a_kernel: 1 "hung",
     copy_overtakes_a_launch_whose_poll_timed_out: 1 "finished",
     crash_drops_what_is_on_its_way: 1 "hung",
+    deregister_ahead_of_a_put: 1 "failed",
     destroy_waits_for_every_member: 1 "hung",
     eight_messages_fit_on_a_link: 0 "finished",
     eight_peers_share_a_batch: 0 "finished",
@@ -103,6 +116,8 @@ rules! {
     send_to_a_destroyed_peer: 1 "hung",
     send_waits_without_buffering: 1 "hung",
     shared_thread_destroys_one_communicator_at_a_time: 1 "hung",
+    shared_thread_finalizes_in_a_group: 0 "finished",
+    shared_thread_finalizes_one_rank_at_a_time: 1 "hung",
     shared_thread_makes_one_call_at_a_time: 1 "hung",
     shrink_that_leaves_nobody_out: 1 "failed",
     split_of_a_blocking_parent_never_times_out: 1 "hung",
