@@ -96,8 +96,16 @@ fn only_defined_values_are_compared_after_a_shrink() {
 #[test]
 #[ignore = "needs NCCL: run tests/run"]
 fn an_aborting_shrink_hands_on_its_parents_error() {
-    let schedule = RECOVERY.replace("timeout=200", "timeout=2000");
-    let ran = diff(&schedule, "--modes=warm --transport=socket");
+    // The peer dies only after the others' polls, which would otherwise be the first to fail.
+    let schedule = "ranks 3
+        comm job = [0, 1, 2] nonblocking
+        comm rest = shrink job without [1] aborting nonblocking
+        all_reduce job count=2; poll job; sync
+        on 0, 2 { all_reduce job count=4; poll job }
+        host_barrier world
+        on 1 { crash }
+        on 0, 2 { sync timeout=4000; init rest; poll rest; destroy rest; abort job }";
+    let ran = diff(schedule, "--modes=warm --transport=socket");
     let note = ran.agrees("may-hang", "failed")["notes"][0].as_str().unwrap();
     assert!(note.contains("`init rest`") && note.contains("`job` had lost a peer"), "{note}");
 }
