@@ -70,13 +70,9 @@ impl Strategy for Schedules {
 
     fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
         self.0.validate().map_err(|problem| problem.message)?;
-        let ast = generate(proptest::num::u64::ANY.new_tree(runner)?.current(), &self.0).ast();
-        Ok(Tree {
-            failing: schedule(&ast),
-            candidate: None,
-            start: Some((self.clone(), ast)),
-            shrinker: None,
-        })
+        let text = generate(proptest::num::u64::ANY.new_tree(runner)?.current(), &self.0).text;
+        let failing = Schedule::parse(&text).expect("canonical text parses");
+        Ok(Tree { failing, candidate: None, start: Some(self.clone()), shrinker: None })
     }
 }
 
@@ -89,7 +85,7 @@ fn schedule(ast: &Ast) -> Schedule {
 pub struct Tree {
     failing: Schedule,
     candidate: Option<Schedule>,
-    start: Option<(Schedules, Ast)>,
+    start: Option<Schedules>,
     shrinker: Option<(Receiver<Schedule>, Sender<bool>)>,
 }
 
@@ -115,7 +111,8 @@ impl ValueTree for Tree {
     }
 
     fn simplify(&mut self) -> bool {
-        if let Some((strategy, ast)) = self.start.take() {
+        if let Some(strategy) = self.start.take() {
+            let ast = self.failing.ast.clone();
             let ((offer, candidates), (answers, answer)) = (mpsc::channel(), mpsc::channel());
             self.shrinker = Some((candidates, answers));
             std::thread::spawn(move || {

@@ -18,6 +18,8 @@ pub(crate) const HELD_ELEMENTS: u64 = 1 << bits(26, 14);
 pub(crate) const CALLS: u64 = 1 << bits(28, 12);
 /// Loop iterations, statements other than calls, and computed list elements, of all ranks.
 pub(crate) const STEPS: u64 = 1 << bits(29, 15);
+/// Sends of the `all_to_all_v` calls that are taken whole.
+pub(crate) const WHOLE_PARTS: u64 = 1 << bits(32, 16);
 /// Calls that differ in place or arguments.
 pub(crate) const DISTINCT_CALLS: usize = 1 << bits(22, 10);
 /// Names of streams, events and tags, with their indices.

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use super::walk::{Detail, Position, Sink, Walker};
 use super::{Afford, build};
 use crate::code::{Site, What};
-use crate::program::{Action, CallList, Exchanges, Names, Program, UnequalPart};
+use crate::program::{CallList, Exchanges, Names, Program, UnequalPart};
 use crate::syntax::Ast;
-use crate::{CommId, CommName, DType, IndexSet, NameId, Result, Verb, limits};
+use crate::{CommId, CommName, DType, IndexSet, NameId, Problem, Result, Verb, limits};
 
 /// The counts that are held at one time to compare one communicator's calls, unless one call has more.
 const HELD_COUNTS: usize = 1 << limits::bits(24, 8);
@@ -45,6 +45,7 @@ impl Outline {
             drop(program);
             return self.expand(ast, afford);
         }
+        afford_comparing(&program, &regular, afford)?;
         let compared: Vec<_> =
             regular.par_iter().map(|&(comm, calls)| compare(&program, comm, calls)).collect();
         for found in compared {
@@ -55,7 +56,7 @@ impl Outline {
     }
 
     /// Says why a schedule is too large, where the whole calls were not.
-    pub fn explain(&self, problem: Box<crate::Problem>) -> Box<crate::Problem> {
+    pub fn explain(&self, problem: Box<Problem>) -> Box<Problem> {
         match self.apart.len() {
             0 => problem,
             comms => problem.help(format!(
@@ -84,9 +85,7 @@ fn uses(program: &Program, list: &CallList) -> FxHashMap<CommName, Use> {
         let Some(whole) = call.action.whole() else { continue };
         let (own, before) = (uses.entry(whole.comm).or_default(), collectives.entry(whole.comm).or_default());
         own.is_entangled |= whole.verb.is_message() || matches!(whole.verb, Verb::Gather | Verb::Scatter);
-        if let Action::Transfer(_) = call.action
-            && whole.verb == Verb::AllToAllV
-        {
+        if call.action.whole_exchange().is_some() {
             let overlaps =
                 whole.input.zip(whole.output).is_some_and(|(input, output)| input.overlaps(output));
             own.is_entangled |= open_groups > 0 || overlaps;
@@ -116,11 +115,35 @@ fn sort_out(program: &Program) -> (Vec<(CommId, usize)>, Vec<CommId>) {
     (regular, irregular)
 }
 
+/// How many of a communicator's calls are compared at one time.
+fn window(members: usize, calls: usize) -> usize {
+    (HELD_COUNTS / members.saturating_mul(members)).clamp(1, calls)
+}
+
+fn afford_comparing(program: &Program, regular: &[(CommId, usize)], afford: Afford) -> Result<()> {
+    let (mut parts, mut most_held) = (0u64, 0);
+    for &(comm, calls) in regular {
+        let members = program.comms.members(comm).len();
+        let per_call = (members as u64).pow(2);
+        parts = parts.saturating_add(per_call.saturating_mul(calls as u64));
+        most_held = most_held.max(per_call * window(members, calls) as u64);
+    }
+    if parts > limits::WHOLE_PARTS {
+        let message = format!(
+            "the `all_to_all_v` calls stand for more sends than the limit of {}",
+            limits::WHOLE_PARTS
+        );
+        return Err(Problem::new(message).help("use fewer ranks or steps"));
+    }
+    let at_once = regular.len().min(rayon::current_num_threads()) as u64;
+    afford(at_once * most_held * size_of::<i64>() as u64)
+}
+
 /// Walks the members in turn. The first end of each part leaves its count, and the second compares.
 fn compare(program: &Program, comm: CommId, calls: usize) -> Exchanges {
     let (name, members) = (program.comms.name_of(comm), program.comms.members(comm));
     let (size, mut found) = (members.len(), Exchanges::default());
-    let window = (HELD_COUNTS / (size * size)).clamp(1, calls);
+    let window = window(size, calls);
     // By call, by the lower end, and then by the higher: what the lower end sends, and what it expects.
     let pairs = size * (size - 1) / 2;
     let mut held = vec![[0; 2]; window * pairs];

@@ -42,6 +42,8 @@ struct Waiter {
     counter: u32,
     value: u32,
     next: u32,
+    /// The least value that it or one of the next waits for. Below that, the list is not walked.
+    least: u32,
 }
 
 impl Counters {
@@ -62,7 +64,7 @@ impl Counters {
         }
         Self {
             counters: vec![Counter { value: 0, first_waiter: NOBODY }; never + 1],
-            waiters: vec![Waiter { actor, counter: NOBODY, value: 0, next: NOBODY }; ports],
+            waiters: vec![Waiter { actor, counter: NOBODY, value: 0, next: NOBODY, least: 0 }; ports],
             by_value,
             first_waiters: vec![NOBODY; lists],
             arrivals: vec![VecDeque::new(); job.gate_sizes.len()],
@@ -96,7 +98,13 @@ impl Counters {
     #[inline]
     pub fn wait(&mut self, lane: usize, actor: Actor, counter: usize, value: u32) {
         let next = std::mem::replace(self.first_waiter(counter, value), lane as u32);
-        self.waiters[lane] = Waiter { actor, counter: counter as u32, value, next };
+        let least = self.least(next).min(value);
+        self.waiters[lane] = Waiter { actor, counter: counter as u32, value, next, least };
+    }
+
+    #[inline]
+    fn least(&self, first_waiter: u32) -> u32 {
+        self.waiters.get(first_waiter as usize).map_or(u32::MAX, |waiter| waiter.least)
     }
 
     /// Ends a lane's wait, and says whether it had one.
@@ -133,14 +141,17 @@ impl Counters {
 
     #[inline]
     pub fn wake(&mut self, counter: usize, ready: &mut Vec<Actor>) {
-        self.wake_list(counter, self.value(counter), ready);
+        let value = self.value(counter);
+        let first = *self.first_waiter(counter, value);
+        if self.least(first) <= value {
+            self.wake_list(counter, value, ready);
+        }
     }
 
     /// Of those who are listed with the waiters for `awaited`.
-    #[inline]
     fn wake_list(&mut self, counter: usize, awaited: u32, ready: &mut Vec<Actor>) {
         let (value, mut lane) = (self.value(counter), *self.first_waiter(counter, awaited));
-        let mut still_waiting = NOBODY;
+        let (mut still_waiting, mut least) = (NOBODY, u32::MAX);
         while lane != NOBODY {
             let waiter = &mut self.waiters[lane as usize];
             let next = waiter.next;
@@ -148,7 +159,8 @@ impl Counters {
                 waiter.counter = NOBODY;
                 ready.push(waiter.actor);
             } else {
-                waiter.next = std::mem::replace(&mut still_waiting, lane);
+                least = least.min(waiter.value);
+                (waiter.next, waiter.least) = (std::mem::replace(&mut still_waiting, lane), least);
             }
             lane = next;
         }

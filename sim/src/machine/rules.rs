@@ -39,7 +39,7 @@ impl Machine<'_> {
             (_, Phase::Running { op, .. }) if self.conditions.lost == Some((actor.rank, OpId(op))) => {
                 visit(Need::Lost(OpId(op)))
             }
-            (_, Phase::Running { op, .. }) => self.counterparts(plan, OpId(op), visit),
+            (_, Phase::Running { op, .. }) => self.counterparts(plan, actor.rank, OpId(op), visit),
             (StepKind::Kernel(kernel), _) => {
                 self.own_rank(plan, actor.rank, step, visit)?;
                 self.other_kernels(plan, actor, kernel, visit)
@@ -111,9 +111,15 @@ impl Machine<'_> {
     }
 
     #[inline(always)]
-    fn counterparts(&self, plan: &Plan, id: OpId, visit: &mut impl FnMut(Need) -> Flow) -> Flow {
+    fn counterparts(
+        &self,
+        plan: &Plan,
+        rank: WorldRank,
+        id: OpId,
+        visit: &mut impl FnMut(Need) -> Flow,
+    ) -> Flow {
         let op = plan.op(id);
-        let operation = op.operation();
+        let operation = self.job.operation(rank, op);
         let mut wait_for = |awaited, because: Because| match awaited {
             Awaited::Nobody => Continue(()),
             Awaited::Peer => visit(Need::Peer(id, because)),
@@ -133,7 +139,7 @@ impl Machine<'_> {
             wait_for(unbuffered, Because::Withheld(Favour::Buffering))?;
         } else if unbuffered != buffered
             && self.conditions.is_tight
-            && let Some(because) = self.lack_of_room(plan, id)
+            && let Some(because) = self.lack_of_room(plan, rank, id)
         {
             wait_for(unbuffered, because)?;
         } else if self.conditions.is_tight
@@ -147,12 +153,12 @@ impl Machine<'_> {
     }
 
     /// Why an operation that `buffering` could let through may wait all the same.
-    fn lack_of_room(&self, plan: &Plan, id: OpId) -> Option<Because> {
+    fn lack_of_room(&self, plan: &Plan, rank: WorldRank, id: OpId) -> Option<Because> {
         let op = plan.op(id);
         if op.verb == Verb::Recv {
             return Some(Because::Network);
         }
-        if op.is_relayed {
+        if self.job.is_relayed(rank, op) {
             return Some(Because::Relay);
         }
         let on_link = plan.port(op.port).1.ops[..=op.index as usize].iter().rev();

@@ -12,6 +12,8 @@ use crate::{CommRank, IndexSet, PortId, WorldRank};
 
 /// Stands for a counterpart that is not there.
 const NOBODY: u32 = u32::MAX;
+/// Stands for a root that is the rank itself.
+const ITSELF: u32 = u32::MAX - 1;
 
 /// A job in which like ranks share their lanes and ports, and only the first of them acts.
 #[derive(Debug)]
@@ -85,7 +87,8 @@ impl Classes {
                 });
                 let root = |&(port, root): &(PortId, CommRank)| {
                     let (port, comm) = (plan.port(port).0, job.comm(rank, plan.port(port).0.comm));
-                    class_at(comm, job.program.comms.members(comm)[root.index()], port)
+                    let root = job.program.comms.members(comm)[root.index()];
+                    if root == rank { ITSELF } else { class_at(comm, root, port) }
                 };
                 let linked =
                     plan.linking.iter().filter_map(|&kernel| job.clusters.of(rank, plan.kernel(kernel)));

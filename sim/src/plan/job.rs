@@ -9,9 +9,9 @@ use super::batches::{RANKS_PER_HOST, Rounds};
 use super::fold::{Classes, Folded};
 use super::links::Clusters;
 use super::lower::{Reading, lower};
-use super::{Plan, Port, PortKind};
-use crate::program::Visit;
-use crate::program::{Program, Transfer};
+use super::{Op, Plan, Port, PortKind};
+use crate::program::{Program, Transfer, Visit};
+use crate::progress::Operation;
 use crate::{CommId, CommName, IndexMap, IndexSet, LaneId, OpId, PortId, WorldRank};
 
 #[derive(Debug)]
@@ -68,7 +68,7 @@ impl<'p> Job<'p> {
     /// With each collective as one operation.
     pub fn as_written(program: &'p Program) -> Self {
         let (examples, plan_of) = distinct_shapes(program);
-        let plans = examples.into_iter().map(|rank| lower(program, rank, Reading::default())).collect();
+        let plans = program.each_of(&examples, |rank| lower(program, rank, Reading::default()));
         Self::wired(program, plans, &plan_of, IndexSet::default(), None)
     }
 
@@ -278,6 +278,23 @@ impl<'p> Job<'p> {
     pub fn transfer(&self, rank: WorldRank, op: OpId) -> Transfer {
         let op = self.plan(rank).op(op);
         self.program.part(rank, op.call, op.part)
+    }
+
+    /// The root and the other members share a plan.
+    #[inline]
+    pub fn is_root(&self, rank: WorldRank, op: &Op) -> bool {
+        let seat = || self.program.comms.seat(self.plan(rank).port(op.port).0.comm, rank);
+        op.verb.has_root() && seat().is_some_and(|seat| seat.rank == op.root)
+    }
+
+    #[inline]
+    pub fn operation(&self, rank: WorldRank, op: &Op) -> Operation {
+        Operation { verb: op.verb, is_root: self.is_root(rank, op), size_bytes: op.size_bytes }
+    }
+
+    /// Whether the data of `op` may pass through other members, or queue behind theirs.
+    pub fn is_relayed(&self, rank: WorldRank, op: &Op) -> bool {
+        op.is_relayed && !self.is_root(rank, op)
     }
 
     pub fn wire(&self, rank: WorldRank, port: PortId) -> Wire {

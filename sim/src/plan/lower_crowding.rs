@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashMap;
+
 use super::lower::Lowering;
 use super::sharing::Resource;
 use super::{Dep, StepKind, Why};
@@ -19,6 +21,8 @@ pub(super) struct Backlog {
     pub entries: u32,
     /// The entries at each recent look, and the kernels that were queued then.
     looks: VecDeque<(u32, Vec<Dep>)>,
+    /// For a strand, how many steps of each lane it has waited for to get room.
+    awaited: FxHashMap<usize, Vec<u32>>,
     /// The stream of all the rank's kernels, if they have but one. Work on it follows them anyway.
     only_stream: Option<NameId>,
 }
@@ -27,7 +31,7 @@ impl Backlog {
     pub fn new(program: &Program, rank: WorldRank) -> Self {
         let mut streams = program.calls(rank).filter_map(|(_, call)| Some(call.action.whole()?.stream));
         let only_stream = streams.next().filter(|&first| streams.all(|other| other == first));
-        Self { entries: 0, looks: VecDeque::new(), only_stream }
+        Self { entries: 0, looks: VecDeque::new(), awaited: FxHashMap::default(), only_stream }
     }
 }
 
@@ -74,7 +78,14 @@ impl Lowering<'_> {
         while let Some((_, mut old)) =
             self.backlog.looks.pop_front_if(|look| look.0 + QUEUE_DEPTH - 2 * STRIDE <= entries)
         {
-            old.retain(|&dep| self.is_surely_queued(self.plan.awaited(dep), at, Why::Teardown));
+            let mut awaited = self.backlog.awaited.remove(&self.strand).unwrap_or_default();
+            awaited.resize(self.plan.lanes.len(), 0);
+            old.retain(|&dep| {
+                dep.count > awaited[dep.lane.index()]
+                    && self.is_surely_queued(self.plan.awaited(dep), at, Why::Teardown)
+            });
+            old.iter().for_each(|dep| awaited[dep.lane.index()] = dep.count);
+            self.backlog.awaited.insert(self.strand, awaited);
             if !old.is_empty() {
                 self.plan.crowded_without = self.plan.crowded_without.with(Favour::AsyncHost);
                 self.step(at, self.host, StepKind::Room);

@@ -159,7 +159,7 @@ impl Lowering<'_> {
         // By the port of the message, that of its link.
         let mut new_links = FxHashMap::default();
         for &(call, part, transfer) in parts {
-            let Transfer { verb, comm, target, is_root, .. } = transfer;
+            let Transfer { verb, comm, target, .. } = transfer;
             let kind = match verb {
                 Verb::Send => PortKind::Send(target as i32),
                 Verb::Recv => PortKind::Recv(target as i32),
@@ -182,8 +182,8 @@ impl Lowering<'_> {
             let size_bytes = transfer.size_bytes();
             let queue_sharers_ahead = *ahead;
             let is_relayed = match verb {
-                Verb::Broadcast | Verb::Reduce => !is_root && transfer.members > 2,
-                Verb::Scatter => !is_root && parts.len() > 1,
+                Verb::Broadcast | Verb::Reduce => transfer.members > 2,
+                Verb::Scatter => parts.len() > 1,
                 _ => false,
             };
             self.plan.ops.push(Op {
@@ -195,7 +195,6 @@ impl Lowering<'_> {
                 stage,
                 queue_sharers_ahead,
                 verb,
-                is_root,
                 is_relayed,
                 root,
                 size_bytes,

@@ -35,13 +35,12 @@ pub use size::{rough_size_bytes, size_bytes};
 pub use slots::Slots;
 
 use crate::program::Threads;
-use crate::progress::Operation;
 use crate::{
     CallPos, CommName, CommRank, Favours, IndexMap, LaneId, NameId, OpId, PortId, StepId, Verb, WorldRank,
 };
 
-/// Shared by all ranks whose calls differ in no more than buffers, places in the text, and the counts of
-/// collectives that wait for every member.
+/// Shared by all ranks whose calls differ in no more than buffers, places in the text, the counts of
+/// collectives that wait for every member, and being the root of a `broadcast` or a `reduce`.
 #[derive(Debug)]
 pub struct Plan {
     /// One of those ranks.
@@ -231,9 +230,8 @@ pub struct Op {
     /// The `all_to_all`, `gather` and `scatter` calls before it on its communicator.
     pub queue_sharers_ahead: u32,
     pub verb: Verb,
-    pub is_root: bool,
-    /// Whether its data may pass through other members, or queue behind theirs.
-    pub is_relayed: bool,
+    /// [`Job::is_relayed`] on a member that is not the root.
+    pub(super) is_relayed: bool,
     pub root: CommRank,
     /// For a collective that waits for every member, that of `Plan::example`.
     pub size_bytes: u64,
@@ -429,12 +427,6 @@ impl Plan {
 impl Kernel {
     pub fn messages(&self) -> Range<u32> {
         if self.is_one_sided { 0..0 } else { self.ops.start + self.collectives..self.ops.end }
-    }
-}
-
-impl Op {
-    pub fn operation(&self) -> Operation {
-        Operation { verb: self.verb, is_root: self.is_root, size_bytes: self.size_bytes }
     }
 }
 

@@ -380,19 +380,22 @@ impl Action {
         moved
     }
 
-    /// This call without what has no bearing on who waits for whom: its buffers, and some counts.
+    /// This call without what has no bearing on who waits for whom: its buffers, some counts, and whether
+    /// its rank is the root, which the job knows.
     pub(crate) fn shape(&self) -> Self {
         let bare = |whole: Transfer| {
             let count = if whole.awaits_everyone() { whole.count.min(1) } else { whole.count };
             // A plan asks only whether such a collective has other members, unless it is made of messages.
             let is_plain = whole.awaits_everyone() && !whole.verb.is_made_of_messages();
             let members = if is_plain { whole.members.min(2) } else { whole.members };
-            Transfer { count, members, input: None, output: None, bad_overlap: false, ..whole }
+            let is_root = whole.is_root && whole.verb.is_made_of_messages();
+            Transfer { count, members, is_root, input: None, output: None, bad_overlap: false, ..whole }
         };
         match self {
             Self::Transfer(transfer) => Self::Transfer(bare(*transfer)),
             Self::Uneven(uneven) => {
-                Self::Uneven(Box::new(Uneven { whole: bare(uneven.whole), ..(**uneven).clone() }))
+                let me = if uneven.whole.verb == Verb::AllToAllV { uneven.me } else { CommRank(0) };
+                Self::Uneven(Box::new(Uneven { whole: bare(uneven.whole), me, ..(**uneven).clone() }))
             }
             Self::Put(put) => Self::Put(Box::new(Put { whole: bare(put.whole), into: None })),
             Self::Captured { graph, call } => Self::Captured { graph: *graph, call: Box::new(call.shape()) },

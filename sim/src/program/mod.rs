@@ -167,6 +167,18 @@ impl Program {
         }
     }
 
+    /// The same for some ranks.
+    pub(crate) fn each_of<T: Send>(
+        &self,
+        ranks: &[WorldRank],
+        work: impl Fn(WorldRank) -> T + Sync,
+    ) -> Vec<T> {
+        match ranks.iter().map(|&rank| self.call_list(rank).calls.len()).sum::<usize>() < THREADED_CALLS {
+            true => ranks.iter().map(|&rank| work(rank)).collect(),
+            false => ranks.par_iter().map(|&rank| work(rank)).collect(),
+        }
+    }
+
     /// What the `at` of the call at `span` says. A group or an `async` block has its first call's.
     pub fn origin(&self, span: Span) -> Option<&Origin> {
         self.origins.origin(span)

@@ -15,17 +15,17 @@ pub(super) struct Budget {
     /// The steps that are left.
     left: u64,
     held: u64,
-    most_held: u64,
+    spare_bytes: u64,
 }
 
 impl Budget {
     pub fn new(steps: u64) -> Self {
-        Self { left: steps, held: 0, most_held: MOST_HELD }
+        Self { left: steps, held: 0, spare_bytes: u64::MAX }
     }
 
-    /// Keeps to so much memory. Tables that double take twice what they hold.
-    pub fn within(self, bytes: u64) -> Self {
-        Self { most_held: MOST_HELD.min(bytes / 64), ..self }
+    /// Keeps to so much memory.
+    pub fn within(self, spare_bytes: u64) -> Self {
+        Self { spare_bytes, ..self }
     }
 
     pub fn left(&self) -> u64 {
@@ -40,7 +40,13 @@ impl Budget {
 
     pub fn hold(&mut self, items: u64) -> Result<()> {
         self.held += items;
-        if self.held <= self.most_held { Ok(()) } else { Err(Exhausted::Memory) }
+        // Tables that double take twice what they hold.
+        if self.held <= MOST_HELD { self.take(items * 64) } else { Err(Exhausted::Memory) }
+    }
+
+    pub fn take(&mut self, bytes: u64) -> Result<()> {
+        self.spare_bytes = self.spare_bytes.checked_sub(bytes).ok_or(Exhausted::Memory)?;
+        Ok(())
     }
 
     /// Leaves at most `steps`, and returns the rest for [`Self::refund`].

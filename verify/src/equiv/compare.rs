@@ -153,6 +153,7 @@ impl<'a> Walk<'a> {
             self.terms.budget.spend(4 * doubts.len() as u64)?;
             if doubts.is_empty() {
                 self.mind_vagueness(site, start, a)?;
+                continue;
             }
             let is_written =
                 [0, 1].map(|side| self.memories[side].writer(site.rank, site.ids[side], start).is_some());

@@ -17,6 +17,8 @@ use super::{Stop, budget};
 
 /// Given contents that have no formula are written out, up to this many elements.
 const MOST_LISTED: u64 = 1 << 20;
+/// What a written range takes in a tree whose nodes are half full.
+const RANGE_BYTES: u64 = 96;
 
 pub(super) struct Memory<'p> {
     pub program: &'p Program,
@@ -24,6 +26,9 @@ pub(super) struct Memory<'p> {
     initial: Vec<Slice>,
     /// Each term is shifted to where its buffer starts, so that cutting a range changes nothing.
     written: FxHashMap<(WorldRank, BufferId), RangeMap<u64, (At, CallPos)>>,
+    /// How many ranges that has, and the most that it has had.
+    ranges: usize,
+    most_ranges: usize,
 }
 
 impl<'p> Memory<'p> {
@@ -63,7 +68,7 @@ impl<'p> Memory<'p> {
                 initial.push(Slice { at, len });
             }
         }
-        Ok(Self { program, initial, written: FxHashMap::default() })
+        Ok(Self { program, initial, written: FxHashMap::default(), ranges: 0, most_ranges: 0 })
     }
 
     /// The buffers by name.
@@ -110,11 +115,24 @@ impl<'p> Memory<'p> {
         (region.len > 0).then(|| terms.join(&self.slices(rank, region.buffer, region.range()))).transpose()
     }
 
-    pub fn write(&mut self, rank: WorldRank, region: Region, at: At, by: CallPos) {
-        if region.len > 0 {
-            let map = self.written.entry((rank, region.buffer)).or_default();
-            map.insert(region.range(), (at.plus(-(region.start as i64)), by));
+    pub fn write(
+        &mut self,
+        terms: &mut Terms,
+        rank: WorldRank,
+        region: Region,
+        at: At,
+        by: CallPos,
+    ) -> budget::Result<()> {
+        if region.len == 0 {
+            return Ok(());
         }
+        let map = self.written.entry((rank, region.buffer)).or_default();
+        let before = map.len();
+        map.insert(region.range(), (at.plus(-(region.start as i64)), by));
+        self.ranges = self.ranges + map.len() - before;
+        let more = self.ranges.saturating_sub(self.most_ranges);
+        self.most_ranges += more;
+        terms.budget.take(more as u64 * RANGE_BYTES)
     }
 }
 

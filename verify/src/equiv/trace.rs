@@ -120,8 +120,7 @@ impl<'a, 'p> Tracer<'a, 'p> {
             Some(from) => self.memory.read(self.terms, source, from)?.map(|slice| slice.at),
             None => Some(self.terms.add(self.dtype(&to), Node::Private)?),
         };
-        value.into_iter().for_each(|value| self.memory.write(rank, to, value, at));
-        Ok(())
+        value.map_or(Ok(()), |value| self.memory.write(self.terms, rank, to, value, at))
     }
 
     fn compute(
@@ -168,7 +167,7 @@ impl<'a, 'p> Tracer<'a, 'p> {
         let mut position = 0;
         for region in writes.iter().filter(|region| region.len > 0) {
             let result = self.terms.add(self.dtype(region), Node::Computed(application))?;
-            self.memory.write(rank, *region, result.plus(position), at);
+            self.memory.write(self.terms, rank, *region, result.plus(position), at)?;
             position += region.len as i64;
         }
         Ok(())
@@ -244,7 +243,7 @@ impl<'a, 'p> Tracer<'a, 'p> {
         let exchange = self.in_flight.get_mut(&route.exchange).expect("it was posted");
         if let Some(output) = transfer.output.filter(|output| output.len > 0) {
             let result = exchange.result(self.terms, &transfer, &route)?;
-            self.memory.write(rank, output, result.at, self.job.plan(rank).op(op).call);
+            self.memory.write(self.terms, rank, output, result.at, self.job.plan(rank).op(op).call)?;
             let is_exact = matches!(transfer.op, ReduceOp::Min | ReduceOp::Max) || !is_float(transfer.dtype);
             self.seen.rounds |= transfer.verb.reduces() && !is_exact;
         }

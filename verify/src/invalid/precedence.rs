@@ -204,7 +204,7 @@ impl<'j> Precedence<'j> {
         let port = plan.port(op.port).0;
         // A result that has all of a rank's input shows that all of it has been read.
         let gets_all = !matches!(op.verb, Verb::ReduceScatter | Verb::AllToAll | Verb::Scatter);
-        let learnt = match (op.operation().always_awaits(), job.wire(rank, op.port)) {
+        let learnt = match (job.operation(rank, op).always_awaits(), job.wire(rank, op.port)) {
             (Awaited::Peer, Wire::Peer(peer, _)) => self.offered(peer, port.opposite(), op.index, gets_all),
             (Awaited::Everyone, Wire::Gate(gate)) => self.meeting(rank, gate, port, op.index, gets_all),
             (Awaited::Root, _) => {

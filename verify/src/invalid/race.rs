@@ -76,12 +76,20 @@ pub(crate) fn find(
 fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
     let plan = job.plan(rank);
     let mut touches = vec![false; plan.lanes.len()];
-    for (id, step) in plan.steps.iter().enumerate() {
-        if !touches[step.lane.index()] {
-            accesses(job, rank, StepId::new(id), |_, reads, writes| {
-                touches[step.lane.index()] |= reads.len() + writes.len() > 0
-            });
-        }
+    let has_regions = |at| {
+        let (reads, writes) = job.program.call(rank, at).action.written().touched_regions();
+        reads.len() + writes.len() > 0
+    };
+    for step in &plan.steps {
+        let touches = &mut touches[step.lane.index()];
+        *touches = *touches
+            || match step.kind {
+                StepKind::Kernel(kernel) => {
+                    plan.kernel(kernel).ops.clone().any(|op| has_regions(plan.op(OpId(op)).call))
+                }
+                StepKind::Local => has_regions(step.call),
+                _ => false,
+            };
     }
     let mut buffers: Vec<Life> = job.program.buffers.iter().map(|_| Life::default()).collect();
     clocks::walk(
@@ -170,7 +178,15 @@ impl Life {
 impl History {
     /// An access within `region` that is not over at `clock`, with the elements they share.
     fn unordered(&self, region: Region, clock: &Clock<'_>) -> Option<(Range<u64>, Access)> {
-        let open = &self.in_order[self.in_order.partition_point(|(_, access)| clock.follows(access.step))..];
+        // Few are open as a rule, so the search starts near the end.
+        let (all, is_over) =
+            (&self.in_order, |(_, access): &(Range<u64>, Access)| clock.follows(access.step));
+        let mut recent = 1;
+        while recent < all.len() && !is_over(&all[all.len() - recent]) {
+            recent *= 4;
+        }
+        let recent = &all[all.len().saturating_sub(recent)..];
+        let open = Some(&recent[recent.partition_point(is_over)..]).filter(|open| !open.is_empty())?;
         // Either list can be long, so look at the elements only as long as that is the shorter way.
         let wanted = region.range();
         let mut by_element = self.elements.overlapping(&wanted);

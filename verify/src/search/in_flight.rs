@@ -4,7 +4,7 @@
 //! sent. So each receiver in turn is left waiting, to see whether a sender gets to its stop regardless.
 
 use collcheck_sim::machine::{Conditions, Machine};
-use collcheck_sim::plan::{Job, Offers, Plan, Port, PortKind, StepKind, clocks};
+use collcheck_sim::plan::{Job, Offers, Port, PortKind, StepKind, clocks};
 use collcheck_sim::program::Comms;
 use collcheck_sim::progress::Awaited;
 use collcheck_sim::{Favours, LaneId, OpId, StepId, WorldRank};
@@ -27,11 +27,15 @@ impl<'j> Search<'j> {
         if !job.program.stops_work() {
             return LostData::Impossible;
         }
-        let receipts: Vec<_> = job.plans.iter().map(last_receipts).collect();
+        let mut receipts = FxHashMap::default();
         let (mut budget, mut answer, mut known) =
             (Budget(self.budget), LostData::Impossible, FxHashMap::default());
         for rank in job.program.ranks() {
-            for Receipt { op, port, barriers } in &receipts[job.plan_index(rank)] {
+            let rooted = job.plan(rank).ops.iter().filter(|op| op.verb.has_root());
+            let part = (job.plan_index(rank), Vec::from_iter(rooted.map(|op| job.is_root(rank, op))));
+            for Receipt { op, port, barriers } in
+                &*receipts.entry(part).or_insert_with(|| last_receipts(job, rank))
+            {
                 let is_exposed =
                     || job.stops_of_senders(rank, *op).any(|stop| !follows_one(job, stop, barriers));
                 // Like members of a collective have like senders, as long as each counts itself among them.
@@ -82,11 +86,13 @@ struct Receipt {
     barriers: Vec<(Port, u32)>,
 }
 
-fn last_receipts(plan: &Plan) -> Vec<Receipt> {
+fn last_receipts(job: &Job<'_>, rank: WorldRank) -> Vec<Receipt> {
+    let plan = job.plan(rank);
     let step_of = |op| plan.kernel(plan.op(op).kernel).step;
     let takes_data = |&id: &OpId| {
         let op = plan.op(id);
-        (op.operation().always_awaits() != Awaited::Nobody || op.is_relayed) && !plan.is_fragile(step_of(id))
+        (job.operation(rank, op).always_awaits() != Awaited::Nobody || job.is_relayed(rank, op))
+            && !plan.is_fragile(step_of(id))
     };
     let last = |(&port, offers): (&Port, &Offers)| {
         Some(Receipt { op: offers.ops.iter().copied().rfind(takes_data)?, port, barriers: Vec::new() })
