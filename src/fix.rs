@@ -8,6 +8,7 @@ use collcheck_verify::repair::{self, Fixed};
 use crate::{CheckOptions, Error, Repair, Schedule, Verdict, render};
 
 /// What [`Schedule::fix`] made of a schedule. It displays as `collcheck fix` prints it.
+#[derive(Clone)]
 pub struct Fix {
     pub(crate) name: String,
     /// The text that the repairs were made in.

@@ -188,3 +188,17 @@ fn a_shared_threads_finalize_is_grouped() {
     );
     assert!(repaired.contains("group { finalize world }"), "{repaired}");
 }
+
+#[test]
+fn calls_that_are_written_out_keep_a_variable_that_is_defined_twice() {
+    let text = "ranks 2
+        let v = 1; buffer x i32 1 = v
+        let v = 2; buffer y i32 1 = v; buffer z i32 1 = v
+        proc tx() { send world peer=(1 - rank) count=1 in=x }
+        proc rx() { recv world peer=(1 - rank) count=1 out=y }
+        tx(); rx()
+        if rank == 0 { tx(); rx() } else { rx(); tx() }";
+    let repaired = fixed(text);
+    assert!(!repaired.contains("proc") && values(text).is_some(), "{repaired}");
+    assert_eq!(values(&repaired), values(text));
+}

@@ -18,8 +18,6 @@ pub(crate) const HELD_ELEMENTS: u64 = 1 << bits(26, 14);
 pub(crate) const CALLS: u64 = 1 << bits(28, 12);
 /// Loop iterations, statements other than calls, and computed list elements, of all ranks.
 pub(crate) const STEPS: u64 = 1 << bits(29, 15);
-/// Sends of the `all_to_all_v` calls that are taken whole.
-pub(crate) const WHOLE_PARTS: u64 = 1 << bits(32, 16);
 /// Calls that differ in place or arguments.
 pub(crate) const DISTINCT_CALLS: usize = 1 << bits(22, 10);
 /// Names of streams, events and tags, with their indices.
@@ -28,6 +26,8 @@ pub(crate) const NAMES: usize = 1 << bits(21, 10);
 pub(crate) const THREADS: usize = 64;
 /// Signals that one `wait_signal` waits for.
 pub(crate) const SIGNALS: u64 = 1 << bits(16, 4);
+/// Communicators that are each made from the one before.
+pub(crate) const GENERATIONS: usize = 4096;
 /// Streams and communicators that one rank uses.
 pub(crate) const LANES: usize = 4096;
 

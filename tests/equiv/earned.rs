@@ -57,3 +57,11 @@ fn a_compute_that_reads_nothing_may_give_new_data_each_time() {
     let (each_time, once) = pair("read=batch");
     same(head, &each_time, &once);
 }
+
+#[test]
+fn a_put_writes_its_window() {
+    let puts = "buffer inbox f32 4; register world window=x; register world window=inbox
+        put world peer=(1 - rank) count=4 in=x out=inbox; wait_signal world peer=(1 - rank)";
+    same(HEAD, puts, &format!("{puts}; sync"));
+    undecided(HEAD, &format!("{puts}; {SUM}"), SUM, "leaves a result in `inbox`");
+}

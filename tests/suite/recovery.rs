@@ -95,7 +95,10 @@ fn a_teardown_does_not_count_on_a_poll_that_may_have_timed_out() {
         let report = check(&text.replace("abort tp", &format!("{later_work}abort tp")));
         assert_eq!(report.hangs_without(), [[Favour::AsyncHost]], "{report}");
     }
-    check(&text.replace(" timeout=1000", "")).assert_verdict(Verdict::Safe);
+    // The barrier keeps a peer from dropping the data that the first abort waits for.
+    let patient = text.replace(" timeout=1000", "");
+    assert_eq!(check(&patient).hangs_without(), [[Favour::AsyncHost]]);
+    check(&patient.replace("\nabort dp", "\nhost_barrier world\nabort dp")).assert_verdict(Verdict::Safe);
     check(&text.replace("abort tp\nabort dp", "group { abort tp; abort dp }")).assert_verdict(Verdict::Safe);
     // A launch that never connects queues nothing to wait for.
     let alone = text.replace("all_reduce", "on 0 { all_reduce").replace("=1000", "=1000 }");

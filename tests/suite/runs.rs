@@ -178,3 +178,15 @@ fn a_large_all_reduce_leaves_what_a_reduce_and_a_broadcast_do() {
     (0..8)
         .for_each(|seed| assert!(bytes(&format!("all_reduce {arguments}"), seed) == expected, "seed {seed}"));
 }
+
+#[test]
+fn a_run_tells_of_a_race_with_a_put_and_refuses_misuse_of_a_window() {
+    let run = |calls: &str| {
+        let head = "ranks 2; buffer x f32 8; register world window=x";
+        let run = Schedule::parse(&format!("{head}\n{calls}")).unwrap().run().unwrap();
+        (run.finished(), run.findings()[0].kind.name())
+    };
+    let put = "on 0 { put world peer=1 count=8 in=x out=x }";
+    assert_eq!(run(&format!("{put}; on 1 {{ compute read=x; wait_signal world peer=0 }}")), (true, "race"));
+    assert_eq!(run("all_reduce world count=8 in=x out=x; deregister world window=x"), (false, "misuse"));
+}

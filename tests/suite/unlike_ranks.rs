@@ -67,3 +67,28 @@ fn a_long_run_shrinks_in_few_tries() {
     let steps = shrunk.lines().find_map(|line| line.strip_prefix("let steps = ")?.parse::<u32>().ok());
     assert!(steps.is_some_and(|steps| steps < 30), "{shrunk}");
 }
+
+#[test]
+fn an_exchange_that_is_too_wide_to_compare_is_refused() {
+    let text = "ranks 100_000; let c = [1 for p in 0..ranks]; all_to_all_v world send_counts=c recv_counts=c";
+    let error = Schedule::parse(text).unwrap().check().unwrap_err();
+    assert!(error.message().contains("limit of 536870912"), "{error}");
+}
+
+#[test]
+fn a_chain_of_communicators_has_a_limit() {
+    let chain = |length: usize| {
+        let comms = String::from_iter((1..length).map(|k| format!("comm c{k} = split c{} by 0\n", k - 1)));
+        let call = format!("on 0 {{ all_reduce c{} count=1 in=x out=x }}", length - 1);
+        collcheck(&["check", "-"], format!("ranks 2; buffer x f32 1; comm c0 = split 0\n{comms}{call}"))
+    };
+    assert_eq!(chain(4096).status, 1);
+    assert!(chain(4097).stderr.contains("limit of 4096"));
+}
+
+#[test]
+fn a_count_near_the_limit_overflows_nothing() {
+    let count = "0x400000000000000";
+    check(&format!("ranks 64; buffer x u8 {count}; all_reduce world count={count} in=x out=x"))
+        .assert_verdict(Verdict::Safe);
+}

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::decide::{self, Decision, FewestSlots};
 use crate::finding::Findings;
-use crate::invalid::{idle, matched_job, misuse, puts, race, windows};
+use crate::invalid::{checked_job, find_races};
 use crate::phrase::{CallDescriber, bytes, count};
 use crate::{CrashPoints, Finding, Sites, Witness, errors, explain, unanswered};
 
@@ -24,7 +24,7 @@ use crate::{CrashPoints, Finding, Sites, Witness, errors, explain, unanswered};
 pub enum Verdict {
     /// No run gets stuck, whichever favours are withheld, bar those that are assumed.
     Safe,
-    /// Some run gets stuck, and some run finishes.
+    /// Some run gets stuck, and it is not certain that every run does.
     MayHang,
     /// Every run gets stuck, even with all favours.
     Hangs,
@@ -123,17 +123,9 @@ pub(crate) fn judge(
     progress: impl FnOnce(&mut Judgement, CallDescriber<'_>, &Job<'_>),
 ) -> Judgement {
     let mut findings = Findings::default();
-    // After a misuse, which calls match is anyone's guess.
-    misuse::find(describer, &mut findings);
-    let job = findings.shown.is_empty().then(|| matched_job(describer, &mut findings).0.with_placements());
-    let mut unsettled = None;
-    if let Some(job) = &job {
-        idle::find(describer, job, &mut findings);
-        windows::find_early_ends(describer, job, &mut findings);
-        race::find(describer, job, settings.known_races.as_deref(), &mut findings);
-        let budget = decide::budget(job, settings);
-        unsettled = Some(budget).filter(|&budget| !puts::find(describer, job, budget, &mut findings));
-    }
+    let job = checked_job(describer, &mut findings).map(|(job, _)| job.with_placements());
+    let unsettled = job.as_ref().filter(|job| !find_races(describer, job, settings, &mut findings));
+    let unsettled = unsettled.map(|job| decide::budget(job, settings));
     let mut judgement = Judgement {
         verdict: Verdict::Invalid,
         witnesses: Vec::new(),

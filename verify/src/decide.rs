@@ -7,7 +7,7 @@ use collcheck_sim::plan::{Job, Plan, Slots};
 use collcheck_sim::{CommId, Favour, Favours, WorldRank};
 
 use crate::phrase::count;
-use crate::search::{Answer, Goal, LostData, Search, plain_order, stuck_in_any_order};
+use crate::search::{Answer, Goal, LostData, Search, plain_order, receipts_before_stops, stuck_in_any_order};
 use crate::{Settings, Verdict};
 
 pub(crate) struct Decision<'j> {
@@ -46,6 +46,7 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
         is_tight: false,
         plain_order: plain_order(job),
         slots: slots.map(|count| Arc::new(Slots::new(job, count))),
+        all_lost: None,
         budget: budget(job, settings),
     };
     let mut decision = Decision {
@@ -71,12 +72,10 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
         decision.find_minimal_hangs(withholdable, tight.has_turns(withholdable), find);
     }
     if decision.hangs.is_empty() {
-        match generous.find_lost_data() {
-            LostData::Found(machine) => decision.hangs.push(*machine),
-            LostData::Suspected(rank) => decision.may_lose_data = Some(rank),
-            LostData::OutOfBudget => decision.open.push((Favours::NONE, 1)),
-            LostData::Impossible => {}
-        }
+        decision.note_loss(Favours::NONE, generous.find_lost_data());
+    }
+    if decision.hangs.is_empty() {
+        decision.find_stranded(withholdable, [&generous, &tight]);
     }
     decision.verdict = match decision.hangs.first().map(Machine::conditions) {
         None if decision.open.is_empty() && decision.may_lose_data.is_none() => Verdict::Safe,
@@ -144,6 +143,37 @@ impl<'j> Decision<'j> {
         }
     }
 
+    fn note_loss(&mut self, withheld: Favours, loss: LostData<'j>) {
+        match loss {
+            LostData::Found(machine) => self.hangs.push(*machine),
+            LostData::Suspected(rank) => self.may_lose_data = Some(rank),
+            LostData::OutOfBudget => self.open.push((withheld, 1)),
+            LostData::Impossible => {}
+        }
+    }
+
+    fn find_stranded(&mut self, withholdable: Favours, searches: [&Search<'j>; 2]) {
+        let job = self.search.job;
+        let receipts = receipts_before_stops(job);
+        for search in searches {
+            if receipts.is_empty() || !self.hangs.is_empty() {
+                break;
+            }
+            for withheld in withholdable.subsets().filter(|&set| !search.is_tight || can_be_tighter(job, set))
+            {
+                if !self.hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld)) {
+                    self.note_loss(withheld, search.find_stranded(&receipts, withheld));
+                }
+            }
+        }
+        self.sort_hangs();
+        self.may_lose_data.take_if(|_| !self.hangs.is_empty());
+    }
+
+    fn sort_hangs(&mut self) {
+        self.hangs.sort_by_key(|hang| hang.conditions().withheld.iter().collect::<Vec<_>>());
+    }
+
     fn find_minimal_hangs(
         &mut self,
         withholdable: Favours,
@@ -166,7 +196,7 @@ impl<'j> Decision<'j> {
                 Answer::OutOfBudget(runs) => self.open.push((withheld, runs)),
             }
         }
-        self.hangs.sort_by_key(|hang| hang.conditions().withheld.iter().collect::<Vec<_>>());
+        self.sort_hangs();
     }
 
     /// The communicators on which an empty part of a whole `all_to_all_v` could make the decision another.

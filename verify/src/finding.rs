@@ -64,7 +64,7 @@ pub enum FindingKind {
     Mismatch,
     /// A rank breaks a rule of NCCL's API.
     Misuse,
-    /// Two calls of one rank touch the same memory in no fixed order.
+    /// Two calls touch the same memory in no fixed order.
     Race,
 }
 

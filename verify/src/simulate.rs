@@ -9,11 +9,11 @@ use collcheck_sim::run::{self, Memory, Seeded};
 use collcheck_sim::{Favours, Result, Source};
 
 use crate::finding::Findings;
-use crate::invalid::{matched_job, misuse, race};
+use crate::invalid::{checked_job, find_races};
 use crate::phrase::CallDescriber;
 use crate::picture::Trace;
 use crate::search::pass;
-use crate::{Finding, Standing, Witness, explain};
+use crate::{Finding, Settings, Standing, Witness, explain};
 
 #[derive(Clone, Debug)]
 pub struct RunSettings<'a> {
@@ -63,8 +63,7 @@ fn seeded_conditions(job: &Job<'_>, base: &Conditions, seed: u64, seeded: &mut S
 }
 
 fn runnable<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> Option<Job<'p>> {
-    misuse::find(describer, findings);
-    let (job, fits) = findings.shown.is_empty().then(|| matched_job(describer, findings))?;
+    let (job, fits) = checked_job(describer, findings)?;
     fits.then_some(job)
 }
 
@@ -100,7 +99,7 @@ pub fn simulate(source: &Source, program: &Program, settings: &RunSettings<'_>) 
     };
     let mut findings = Findings::default();
     let Some(job) = runnable(describer, &mut findings) else { return not_run(Ending::Refused, findings) };
-    race::find(describer, &job, None, &mut findings);
+    find_races(describer, &job, &Settings::new(program.assumed, program.buffer_limit), &mut findings);
 
     let mut seeded = Seeded::new(settings.seed);
     let job = if settings.witness.is_some() { job.with_placements() } else { job };

@@ -75,7 +75,7 @@ fn list_members(flat: &mut Flat, comm: usize) {
 pub(super) fn drop_unused(flat: &mut Flat) {
     let mut used = vec![false; flat.comms.len()];
     flat.calls().filter_map(|call| call.comm).chain([Flat::WORLD]).for_each(|comm| used[comm] = true);
-    let texts = flat.variables.iter().map(|(_, value)| value);
+    let texts = flat.variables.iter().map(|variable| &variable.value);
     let texts: Vec<_> = texts.chain(flat.buffers.iter().flat_map(|buffer| &buffer.contents)).collect();
     for (index, comm) in flat.comms.iter().enumerate().rev() {
         used[index] |= texts.iter().any(|text| text.contains(&format!("{}.", comm.name)));

@@ -59,11 +59,6 @@ impl Program {
         Ok(lengths)
     }
 
-    pub fn buffer_len(&self, rank: WorldRank, buffer: BufferId) -> u64 {
-        let mut buffers = self.rank_buffers();
-        buffers.enter(rank).and_then(|()| buffers.len(buffer)).expect("expansion has checked the buffers")
-    }
-
     pub fn rank_buffers(&self) -> RankBuffers<'_> {
         RankBuffers::new(&self.code, &self.comms)
     }

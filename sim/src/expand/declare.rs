@@ -221,6 +221,15 @@ impl<'a> Compiler<'a> {
                 (None, self.grown(parent, with)?)
             }
         };
+        let made_from = parent.or(shrink.map(|shrink| shrink.parent)).or(grown_from);
+        let older = |&name: &CommName| self.comms.made_from(name).or(self.comms.decl(name).grown_from);
+        if std::iter::successors(made_from, older).count() > limits::GENERATIONS {
+            let message = format!(
+                "more communicators are each made from the one before than the limit of {}",
+                limits::GENERATIONS
+            );
+            return Err(Problem::at(name.span, message));
+        }
         self.add_comm(name.as_str(), Some(span), parent, nonblocking, seats);
         let declared = self.comms.decls.last_mut().expect("just declared");
         (declared.shrink, declared.grown_from) = (shrink, grown_from);

@@ -1,5 +1,7 @@
 //! A program in which `all_to_all_v` calls are [taken whole](Exchanges) wherever they can be.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -45,7 +47,7 @@ impl Outline {
             drop(program);
             return self.expand(ast, afford);
         }
-        afford_comparing(&program, &regular, afford)?;
+        afford(held_bytes(&program, &regular))?;
         let compared: Vec<_> =
             regular.par_iter().map(|&(comm, calls)| compare(&program, comm, calls)).collect();
         for found in compared {
@@ -120,23 +122,13 @@ fn window(members: usize, calls: usize) -> usize {
     (HELD_COUNTS / members.saturating_mul(members)).clamp(1, calls)
 }
 
-fn afford_comparing(program: &Program, regular: &[(CommId, usize)], afford: Afford) -> Result<()> {
-    let (mut parts, mut most_held) = (0u64, 0);
-    for &(comm, calls) in regular {
+/// The most that comparing these communicators, each with so many calls, holds at one time.
+fn held_bytes(program: &Program, regular: &[(CommId, usize)]) -> u64 {
+    let held = regular.iter().map(|&(comm, calls)| {
         let members = program.comms.members(comm).len();
-        let per_call = (members as u64).pow(2);
-        parts = parts.saturating_add(per_call.saturating_mul(calls as u64));
-        most_held = most_held.max(per_call * window(members, calls) as u64);
-    }
-    if parts > limits::WHOLE_PARTS {
-        let message = format!(
-            "the `all_to_all_v` calls stand for more sends than the limit of {}",
-            limits::WHOLE_PARTS
-        );
-        return Err(Problem::new(message).help("use fewer ranks or steps"));
-    }
-    let at_once = regular.len().min(rayon::current_num_threads()) as u64;
-    afford(at_once * most_held * size_of::<i64>() as u64)
+        (members as u64).pow(2) * (window(members, calls) * size_of::<i64>()) as u64
+    });
+    held.max().unwrap_or(0) * regular.len().min(rayon::current_num_threads()) as u64
 }
 
 /// Walks the members in turn. The first end of each part leaves its count, and the second compares.
@@ -151,11 +143,7 @@ fn compare(program: &Program, comm: CommId, calls: usize) -> Exchanges {
     for first in (0..calls).step_by(window) {
         for (me, &rank) in members.iter().enumerate() {
             let visit = |index: usize, sends: &[i64], recvs: &[i64]| {
-                let Some(held) =
-                    index.checked_sub(first).and_then(|k| held.get_mut(k * pairs..(k + 1) * pairs))
-                else {
-                    return;
-                };
+                let held = &mut held[(index - first) * pairs..][..pairs];
                 let mut meet = |ends: [usize; 2], counts: [i64; 2]| {
                     if counts[0] != counts[1] && found.unequal_parts.len() < UNEQUAL_PER_MEMBER * size {
                         let (ends, counts) = (ends.map(|end| members[end]), counts.map(|count| count as u64));
@@ -173,9 +161,9 @@ fn compare(program: &Program, comm: CommId, calls: usize) -> Exchanges {
                 (me + 1..size).for_each(|peer| held[pair(me, peer)] = [sends[peer], recvs[peer]]);
                 has_empty_part |= recvs[..me].contains(&0) || recvs[me + 1..].contains(&0);
             };
-            let sink = Counts { name, next: 0, visit };
-            let walked = Walker::new(&program.code, &program.comms, Names::default(), sink).rank(rank);
-            walked.expect("this walk has succeeded before");
+            let sink = Counts { name, next: 0, wanted: first..calls.min(first + window), visit };
+            // This walk has succeeded before, so an error is the end of the window.
+            _ = Walker::new(&program.code, &program.comms, Names::default(), sink).rank(rank);
         }
     }
     found.unequal_parts.sort_by_key(|part| (part.index, part.ends));
@@ -183,10 +171,11 @@ fn compare(program: &Program, comm: CommId, calls: usize) -> Exchanges {
     found
 }
 
-/// Visits the counts of each `all_to_all_v` on one communicator.
+/// Visits the counts of some `all_to_all_v` calls on one communicator.
 struct Counts<F> {
     name: CommName,
     next: usize,
+    wanted: Range<usize>,
     visit: F,
 }
 
@@ -198,12 +187,15 @@ impl<F: FnMut(usize, &[i64], &[i64])> Sink<'_> for Counts<F> {
     fn call(&mut self, site: &Site, at: &mut Position<'_>) -> Result<()> {
         let What::Call(Verb::AllToAllV, args) = &site.what else { return Ok(()) };
         let subject = args.subject.as_ref().expect("it is on a communicator");
-        if at.env.int(at.comms, subject)? == i64::from(self.name.0) {
+        if at.env.int(at.comms, subject)? != i64::from(self.name.0) {
+            return Ok(());
+        }
+        if self.wanted.contains(&self.next) {
             let (sends, recvs) =
                 (at.env.list(at.comms, &args.counts[0].0)?, at.env.list(at.comms, &args.counts[1].0)?);
             (self.visit)(self.next, &sends, &recvs);
-            self.next += 1;
         }
-        Ok(())
+        self.next += 1;
+        if self.next < self.wanted.end { Ok(()) } else { Err(Problem::new("")) }
     }
 }

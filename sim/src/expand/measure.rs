@@ -6,6 +6,9 @@ use crate::code::{Code, Cost, Site, Stmt, What};
 use crate::program::{Comms, Names};
 use crate::{CommName, Result, Span, Verb, WorldRank, limits};
 
+/// Comparing so many counts of a whole `all_to_all_v` takes as long as a step.
+const COUNTS_PER_STEP: u64 = 8;
+
 #[derive(Clone, Copy)]
 struct Meter {
     detail: Detail,
@@ -23,12 +26,12 @@ impl Sink<'_> for Meter {
         let (What::Call(verb, args), parts_per_member @ 1..) = (&site.what, site.parts_per_member()) else {
             return Ok(());
         };
-        if self.are_whole && *verb == Verb::AllToAllV {
-            return Ok(());
-        }
         let comm = at.env.int(at.comms, args.subject.as_ref().expect("it is on a communicator"))?;
         let seat = at.comms.seat(CommName(comm as u32), at.env.rank());
         let members = seat.map_or(0, |seat| at.comms.members(seat.comm).len() as u64);
+        if self.are_whole && *verb == Verb::AllToAllV {
+            return at.env.spend(Cost::STEP.times(members / COUNTS_PER_STEP), site.span);
+        }
         at.env.spend(Cost::CALL.times((parts_per_member * members).saturating_sub(1)), site.span)
     }
 }

@@ -25,8 +25,8 @@ pub struct Flat {
     pub buffer_limit_bytes: Option<u64>,
     /// `world` is first, and a parent comes before its splits.
     pub comms: Vec<Comm>,
-    /// The names and values of the `let` statements that buffers' contents need.
-    pub variables: Vec<(String, String)>,
+    /// The `let` statements that buffers' contents need.
+    pub variables: Vec<Variable>,
     pub buffers: Vec<Buffer>,
     /// By world rank.
     pub rank_items: Vec<Vec<Item>>,
@@ -61,6 +61,15 @@ pub enum Shape {
         parent: usize,
         added: Vec<usize>,
     },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variable {
+    pub name: String,
+    /// An expression.
+    pub value: String,
+    /// How many buffers stand before it. That is 0 until one's contents use a name that is then defined again.
+    pub buffers_before: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]

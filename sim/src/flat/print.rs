@@ -54,21 +54,19 @@ impl Flat {
                 (self.members_of(&comm.shape), comm.nonblocking, comm.desc.clone());
             stmts.push(Stmt::Comm { name: name(&comm.name), members, nonblocking, desc });
         }
-        stmts.extend(
-            self.variables
-                .iter()
-                .map(|(variable, value)| Stmt::Let { name: name(variable), value: verbatim(value) }),
-        );
-        stmts.extend(self.buffers.iter().map(|buffer| Stmt::Buffer {
-            name: name(&buffer.name),
-            dtype: buffer.dtype,
-            len: if buffer.len_by_rank.is_empty() {
+        let mut variables = self.variables.iter().peekable();
+        for (index, buffer) in self.buffers.iter().enumerate() {
+            while let Some(variable) = variables.next_if(|variable| variable.buffers_before <= index) {
+                stmts.push(Stmt::Let { name: name(&variable.name), value: verbatim(&variable.value) });
+            }
+            let len = if buffer.len_by_rank.is_empty() {
                 number(buffer.len)
             } else {
                 for_each_rank(&buffer.len_by_rank)
-            },
-            contents: buffer.contents.as_ref().map(verbatim),
-        }));
+            };
+            let contents = buffer.contents.as_ref().map(verbatim);
+            stmts.push(Stmt::Buffer { name: name(&buffer.name), dtype: buffer.dtype, len, contents });
+        }
         stmts
     }
 

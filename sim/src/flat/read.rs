@@ -4,7 +4,7 @@ use crate::program::{self, Action, Names, Program, Region, Shrink};
 use crate::syntax::{Ast, Stmt, Term};
 use crate::{CallPos, CommName, IndexSet, NameId, Verb, WorldRank};
 
-use super::{Buffer, Call, Comm, Flat, Item, Range, Shape};
+use super::{Buffer, Call, Comm, Flat, Item, Range, Shape, Variable};
 
 impl Flat {
     /// `program` is the expansion of `ast`.
@@ -18,19 +18,27 @@ impl Flat {
             flat.shared_threads = program.ranks().map(colour).collect();
         }
         let mut lengths = program.buffer_lengths().ok()?.into_iter();
-        let mut lists = IndexSet::default();
+        let (mut lists, mut buffers_before) = (IndexSet::default(), 0);
         for stmt in &ast.body {
             match &stmt.node {
                 Stmt::MadeFrom { .. } | Stmt::Incomplete(_) => flat.provenance.push(stmt.node.clone()),
                 Stmt::BufferLimit(_) => flat.buffer_limit_bytes = program.buffer_limit.0,
                 Stmt::Let { name, value } => {
                     let name = name.as_str();
+                    let mut contents = flat.buffers.iter().filter_map(|buffer| buffer.contents.as_deref());
+                    if contents.any(|text| mentions(text, name)) {
+                        buffers_before = flat.buffers.len();
+                    }
                     _ = if is_list(&value.node, &lists) {
                         lists.insert(name)
                     } else {
                         lists.swap_remove(name)
                     };
-                    flat.variables.push((name.to_owned(), value.to_string()));
+                    flat.variables.push(Variable {
+                        name: name.to_owned(),
+                        value: value.to_string(),
+                        buffers_before,
+                    });
                 }
                 Stmt::Buffer { name, dtype, contents, .. } => {
                     // A list would tie the buffer to its length.
@@ -65,15 +73,17 @@ impl Flat {
         let mut users: Vec<String> =
             self.buffers.iter().filter_map(|buffer| buffer.contents.clone()).collect();
         for at in (0..self.variables.len()).rev() {
-            let (name, value) = &self.variables[at];
-            let mut words =
-                users.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
-            match words.any(|word| word == name) {
+            let Variable { name, value, .. } = &self.variables[at];
+            match users.iter().any(|text| mentions(text, name)) {
                 true => users.push(value.clone()),
                 false => drop(self.variables.remove(at)),
             }
         }
     }
+}
+
+fn mentions(expression: &str, name: &str) -> bool {
+    expression.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
 }
 
 /// `lists` are the variables that hold lists.

@@ -21,6 +21,8 @@ pub struct Conditions {
     pub choice_policy: ChoicePolicy,
     /// An operation whose data never arrives, as a peer stops while that is on its way.
     pub lost: Option<(WorldRank, OpId)>,
+    /// More such operations, for a proof that losing any of them does no harm. No witness has these.
+    pub all_lost: Option<Arc<FxHashSet<(WorldRank, OpId)>>>,
 }
 
 impl Conditions {
@@ -33,6 +35,7 @@ impl Conditions {
             comm_order: CommOrder::FirstUse,
             slots: None,
             lost: None,
+            all_lost: None,
             choice_policy: ChoicePolicy::prefer(Prefer::Text),
         }
     }
@@ -41,6 +44,11 @@ impl Conditions {
     #[must_use]
     pub fn in_no_order(self) -> Self {
         Self { comm_order: CommOrder::Ignored, choice_policy: ChoicePolicy::Ignored, ..self }
+    }
+
+    #[inline]
+    pub(super) fn loses(&self, op: (WorldRank, OpId)) -> bool {
+        self.lost == Some(op) || self.all_lost.as_ref().is_some_and(|all| all.contains(&op))
     }
 
     /// Whether a kernel posts its operations stage by stage.

@@ -36,7 +36,7 @@ impl Machine<'_> {
             return Continue(());
         }
         match (plan.step(step).kind, phase) {
-            (_, Phase::Running { op, .. }) if self.conditions.lost == Some((actor.rank, OpId(op))) => {
+            (_, Phase::Running { op, .. }) if self.conditions.loses((actor.rank, OpId(op))) => {
                 visit(Need::Lost(OpId(op)))
             }
             (_, Phase::Running { op, .. }) => self.counterparts(plan, actor.rank, OpId(op), visit),

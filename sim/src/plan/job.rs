@@ -75,11 +75,13 @@ impl<'p> Job<'p> {
     /// The job that NCCL runs in place of one [as written](Self::as_written), if it is another.
     pub fn with_messages(&self) -> Option<Self> {
         let names = Some(self.entangled_names()).filter(|names| !names.is_empty())?;
-        let seats = |rank| {
+        // A message's size bears on whom it waits for, though that of a whole `all_to_all` does not.
+        let counts = self.program.count_classes();
+        let key = |rank: WorldRank| {
             let seat = |&name| self.program.comms.seat(name, rank).map_or(0, |seat| seat.rank.0);
-            names.iter().map(seat).collect()
+            names.iter().map(seat).chain([counts[rank.index()]]).collect()
         };
-        Some(self.lowered_again(Reading { as_messages: Some(&names), rounds: None }, None, seats))
+        Some(self.lowered_again(Reading { as_messages: Some(&names), rounds: None }, None, key))
     }
 
     /// Fills in [`placements`](Self::placements), which only verdicts and their witnesses need.

@@ -265,7 +265,7 @@ pub enum PortKind {
     Barrier,
     Init,
     Destroy,
-    /// Only the members that have launched on the communicator have this port, and are waited for.
+    /// Only the members that have made the communicator have this port, and are waited for.
     Leave,
 }
 

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Job, Plan, Port, PortKind, Role, StepKind, Wire, clocks};
-use crate::{CommName, LaneId, OpId, StepId, WorldRank};
+use super::{Job, Op, Plan, Port, PortKind, Role, StepKind, Wire, clocks};
+use crate::{CommName, LaneId, OpId, StepId, Verb, WorldRank};
 
 #[derive(Debug, Default)]
 pub(crate) struct Stops {
@@ -28,29 +28,40 @@ impl Stops {
 }
 
 impl Job<'_> {
-    /// Each other rank that has a part in `op` and stops its communicator, with that stop.
+    /// Each other rank that may have data for `op` and stops its communicator, with that stop.
     pub fn stops_of_senders(&self, rank: WorldRank, op: OpId) -> impl Iterator<Item = (WorldRank, StepId)> {
-        let port = self.plan(rank).op(op).port;
+        let Op { port, verb, root, is_relayed, .. } = *self.plan(rank).op(op);
+        let sends = move |member: usize| match verb {
+            Verb::Scatter if !is_relayed => member == root.index(),
+            Verb::Reduce => member != root.index(),
+            _ => true,
+        };
         let name = self.plan(rank).port(port).0.comm;
         let (members, peer) = match self.wire(rank, port) {
             Wire::Peer(peer, _) => (&[][..], Some(peer)),
             Wire::Gate(_) => (self.program.comms.members(self.comm(rank, name)), None),
         };
-        let others = members.iter().copied().chain(peer).filter(move |&other| other != rank);
+        let senders = members.iter().enumerate().filter(move |&(member, _)| sends(member));
+        let others = senders.map(|(_, &sender)| sender).chain(peer).filter(move |&other| other != rank);
         others.filter_map(move |other| Some((other, self.plan(other).stop_of_comm(name)?)))
     }
 }
 
 impl Plan {
-    /// The step at which it drops what it has yet to send there. A `finalize` or a `destroy` sends that first.
+    /// The step at which it drops what it has yet to send there. A `finalize` or a `destroy` that has
+    /// surely ended has sent everything.
     pub fn stop_of_comm(&self, comm: CommName) -> Option<StepId> {
         let stop = self.stops.first.get(&comm).copied().or(self.stops.crash)?;
         let flush = self.offer(Port::new(comm, PortKind::Destroy), 0);
-        flush.is_none_or(|(flush, _)| stop < flush).then_some(stop)
+        flush.is_none_or(|(flush, _)| stop < flush || self.is_fragile(flush)).then_some(stop)
     }
 
     pub fn crash(&self) -> Option<StepId> {
         self.stops.crash
+    }
+
+    pub fn has_fragile_steps(&self) -> bool {
+        !self.stops.fragile.is_empty()
     }
 
     pub fn is_fragile(&self, step: StepId) -> bool {

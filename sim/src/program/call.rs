@@ -484,7 +484,7 @@ impl Transfer {
     /// How far `in` starts after `out` in the in-place form, if there is one (NCCL's manual,
     /// "In-place Operations").
     pub fn in_place_shift(&self, me: CommRank) -> Option<i64> {
-        let own_part = self.count as i64 * i64::from(me.0);
+        let own_part = (self.count as i64).saturating_mul(me.0.into());
         match self.verb {
             Verb::AllGather | Verb::Gather => Some(own_part),
             Verb::ReduceScatter | Verb::Scatter => Some(-own_part),

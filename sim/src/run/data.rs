@@ -123,8 +123,7 @@ impl<'j> Data<'j> {
         let Some(borrowed) = self.borrowed.get_mut(&rank) else { return };
         borrowed.retain(|&(key, place, from)| {
             let Some(exchange) = self.in_flight.get_mut(&key) else { return false };
-            let overlaps =
-                from.buffer == to.buffer && from.start < to.range().end && to.start < from.range().end;
+            let overlaps = from.overlaps(to);
             if overlaps {
                 exchange.inputs[place].read(&self.memory);
             }

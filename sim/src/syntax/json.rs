@@ -50,7 +50,7 @@ pub fn write(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).expect("our types have only string keys") + "\n"
 }
 
-/// Reads a file whose `format` field must be from 1 to `format`. The version is looked at first, so that a
+/// Reads a file whose `format` field must be `format`. The version is looked at first, so that a
 /// newer file is refused for being newer and not for its new fields.
 pub fn read<T: DeserializeOwned>(source: &Source, what: &str, format: u64) -> Result<T> {
     #[derive(Deserialize)]

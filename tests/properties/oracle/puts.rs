@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::small::{Call, Place, Rank, Shape, Small};
+use crate::small::{Call, Name, Place, Rank, Shape, Small};
 use crate::transfer::Kind;
 
 use super::captures;
 use super::matching::Matching;
+use super::misuse::window;
 use super::race::{History, footprint};
 use super::steps::{Act, Step};
 use super::turns;
@@ -37,6 +38,8 @@ struct Use {
     from: Moment,
     until: Moment,
     put: Option<usize>,
+    /// The window that a put writes, or the only one that an ended window's use is about.
+    window: Option<(Name, usize)>,
 }
 
 #[derive(Default)]
@@ -85,7 +88,10 @@ pub fn find(small: &Small, steps: &[Vec<Step>], histories: &[History]) -> Option
         let Some(put) = landing.put else { continue };
         for other in uses.iter().filter(|it| it.rank == landing.rank && it.place.overlaps(landing.place)) {
             let is_in_line = other.put.is_some_and(|it| stream_of_puts(it) == stream_of_puts(put));
+            let is_elsewhere =
+                other.put.is_none() && other.window.is_some_and(|it| landing.window != Some(it));
             if !is_in_line
+                && !is_elsewhere
                 && !order.leads(other.until, landing.from)
                 && !order.leads(landing.until, other.from)
             {
@@ -98,28 +104,41 @@ pub fn find(small: &Small, steps: &[Vec<Step>], histories: &[History]) -> Option
 
 fn uses(small: &Small, steps: &[Vec<Step>], histories: &[History], matching: &Matching) -> Vec<Use> {
     let mut uses = Vec::new();
-    let mut add = |rank, places: &[Place], from, until, put| {
-        uses.extend(places.iter().map(|&place| Use { rank, place, from, until, put }));
+    let mut add = |rank, places: &[Place], from, until, put, window| {
+        uses.extend(places.iter().map(|&place| Use { rank, place, from, until, put, window }));
     };
     for (rank, history) in histories.iter().enumerate() {
         for call in history.calls.iter().filter(|call| !matches!(steps[rank][call.step].act, Act::Launch(_)))
         {
             let places = [&call.read[..], &call.write].concat();
-            add(rank, &places, Started(rank, call.work), Ended(rank, call.work), None);
+            let until = match steps[rank][call.step].act {
+                Act::Plain(Call::Free(buffer, _)) => {
+                    let renews = |step: usize| matches!(steps[rank][step].act, Act::Plain(Call::Alloc(it, _)) if it == buffer);
+                    let next =
+                        history.calls.iter().find(|later| later.step > call.step && renews(later.step));
+                    next.map_or(Never, |alloc| Ended(rank, alloc.work))
+                }
+                _ => Ended(rank, call.work),
+            };
+            add(rank, &places, Started(rank, call.work), until, None, None);
         }
         for (at, step) in steps[rank].iter().enumerate() {
-            if let Act::Plain(Call::Deregister(_, buffer)) = step.act {
-                add(rank, &[Place::at(buffer, 0)], Made(rank, at), Returned(rank, at), None);
+            if let Act::Plain(Call::Deregister(name, buffer)) = step.act {
+                let ended = window(&steps[rank][..at], name, buffer).map(|position| (name, position));
+                add(rank, &[Place::at(buffer, 0)], Made(rank, at), Never, None, ended);
+                add(rank, &[Place::at(buffer, 0)], Made(rank, at), Returned(rank, at), None, None);
             }
         }
     }
     for (index, op) in matching.ops.iter().enumerate().filter(|&(index, _)| !matching.is_captured(index)) {
         let own = footprint(small, op.rank, &op.call, 0, 0);
-        add(op.rank, &own.read, Posted(index), Read(index), None);
-        add(op.rank, &own.write, Posted(index), Finished(index), None);
+        add(op.rank, &own.read, Posted(index), Read(index), None, None);
+        add(op.rank, &own.write, Posted(index), Finished(index), None, None);
         if let (Kind::Put, Some(out)) = (op.call.kind, op.call.output) {
             let until = op.counterparts[0].map_or(Never, Finished);
-            add(matching.target(index), &[out.first(op.call.count)], Posted(index), until, Some(index));
+            let position = window(&steps[op.rank][..matching.launch(index).step], op.call.comm, out.buffer);
+            let into = position.map(|position| (op.call.comm, position));
+            add(matching.target(index), &[out.first(op.call.count)], Posted(index), until, Some(index), into);
         }
     }
     uses

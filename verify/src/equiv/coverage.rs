@@ -1,7 +1,7 @@
 //! Whether the buffers that are compared hold what the schedules make. A proof about other buffers
 //! would say nothing of their calls.
 
-use collcheck_sim::program::Program;
+use collcheck_sim::program::{Action, Program};
 use collcheck_sim::{BufferId, IndexSet};
 
 #[derive(Clone, Debug, Default)]
@@ -65,7 +65,8 @@ fn uses(program: &Program) -> Vec<Use> {
                     own[region.buffer.index()] = Use::ReadAfterwards;
                 }
             }
-            for region in writes.iter().filter(|region| region.len > 0) {
+            let into = if let Action::Put(put) = &call.action { put.into } else { None };
+            for region in writes.iter().chain(&into).filter(|region| region.len > 0) {
                 own[region.buffer.index()] = Use::LastWritten;
             }
         }

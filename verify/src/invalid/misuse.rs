@@ -62,20 +62,29 @@ struct Scan<'a, F> {
     grouped: Vec<(At, Transfer)>,
 }
 
-pub(crate) fn find(describer: CallDescriber<'_>, findings: &mut Findings) {
-    super::captures::find(describer, findings);
-    let found = describer.program.each_call_list(|call_list| on_rank(describer, call_list.ranks[0]));
+pub(super) fn find(describer: CallDescriber<'_>, findings: &mut Findings) {
+    let comms = &describer.program.comms;
+    let resized = Vec::from_iter(comms.names().filter_map(|name| {
+        let decl = comms.decl(name);
+        Some((name, decl.shrink.map(|shrink| shrink.parent).or(decl.grown_from)?))
+    }));
+    // Ranks that make the same calls can differ in what a shrink or a grow means to them.
+    let situation = |rank| {
+        let size = |name| comms.seat(name, rank).map(|seat| comms.members(seat.comm).len());
+        Vec::from_iter(resized.iter().map(|&(name, parent)| size(parent).map(|old| Some(old) == size(name))))
+    };
+    let found = describer.program.each_call_list(|call_list| {
+        let mut alike = IndexMap::<_, Vec<WorldRank>>::default();
+        call_list.ranks.iter().for_each(|&rank| alike.entry(situation(rank)).or_default().push(rank));
+        Vec::from_iter(alike.into_values().map(|ranks| (on_rank(describer, ranks[0]), ranks)))
+    });
     let mut folded = Folded::new();
-    for (call_list, misuses) in describer.program.call_lists.iter().zip(found) {
+    for (misuses, ranks) in found.into_iter().flatten() {
         for (at, misuse) in misuses {
-            folded.add((describer.span(at), discriminant(&misuse)), (at, misuse), &call_list.ranks);
+            folded.add((describer.span(at), discriminant(&misuse)), (at, misuse), &ranks);
         }
     }
     folded.explain(findings, |(at, misuse), who| explain(describer, at, misuse, who));
-    super::freed::find(describer, findings);
-    super::orphans::find(describer, findings);
-    super::gpus::find(describer, findings);
-    super::windows::find_misuse(describer, findings);
 }
 
 fn on_rank(describer: CallDescriber<'_>, rank: WorldRank) -> Vec<(At, Misuse)> {

@@ -4,28 +4,58 @@ mod captures;
 mod exchanges;
 mod freed;
 mod gpus;
-pub(crate) mod idle;
+mod idle;
 mod mismatch;
 mod mismatch_text;
-pub(crate) mod misuse;
+mod misuse;
 mod misuse_text;
 mod orphans;
 mod precedence;
-pub(crate) mod puts;
+mod puts;
 pub(crate) mod race;
 mod race_text;
 mod replays;
 mod splits;
-pub(crate) mod windows;
+mod windows;
 
 use collcheck_sim::plan::Job;
 
+use crate::Settings;
 use crate::finding::Findings;
 use crate::phrase::CallDescriber;
 
-/// The job of a schedule without misuse, and whether its data fits so that a run has a meaning.
-/// Its mismatches are added to `findings`.
-pub(crate) fn matched_job<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> (Job<'p>, bool) {
+/// The job of a schedule, and whether a run of it has a meaning. Misuse and mismatches are added to `findings`.
+/// After most misuse there is no job, since which calls match is anyone's guess.
+pub(crate) fn checked_job<'p>(
+    describer: CallDescriber<'p>,
+    findings: &mut Findings,
+) -> Option<(Job<'p>, bool)> {
+    captures::find(describer, findings);
+    misuse::find(describer, findings);
+    freed::find(describer, findings);
+    orphans::find(describer, findings);
+    gpus::find(describer, findings);
+    windows::find_misuse(describer, findings);
+    let (job, fits) = findings.shown.is_empty().then(|| matched_job(describer, findings))?;
+    let before = findings.shown.len();
+    idle::find(describer, &job, findings);
+    windows::find_early_ends(describer, &job, findings);
+    Some((job, fits && findings.shown.len() == before))
+}
+
+/// False if the budget ran out before the races with puts were settled.
+pub(crate) fn find_races(
+    describer: CallDescriber<'_>,
+    job: &Job<'_>,
+    settings: &Settings,
+    findings: &mut Findings,
+) -> bool {
+    race::find(describer, job, settings.known_races.as_deref(), findings);
+    puts::find(describer, job, crate::decide::budget(job, settings), findings)
+}
+
+/// With whether its data fits.
+fn matched_job<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> (Job<'p>, bool) {
     let written = Job::as_written(describer.program);
     let (job, fits) = match written.with_messages() {
         None => {

@@ -5,9 +5,11 @@
 use collcheck_sim::plan::{Job, Role, StepKind};
 use collcheck_sim::program::{Action, Region};
 use collcheck_sim::{BufferId, CallPos, CommName, IndexMap, LaneId, OpId, StepId, Verb, WorldRank};
+use rustc_hash::FxHashMap;
 
 use super::precedence::{ClockId, History, Precedence, Time, times};
 use super::race::accesses;
+use super::windows::Windows;
 use crate::finding::{Findings, Folded};
 use crate::phrase::{At, CallDescriber};
 use crate::{Finding, FindingKind};
@@ -23,12 +25,16 @@ struct Use {
     end: Option<(LaneId, Time)>,
     /// For a `put`, the `wait_signal` that takes its signal.
     wait: Option<CallPos>,
+    /// The window that a `put` writes or that a `deregister` ends, by its position on its communicator.
+    window: Option<(CommName, usize)>,
 }
 
 /// Uses that start in order and end in order.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Series {
     Own(LaneId, bool),
+    /// The times from a `free` to the next `alloc`, and from a `deregister` on.
+    Gone(LaneId),
     /// By the sender, the communicator, and whether they are replayed.
     Puts(WorldRank, CommName, bool),
 }
@@ -80,6 +86,11 @@ fn uses(
 ) -> IndexMap<BufferId, IndexMap<Series, Vec<Use>>> {
     let plan = job.plan(target);
     let mut all: IndexMap<BufferId, IndexMap<Series, Vec<Use>>> = IndexMap::default();
+    let mut windows = FxHashMap::default();
+    let mut window_of = |rank, comm, buffer, at| {
+        let own = windows.entry(rank).or_insert_with(|| Windows::of(job.program, rank));
+        Some((comm, own.find(comm, buffer, at)?))
+    };
     for &(sender, id, region) in puts {
         let theirs = job.plan(sender);
         let (op, port) = (theirs.op(id), theirs.port(theirs.op(id).port).0);
@@ -88,44 +99,58 @@ fn uses(
         let end = wait.map(|(step, op)| (plan.step(step).lane, times(plan, step, op)[1]));
         let wait = wait.and_then(|(_, op)| Some(plan.op(op?).call));
         let series = Series::Puts(sender, port.comm, op.captured_as.is_some());
-        let put = Use { at: At::op(job, sender, id), region, writes: true, start, end, wait };
+        let window = window_of(sender, port.comm, region.buffer, op.call);
+        let put = Use { at: At::op(job, sender, id), region, writes: true, start, end, wait, window };
         all.entry(region.buffer).or_default().entry(series).or_default().push(put);
     }
+    // For each buffer that is freed, the lane whose last `Gone` use lasts until its next `alloc`.
+    let mut freed = FxHashMap::default();
     for step in (0..plan.steps.len()).map(StepId::new) {
         let (lane, mut ops) =
             (plan.step(step).lane, plan.kernel_at(step).map_or(0..0, |it| plan.kernel(it).ops.clone()));
-        let mut add = |at, op: Option<OpId>, reads: &[Region], writes: &[Region]| {
-            let Some(start) = precedence.start(target, step, op) else { return };
-            for (regions, writes) in [(reads, false), (writes, true)] {
-                let end = Some((lane, times(plan, step, op)[usize::from(writes)]));
-                for &region in regions {
-                    if let Some(series) = all.get_mut(&region.buffer) {
-                        series.entry(Series::Own(lane, writes)).or_default().push(Use {
-                            at,
-                            region,
-                            writes,
-                            start,
-                            end,
-                            wait: None,
-                        });
-                    }
-                }
+        let own = |at, op: Option<OpId>, region, writes: bool| {
+            let (start, end) =
+                (precedence.start(target, step, op)?, times(plan, step, op)[usize::from(writes)]);
+            Some(Use { at, region, writes, start, end: Some((lane, end)), wait: None, window: None })
+        };
+        let mut add = |series, found: Option<Use>| {
+            if let Some((found, all)) =
+                found.and_then(|found| Some((found, all.get_mut(&found.region.buffer)?)))
+            {
+                all.entry(series).or_default().push(found);
             }
         };
-        accesses(job, target, step, |at, reads, writes| add(at, ops.next().map(OpId), reads, writes));
+        accesses(job, target, step, |at, reads, writes| {
+            let op = ops.next().map(OpId);
+            for (regions, writes) in [(reads, false), (writes, true)] {
+                regions
+                    .iter()
+                    .for_each(|&region| add(Series::Own(lane, writes), own(at, op, region, writes)));
+            }
+        });
         let at = At::step(job, target, step, None);
-        let ends_window = match job.program.call(target, at.call).action {
-            _ if plan.step(step).kind != StepKind::Local => None,
-            Action::Lifetime { verb: Verb::Free, whole, stream }
+        let whole = |buffer| own(at, None, Region { buffer, start: 0, len: u64::MAX }, true);
+        match job.program.call(target, at.call).action {
+            _ if plan.step(step).kind != StepKind::Local => {}
+            Action::Lifetime { verb: Verb::Free, whole: Region { buffer, .. }, stream }
                 if plan.role(step) == Role::Stream(stream) =>
             {
-                Some(whole.buffer)
+                add(Series::Gone(lane), whole(buffer).map(|free| Use { end: None, ..free }));
+                freed.insert(buffer, lane);
             }
-            Action::Manage { window, .. } => window,
-            _ => None,
-        };
-        if let Some(buffer) = ends_window {
-            add(at, None, &[], &[Region { buffer, start: 0, len: u64::MAX }]);
+            Action::Lifetime { verb: Verb::Alloc, whole: Region { buffer, .. }, .. } => {
+                let gone =
+                    freed.remove(&buffer).and_then(|lane| all.get_mut(&buffer)?.get_mut(&Series::Gone(lane)));
+                if let Some(free) = gone.and_then(|gone| gone.last_mut()) {
+                    free.end = Some((lane, times(plan, step, None)[1]));
+                }
+            }
+            Action::Manage { comm, window: Some(buffer), .. } => {
+                let window = window_of(target, comm, buffer, at.call);
+                add(Series::Own(lane, true), whole(buffer));
+                add(Series::Gone(lane), whole(buffer).map(|closing| Use { end: None, window, ..closing }));
+            }
+            _ => {}
         }
     }
     all
@@ -145,14 +170,17 @@ fn scan(
     for (own, (_, puts)) in
         all.iter().enumerate().take_while(|(_, (series, _))| matches!(series, Series::Puts(..)))
     {
-        for (put, others) in
-            puts.iter().flat_map(|put| all[own + 1..].values().map(move |others| (put, others)))
+        for (put, (series, others)) in
+            puts.iter().flat_map(|put| all[own + 1..].iter().map(move |others| (put, others)))
         {
             let open = &others[others.partition_point(|other| is_before(other, put))..];
             let open = &open[..open.partition_point(|other| !is_before(put, other))];
-            if let Some(other) =
-                open.iter().find(|other| other.region.len > 0 && other.region.overlaps(put.region))
-            {
+            let is_hit = |other: &&Use| {
+                let is_elsewhere = matches!(series, Series::Gone(_))
+                    && other.window.is_some_and(|it| put.window != Some(it));
+                other.region.len > 0 && other.region.overlaps(put.region) && !is_elsewhere
+            };
+            if let Some(other) = open.iter().find(is_hit) {
                 report(put, other);
             }
             work += 1 + open.len() as u64 / 8;
@@ -174,13 +202,14 @@ fn explain(
     let (sender, range) = (put.at.rank, describer.region(put.region));
     let buffer = describer.buffer(put.region.buffer);
     let is_put = other.writes && describer.action(other.at).verb() == Some(Verb::Put);
-    let does = match describer.action(other.at).verb() {
-        Some(Verb::Free | Verb::Deregister) => "gives up",
-        _ if other.writes => "writes",
-        _ => "reads",
+    let is_end = matches!(describer.action(other.at).verb(), Some(Verb::Free | Verb::Deregister));
+    let (when, does) = match (is_end, other.writes) {
+        (true, _) => ("after", "releases"),
+        (_, true) => ("while", "writes"),
+        _ => ("while", "reads"),
     };
     let message = format!(
-        "rank {sender}'s {} can write `{buffer}` while rank {}'s {} {does} it",
+        "rank {sender}'s {} can write `{buffer}` {when} rank {}'s {} {does} it",
         describer.what(put.at),
         other.at.rank,
         describer.what(other.at)
@@ -190,7 +219,7 @@ fn explain(
         describer.place(other.at, format!("rank {} {does} it here", other.at.rank)),
     ];
     let spot = describer.spot(other.at);
-    let help = match (is_put, is_early) {
+    let help = match (is_put, is_early && !is_end) {
         (true, _) => format!(
             "give each `put` its own range, or have rank {target} wait for one and then `signal` the other's rank"
         ),

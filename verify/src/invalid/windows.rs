@@ -17,10 +17,10 @@ struct Window {
 }
 
 /// One rank's, by communicator, in the order of their registration, which is how NCCL pairs them.
-struct Windows(FxHashMap<CommName, Vec<Window>>);
+pub(super) struct Windows(FxHashMap<CommName, Vec<Window>>);
 
 impl Windows {
-    fn of(program: &Program, rank: WorldRank) -> Self {
+    pub fn of(program: &Program, rank: WorldRank) -> Self {
         let mut all = FxHashMap::<CommName, Vec<Window>>::default();
         for (at, call) in program.calls(rank) {
             let Action::Manage { op, comm, window: Some(buffer), .. } = call.action else { continue };
@@ -41,7 +41,7 @@ impl Windows {
     }
 
     /// The position of the window that the call `at` means by `buffer`.
-    fn find(&self, comm: CommName, buffer: BufferId, at: CallPos) -> Option<usize> {
+    pub fn find(&self, comm: CommName, buffer: BufferId, at: CallPos) -> Option<usize> {
         let is_open = |it: &Window| it.registered < at && it.deregistered.is_none_or(|end| at <= end);
         self.on(comm).iter().rposition(|window| window.buffer == buffer && is_open(window))
     }

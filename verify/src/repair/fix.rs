@@ -13,10 +13,8 @@ use crate::{Settings, Verdict};
 pub const MOST_CALLS_TO_FIX: u64 = 200_000;
 pub const MOST_RANKS: usize = 1024;
 const MOST_ROUNDS: usize = 64;
-/// How many calls may be checked in all, in search of each repair.
-const CALLS_PER_ROUND: u64 = 2_000_000;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fixed {
     /// After the last repair that was found. It is safe unless there is an `obstacle`.
     pub text: String,
@@ -69,9 +67,7 @@ impl Fixed {
             let faulty = Faulty { loaded: &loaded, calls: &calls, judgement: &judgement, settings };
             let (finding, verified) = (judgement.findings.iter())
                 .find_map(|finding| {
-                    let repairs = faulty
-                        .repairs(finding, (CALLS_PER_ROUND / size.max(1)).clamp(10, 400) as usize)
-                        .into_iter();
+                    let repairs = faulty.repairs(finding, super::most_tries(size)).into_iter();
                     // Which of several ranks' calls should go is for the author to say.
                     let allowed = repairs
                         .filter(|it| !matches!(it.proposal.intent, Intent::Remove { is_alone: false, .. }));

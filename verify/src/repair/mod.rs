@@ -37,6 +37,11 @@ const CALLS_PER_FINDING: u64 = 100_000;
 /// The steps that the search in each of those checks may take, unless the user gave a budget.
 const BUDGET: u64 = 2_000_000;
 
+/// How many edits of a schedule of so many calls are checked, where a repair is asked for.
+fn most_tries(calls: u64) -> usize {
+    (2_000_000 / calls.max(1)).clamp(10, 400) as usize
+}
+
 /// A way to mend a finding, which has been applied and checked.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]

@@ -8,9 +8,6 @@ use super::calls::{Calls, Token};
 use super::{Faulty, Loaded, MOST_CALLS_TO_FIX, MOST_RANKS, rechecking, text};
 use crate::{Finding, Judgement, Settings, site};
 
-/// How many calls may be checked in all, in search of a repair.
-const CALLS_PER_FINDING: u64 = 2_000_000;
-
 fn editable(ast: &Ast, source: &Source) -> Option<(Loaded, Calls)> {
     let program = expand::expand(ast).ok()?;
     if program.call_count() > MOST_CALLS_TO_FIX || program.world_size() > MOST_RANKS {
@@ -47,7 +44,7 @@ pub fn mended(
     let (loaded, calls) = editable(ast, source)?;
     let settings = rechecking(&Settings { slots: judgement.slots.or(settings.slots), ..settings.clone() });
     let faulty = Faulty { loaded: &loaded, calls: &calls, judgement, settings: &settings };
-    let tries = (CALLS_PER_FINDING / loaded.program.call_count().max(1)).clamp(10, 400) as usize;
+    let tries = super::most_tries(loaded.program.call_count());
     let best = |finding| {
         let repairs = faulty.repairs(finding, tries).into_iter().rev();
         repairs.max_by_key(|it| (it.mends_the_finding, it.progress))

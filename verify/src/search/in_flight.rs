@@ -55,27 +55,44 @@ impl<'j> Search<'j> {
                 if !is_exposed {
                     continue;
                 }
-                let base = Conditions { lost: Some((rank, *op)), ..self.conditions(Favours::NONE) };
-                let has_stopped = |run: &Machine<'_>| {
-                    job.stops_of_senders(rank, *op).any(|(rank, by)| run.is_done(rank, by))
-                };
-                let at_best = pass(job, base.clone().in_no_order());
-                if has_stopped(&at_best) {
-                    let samples = (0..FIRST_SAMPLES).map(|seed| self.sample(&base, seed));
-                    let mut runs =
-                        [base.clone()].into_iter().chain(samples).map(|conditions| pass(job, conditions));
-                    match runs.find(|run| has_stopped(run) && !run.is_finished()) {
-                        Some(stuck) => return LostData::Found(Box::new(stuck)),
-                        None => answer = LostData::Suspected(rank),
-                    }
-                }
-                if !budget.spend(at_best.moves + at_best.size()) {
-                    return LostData::OutOfBudget;
+                match self.lose(rank, *op, Favours::NONE, &mut budget) {
+                    LostData::Impossible => {}
+                    suspected @ LostData::Suspected(_) => answer = suspected,
+                    other => return other,
                 }
             }
         }
         answer
     }
+
+    /// Leaves one operation without its data. It is impossible if no sender can then get to its stop.
+    pub(super) fn lose(
+        &self,
+        rank: WorldRank,
+        op: OpId,
+        withheld: Favours,
+        budget: &mut Budget,
+    ) -> LostData<'j> {
+        let (job, base) = (self.job, Conditions { lost: Some((rank, op)), ..self.conditions(withheld) });
+        let has_stopped =
+            |run: &Machine<'_>| job.stops_of_senders(rank, op).any(|(rank, by)| run.is_done(rank, by));
+        let at_best = pass(job, base.clone().in_no_order());
+        let (mut answer, mut passes) = (LostData::Impossible, 1);
+        if has_stopped(&at_best) {
+            let samples = (0..FIRST_SAMPLES).map(|seed| self.sample(&base, seed));
+            let mut runs = [base.clone()].into_iter().chain(samples).map(|conditions| pass(job, conditions));
+            match runs.find(|run| has_stopped(run) && !run.is_finished()) {
+                Some(stuck) => return LostData::Found(Box::new(stuck)),
+                None => (answer, passes) = (LostData::Suspected(rank), 2 + FIRST_SAMPLES),
+            }
+        }
+        if budget.spend(passes * (at_best.moves + at_best.size())) { answer } else { LostData::OutOfBudget }
+    }
+}
+
+pub(super) fn takes_data(job: &Job<'_>, rank: WorldRank, op: OpId) -> bool {
+    let op = job.plan(rank).op(op);
+    job.operation(rank, op).always_awaits() != Awaited::Nobody || job.is_relayed(rank, op)
 }
 
 /// The last operation at a port that takes data, and that its rank does not stop itself.
@@ -89,13 +106,9 @@ struct Receipt {
 fn last_receipts(job: &Job<'_>, rank: WorldRank) -> Vec<Receipt> {
     let plan = job.plan(rank);
     let step_of = |op| plan.kernel(plan.op(op).kernel).step;
-    let takes_data = |&id: &OpId| {
-        let op = plan.op(id);
-        (job.operation(rank, op).always_awaits() != Awaited::Nobody || job.is_relayed(rank, op))
-            && !plan.is_fragile(step_of(id))
-    };
+    let is_kept = |&op: &OpId| takes_data(job, rank, op) && !plan.is_fragile(step_of(op));
     let last = |(&port, offers): (&Port, &Offers)| {
-        Some(Receipt { op: offers.ops.iter().copied().rfind(takes_data)?, port, barriers: Vec::new() })
+        Some(Receipt { op: offers.ops.iter().copied().rfind(is_kept)?, port, barriers: Vec::new() })
     };
     let mut receipts: Vec<_> =
         plan.ports.iter().filter(|(port, _)| !port.is_captured).filter_map(last).collect();

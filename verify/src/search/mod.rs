@@ -10,20 +10,23 @@ mod in_flight;
 mod orders;
 mod proof;
 mod solver;
+mod stranded;
 mod suspect;
 mod trim;
 
 use std::sync::Arc;
 
-use collcheck_sim::Favours;
 use collcheck_sim::machine::{ChoicePolicy, CommOrder, Conditions, Machine, Prefer};
 use collcheck_sim::plan::{Job, Slots};
 use collcheck_sim::progress::BufferLimit;
 use collcheck_sim::run::Seeded;
+use collcheck_sim::{Favours, OpId, WorldRank};
+use rustc_hash::FxHashSet;
 
 pub(crate) use in_flight::LostData;
 pub(crate) use orders::plain_order;
 use proof::{Outcome, Reach};
+pub(crate) use stranded::receipts_before_stops;
 
 /// Runs that are tried before the costlier ways, and at most after them.
 const FIRST_SAMPLES: u64 = 5;
@@ -51,6 +54,7 @@ pub(crate) struct Search<'j> {
     /// The order of communicators that is tried first.
     pub plain_order: CommOrder,
     pub slots: Option<Arc<Slots>>,
+    pub all_lost: Option<Arc<FxHashSet<(WorldRank, OpId)>>>,
     /// For each question, in moves of the machine, words copied and the solver's steps. The first
     /// passes are free.
     pub budget: u64,
@@ -88,7 +92,8 @@ impl<'j> Search<'j> {
         let (limit, is_tight) = (self.buffer_limit, self.is_tight);
         let limit_bytes = if is_tight { limit.sure_bytes() } else { limit.most_bytes() };
         let (slots, comm_order) = (self.slots.clone(), self.plain_order.clone());
-        Conditions { slots, is_tight, comm_order, ..Conditions::new(withheld, limit_bytes) }
+        let all_lost = self.all_lost.clone();
+        Conditions { slots, is_tight, comm_order, all_lost, ..Conditions::new(withheld, limit_bytes) }
     }
 
     fn spans_communicators(&self) -> bool {
