@@ -100,6 +100,7 @@ class Coordinator:
                     continue
                 if not soft or has_failed:
                     return Ending("stopped" if has_failed else "stuck")
+                self._exchange.note_standstill()
                 for rank in soft:
                     self._send(rank, "release")
                     self._write(self._ranks.index(rank))

@@ -3,6 +3,7 @@
 It buffers without limit and orders nothing, so it grants every favour that NCCL might.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -44,6 +45,15 @@ class _Cell:
     waiting: list[int] = field(default_factory=list)
 
 
+@dataclass
+class _KeyWait:
+    rank: int
+    request: object
+    keys: list[str]
+    # Whether it has outlasted a moment at which no rank could go on.
+    is_overdue: bool = False
+
+
 def _fold(parts: list[bytes], op: str, dtype: torch.dtype) -> bytes:
     if not all(parts):
         return b""
@@ -62,7 +72,7 @@ class Exchange:
         self._cells: dict[Key, _Cell] = {}
         self._signatures: dict[object, object] = {}
         self._store: dict[str, bytes] = {}
-        self._store_waits: list[tuple[int, object, list[str]]] = []
+        self._store_waits: list[_KeyWait] = []
         # For each group that the script builds itself, the rank in each of its places.
         self._places: dict[str, list[int | None]] = {}
         self._meetings: list[tuple[int, object, str]] = []
@@ -101,7 +111,7 @@ class Exchange:
     def store(self, rank: int, request: object, method: str, *args: Any) -> None:
         """One method of `torch.distributed.Store`, or a step in finding a group's members."""
         if method == "wait":
-            self._store_waits.append((rank, request, args[0]))
+            self._store_waits.append(_KeyWait(rank, request, args[0]))
         elif method == "meet":
             self._meetings.append((rank, request, args[0]))
         elif method == "enter":
@@ -111,10 +121,15 @@ class Exchange:
         self._end_meetings()
         waits, self._store_waits = self._store_waits, []
         for wait in waits:
-            if all(key in self._store for key in wait[2]):
-                self._deliver(wait[0], wait[1], [self._store[key] for key in wait[2]])
+            if all(key in self._store for key in wait.keys):
+                values = [self._store[key] for key in wait.keys]
+                self._deliver(wait.rank, wait.request, (values, wait.is_overdue))
             else:
                 self._store_waits.append(wait)
+
+    def note_standstill(self) -> None:
+        for wait in self._store_waits:
+            wait.is_overdue = True
 
     def _enter(self, rank: int, name: str, place: int, size: int) -> str | None:
         places = self._places.setdefault(name, [None] * size)
@@ -149,8 +164,9 @@ class Exchange:
             case "set":
                 store[key] = value
             case "add":
-                store[key] = b"%d" % (int(store.get(key, 0)) + value)
-                return int(store[key])
+                with contextlib.suppress(ValueError):
+                    store[key] = b"%d" % (int(store.get(key, 0)) + value)
+                    return int(store[key])
             case "compare_set":
                 if store.get(key, b"") == value:
                     store[key] = desired

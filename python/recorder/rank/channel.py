@@ -17,6 +17,8 @@ from . import (
     inductor,
     link,
     memory,
+    patience,
+    polls,
     site,
     streams,
     tasks,
@@ -130,6 +132,7 @@ class Channel:
         if not transfers:
             return work.Work(None, [], [])
         _count_call()
+        patience.note_call()
         event = streams.new_event("work") if is_async else None
         stream, nth = devices.stream(device), 0
         if self.is_nccl:
@@ -137,8 +140,7 @@ class Channel:
             used = self._devices.setdefault(pair, [])
             used += [device] * (device not in used)
             nth = used.index(device)
-            if not is_async:
-                streams.occupy(stream)
+            polls.note_launch(devices.named(device, f"{id(self)} {pair}"), stream, event)
         else:
             copied = _copy_through_host(transfers, stream, is_async)
         capture = captures.streams.get(stream) if self.is_nccl else None

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..events import Access, GraphStep, Region, Shared
-from . import allocator, captures, devices, link, memory, pools, site, streams, tasks
+from . import allocator, captures, devices, link, memory, polls, pools, site, tasks
 from .addresses import Address
 from .captures import Capture
 from .patch import Function, constant, native, rebase, replace, unobserved, wrap
@@ -109,7 +109,7 @@ class _Graph:
             self._overwrite_pool(at, stream)
         for state, count in self._draws.items():
             state.offset += count
-        streams.occupy(stream)
+        polls.note_launch(devices.named(devices.device_of(stream), capture.graph), stream)
         tasks.try_to_complete(task for task in pending if isinstance(task, tasks.Task))
 
     def _overwrite_pool(self, at: str, stream: str) -> None:

@@ -13,7 +13,7 @@ from ..events import Created, Group
 from . import backends, devices, link, placement, site
 from .channel import Channel
 from .patch import Function, constant, replace, wrap
-from .store import Store
+from .store import Store, meet_at
 
 c10d: Any = dist.distributed_c10d
 
@@ -156,9 +156,7 @@ def _new_process_group_helper(
     )
     if is_default and backend != "fake":
         # The first rank serves the store, and waits for the others to connect.
-        arrivals = Store(f"arrivals{_epoch}/")
-        arrivals.set(str(link.rank), "")
-        arrivals.wait([str(other) for other in (ranks if link.rank == 0 else [0])])
+        meet_at(f"arrivals{_epoch}", ranks if link.rank == 0 else [0])
     return (c10d.GroupMember.NON_GROUP_MEMBER, None) if pg is None else (pg, c10d._world.pg_map[pg][1])
 
 

@@ -11,18 +11,11 @@ from typing import Any
 
 import torch.multiprocessing
 
-from ..events import Ending
-from . import devices, groups, link, tasks
+from . import devices, groups, leaving, link, store
 from .patch import Function, constant, replace, wrap
-from .store import Store
 
 _rounds = 0
 _has_started_others = False
-
-
-def finish() -> None:
-    """Waits until the rank has sent all that it will."""
-    link.wait(lambda: not any(task.start for task in tasks.unfinished), "data", soft=False)
 
 
 def is_out_of_sight() -> bool:
@@ -40,13 +33,13 @@ def _run_own(function: Function, *args: object, **kwargs: object) -> None:
     except SystemExit as exit:
         if exit.code:
             raise
-    finish()
+    leaving.send_all_data()
     _rounds += 1
-    done = Store(f"done{_rounds}/")
-    done.set(str(link.rank), "")
-    if devices.local_rank() > 0:
-        link.end(Ending("finished"))
-    done.wait([str(link.rank + other) for other in range(devices.per_node)])
+    is_parent = devices.local_rank() == 0
+    store.meet_at(f"done{_rounds}", range(link.rank, link.rank + devices.per_node) if is_parent else ())
+    if not is_parent:
+        leaving.wind_down()
+        leaving.finish()
 
 
 def _spawn(

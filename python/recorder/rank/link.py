@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from .. import wire
 from ..events import Ending, Event, Late, Log, Note, Place, Segment, Site, StreamMade
-from . import site
+from . import patience, site
 
 # Guards all of the rank's state. It is not held while a thread waits.
 lock = threading.RLock()
@@ -30,11 +30,6 @@ _read = _releases = 0
 _waiters: dict[int, bool] = {}
 _notes: set[str] = set()
 _exit = os._exit
-
-# Another thread may yet communicate, which nothing can show. It is given this long while it sleeps
-# on a lock or a queue, and if it is a daemon, this long in any case.
-_PARKED_SECONDS, _DAEMON_SECONDS = 1.0, 5.0
-_HELPERS = ("tqdm", "multiprocessing", "torch.utils.data", "concurrent.futures.process")
 
 
 def connect(link: socket.socket, my_rank: int, world_size: int) -> None:
@@ -178,40 +173,20 @@ def wait(is_done: Callable[[], bool], what: str, *, soft: bool) -> bool:
                     return is_done()
                 if read != _read:
                     read, since, told = _read, time.monotonic(), False
-                patience = _patience()
-                is_still = time.monotonic() - since >= patience
+                seconds = patience.seconds(_waiters)
+                is_still = time.monotonic() - since >= seconds
                 if is_still != told:
                     send(
                         ("wait", _read, any(_waiters.values()), site.here(), what) if is_still else ("busy",)
                     )
                     told = is_still
-            poller.poll(20 if patience else None)
+            poller.poll(20 if seconds else None)
     except BaseException:
         # A signal handler has raised, so the coordinator's idea of us is stale.
         send(("busy",))
         raise
     finally:
         _waiters.pop(thread, None)
-
-
-def _patience() -> float:
-    """How long nothing must happen before the whole process counts as waiting."""
-    patience, frames = 0.0, sys._current_frames()
-    # Our own frame would make a cycle that holds the script's tensors, and PyTorch 2.8 empties a tensor
-    # that it finds in one.
-    del frames[threading.get_ident()]
-    for thread in threading.enumerate():
-        if (frame := frames.get(thread.ident or 0)) is None:
-            continue
-        origin = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None) or ""
-        if origin.startswith(_HELPERS):
-            continue
-        is_parked = frame.f_globals.get("__name__") in ("threading", "concurrent.futures.thread")
-        if is_parked or thread.ident in _waiters:
-            patience = max(patience, _PARKED_SECONDS)
-        else:
-            patience = max(patience, _DAEMON_SECONDS if thread.daemon else float("inf"))
-    return patience
 
 
 def end(ending: Ending) -> NoReturn:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..events import Access, Late, Lifetime, Pieces, Place, Region, Shared, place
-from . import allocator, captures, link, naming, site
+from . import allocator, captures, link, naming, polls, site
 from .allocator import Accesses, Block
 from .patch import constant, native
 
@@ -170,6 +170,7 @@ def log_access(stream: str, reads: list[Span], writes: list[Span]) -> None:
     """Reports device work on shared blocks. Others remember it, in case they are shared later."""
     at = site.here()
     allocator.before_work()
+    polls.note_work(stream)
     check_overwritten(reads, writes)
     shared: tuple[list[Region], list[Region]] = [], []
     for is_write, spans in ((False, reads), (True, writes)):

@@ -1,18 +1,15 @@
 """Runs the user's script as one rank, much as `python` would."""
 
-import atexit
 import contextlib
 import gc
 import importlib
 import os
-import re
 import runpy
 import socket
 import sys
 import threading
 import traceback
 import warnings
-import weakref
 from typing import Any, NoReturn
 
 import torch
@@ -21,7 +18,6 @@ from .. import starters, whereabouts
 from ..events import Ending
 from ..job import Job
 from . import (
-    allocator,
     autocast,
     batch_norm,
     channel,
@@ -31,6 +27,7 @@ from . import (
     conversions,
     cuda,
     devices,
+    failures,
     fakes,
     flex,
     forking,
@@ -41,6 +38,7 @@ from . import (
     host_reads,
     hosts,
     launchers,
+    leaving,
     link,
     missing_reads,
     operators,
@@ -55,17 +53,7 @@ from . import (
 )
 from .patch import Function, wrap
 
-# Frames that are in a traceback only because of how we run the script.
-_PLUMBING = ("<frozen runpy>", "/runpy.py", "/torch/overrides.py", "/torch/_ops.py")
-# What PyTorch raises where it has no CUDA, and the recorder no stand-in.
-_NEEDS_A_GPU = re.compile(
-    r"dummy base class|not compiled with CUDA|not linked with support for cuda|NVIDIA driver|No CUDA GPUs"
-    r"|requires CUDA|0 active drivers|No module named 'triton'"
-    r"|no attribute '_(cuda|nccl|accelerator)_|arguments from the '(CPU|CUDA)' backend|cuda[.-]bindings"
-    r"|libcuda\.so|CUDA_HOME|CUDAGuardImpl initialized with non-CUDA"
-)
 _SEED = 0x5EED
-_REMEDY = "give the function that makes it a stand-in, with `--stand-ins`"
 
 
 def preload() -> None:
@@ -97,14 +85,11 @@ def run(job: Job, links: dict[int, socket.socket]) -> NoReturn:
         # The script has forked, and this is its child.
         os._exit(ending.state != "finished")
     if ending.state == "finished":
-        allocator.finish()
-        compiler.report_gaps()
         if launchers.is_out_of_sight():
             link.unsupported(
                 "ranks that the script starts in this way; use torchrun's variables or `mp.spawn`"
             )
-        link.send(("end", ending))
-        launchers.finish()
+        leaving.finish()
     link.end(ending)
 
 
@@ -170,6 +155,7 @@ def _install(job: Job) -> None:
 
     def exit_after_sending(status: int) -> NoReturn:
         if link.is_rank:
+            leaving.report_the_rest()
             link.send()
         exit_at_once(status)
 
@@ -179,7 +165,6 @@ def _install(job: Job) -> None:
 def _run(job: Job) -> Ending:
     name, sys.argv = job.command[0], list(job.command)
     sys.path.insert(0, os.getcwd() if job.is_module else os.path.dirname(os.path.realpath(name)))
-    failures: list[BaseException] = []
     # As under `python`, the script's variables outlive its threads and its `atexit` functions.
     variables: object = None
     try:
@@ -195,56 +180,12 @@ def _run(job: Job) -> Ending:
                 reason = f"status {exit.code}" if isinstance(exit.code, int) else f"the message: {exit.code}"
                 return Ending("failed", None, f"it exited with {reason}")
         if link.is_rank:
-            threading._shutdown()  # type: ignore[attr-defined]
-            _keep_operators()
-            atexit._run_exitfuncs()
-            graphs.finish()
+            leaving.wind_down()
             # This flushes the files that the script has left open.
             del variables
             gc.collect()
     except torch._dynamo.exc.TorchDynamoException as error:
         return Ending("unsupported", None, f"tracing this on CPUs: {str(error).partition(os.linesep)[0]}")
     except BaseException as error:
-        failures.append(error)
-    return _failure(failures[0]) if failures else Ending("finished")
-
-
-def _keep_operators() -> None:
-    """Unregistering them at the exit would write to some 30 MB that the rank shares with others."""
-    for finalizer, call in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
-        if getattr(call.func, "__name__", "") == "_del_library":
-            finalizer.atexit = False
-
-
-def _failure(error: BaseException) -> Ending:
-    """The script is not blamed for what only a real GPU has."""
-    text = str(error).partition("\n")[0]
-    if isinstance(error, AttributeError):
-        owners = (error.obj if isinstance(error.obj, type) else type(error.obj)).__mro__
-        if ours := [owner for owner in owners if owner.__module__.startswith(f"{__package__}.")]:
-            return Ending("unsupported", site.raised_at(error), f"`{ours[0].__name__}.{error.name}`")
-    if re.search(r"\bMissing(Number|Float)\b", str(error)):
-        return Ending(
-            "unsupported", site.raised_at(error), contents.with_remedy("this use of missing contents")
-        )
-    if _NEEDS_A_GPU.search(text):
-        return Ending(
-            "unsupported", site.raised_at(error), f"this call, which needs a GPU: {text[:200]}; {_REMEDY}"
-        )
-    return Ending("failed", None, _traceback(error))
-
-
-def _traceback(error: BaseException) -> str:
-    """Without our own frames, unless the fault may be ours."""
-    report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if not frame.filename.endswith(_PLUMBING)]
-    is_ours = [frame.filename.startswith(site.OURS) for frame in frames]
-    is_deliberate = not frames or (frames[-1].line or "").startswith("raise ")
-    kept = [
-        frame
-        for k, frame in enumerate(frames)
-        if not is_ours[k]
-        or (k == len(frames) - 1 and not is_deliberate and "func(" not in (frame.line or ""))
-    ]
-    report.stack = traceback.StackSummary.from_list(kept)
-    return "".join(report.format()).rstrip()
+        return failures.ending_of(error)
+    return Ending("finished")

@@ -1,6 +1,7 @@
 """The default group's key-value store. It lives in the coordinator, which sees a rank wait on it."""
 
 import itertools
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -20,6 +21,12 @@ def _ask(method: str, *args: object, soft: bool = False, what: str | None = None
     if not link.wait(lambda: bool(answers), what or f"the store's keys {args[:1]}", soft=soft):
         raise dist.DistStoreError(f"wait timeout, keys: {args[0]}")
     return answers[0]
+
+
+def meet_at(name: str, awaited: Iterable[int]) -> None:
+    """Says that this rank has come there, and waits for those ranks."""
+    _ask("set", f"{name}/{link.rank}", b"")
+    _ask("wait", [f"{name}/{rank}" for rank in awaited])
 
 
 def enter(name: str, rank: int, size: int) -> str | None:
@@ -48,10 +55,12 @@ class Store(BaseStore):
         _ask("set", self._prefix + key, _bytes(value))
 
     def get(self, key: str) -> bytes:
-        return bytes(_ask("wait", self._all([key]))[0])
+        return self._await([key], soft=False)[0]
 
     def add(self, key: str, value: int) -> int:
-        return int(_ask("add", self._prefix + key, value))
+        if (total := _ask("add", self._prefix + key, value)) is None:
+            raise dist.DistStoreError(f"the store's key {key!r} does not hold a number")
+        return int(total)
 
     def compare_set(self, key: str, expected: str | bytes, desired: str | bytes) -> bytes:
         return bytes(_ask("compare_set", self._prefix + key, _bytes(expected), _bytes(desired)))
@@ -61,7 +70,16 @@ class Store(BaseStore):
 
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
         """A timeout runs out when no rank can go on."""
-        _ask("wait", self._all(keys), soft=timeout is not None)
+        self._await(keys, soft=timeout is not None)
+
+    def _await(self, keys: list[str], *, soft: bool) -> list[bytes]:
+        values, is_overdue = _ask("wait", self._all(keys), soft=soft)
+        if is_overdue:
+            link.gap(
+                "this waits for a key of the store that another rank sets only after a call which cannot "
+                "finish yet. That hangs if the call holds its host, and a schedule cannot show it"
+            )
+        return list(values)
 
     def delete_key(self, key: str) -> bool:
         return bool(_ask("delete_key", self._prefix + key))

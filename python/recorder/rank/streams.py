@@ -7,17 +7,13 @@ from typing import Any
 import torch
 
 from ..events import Order, gpu_prefix
-from . import allocator, captures, devices, link, site, tasks
+from . import allocator, captures, devices, link, polls, site, tasks
 
 # PyTorch hands out streams from a pool of this many (`kStreamsPerPool` in CUDAStream.cpp).
 _POOL_SIZE = 32
 
 _event_numbers = itertools.count(1)
 _stream_numbers = {False: itertools.count(), True: itertools.count()}
-# How often the host has waited for the device.
-syncs = 0
-# For each stream that has been given a call or a wait, as of the last one.
-_polls: dict[str, "Poll"] = {}
 
 
 def new_event(prefix: str = "event") -> str:
@@ -35,21 +31,15 @@ def wait(event: str, stream: str | None = None) -> None:
     stream = stream or devices.stream()
     captures.wait(event, stream)
     _log(Order(site.here(), "wait", event, stream))
-    occupy(stream)
 
 
 def _log(order: Order) -> None:
     allocator.sweep()
+    polls.note_order(order)
     link.log(order)
 
 
-def occupy(stream: str) -> None:
-    _polls[stream] = Poll()
-
-
 def _sync(order: Order) -> None:
-    global syncs
-    syncs += 1
     _log(order)
     if order.verb == "sync_device":
         if any(gpu_prefix(stream) == gpu_prefix(order.stream or "") for stream in captures.streams):
@@ -78,21 +68,6 @@ def index_of(device: Any) -> int:
     if index is None and device is not None:
         index = torch.device(device).index
     return devices.current.device if index is None or index < 0 else index
-
-
-class Poll:
-    """Asking whether work is done. A yes orders the host after it, as a wait would.
-
-    So the first answer is no, unless the host has waited since: a script that only looks once must not
-    be held to a wait that it never makes.
-    """
-
-    def __init__(self) -> None:
-        self._syncs, self._was_asked = syncs, False
-
-    def may_say_yes(self) -> bool:
-        was_asked, self._was_asked = self._was_asked, True
-        return was_asked or syncs != self._syncs
 
 
 class Stream:
@@ -148,7 +123,7 @@ class Stream:
         sync(self.name)
 
     def query(self) -> bool:
-        if self.name in _polls and not (self.is_capturing() or _polls[self.name].may_say_yes()):
+        if not (self.is_capturing() or polls.may_say_yes(self.name)):
             return False
         self.synchronize()
         return True
@@ -187,7 +162,6 @@ class Event:
         self._is_external = external
         self._name: str | None = None
         self._time = 0.0
-        self._poll = Poll()
 
     @property
     def device(self) -> torch.device:
@@ -195,11 +169,7 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         self._check_external(stream)
-        self._name, self._time, self._poll = (
-            record(stream=stream.name if stream else None),
-            time.monotonic(),
-            Poll(),
-        )
+        self._name, self._time = record(stream=stream.name if stream else None), time.monotonic()
 
     def wait(self, stream: Stream | None = None) -> None:
         self._check_external(stream)
@@ -215,7 +185,7 @@ class Event:
             sync_event(self._name)
 
     def query(self) -> bool:
-        if self._name and not (self._name in captures.events or self._poll.may_say_yes()):
+        if self._name and not (self._name in captures.events or polls.may_say_yes(self._name)):
             return False
         self.synchronize()
         return True

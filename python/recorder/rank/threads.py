@@ -104,13 +104,40 @@ def _gather(owner: type, arriving: str, leaving: str) -> None:
 class _SimpleQueue(queue.SimpleQueue):  # type: ignore[type-arg]
     """The type itself cannot be changed."""
 
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        # By this frame, `patience` knows an idle worker of a pool.
+        return super().get(block, timeout)
+
 
 class _Condition(threading.Condition):
     """One that the script makes. Python's own are parts of the other things here."""
 
 
 class _Semaphore(threading.Semaphore):
-    """Likewise. A pool's says only that some worker is idle."""
+    """Likewise. A pool's says only that some worker is idle.
+
+    Whoever acquires it follows each thread's last release. But a thread that gives back what it took has used
+    it as a lock, and is followed only by those that follow its taking.
+    """
+
+    def acquire(self, *args: Any, **kwargs: Any) -> bool:
+        if not super().acquire(*args, **kwargs):
+            return False
+        strand, releases = link.own.strand, list(vars(self).get("_collcheck_releases", {}).values())
+        acquire(*(token for token, taking in releases if strand.follows(taking)))
+        vars(self).setdefault("_collcheck_takings", {})[strand] = {strand: link.place().segment}
+        return True
+
+    __enter__ = acquire
+
+    def release(self, n: int = 1) -> None:
+        taking = vars(self).get("_collcheck_takings", {}).pop(link.own.strand, {})
+        vars(self).setdefault("_collcheck_releases", {})[link.own.strand] = release(), taking
+        super().release(n)
+
+
+class _BoundedSemaphore(_Semaphore, threading.BoundedSemaphore):
+    pass
 
 
 def _for_the_script(owner: type, watched: type) -> None:
@@ -167,7 +194,7 @@ def install() -> None:
     _pass_items(_SimpleQueue, ("put", "put_nowait"), ("get", "get_nowait"))
     _gather(queue.Queue, "task_done", "join")
     _gather(threading.Barrier, "wait", "wait")
-    _gather(_Semaphore, "release", "acquire")
     _for_the_script(threading.Condition, _Condition)
     _for_the_script(threading.Semaphore, _Semaphore)
+    _for_the_script(threading.BoundedSemaphore, _BoundedSemaphore)
     queue.SimpleQueue = _SimpleQueue  # type: ignore[misc]

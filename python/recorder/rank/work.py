@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 from ..events import Joined
-from . import allocator, captures, devices, futures, inductor, link, memory, streams, tasks
+from . import allocator, captures, devices, futures, inductor, link, memory, polls, streams, tasks
 from .patch import Function, native, wrap
 
 # A loop that asks `is_completed` for this long, while no rank can go on, is a wait.
@@ -55,7 +55,7 @@ class Work(dist.Work):
         super().__init__()
         self._event, self._pending, self.outputs, self._device = event, pending, outputs, device
         self._on_host, self._is_barrier = on_host, is_barrier
-        self._poll, self._polled_since = streams.Poll(), 0.0
+        self._polled_since = 0.0
         self._place = link.place()
         self._stash: list[torch.Tensor] | None = []
         _all.append(self)
@@ -108,7 +108,10 @@ class Work(dist.Work):
     block_current_stream = synchronize
 
     def is_completed(self) -> bool:
-        if self._event and not (self._event in captures.events or self._poll.may_say_yes()):
+        if self._on_host and self._stash is None and all(task.is_done for task in self._pending):
+            # The host has waited for Gloo, which does not wait for its copy back to the GPU.
+            return True
+        if self._event and not (self._event in captures.events or polls.may_say_yes(self._event)):
             return False
         if not tasks.try_to_complete(self._pending):
             self._polled_since = self._polled_since or time.monotonic()

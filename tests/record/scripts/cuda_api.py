@@ -91,6 +91,15 @@ with torch.cuda.stream(side):
     dist.all_reduce(x)
 while not side.query():
     pass
+for wait in (
+    lambda _: torch.cuda.synchronize(),
+    lambda _: dist.barrier(),
+    lambda it: (it.wait(), x.tolist()),
+):
+    wait(work := dist.all_reduce(full(1), async_op=True))
+    assert work.is_completed() and side.query() and end.query()
+work = dist.all_reduce(full(1), group=dist.new_group(backend="gloo"), async_op=True)
+assert work.wait() and work.is_completed()
 assert torch.tensor([x[0], 1], device=device).tolist() == [2 * size**2, 1]
 assert torch.histc(torch.tensor([0, 1, 1], device=device), 2, 0, 2).tolist() == [1, 2]
 

@@ -1,5 +1,5 @@
 # run: 2 read item write list stream elements early query => invalid race; finishes
-# run: 2 gloo long_ago indexed columns factor wrapped => invalid race; finishes
+# run: 2 gloo long_ago indexed columns factor wrapped looked idle => invalid race; finishes
 import sys
 
 import torch
@@ -45,6 +45,16 @@ for case in sys.argv[1:]:
                 work.wait()
             print(side.query())
             y = x * 2  # here: query
+        case "looked":
+            work = dist.all_reduce(x, async_op=True)
+            print(full(1).sum().item(), work.is_completed())
+            y = x * 2  # here: looked
+        case "idle":
+            dist.barrier()
+            with torch.cuda.stream(side := torch.cuda.Stream()):
+                x += 1  # here: idle
+            print(side.query())
+            work = dist.all_reduce(x, async_op=True)
         case "gloo":
             side = dist.new_group(backend="gloo")
             work = dist.all_reduce(x, async_op=True)

@@ -2,6 +2,7 @@
 # run: 2 process skip => hangs missing-call
 """A script that starts its own ranks."""
 
+import atexit
 import sys
 
 import torch
@@ -15,6 +16,8 @@ def main(rank, size):
     if rank == 0 or "skip" not in sys.argv:
         dist.all_reduce(x)  # here
         assert x[0] == size
+    if "spawn" in sys.argv:
+        atexit.register(dist.barrier)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 # run: 2 => safe
 # run: 2 overlapped => may-hang deadlock
-# run: 2 unjoined => invalid misuse
+# run: 2 unjoined taken => invalid misuse
 """Threads stay threads, and only what Python hands between them orders their calls."""
 
 import queue
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from job import full, run_cases, size
+from job import full, rank, run_cases, size
 
 
 def overlapped(fixed):
@@ -39,6 +39,37 @@ def unjoined(fixed):
     with lock:
         dist.all_reduce(x)  # here: unjoined
     thread.join()
+
+
+def taken(fixed):
+    """A semaphore that is used as a lock orders only those who come after it was taken."""
+    semaphore, group, x = threading.BoundedSemaphore(), dist.new_group(), full(1)
+
+    def log():
+        with semaphore:
+            dist.all_reduce(x, group=group)  # here: taken
+
+    dist.all_reduce(x, group=group)
+    thread = threading.Thread(target=log)
+    if not fixed:
+        thread.start()
+    semaphore.acquire()
+    if fixed:
+        thread.start()
+    dist.all_reduce(x, group=group)  # here: taken
+    semaphore.release()
+    thread.join()
+
+
+def timed(_):
+    """The other rank waits for a thread that sleeps."""
+    side = dist.new_group(backend="gloo")
+    late = threading.Timer(2 * rank, dist.barrier, [side])
+    late.start()
+    if rank == 0:
+        late.join()
+    dist.barrier()
+    late.join()
 
 
 def handed_over(_):
@@ -84,4 +115,4 @@ def saved(_):
         dist.barrier()
 
 
-run_cases(overlapped, unjoined, handed_over, pooled, saved)
+run_cases(overlapped, unjoined, taken, timed, handed_over, pooled, saved)

@@ -4,10 +4,11 @@
 # run: 2 functional => inconclusive
 # run: 2 scattered array pool graphed streams reordered symmetric => inconclusive
 # run: 2 threads => inconclusive
-# run: 2 strided lacking => inconclusive
+# run: 2 key strided lacking => inconclusive
 # run: 2 traced => safe
 """Scripts in which there is nothing to see, or some calls cannot be seen."""
 
+import contextlib
 import sys
 import threading
 
@@ -74,6 +75,15 @@ if "reordered" in sys.argv:
         return (Summed.apply(x) * 2 + Summed.apply(x)).sum()
 
     (torch.compile(loss) if rank else loss)(full(1).requires_grad_()).backward()  # here: reordered
+if "key" in sys.argv:
+    store = dist.distributed_c10d._get_default_store()
+    store.set("word", "no number")
+    with contextlib.suppress(dist.DistStoreError):
+        store.add("word", 1)
+    if rank == 1:
+        store.get("sent")  # here: key
+    dist.all_reduce(full(1))
+    store.set("sent", "")
 if "strided" in sys.argv:
     dist.all_reduce(full(1, 8)[::2])  # here: strided
 if "scattered" in sys.argv:
