@@ -74,8 +74,8 @@ impl Axis {
 
     pub fn ranks(text: &str) -> Result<Self, String> {
         let swept = series(text)?;
-        let is_size = |value: i64| u32::try_from(value).is_ok();
-        if !swept.as_ref().map_or(text.parse().is_ok_and(is_size), |all| all.iter().copied().all(is_size)) {
+        let are_sizes = |all: &Vec<i64>| all.iter().all(|&value| u32::try_from(value).is_ok());
+        if !swept.as_ref().map_or(text.parse::<u32>().is_ok(), are_sizes) {
             return Err("write a number of ranks, such as 8; `check` also takes 2..9 or 2,4,8".to_owned());
         }
         let values = swept.map_or_else(|| Values::Fixed(text.to_owned()), Values::Swept);

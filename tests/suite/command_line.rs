@@ -7,7 +7,7 @@ use collcheck_test_harness::{collcheck, read};
 
 #[test]
 fn exit_statuses() {
-    let cases: [(&[&str], i32); 14] = [
+    let cases: [(&[&str], i32); 15] = [
         (&["check", "examples/values.sched"], 0),
         (&["check", "examples/send-first.sched"], 1),
         (&["check", "examples/send-first.sched", "--assume", "async-host,buffering"], 0),
@@ -15,6 +15,7 @@ fn exit_statuses() {
         (&["check", "examples/send-first.sched", "--buffer-limit", "much"], 2),
         (&["check", "examples/send-first.sched", "--set", "m=1"], 2),
         (&["check", "examples/send-first.sched", "--set", "n=1/0"], 2),
+        (&["check", "examples/send-first.sched", "--ranks=-0"], 2),
         (&["check", "examples/no-such-file.sched"], 2),
         (&["check", "examples"], 2),
         (&["run", "examples/send-first.sched"], 0),
