@@ -24,6 +24,7 @@ mod table;
 mod task;
 mod threads;
 mod trial;
+mod unavailable;
 mod worker;
 
 pub use controls::Controls;
@@ -32,7 +33,8 @@ pub use environment::{Placement, Topology};
 pub use locate::{Library, Origin};
 pub use nccl::Version;
 pub use query::output_within;
-pub use setup::{Hardware, Setup, Unavailable};
+pub use setup::{Hardware, Setup};
+pub use unavailable::Unavailable;
 pub use worker::{SoftwareHost, serve};
 
 /// What went wrong, in words for the user.

@@ -1,12 +1,11 @@
 //! What a supervisor needs in order to start workers.
 
-use std::fmt;
 use std::path::Path;
 use std::process::Command;
 
 use crate::protocol::Transport;
 
-use crate::{Driver, Library, Placement, software};
+use crate::{Driver, Library, Placement, Unavailable, software};
 
 /// A usable NCCL, and something to run it on.
 pub struct Setup {
@@ -18,13 +17,6 @@ pub enum Hardware {
     /// At least one.
     Gpus(Driver),
     Software(software::Image),
-}
-
-/// Why the backend cannot work here, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Unavailable {
-    pub reason: String,
-    pub remedy: String,
 }
 
 impl Setup {
@@ -77,17 +69,3 @@ impl Setup {
         command
     }
 }
-
-impl Unavailable {
-    pub fn new(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { reason: reason.into(), remedy: remedy.into() }
-    }
-}
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.reason, self.remedy)
-    }
-}
-
-impl std::error::Error for Unavailable {}

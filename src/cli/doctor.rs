@@ -11,6 +11,7 @@ use collcheck_sim::text::printable;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::diff::own_file;
 use super::{Format, Output, Status, wheel};
 use crate::Error;
 
@@ -172,10 +173,7 @@ fn nccl_cpu(library: impl FnOnce() -> Result<Library, Unavailable>) -> Diagnosis
 }
 
 fn trial(setup: &Setup) -> Check {
-    let exe = std::env::current_exe().map_err(|cause| {
-        Unavailable::new(format!("cannot find this program's own file: {cause}"), "mount /proc")
-    });
-    let trial = exe.and_then(|exe| setup.trial(&exe));
+    let trial = own_file().and_then(|exe| setup.trial(&exe));
     Check::new("trial", trial.map(|()| ("an all_reduce on one rank".to_owned(), Value::Null)))
 }
 

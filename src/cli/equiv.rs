@@ -45,9 +45,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     }
     let schedules = input::load_all(&paths, &args.overrides.axes())?;
     let options = EquivOptions { buffers: args.buffers.clone(), budget: args.budget };
-    let busy = super::progress::Progress::spinner("comparing");
     let equivalence = schedules[0].equiv_with(&schedules[1], &options)?;
-    drop(busy);
     match output.format {
         Format::Text => output.text(&render::equiv::text(&equivalence, Style::Coloured)),
         Format::Json => output.json(&render::equiv::json(&equivalence)),

@@ -112,7 +112,6 @@ impl Command {
             Self::Fix(_) => "repairing",
             Self::Run(_) => "running",
             Self::Gen(_) => "generating",
-            Self::Shrink(_) => "shrinking",
             Self::Expand(_) => "expanding",
             Self::Equiv(_) => "comparing",
             _ => return None,
@@ -182,9 +181,19 @@ impl Output {
     }
 }
 
+/// Takes the name of one of `all`.
+fn one_of<T: Copy + Send + Sync + 'static>(
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> + use<T> {
+    let all = all.to_vec();
+    PossibleValuesParser::new(all.iter().map(|&value| name(value))).map(move |text| {
+        all.iter().copied().find(|&value| name(value) == text).expect("one of the possible values")
+    })
+}
+
 fn favour_parser() -> impl TypedValueParser<Value = Favour> {
-    let names = PossibleValuesParser::new(Favour::ALL.iter().map(|favour| favour.name()));
-    names.map(|name| Favour::from_name(&name).expect("one of the possible values"))
+    one_of(Favour::ALL, Favour::name)
 }
 
 fn parse_bytes(text: &str) -> Result<u64, String> {

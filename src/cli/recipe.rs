@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use collcheck_diff::trial::Backend;
 use collcheck_generate::{Coverage, Fault, Feature, Generated, Mix, generate};
 use collcheck_sim::{Problem, Verb};
 
+use super::one_of;
 use crate::error::plain;
 use crate::patterns::Kind;
 use crate::patterns::random::{self, RandomPattern};
@@ -77,16 +77,6 @@ pub(super) struct MixArgs {
     /// patterns cannot keep to]
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..=100))]
     pattern_percent: Option<u8>,
-}
-
-fn one_of<T: Copy + Send + Sync + 'static>(
-    all: &[T],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> + use<T> {
-    let all = all.to_vec();
-    PossibleValuesParser::new(all.iter().map(|&value| name(value))).map(move |text| {
-        all.iter().copied().find(|&value| name(value) == text).expect("one of the possible values")
-    })
 }
 
 fn rank_range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {

@@ -4,7 +4,6 @@ use collcheck_sim::text::count;
 use collcheck_verify::Ending;
 use serde_json::json;
 
-use super::progress::Progress;
 use super::{Format, Output, Status};
 use crate::render::{self, Style};
 use crate::{Error, RunOptions, Schedule};
@@ -18,11 +17,10 @@ pub(super) fn run(
     runs: u64,
     output: &mut Output,
 ) -> Result<Status, Error> {
-    let (options, progress) = (options.without_values(), Progress::spinner("running"));
+    let options = options.without_values();
     let seeds = (0..runs).map(|k| options.seed.wrapping_add(k));
     let stuck = schedule.stuck_seeds(&options, seeds)?;
     let shown = schedule.run_with(&options.clone().seed(stuck.first().copied().unwrap_or(options.seed)))?;
-    drop(progress);
     let runs = if shown.simulation.ending == Ending::Refused { 0 } else { runs };
     let first_seeds: Vec<_> = stuck.iter().take(MOST_SEEDS).map(u64::to_string).collect();
     match output.format {

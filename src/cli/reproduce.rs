@@ -1,11 +1,12 @@
 //! `collcheck reproduce`
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use collcheck_diff::reproduce::{Claim, Reproducer, Reproduction};
+use collcheck_diff::reproduce::{Claim, MOST_RANKS, Reproducer, Reproduction};
 use collcheck_diff::supervisor::{Deadlines, Library, Supervisor, Unavailable, WorkerSettings};
 use collcheck_diff::trial::{Backend, Subject, TrialSettings};
 use collcheck_sim::Problem;
@@ -86,16 +87,19 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
         )?;
     }
 
-    let folder = tempfile::tempdir().map_err(|cause| files::failure("make", "a temporary folder", &cause))?;
+    // They have no names, so none is left behind if the command is killed.
+    let logs = (0..if log.is_some() { MOST_RANKS } else { 0 }).map(|_| tempfile::tempfile());
+    let logs: Vec<_> =
+        logs.collect::<Result<_, _>>().map_err(|cause| files::failure("make", "a temporary file", &cause))?;
     let busy = Progress::spinner("running NCCL");
-    let ran = reproduce(args, &subject, &report, log.is_some().then_some(folder.path()));
+    let ran = reproduce(args, &subject, &report, &logs);
     drop(busy);
-    let (reproduction, library) = ran.unwrap_or_else(|Unavailable { reason, remedy }| {
-        (Reproduction { undecided: Some(format!("{reason}; {remedy}")), ..Reproduction::default() }, None)
+    let (reproduction, library) = ran.unwrap_or_else(|unavailable| {
+        (Reproduction { undecided: Some(unavailable.to_string()), ..Reproduction::default() }, None)
     });
     let log = log.filter(|_| reproduction.runs > 0);
     if let Some(log) = &log {
-        log.write(&gather_logs(folder.path()))?;
+        log.write(&gather_logs(&logs))?;
     }
 
     let [log, c_file] = [&log, &c_file].map(|file| file.as_ref().map(Destination::path));
@@ -121,7 +125,7 @@ fn reproduce(
     args: &Args,
     subject: &Subject,
     report: &Report,
-    logs: Option<&Path>,
+    logs: &[File],
 ) -> Result<(Reproduction, Option<Library>), Unavailable> {
     let nccl_library = match args.nccl_version {
         Some(version) => Some(version.library(&args.python, false)?),
@@ -134,7 +138,7 @@ fn reproduce(
         python,
         nccl_library,
         show_output: false,
-        logs: logs.map(Path::to_owned),
+        logs: logs.iter().map(path_of).collect(),
     };
     let mut supervisor =
         Supervisor::new(&workers, Deadlines { hang: args.setup_deadline, setup: args.setup_deadline }, None)?;
@@ -147,20 +151,17 @@ fn reproduce(
     };
     let witnesses = report.witnesses().iter().map(|witness| &witness.0).collect();
     let claim = Claim { subject, settings: &report.settings, judgement: &report.judgement, witnesses };
-    let before_run = &mut || logs.into_iter().flat_map(log_files).for_each(|path| _ = fs::remove_file(path));
+    let before_run = &mut || logs.iter().for_each(|file| _ = file.set_len(0));
     let reproduction = Reproducer { supervisor: &mut supervisor, settings, before_run }.run(&claim)?;
     Ok((reproduction, supervisor.library().cloned()))
 }
 
-/// In the order of their ranks.
-fn log_files(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
+/// By which a worker can open it.
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
-fn gather_logs(folder: &Path) -> String {
-    let texts = log_files(folder).into_iter().filter_map(|path| fs::read(path).ok());
+fn gather_logs(logs: &[File]) -> String {
+    let texts = logs.iter().filter_map(|file| fs::read(path_of(file)).ok());
     texts.fold(render::reproduce::LOG_START.to_owned(), |all, text| all + &String::from_utf8_lossy(&text))
 }

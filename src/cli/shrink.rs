@@ -164,7 +164,6 @@ fn nothing_to_keep(args: &Args, report: &Report, output: &mut Output) -> Result<
     if verdict != Verdict::Inconclusive {
         return Err(error);
     }
-    output.busy = None;
     super::complain(&error);
     if output.format == Format::Json {
         output.json(&crate::render::json::error(&error));

@@ -196,3 +196,27 @@ fn the_command_that_replays_a_witness_works_for_any_name() {
         assert_eq!(shell(&folder(), name, script).status.code(), Some(1), "{name}");
     }
 }
+
+#[test]
+#[ignore = "needs NCCL: run tests/run"]
+fn a_killed_reproduce_leaves_no_log_behind() {
+    use collcheck_test_support::wheel;
+
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_collcheck"));
+    command.args([
+        "reproduce",
+        "examples/send-first.sched",
+        "--ranks=2",
+        "--log=/dev/null",
+        "--nccl-library",
+    ]);
+    let mut child = command.arg(wheel::library(wheel::NEWEST)).env("TMPDIR", folder.path()).spawn().unwrap();
+    let workers = format!("/proc/{0}/task/{0}/children", child.id());
+    while child.try_wait().unwrap().is_none() && fs::read(&workers).unwrap_or_default().is_empty() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    child.kill().unwrap();
+    assert_ne!(child.wait().unwrap().code(), Some(2));
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}

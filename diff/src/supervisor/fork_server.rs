@@ -1,5 +1,5 @@
 //! The Python process that imports PyTorch once and forks the Gloo workers, so that replacing them
-//! after a hang takes milliseconds and not seconds. Its source is `python/gloo_worker.py`.
+//! after a hang takes milliseconds and not seconds. Its source is `gloo_worker.py`.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, IoSlice, Write};
@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use super::link::read_line;
 use super::log::Log;
-use super::{Unavailable, WorkerSettings};
+use super::{Unavailable, WorkerSettings, setup_failure};
 
 const SOURCE: &str = include_str!("gloo_worker.py");
 
@@ -92,10 +92,9 @@ impl ForkServer {
                 self.log_starts.insert(worker, log_start);
                 Ok(worker)
             }
-            _ => Err(Unavailable::in_setup(format!(
-                "the workers' parent process is gone{}",
-                self.log.tail(log_start)
-            ))),
+            _ => {
+                Err(setup_failure(format!("the workers' parent process is gone{}", self.log.tail(log_start))))
+            }
         }
     }
 

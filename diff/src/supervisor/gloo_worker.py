@@ -4,7 +4,7 @@ Importing PyTorch takes seconds, and every hang costs its workers their lives. S
 imports it once, and forks a worker for each socket that the supervisor passes on standard input.
 
 Matching, blocking and values are Gloo's. Gloo has no streams, events or groups, so threads stand
-in for those here. The messages are described in sim/src/backend/mod.rs.
+in for those here. The messages are described in backend-nccl/src/protocol.rs.
 """
 
 from __future__ import annotations

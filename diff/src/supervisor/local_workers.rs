@@ -79,9 +79,9 @@ fn spawn(
 ) -> io::Result<(Child, Log)> {
     let log = Log::new(settings.show_output)?;
     let mut command = setup.worker_command(&settings.exe, place);
-    if let Some(folder) = &settings.logs {
+    if let Some(path) = settings.logs.get(place.rank as usize) {
         command.envs([("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "INIT,ENV,COLL")]);
-        command.env("NCCL_DEBUG_FILE", folder.join(format!("{:05}.log", place.rank)));
+        command.env("NCCL_DEBUG_FILE", path);
     }
     command.stdin(socket.try_clone()?).stdout(socket).stderr(log.stdio()?).process_group(0);
     Ok((command.spawn()?, log))

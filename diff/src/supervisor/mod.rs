@@ -23,17 +23,17 @@ use std::time::Duration;
 use crate::trial::{Assignment, Backend, Hardware, Outcome, Position, Trial};
 use collcheck_backend_nccl::protocol::Cause;
 use collcheck_backend_nccl::{Placement, Topology};
-use collcheck_sim::Problem;
 use collcheck_verify::Verdict;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use agent::serve;
+pub use collcheck_backend_nccl::Unavailable;
 pub use launcher::Launch;
 
 use local_workers::LocalWorkers;
 use worker_set::{Kind, WorkerSet};
 
-/// Idle sets of workers are ended, oldest first, to keep the workers of all sets of workers within this.
+/// Idle sets are ended, oldest first, to keep the number of all their workers within this.
 const MOST_KEPT_WORKERS: usize = 24;
 /// Sets of workers on the software device differ by transport too, so more are kept, but only within this memory.
 const MOST_KEPT_SOFTWARE_WORKERS: usize = 54;
@@ -51,8 +51,8 @@ pub struct WorkerSettings {
     pub nccl_library: Option<PathBuf>,
     /// Whether workers write to our standard error.
     pub show_output: bool,
-    /// A folder in which each NCCL worker writes NCCL's log, to a file that sorts by its rank.
-    pub logs: Option<PathBuf>,
+    /// By rank, where NCCL writes its log. A rank past the end has none.
+    pub logs: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,13 +61,6 @@ pub struct Deadlines {
     pub hang: Duration,
     /// For starting a worker, and for each step of setting up and tearing down.
     pub setup: Duration,
-}
-
-/// Why the backend cannot work, which says nothing about any schedule.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Unavailable {
-    pub reason: String,
-    pub remedy: String,
 }
 
 /// What the workers say that they run on.
@@ -104,24 +97,8 @@ pub struct Supervisor {
     library: Option<Library>,
 }
 
-impl Unavailable {
-    pub fn new(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { reason: reason.into(), remedy: remedy.into() }
-    }
-
-    pub fn problem(&self) -> Box<Problem> {
-        Problem::new(&self.reason).help(&self.remedy)
-    }
-
-    fn in_setup(reason: impl Into<String>) -> Self {
-        Self::new(reason, "`--show-worker-output` shows all that the workers print")
-    }
-}
-
-impl From<collcheck_backend_nccl::Unavailable> for Unavailable {
-    fn from(missing: collcheck_backend_nccl::Unavailable) -> Self {
-        Self::new(missing.reason, missing.remedy)
-    }
+fn setup_failure(reason: String) -> Unavailable {
+    Unavailable::new(reason, "`--show-worker-output` shows all that the workers print")
 }
 
 impl std::fmt::Display for Library {
@@ -189,7 +166,7 @@ impl Supervisor {
         let assignments = trial.drivers.as_ref().map_or(&trial.assignments, |drivers| &drivers.assignments);
         let kind = Kind { size: trial.assignments.len(), warm: trial.assignments[0].task.warm, topology };
         loop {
-            let (mut worker_set, is_new) = self.crew_of(kind, assignments)?;
+            let (mut worker_set, is_new) = self.workers_for(kind, assignments)?;
             let outcome = exchange::run(&mut worker_set, &mut self.sites, assignments, deadlines);
             let outcome = outcome.map(|outcome| trial.by_rank(outcome));
             if matches!(outcome, Ok(Outcome::Finished(_))) && !trial.has_crash() && !shares_threads {
@@ -202,7 +179,7 @@ impl Supervisor {
                 // Workers that were used before get the benefit of the doubt.
                 Outcome::Failed { position: Position::SetUp, .. } if !is_new => {}
                 Outcome::Failed { position: Position::SetUp, rank, message, .. } => {
-                    return Err(Unavailable::in_setup(format!("rank {rank} could not set up: {message}")));
+                    return Err(setup_failure(format!("rank {rank} could not set up: {message}")));
                 }
                 outcome => return Ok(outcome),
             }
@@ -214,7 +191,11 @@ impl Supervisor {
     }
 
     /// Also says whether it is new.
-    fn crew_of(&mut self, kind: Kind, assignments: &[Assignment]) -> Result<(WorkerSet, bool), Unavailable> {
+    fn workers_for(
+        &mut self,
+        kind: Kind,
+        assignments: &[Assignment],
+    ) -> Result<(WorkerSet, bool), Unavailable> {
         let found = self
             .worker_sets
             .iter()

@@ -7,7 +7,7 @@ use collcheck_backend_nccl::protocol::Reply;
 use collcheck_backend_nccl::{Placement, Topology};
 
 use super::link::{Link, Message};
-use super::{Library, Sites, Unavailable};
+use super::{Library, Sites, Unavailable, setup_failure};
 
 /// What decides the workers' environment, and so whether they can be used again.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,7 +76,7 @@ impl WorkerSet {
                 _ => Some("it did not say that it was ready".to_owned()),
             };
             let cause = self.cause_of_death(sites, rank, cause);
-            return Err(Unavailable::in_setup(format!("rank {rank} could not start: {cause}")));
+            return Err(setup_failure(format!("rank {rank} could not start: {cause}")));
         }
         Ok(found)
     }

@@ -239,7 +239,7 @@ impl Trial {
     }
 
     /// Such as "rank 1 is in `sync` on line 7". `subject` is the one that the trial was made from.
-    pub fn describe(&self, subject: &Subject, rank: u32, position: Position) -> String {
+    fn describe(&self, subject: &Subject, rank: u32, position: Position) -> String {
         let (origins, rank) = (&self.origins[rank as usize], WorldRank(rank));
         let show = |at| subject.show(rank, at);
         match position {

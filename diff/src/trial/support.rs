@@ -250,9 +250,6 @@ fn has_recovery(program: &Program) -> bool {
                 | Action::Manage { op: CommOp::Finalize | CommOp::Abort | CommOp::Revoke, .. }
         )
     };
-    program
-        .call_lists
-        .iter()
-        .any(|list| program.calls(list.ranks[0]).any(|(_, call)| is_recovery(&call.action)))
+    program.any_call(is_recovery)
         || program.comms.names().any(|name| program.comms.decl(name).shrink.is_some())
 }

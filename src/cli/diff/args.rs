@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use collcheck_backend_nccl::protocol::Transport;
 use collcheck_backend_nccl::{Driver, Topology};
 use collcheck_diff::campaign::CampaignSettings;
@@ -13,7 +12,7 @@ use collcheck_sim::Problem;
 use crate::Error;
 use crate::cli::recipe::{MixArgs, Recipe};
 use crate::cli::sweep::Axis;
-use crate::cli::{parse_bytes, wheel};
+use crate::cli::{one_of, parse_bytes, wheel};
 use crate::error::plain;
 use collcheck_diff::supervisor::{Deadlines, Launch, Unavailable, WorkerSettings};
 
@@ -41,10 +40,10 @@ pub(in crate::cli) struct Args {
     pub set: Vec<Axis>,
     /// The real library: NCCL on GPUs, NCCL on a software device, or Gloo [default: nccl if there is
     /// a GPU, or else nccl-cpu]
-    #[arg(long, value_parser = named(Backend::ALL, Backend::name))]
+    #[arg(long, value_parser = one_of(&Backend::ALL, Backend::name))]
     backend: Option<Backend>,
     /// For nccl-cpu: sockets, shared memory or peer memory [default: all three in turn]
-    #[arg(long, value_parser = named(Transport::ALL, Transport::name))]
+    #[arg(long, value_parser = one_of(&Transport::ALL, Transport::name))]
     transport: Option<Transport>,
     /// For nccl-cpu: the most ranks that share memory; such hosts are joined by sockets [default: 32]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Topology::MOST_RANKS_A_HOST)))]
@@ -59,7 +58,7 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "I/N", default_value = "0/1", hide_default_value = true, value_parser = shard)]
     pub shard: Shard,
     /// The ways to run each schedule [default: all that the backend has; Gloo also leaves out `large`]
-    #[arg(long, value_name = "MODE,...", value_delimiter = ',', value_parser = named(Mode::ALL, Mode::name))]
+    #[arg(long, value_name = "MODE,...", value_delimiter = ',', value_parser = one_of(&Mode::ALL, Mode::name))]
     modes: Vec<Mode>,
     /// Also run `invalid` schedules, and report what happens; nothing is expected of them
     #[arg(long)]
@@ -170,15 +169,6 @@ pub(in crate::cli) fn own_file() -> Result<PathBuf, Unavailable> {
     })
 }
 
-fn named<T: Copy + Send + Sync + 'static, const N: usize>(
-    all: [T; N],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(all.map(name)).map(move |text| {
-        all.into_iter().find(|&value| name(value) == text).expect("one of the possible values")
-    })
-}
-
 impl Args {
     /// The backend, and why that one, if no flag named it.
     pub(super) fn backend(&self, launch: Option<&Launch>) -> Result<(Backend, Option<String>), Error> {
@@ -275,7 +265,7 @@ impl Args {
             python,
             nccl_library,
             show_output: self.show_worker_output,
-            logs: None,
+            logs: Vec::new(),
         })
     }
 
