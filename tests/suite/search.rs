@@ -36,6 +36,7 @@ fn a_doubt_about_dropped_data_advises_what_settles_it() {
              {before_stops}
              on 0 {{ init c3 }}
              on 1 {{ revoke c2 }}
+             host_barrier world
              revoke c1"
         )
     };
