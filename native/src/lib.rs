@@ -53,3 +53,13 @@ pub enum End {
     /// The notes were found in a folder.
     Unknown,
 }
+
+impl End {
+    /// Whether some process may have been on its way to further calls, and so may one that waits for it.
+    fn may_be_early(&self) -> bool {
+        match self {
+            Self::Still { busy, .. } => !busy.is_empty(),
+            other => matches!(other, Self::Unknown),
+        }
+    }
+}

@@ -43,10 +43,16 @@ fn a_thread_for_each_device() {
 #[ignore = "needs NCCL and CUDA: run tests/run"]
 fn a_program_that_may_give_up_is_not_said_to_hang() {
     let bench = Bench::with_c("threads.c");
-    for variant in ["skipped-clock", "skipped-count", "skipped-watchdog"] {
-        let ran = bench.record(&format!("--ranks 2 --timeout 60 -- ./a.out {variant}"));
+    for variant in ["clock", "cycles", "count", "alarm", "watchdog"] {
+        let ran = bench.record(&format!("--ranks 2 --timeout 60 -- ./a.out skipped-{variant}"));
         ran.expect(3, "inconclusive").says("may still give up");
     }
+}
+
+#[test]
+#[ignore = "needs NCCL and CUDA: run tests/run"]
+fn a_process_that_waits_unseen_for_a_late_one_is_not_accused() {
+    Bench::with_c("relay.c").record("--ranks 3 --assume async-host -- ./a.out").expect_safe_with(1);
 }
 
 #[test]
@@ -90,6 +96,17 @@ fn an_abort_is_not_accused_if_its_process_may_have_heard_from_its_peer() {
             .expect(3, "inconclusive")
             .says("before the abort");
     }
+}
+
+#[test]
+#[ignore = "needs NCCL and CUDA: run tests/run"]
+fn nor_is_a_put() {
+    let bench = Bench::with_c("put.c");
+    bench.record("--ranks 2 -- ./a.out").expect(1, "invalid").points_at("put.c", "put");
+    bench
+        .record("--ranks 2 -- ./a.out pipe")
+        .expect(3, "inconclusive")
+        .says("what puts touch was not checked");
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub struct Meeting {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Probe {
     Look,
+    /// The first stir since anything moved. Loops and timers are looked at anew.
+    Begin,
     Stir,
     Hurry,
     /// Threads that wait for a teardown or for connections go on without them.
@@ -56,7 +58,7 @@ pub struct Answer {
     pub is_held: bool,
     /// Whether one waits without sleeping: it polls, or is in one of MPI's barriers.
     pub spins: bool,
-    /// Whether one polls in a loop that is not known to be endless, or is in a call of MPI's that is no barrier.
+    /// Whether one polls in a loop that is not known to be endless, is in a call of MPI's that is no barrier, or has a timer.
     pub may_give_up: bool,
     /// Whether [`Probe::LetGo`] would let one go on.
     pub can_let_go: bool,

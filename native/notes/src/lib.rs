@@ -92,6 +92,8 @@ pub enum What {
     Spawn {
         thread: u32,
     },
+    /// The thread has returned from its function.
+    Ended {},
     Join {
         thread: u32,
     },
@@ -169,6 +171,9 @@ pub enum What {
     Query {
         target: Target,
         is_ready: bool,
+        /// The thread has done nothing but ask for a second.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_lasting: bool,
     },
 
     BeginCapture {

@@ -63,7 +63,10 @@ impl Journal {
             return;
         }
         pending.extend(line(note));
-        let can_wait = matches!(note.what, What::Spawn { .. } | What::Join { .. } | What::Returned { .. });
+        let can_wait = matches!(
+            note.what,
+            What::Spawn { .. } | What::Ended {} | What::Join { .. } | What::Returned { .. }
+        );
         if can_wait && self.file.get().is_none() {
             return;
         }

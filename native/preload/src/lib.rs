@@ -9,7 +9,7 @@
 //! | `lookup`, `objects` | lead calls there that do not come by the loader, and find what each is passed on to |
 //! | `threads`, `process` | threads, forks and exits |
 //! | `background` | work on a communicator that the program need not wait for |
-//! | `overlap`, `polls`, `signs` | find out what the notes alone cannot say of threads, of loops and of processes |
+//! | `overlap`, `polls`, `instruction`, `signs` | find out what the notes alone cannot say of threads, of loops and of processes |
 //! | `journal` | writes the notes |
 //! | `software` | attaches the device, and answers the command |
 //!
@@ -20,6 +20,7 @@
 
 mod background;
 mod calls;
+mod instruction;
 mod journal;
 mod lookup;
 mod objects;

@@ -24,8 +24,6 @@ pub struct Object {
     pub path: PathBuf,
     pub base: u64,
     segments: Vec<Range<u64>>,
-    /// The segments that can be written.
-    pub globals: Vec<Range<u64>>,
 }
 
 impl Object {
@@ -71,8 +69,7 @@ pub fn loaded() -> Vec<Object> {
         let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
         let start = |header: &libc::Elf64_Phdr| info.dlpi_addr + header.p_vaddr;
         let range = |header: &libc::Elf64_Phdr| start(header)..start(header) + header.p_memsz;
-        let globals = segments.clone().filter(|header| header.p_flags & libc::PF_W != 0).map(range).collect();
-        all.push(Object { path, base: info.dlpi_addr, segments: segments.map(range).collect(), globals });
+        all.push(Object { path, base: info.dlpi_addr, segments: segments.map(range).collect() });
         true
     });
     all

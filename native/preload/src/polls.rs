@@ -1,136 +1,187 @@
 //! Tells a loop that polls for ever from one that may give up, on the software device only.
 //!
-//! A loop gives up by a clock or by a count. So it is endless if a lap reads no clock, and leaves all of these as
-//! they were: the caller's registers, its stack, its globals, and the start of whatever those two point to.
+//! A *lap* is what the program does between two calls of CUDA's or NCCL's. Once the job seems to hang, a thread that polls
+//! runs its laps one instruction at a time, by the processor's trap flag. A lap's digest has the registers at each
+//! instruction, and whatever was computed in memory. So it has every value that the lap can act on, wherever that is kept.
+//! If some laps are followed by the very same laps, the thread is back in the state that it was in, and the loop is endless.
 
-use std::collections::BTreeSet;
+use std::arch::asm;
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
+use std::sync::OnceLock;
 
-use collcheck_notes::Target;
+use libc::{
+    REG_EFL, REG_R8, REG_R9, REG_R10, REG_R11, REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP,
+    mcontext_t,
+};
 
-use crate::process::process;
-use crate::threads::Thread;
-use crate::{lock, objects, signs};
+use crate::instruction::{byte, computed_in_memory};
+use crate::objects::{self, Object};
+use crate::signs;
 
-const PAGE_BYTES: u64 = 4096;
-/// Of what a pointer points to.
-const POINTED_BYTES: u64 = 1024;
-/// Of a stack, and of one file's globals. With more, the loop may give up for all we know.
-const MOST_BYTES: u64 = 16 << 20;
-const MOST_LAPS: usize = 32;
+/// Past either, the loop may give up for all we know.
+const MOST_LAPS: usize = 512;
+const MOST_STEPS: u32 = 50_000;
 
-/// Of the loop that a thread is in. None of it is on the heap, where it would lie among what the program points to.
+const TRAP_FLAG: i64 = 0x100;
+const ARITHMETIC_FLAGS: i64 = 0x8d5;
+const RED_ZONE_BYTES: usize = 128;
+
+/// What is known of the loop that a thread is in.
 #[derive(Default)]
-pub struct Laps {
-    /// Laps are compared only once the job seems to hang.
-    pub are_wanted: bool,
-    pub is_endless: bool,
-    /// The digests of those that have been compared.
-    digests: [Option<u64>; MOST_LAPS],
-    count: usize,
+pub enum Loop {
+    #[default]
+    MayGiveUp,
+    /// With the digests of its laps so far.
+    Traced(Vec<u64>),
+    Endless,
 }
 
-/// After the thread has found the target not ready.
-pub fn end_lap(thread: &Thread, target: Target) {
-    if !matches!(
-        lock(&thread.state).laps,
-        Laps { are_wanted: true, is_endless: false, count: ..MOST_LAPS, .. }
-    ) {
-        return;
+#[derive(Clone, Copy)]
+struct Lap {
+    stage: Stage,
+    digest: u64,
+    steps: u32,
+    /// The instruction that has just run.
+    last: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    /// The rest of our function, whose registers differ from call to call.
+    Leaving,
+    Program,
+    /// The start of our next one, which was entered with this stack pointer.
+    Entering(u64),
+    /// It has done something that may turn out otherwise next time.
+    Lost,
+}
+
+thread_local! {
+    static LAP: Cell<Option<Lap>> = const { Cell::new(None) };
+}
+
+/// The kernel's library of clocks, and what the program does on `SIGTRAP`.
+static SETTING: OnceLock<(Option<Object>, libc::sigaction)> = OnceLock::new();
+
+impl Loop {
+    /// As the thread leaves a call. The caller must then let go of its locks, and call [`start_stepping`].
+    pub fn begin_lap(&self) {
+        if !matches!(self, Self::Traced(_)) {
+            return;
+        }
+        // SAFETY: zeros are a valid action and a valid set, and `on_trap` has the type that `SA_SIGINFO` asks for.
+        unsafe {
+            let (mut ours, mut trap) = std::mem::zeroed::<(libc::sigaction, _)>();
+            let clocks = || objects::at(libc::getauxval(libc::AT_SYSINFO_EHDR));
+            SETTING.get_or_init(|| (clocks(), signs::action(libc::SIGTRAP)));
+            (ours.sa_sigaction, ours.sa_flags) = (on_trap as *const () as usize, libc::SA_SIGINFO);
+            libc::sigaction(libc::SIGTRAP, &ours, std::ptr::null_mut());
+            libc::sigaddset(&mut trap, libc::SIGTRAP);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &trap, std::ptr::null_mut());
+        }
+        LAP.set(Some(Lap { stage: Stage::Leaving, digest: 0, steps: 0, last: 0 }));
     }
-    let now = digest(target);
-    let laps = &mut lock(&thread.state).laps;
-    laps.is_endless = now.is_some() && laps.digests.contains(&now);
-    laps.digests[laps.count] = now;
-    laps.count += 1;
+
+    /// As it enters the next, after [`stop_stepping`].
+    pub fn end_lap(&mut self) {
+        let (Some(lap), Self::Traced(digests)) = (LAP.take(), &mut *self) else { return };
+        digests.push(lap.digest);
+        let count = digests.len();
+        let repeats = |period: usize| digests[..count - period].ends_with(&digests[count - period..]);
+        if !matches!(lap.stage, Stage::Entering(_)) || count > MOST_LAPS {
+            *self = Self::MayGiveUp;
+        } else if (1..=count / 2).any(repeats) {
+            *self = Self::Endless;
+        }
+    }
 }
 
-/// The frames that are not this library's.
-#[derive(Default)]
-struct Caller {
-    /// Of the innermost: the start of its stack, and the registers that a call keeps.
-    stack: u64,
-    registers: [u64; 6],
-    code: Vec<u64>,
-    /// Where the outermost starts.
-    stack_end: u64,
+pub fn start_stepping() {
+    if LAP.get().is_some() {
+        // SAFETY: `on_trap` takes the traps.
+        unsafe { asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const TRAP_FLAG) };
+    }
 }
 
-unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-        data: *mut c_void,
-    ) -> c_int;
-    fn _Unwind_GetIP(frame: *mut c_void) -> u64;
-    fn _Unwind_GetCFA(frame: *mut c_void) -> u64;
-    fn _Unwind_GetGR(frame: *mut c_void, register: c_int) -> u64;
+pub fn stop_stepping() {
+    // SAFETY: it changes nothing but that flag.
+    unsafe { asm!("pushfq", "and qword ptr [rsp], {}", "popfq", const !TRAP_FLAG) };
 }
 
-unsafe extern "C" fn visit(frame: *mut c_void, caller: *mut c_void) -> c_int {
-    // SAFETY: the unwinder gives a valid frame, and `caller` is the one in `digest`.
+/// It runs between two instructions of the program's, so it takes no lock and no memory.
+unsafe extern "C" fn on_trap(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let Some((clocks, before)) = SETTING.get() else { return };
+    // SAFETY: the kernel gives valid pointers, and the state of this thread.
     unsafe {
-        let (caller, code) = (&mut *caller.cast::<Caller>(), _Unwind_GetIP(frame));
-        if !objects::own().holds(code) {
-            if caller.code.is_empty() {
-                // DWARF's numbers for rbx, rbp and r12 to r15.
-                caller.registers = [3, 6, 12, 13, 14, 15].map(|number| _Unwind_GetGR(frame, number));
-                caller.stack = _Unwind_GetCFA(frame);
+        let state = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext;
+        let Some(mut lap) = LAP.get().filter(|_| (*info).si_code > 0 && (*info).si_code != libc::SI_KERNEL)
+        else {
+            libc::sigaction(signal, before, std::ptr::null_mut());
+            libc::raise(signal);
+            return;
+        };
+        lap.stage = lap.step(state, clocks.as_ref());
+        (lap.last, lap.steps) = (state.gregs[REG_RIP as usize] as u64, lap.steps + 1);
+        if matches!(lap.stage, Stage::Lost) {
+            state.gregs[REG_EFL as usize] &= !TRAP_FLAG;
+        }
+        LAP.set(Some(lap));
+    }
+}
+
+impl Lap {
+    fn add(&mut self, word: u64) {
+        self.digest = (self.digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    }
+
+    /// # Safety
+    /// `state` is this thread's, as a trap has left it.
+    unsafe fn step(&mut self, state: &mut mcontext_t, clocks: Option<&Object>) -> Stage {
+        const RET: u8 = 0xc3;
+        let [next, stack, call] = [REG_RIP, REG_RSP, REG_RAX].map(|it| state.gregs[it as usize] as u64);
+        let own = objects::own();
+        // SAFETY: the two instructions are code, and the rest is the caller's contract.
+        unsafe {
+            // Any other call of the system's can bring news, or block the traps.
+            let sleeps = [libc::SYS_sched_yield, libc::SYS_nanosleep, libc::SYS_clock_nanosleep];
+            let asks = byte(next) == 0x0f && byte(next + 1) == 0x05 && !sleeps.contains(&(call as i64));
+            if asks || clocks.is_some_and(|clocks| clocks.holds(next)) || self.steps > MOST_STEPS {
+                return Stage::Lost;
             }
-            caller.code.push(code);
-            caller.stack_end = _Unwind_GetCFA(frame);
+            match self.stage {
+                Stage::Leaving if own.holds(self.last) && byte(self.last) == RET && !own.holds(next) => {
+                    clear_scratch(state)
+                }
+                Stage::Entering(entry) if stack > entry => return Stage::Lost,
+                Stage::Program => {
+                    let (start, size_bytes) = computed_in_memory(self.last, state).unwrap_or_default();
+                    (start..start + size_bytes).for_each(|address| self.add(byte(address).into()));
+                }
+                stage => return stage,
+            }
+            let floats = &*state.fpregs;
+            floats._xmm.iter().flat_map(|it| it.element).for_each(|word| self.add(word.into()));
+            floats._st.iter().flat_map(|it| it.significand).for_each(|word| self.add(word.into()));
         }
+        state.gregs[..=REG_RIP as usize].iter().for_each(|&word| self.add(word as u64));
+        if own.holds(next) { Stage::Entering(stack) } else { Stage::Program }
     }
-    0
 }
 
-/// Gives `take` the range piece by piece. `None` if it is too long or cannot be read.
-fn read(range: Range<u64>, mut take: impl FnMut(&[u8])) -> Option<()> {
-    range.end.checked_sub(range.start).filter(|&size| size <= MOST_BYTES)?;
-    let mut room = [0u8; PAGE_BYTES as usize];
-    for start in range.clone().step_by(room.len()) {
-        let bytes = &mut room[..PAGE_BYTES.min(range.end - start) as usize];
-        let to = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        let from = libc::iovec { iov_base: std::ptr::with_exposed_provenance_mut(start as usize), ..to };
-        // SAFETY: it writes only to `bytes`.
-        if unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) } != bytes.len() as isize {
-            return None;
-        }
-        take(bytes);
+/// Clears what a call may leave anything in.
+///
+/// # Safety
+/// The thread has just returned from one, whose result is in `rax`.
+unsafe fn clear_scratch(state: &mut mcontext_t) {
+    for register in [REG_RCX, REG_RDX, REG_RSI, REG_RDI, REG_R8, REG_R9, REG_R10, REG_R11] {
+        state.gregs[register as usize] = 0;
     }
-    Some(())
-}
-
-fn digest(target: Target) -> Option<u64> {
-    let (mut caller, mut hasher) = (Caller::default(), DefaultHasher::new());
-    // SAFETY: `caller` outlives the call.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut caller).cast()) };
-    let mut words = BTreeSet::from(caller.registers);
-    read(caller.stack..caller.stack_end, |bytes| {
-        hasher.write(bytes);
-        words.extend(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)));
-    })?;
-    (target, signs::clock_reads(), caller.registers).hash(&mut hasher);
-
-    let loaded = objects::loaded();
-    let is_caller = |object: &&objects::Object| caller.code.iter().any(|&code| object.holds(code));
-    for object in loaded.iter().filter(is_caller).filter(|object| !object.is_one_of(objects::SYSTEM)) {
-        object.globals.iter().try_for_each(|globals| read(globals.clone(), |bytes| hasher.write(bytes)))?;
+    state.gregs[REG_EFL as usize] &= !ARITHMETIC_FLAGS;
+    let stack = std::ptr::with_exposed_provenance_mut::<u8>(state.gregs[REG_RSP as usize] as usize);
+    // SAFETY: see above. The kernel puts a signal's frame below the red zone.
+    unsafe {
+        (*state.fpregs)._xmm.iter_mut().for_each(|it| it.element = [0; 4]);
+        stack.sub(RED_ZONE_BYTES).write_bytes(0, RED_ZONE_BYTES);
     }
-
-    // A stack has stale words too. Those may point to what this library changes in every lap.
-    let threads = lock(&process().threads.all).clone();
-    let is_ours = |address: u64| {
-        let is_thread =
-            |&thread: &&Thread| std::ptr::from_ref(thread).addr() as u64 / PAGE_BYTES == address / PAGE_BYTES;
-        (caller.stack.saturating_sub(1 << 20)..caller.stack_end).contains(&address)
-            || threads.iter().any(is_thread)
-            || loaded.iter().any(|object| object.holds(address))
-    };
-    for &start in words.range(1 << 16..1 << 47).filter(|&&address| !is_ours(address)) {
-        let end = (start + POINTED_BYTES).min((start + 1).next_multiple_of(PAGE_BYTES));
-        read(start..end, |bytes| hasher.write(bytes));
-    }
-    Some(hasher.finish())
 }

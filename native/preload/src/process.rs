@@ -11,7 +11,7 @@ use crate::background::Background;
 use crate::journal::Journal;
 use crate::lookup::next;
 use crate::threads::{self, Inside, Threads};
-use crate::{calls, lock, objects, software};
+use crate::{calls, lock, objects, signs, software};
 
 /// All that the child of a fork starts anew. It gets another, since threads that it lacks may hold the locks.
 pub struct Process {
@@ -23,6 +23,8 @@ pub struct Process {
     /// Held while the watcher looks at the device.
     pub watching: Mutex<()>,
     pub has_stopped: AtomicBool,
+    /// As of the last `Probe::Begin`.
+    pub has_timer: AtomicBool,
 }
 
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
@@ -45,6 +47,7 @@ pub fn process() -> &'static Process {
             watcher: Once::new(),
             watching: Mutex::new(()),
             has_stopped: AtomicBool::new(false),
+            has_timer: AtomicBool::new(false),
         };
         _ = PROCESS.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::new(new)), SeqCst, SeqCst);
     }
@@ -82,6 +85,10 @@ extern "C" fn exiting(status: c_int, _: *mut c_void) {
 
 /// It takes no lock and no memory, since a signal's handler or the child of a `vfork` may call it.
 fn note_exit(status: c_int) {
+    // A process that is told to end has not made all its calls, whatever its status.
+    if status == 0 && SOFTWARE.is_none() && signs::is_interrupted() {
+        return;
+    }
     // SAFETY: none is ever freed.
     let process = unsafe { PROCESS.load(SeqCst).as_ref() };
     process.filter(|process| process.id == std::process::id()).inspect(|it| it.journal.exit(status & 0xff));
@@ -104,10 +111,11 @@ extern "C" fn _Exit(status: c_int) -> ! {
 /// Programs often make NCCL's id first, and then fork their ranks.
 #[unsafe(no_mangle)]
 extern "C" fn fork() -> libc::pid_t {
-    let real = next!(fork() -> libc::pid_t);
+    // A thread that a driver starts anew in the child is not the program's.
+    let (real, _inside) = (next!(fork() -> libc::pid_t), Inside::Cuda.enter());
     if !software::is_attached() {
         return real();
     }
-    let (_inside, _unwatched) = (Inside::Cuda.enter(), lock(&process().watching));
+    let _unwatched = lock(&process().watching);
     collcheck_device::around_fork(|| real())
 }

@@ -1,14 +1,15 @@
-//! Signs that a thread reads a clock, or may hear from another process in a way that is not noted.
+//! Signs that a process may be woken by a timer or a signal, or may hear from another in a way that is not noted.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use collcheck_device::Code;
 use collcheck_device::library::imports;
 
+use crate::lookup::next;
 use crate::objects::{Object, SYSTEM};
 use crate::process::SOFTWARE;
 use crate::threads::Inside;
@@ -18,13 +19,61 @@ static SHARED_BYTES: AtomicUsize = AtomicUsize::new(0);
 static BARRIER_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static CLOCK_READS: Cell<u64> = const { Cell::new(0) };
     static WAITS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// How often the thread's own code has read one.
-pub fn clock_reads() -> u64 {
-    CLOCK_READS.get()
+/// What the process does on this signal.
+pub fn action(signal: c_int) -> libc::sigaction {
+    // SAFETY: zeros are a valid action, which the call fills in.
+    unsafe {
+        let mut action = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action
+    }
+}
+
+fn is_handled(signal: c_int) -> bool {
+    !matches!(action(signal).sa_sigaction, libc::SIG_DFL | libc::SIG_IGN)
+}
+
+/// Whether the thread seems to be in the handler of a signal that is sent to end a job. It takes no lock and no memory.
+pub fn is_interrupted() -> bool {
+    use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    // SAFETY: zeros are a valid set, which the first call fills in.
+    let is_blocked = |signal| unsafe {
+        let mut blocked = std::mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
+        libc::sigismember(&blocked, signal) == 1
+    };
+    [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM]
+        .into_iter()
+        .any(|it| is_blocked(it) && is_handled(it))
+}
+
+/// Whether a timer of the kernel's will wake the process. An alarm that only kills it does not count.
+pub fn has_timer() -> bool {
+    let is_set = |(timer, signal): (c_int, c_int)| {
+        // SAFETY: zeros are a valid time, which the call fills in.
+        let left = unsafe {
+            let mut time: libc::itimerval = std::mem::zeroed();
+            libc::syscall(libc::SYS_getitimer, timer, &raw mut time);
+            time.it_value
+        };
+        (left.tv_sec, left.tv_usec) != (0, 0) && is_handled(signal)
+    };
+    // These are as in proc_pid_timers(5) and proc_pid_fdinfo(5).
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let is_armed = |line: &str| line.strip_prefix("it_value: ").is_some_and(|left| left != "(0, 0)");
+    let mut files = fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten();
+    [
+        (libc::ITIMER_REAL, libc::SIGALRM),
+        (libc::ITIMER_VIRTUAL, libc::SIGVTALRM),
+        (libc::ITIMER_PROF, libc::SIGPROF),
+    ]
+    .into_iter()
+    .any(is_set)
+        || !read("/proc/self/timers".into()).is_empty()
+        || files.any(|file| read(file.path()).lines().any(is_armed))
 }
 
 /// How often the thread has read a file or a pipe, or waited for a child. Asking counts as one.
@@ -64,21 +113,9 @@ fn is_program() -> bool {
     Inside::now() == Inside::Program
 }
 
-/// For each function, which has at most two arguments: its name, and one that counts its calls.
-macro_rules! counted {
-    ($count:ident: $($name:ident)*) => {
-        [$({
-            extern "C-unwind" fn counting(first: u64, second: u64) -> u64 {
-                unsafe extern "C-unwind" {
-                    fn $name(first: u64, second: u64) -> u64;
-                }
-                $count.set($count.get() + u64::from(is_program()));
-                // SAFETY: the caller's contract.
-                unsafe { $name(first, second) }
-            }
-            (stringify!($name), counting as Code)
-        }),*]
-    };
+unsafe extern "C-unwind" fn wait(status: *mut c_int) -> libc::pid_t {
+    WAITS.set(WAITS.get() + u64::from(is_program()));
+    next!(wait(*mut c_int) -> libc::pid_t)(status)
 }
 
 unsafe extern "C" fn map(
@@ -117,9 +154,7 @@ pub fn replacement(name: &str) -> Option<Code> {
         _ if SOFTWARE.is_none() => None,
         "mmap" | "mmap64" => Some(map as Code),
         "pthread_barrier_init" => Some(init_barrier as Code),
-        _ => {
-            let clocks = counted!(CLOCK_READS: clock_gettime gettimeofday time clock times timespec_get);
-            clocks.into_iter().chain(counted!(WAITS: wait)).find(|known| known.0 == name).map(|known| known.1)
-        }
+        "wait" => Some(wait as Code),
+        _ => None,
     }
 }

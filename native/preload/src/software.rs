@@ -16,9 +16,10 @@ use collcheck_notes::control::{Answer, Job, Meeting, Probe, Request, SOCKET};
 use collcheck_notes::{Cause, Note, What};
 
 use crate::lookup::next;
+use crate::polls::Loop;
 use crate::process::{FOLDER, SOFTWARE, process};
 use crate::threads::{self, Doing, Inside};
-use crate::{background, lock, objects};
+use crate::{background, lock, objects, signs};
 
 static ATTACHED: OnceLock<()> = OnceLock::new();
 
@@ -200,20 +201,27 @@ fn answer(probe: Probe) -> Answer {
     let _watching = lock(&process().watching);
     match probe {
         Probe::Look => {}
+        Probe::Begin => {
+            process().has_timer.store(signs::has_timer(), SeqCst);
+            collcheck_device::stir();
+        }
         Probe::Stir => collcheck_device::stir(),
         Probe::Hurry => collcheck_device::hurry(),
         Probe::LetGo => background::let_go(),
     }
     let (mut ignored, mut outside) = (background::pollers(), Vec::new());
-    let (mut is_held, mut spins, mut may_give_up) = (false, !ignored.is_empty(), false);
+    let (mut is_held, mut spins, mut may_give_up) =
+        (false, !ignored.is_empty(), process().has_timer.load(SeqCst));
     for thread in lock(&process().threads.all).iter() {
         let (task, mut state) = (thread.task.load(SeqCst), lock(&thread.state));
+        if probe == Probe::Begin {
+            state.polling = Loop::Traced(Vec::new());
+        }
         let polls = state.last_miss.is_some_and(|time| time.elapsed() < LONGEST_POLL);
         match state.doing {
             Doing::OwnWork | Doing::Call if polls => {
                 (is_held, spins) = (true, true);
-                state.laps.are_wanted |= probe == Probe::Stir;
-                may_give_up |= !state.laps.is_endless;
+                may_give_up |= !matches!(state.polling, Loop::Endless);
             }
             Doing::Call | Doing::Wait => {
                 is_held = true;

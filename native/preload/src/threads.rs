@@ -11,7 +11,7 @@ use collcheck_notes::{Note, Target, What};
 use libc::{pthread_attr_t, pthread_barrier_t, pthread_t};
 
 use crate::lookup::next;
-use crate::polls::Laps;
+use crate::polls::{self, Loop};
 use crate::process::process;
 use crate::{lock, signs};
 
@@ -35,15 +35,14 @@ pub enum Doing {
     Wait,
     /// A barrier of MPI's, in which it may spin.
     MpiWait,
-    /// Another call of MPI's that can wait. Whether it is stuck or moves data is not known.
+    /// Another call of MPI's that can wait, or a barrier with much data. Whether it is stuck or moves data is not known.
     MpiCall,
     /// It is one of MPI's own threads.
     Helping,
 }
 
-/// One of the program's threads, or of MPI's. None is ever freed, and each has a page of its own (`polls.rs`).
+/// One of the program's threads, or of MPI's. None is ever freed.
 #[derive(Default)]
-#[repr(align(4096))]
 pub struct Thread {
     pub id: u32,
     /// The system's id for it.
@@ -57,9 +56,9 @@ pub struct State {
     /// When it last asked about something that was not ready, if it has made no progress since.
     pub last_miss: Option<Instant>,
     pub misses: u32,
-    pub laps: Laps,
-    /// The last answer that was noted for each, with the journal's count of calls then.
-    pub answers: HashMap<Target, (u64, bool)>,
+    pub polling: Loop,
+    /// The last answer that was noted for each.
+    pub answers: HashMap<Target, Answer>,
     pub has_waited: bool,
     pub has_called: bool,
     pub has_ended: bool,
@@ -71,6 +70,15 @@ pub struct State {
     pub held_on: BTreeSet<u32>,
     /// [`signs::reads`] when it last left a call.
     reads: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    /// With the journal's count of calls then. Another thread's calls may change what a success means.
+    Ready(u64),
+    NotReady {
+        is_lasting: bool,
+    },
 }
 
 impl State {
@@ -149,8 +157,10 @@ pub struct InCall {
 
 impl InCall {
     pub fn start(inside: Inside, doing: Doing) -> Self {
+        polls::stop_stepping();
         let (_inside, thread, reads) = (inside.enter(), own(), signs::reads());
         let mut state = lock(&thread.state);
+        state.polling.end_lap();
         state.has_waited |= state.reads.zip(reads).is_some_and(|(before, now)| now > before + 1);
         state.note_change();
         state.doing = doing;
@@ -178,6 +188,11 @@ impl Drop for InCall {
         let mut state = lock(&self.thread.state);
         (state.doing, state.reads) = (Doing::OwnWork, signs::reads());
         state.note_change();
+        if state.last_miss.is_some() {
+            state.polling.begin_lap();
+        }
+        drop(state);
+        polls::start_stepping();
     }
 }
 
@@ -200,6 +215,10 @@ unsafe extern "C-unwind" fn run(start: *mut c_void) -> *mut c_void {
     // SAFETY: the caller's contract.
     let result = unsafe { routine(argument) };
     thread.inspect(|thread| lock(&thread.state).has_ended = true);
+    if let Some(thread) = own_if_known().filter(|_| inside == Inside::Program) {
+        let _inside = Inside::Cuda.enter();
+        process().journal.write(&Note { thread: thread.id, ..Note::new(What::Ended {}) });
+    }
     result
 }
 

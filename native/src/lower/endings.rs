@@ -43,11 +43,12 @@ pub(super) fn of_absent(end: &End) -> Ending {
         End::Still { .. } | End::Stopped => plain(State::Stopped, None),
         End::Timeout => plain(State::Timeout, None),
         End::Limit(detail) => plain(State::Limit, Some(detail.clone())),
-        End::Unknown => plain(State::Stuck, Some("something unknown, and has left no notes".to_owned())),
+        End::Unknown => plain(State::Limit, Some("it has left no notes".to_owned())),
     }
 }
 
-pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Ending {
+/// With `is_moving`, it is never stuck.
+pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End, is_moving: bool) -> Ending {
     if let Some(ending) = of_stop(process, stacks).or_else(|| of_unseen_call(process, stacks)) {
         return ending;
     }
@@ -62,7 +63,9 @@ pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Endin
         Ending { state: State::Stuck, at: at.clone(), detail: Some(detail) }
     };
     let id = process.header.process;
-    match (process.exit, end) {
+    // Another thread has ended the process in the middle of a call.
+    let is_cut_off = matches!(end, End::Unknown) && process.calls.iter().any(|call| call.status.is_none());
+    match (process.exit.filter(|&status| status != 0 || !is_cut_off), end) {
         (Some(0), End::Still { living, .. }) if living.contains(&id) => plain(State::Stopped, None),
         (Some(0), _) => plain(State::Finished, None),
         _ if process.calls.iter().any(|call| matches!(call.note.what, What::Refused {})) => {
@@ -80,7 +83,7 @@ pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Endin
         }
         (None, End::Exited(_)) => killed(),
         (None, End::Still { living, .. }) if !living.contains(&id) => killed(),
-        (None, End::Still { busy, .. }) if !busy.contains(&id) => stuck(),
+        (None, End::Still { busy, .. }) if !busy.contains(&id) && !is_moving => stuck(),
         (None, End::Still { waited: Some(time), .. }) => {
             let detail = format!(
                 "the host waits for {}, and nothing has moved for {} s. The program may still give up or go on, \
@@ -91,6 +94,10 @@ pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End) -> Endin
             Ending { state: State::Limit, at, detail: Some(detail) }
         }
         (None, End::Still { .. }) => plain(State::Stopped, None),
+        (None, End::Unknown) if is_moving => {
+            let place = held.map_or("outside any call".to_owned(), |note| format!("in `{}`", note.call));
+            Ending { state: State::Limit, at, detail: Some(format!("its notes end {place}")) }
+        }
         (None, End::Unknown) => stuck(),
         (None, _) => Ending { at, ..of_absent(end) },
     }

@@ -1,7 +1,7 @@
 //! From the notes of all processes to the events of each rank, as `docs/internals/events.md` describes them.
 //!
 //! `comms` finds the ranks, `steps` and `nccl` give each call its events, `barriers`, `threads` and `observed` put those
-//! in order, and `endings` says how each rank ends.
+//! in order, and `endings` and `waits` say how each rank ends. `unseen` finds signs of waits that are not noted.
 
 mod barriers;
 mod comms;
@@ -12,6 +12,8 @@ mod observed;
 mod steps;
 mod streams;
 mod threads;
+mod unseen;
+mod waits;
 mod windows;
 
 use std::collections::BTreeSet;
@@ -19,7 +21,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use collcheck_notes::{Leaving, What};
+use collcheck_notes::What;
 use collcheck_sim::{IndexSet, Problem, Result};
 use collcheck_trace::recording::{Ending, State};
 use serde_json::{Value, json};
@@ -30,6 +32,7 @@ use crate::{End, Notes};
 use barriers::Barriers;
 use comms::{Comms, MOST_RANKS};
 use threads::{Reach, Threads};
+use waits::{Waiter, Waits};
 
 /// One account of a job: each rank's events.
 pub struct Events {
@@ -42,6 +45,9 @@ pub struct Lowered {
     /// If something unseen may rule out some of those orders: those that the run showed to be possible. Only a fault
     /// in this one is certain.
     pub observed: Option<Events>,
+    /// A sign that something unseen may order a put and what its peer does.
+    pub doubt_of_puts: Option<String>,
+    pub waits: Waits,
 }
 
 fn at(stacks: &Stacks, stack: Option<u32>) -> Value {
@@ -52,8 +58,13 @@ fn at(stacks: &Stacks, stack: Option<u32>) -> Value {
     )
 }
 
-/// `expected` is how many ranks the job should have, or 0.
-pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<Lowered> {
+/// `expected` is how many ranks the job should have, or 0. The processes that are `moving` are cut short.
+pub fn lower(
+    Notes { processes }: &Notes,
+    end: &End,
+    expected: usize,
+    moving: &BTreeSet<usize>,
+) -> Result<Lowered> {
     let comms = Comms::new(processes, expected);
     if comms.ranks.len() > MOST_RANKS {
         return Err(Problem::new(format!(
@@ -63,9 +74,9 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
     }
     let mut sites = Sites::default();
     let stacks = Vec::from_iter(processes.iter().map(|process| sites.stacks(process)));
-    let ends = Vec::from_iter(
-        processes.iter().zip(&stacks).map(|(it, stacks)| endings::of_process(it, stacks, end)),
-    );
+    let ending =
+        |index: usize| endings::of_process(&processes[index], &stacks[index], end, moving.contains(&index));
+    let ends = Vec::from_iter((0..processes.len()).map(ending));
     let read = |index: usize| {
         steps::read(index, &processes[index], &comms, &stacks[index], ends[index].state == State::Stuck)
     };
@@ -82,13 +93,19 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
     let mut endings = Vec::from_iter(
         ranks.clone().map(|rank| process(rank).map_or(endings::of_absent(end), |it| ends[it].clone())),
     );
-    // Notes that show nobody waiting are of a job that was still on its way.
-    let is_held = |process: &Process| {
-        process.calls.iter().any(|call| call.status.is_none()) || !steps::last_misses(process).is_empty()
-    };
-    if matches!(end, End::Unknown) && !processes.iter().any(is_held) {
-        let stuck = endings.iter_mut().filter(|ending| ending.state == State::Stuck);
-        stuck.for_each(|ending| *ending = endings::plain(State::Limit, Some("its notes end".to_owned())));
+    let is_moving =
+        |rank: usize| !matches!(endings[rank].state, State::Finished | State::Failed | State::Stuck);
+    let mut waits = Waits { processes: Vec::new(), are_others_moving: ranks.clone().any(is_moving) };
+    if end.may_be_early() {
+        for index in (0..processes.len()).filter(|&index| ends[index].state == State::Stuck) {
+            let calls = waits::of_threads(&processes[index], &steps[index].all, &reach[index]);
+            let count = ranks.clone().filter(|&rank| process(rank) == Some(index)).count();
+            waits.processes.extend((count > 0).then_some(Waiter {
+                index,
+                has_several_ranks: count > 1,
+                calls,
+            }));
+        }
     }
     // What has ended the recording must be said, also if it befell a process that is no rank.
     if endings.iter().all(|it| matches!(it.state, State::Finished | State::Stopped)) {
@@ -131,7 +148,8 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
         Events { ranks: bodies.into_iter().enumerate().map(whole).collect() }
     };
     let early = (0..processes.len()).filter(|&index| steps[index].aborts_early);
-    let sign = early.filter_map(|index| unseen_sync(&processes[index])).next();
+    let sign = early.filter_map(|index| unseen::before_abort(&processes[index])).next();
+    let doubt_of_puts = unseen::around_puts(processes, &reach);
     let observed = |doubt: String| {
         let calls = |rank| threads[process(rank)?].observed.get(&rank);
         let body = |rank| calls(rank).map_or(Vec::new(), |calls| observed::events(calls, sign.is_none()));
@@ -144,7 +162,7 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
     let Some(arranged) = arranged.collect::<Option<Vec<_>>>() else {
         let doubt = "a rank's threads are too many, or start and join one another in a way that no schedule can say, \
             so only the order of this run was checked";
-        return Ok(Lowered { events: observed(doubt.to_owned()), observed: None });
+        return Ok(Lowered { events: observed(doubt.to_owned()), observed: None, doubt_of_puts, waits });
     };
     let doubt = match &sign {
         Some(sign) => Some(format!(
@@ -158,7 +176,12 @@ pub fn lower(Notes { processes }: &Notes, end: &End, expected: usize) -> Result<
         None => None,
     };
     let observed = doubt.map(observed);
-    Ok(Lowered { events: account(arranged.into_iter().map(|(body, _)| body).collect(), None), observed })
+    Ok(Lowered {
+        events: account(arranged.into_iter().map(|(body, _)| body).collect(), None),
+        observed,
+        doubt_of_puts,
+        waits,
+    })
 }
 
 /// Makes an access to the block one of whole elements. Otherwise a window would be of bytes on some members alone.
@@ -185,38 +208,19 @@ fn lone_call(process: &Process, reach: &Reach) -> Option<String> {
     ))
 }
 
-/// A sign that the process, before it aborts a communicator, has waited for another process in a way that is not noted.
-fn unseen_sync(process: &Process) -> Option<String> {
-    let objects = BTreeSet::from_iter(
-        process.objects.values().filter_map(|it| Some((it.path.file_name()?, it.syncs.as_ref()?))),
-    );
-    if let Some((file, function)) = objects.first() {
-        return Some(format!("{} uses `{function}`", file.display()));
-    }
-    // Since the last communication call: whether it may have heard of another. A second thread may have too.
-    let (mut has_waited, mut threads) = (false, 0);
-    for note in process.calls.iter().map(|call| &call.note) {
-        has_waited |= note.has_waited;
-        match note.what {
-            What::Transfer(_) => has_waited = threads > 0,
-            What::Spawn { .. } => (threads, has_waited) = (threads + 1, true),
-            What::Join { .. } => threads -= 1,
-            What::Leave { how: Leaving::Abort, .. } if has_waited => {
-                return Some(
-                    "the process reads, shares memory or has other threads before the abort".to_owned(),
-                );
-            }
-            _ => {}
-        }
-    }
-    None
-}
-
 impl Events {
     /// Adds a note, before the first rank's `end`.
-    pub fn remark(&mut self, text: &str) {
+    pub fn remark(&mut self, text: &str, is_gap: bool) {
         let events = &mut self.ranks[0];
-        events.insert(events.len() - 1, json!({ "note": { "text": text } }));
+        events.insert(events.len() - 1, json!({ "note": { "text": text, "is_gap": is_gap } }));
+    }
+
+    /// Leaves each put as the signal that it gives.
+    pub fn forget_what_puts_touch(&mut self) {
+        let launches = self.ranks.iter_mut().flatten().filter_map(|event| event.pointer_mut("/launch/calls"));
+        for call in launches.filter_map(Value::as_array_mut).flatten().filter(|call| call["verb"] == "put") {
+            (call["input"], call["output"]) = (Value::Null, Value::Null);
+        }
     }
 
     /// Writes `rank-0.jsonl` and the rest.

@@ -128,10 +128,11 @@ pub(super) fn read(index: usize, process: &Process, comms: &Comms, stacks: &Stac
 /// The queries that their threads were still repeating when the notes end.
 pub(super) fn last_misses(process: &Process) -> Vec<&Note> {
     let (mut has_gone_on, mut answered, mut misses) = (HashSet::new(), HashSet::new(), Vec::new());
-    for Call { note, .. } in process.calls.iter().rev().filter(|call| !call.note.call.is_empty()) {
+    for Call { note, .. } in process.calls.iter().rev() {
         match note.what {
-            _ if has_gone_on.contains(&note.thread) => {}
-            What::Query { target, is_ready } => {
+            What::Ended {} => _ = has_gone_on.insert(note.thread),
+            _ if note.call.is_empty() || has_gone_on.contains(&note.thread) => {}
+            What::Query { target, is_ready, .. } => {
                 misses.extend((answered.insert((note.thread, target)) && !is_ready).then_some(note))
             }
             _ => _ = has_gone_on.insert(note.thread),
@@ -385,7 +386,7 @@ impl<'a> Reader<'a> {
             What::NewEvent { event } => _ = self.events.remove(&event),
             What::Record { event, stream } => self.record(event, stream),
             What::Wait { event, stream } => self.wait(event, stream),
-            What::Sync(target) | What::Query { target, is_ready: true } => self.wait_for(target),
+            What::Sync(target) | What::Query { target, is_ready: true, .. } => self.wait_for(target),
             What::SyncDevice {} => self.sync_device(device),
 
             What::BeginCapture { .. }

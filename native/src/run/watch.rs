@@ -53,9 +53,17 @@ struct Calm {
     /// Each process's count of moves, and each resting thread's count of sleeps.
     signs: Vec<(u32, u64)>,
     since: Instant,
-    /// How many probes have been answered by stillness, and whether a verdict has been asked for.
+    /// How many stirs have been answered by stillness.
     trials: usize,
+    was_hurried: bool,
+    /// Whether a verdict has been asked for.
     was_judged: bool,
+}
+
+impl Calm {
+    fn new(signs: Vec<(u32, u64)>) -> Self {
+        Self { signs, since: Instant::now(), trials: 0, was_hurried: false, was_judged: false }
+    }
 }
 
 fn send(mut socket: &UnixStream, message: &impl serde::Serialize) -> io::Result<()> {
@@ -90,7 +98,7 @@ impl<'a> Watch<'a> {
         is_decided: &mut dyn FnMut(&Notes, &End) -> bool,
     ) -> Result<End, String> {
         let (start, mut probe) = (Instant::now(), Probe::Look);
-        let mut calm = Calm { signs: Vec::new(), since: start, trials: 0, was_judged: false };
+        let mut calm = Calm::new(Vec::new());
         loop {
             self.serve(if probe == Probe::Look { PERIOD } else { TICK });
             let status = child.try_wait().map_err(|cause| format!("cannot wait for the command: {cause}"))?;
@@ -121,7 +129,7 @@ impl<'a> Watch<'a> {
             signs.extend(answers.iter().map(|(&id, answer)| (id, answer.moves)));
             signs.sort_unstable();
             if signs != calm.signs {
-                calm = Calm { signs, since: Instant::now(), trials: 0, was_judged: false };
+                calm = Calm::new(signs);
                 continue;
             }
             let is_still = answers.values().all(|answer| answer.is_still);
@@ -130,9 +138,13 @@ impl<'a> Watch<'a> {
                 continue;
             }
             if calm.trials <= STIRS {
-                // NCCL's sleeps between attempts to connect may be cut short only if no peer is still to come.
-                probe = if calm.trials == STIRS - 1 && busy.is_empty() { Probe::Hurry } else { Probe::Stir };
+                probe = if calm.trials == 0 { Probe::Begin } else { Probe::Stir };
                 calm.trials += 1;
+                continue;
+            }
+            // NCCL's sleeps between attempts to connect may be cut short only if no peer is still to come.
+            if busy.is_empty() && !std::mem::replace(&mut calm.was_hurried, true) {
+                (probe, calm.trials) = (Probe::Hurry, STIRS);
                 continue;
             }
             let (time, spins) = (calm.since.elapsed(), answers.values().any(|answer| answer.spins));

@@ -1,5 +1,6 @@
 //! `collcheck record`
 
+mod accounts;
 pub(super) mod folder;
 mod program;
 mod recorder;
@@ -22,11 +23,12 @@ use super::{Output, Status, favour_parser, files, parse_bytes, wheel};
 use crate::error::plain;
 use crate::files::{Destination, Kind};
 use crate::{CheckOptions, Error, Favour, Report, Schedule, Verdict};
-use recorder::Recorded;
 use subject::Subject;
 
 /// Each is a process with its own copy of the model.
 const MOST_RANKS: i64 = 256;
+/// Room for the comments that head a schedule.
+const HEADING_BYTES: usize = 1 << 20;
 const PROGRAMS: &str = "For programs in C, C++ and Rust";
 
 #[derive(clap::Args)]
@@ -199,6 +201,12 @@ fn record(args: &Args, output: &mut Output) -> Result<Status, Error> {
         out.write(&text)?;
     }
     report::print(args, &recorded, (&text, report), (&pictures, &gate), output)
+}
+
+struct Recorded {
+    recording: Recording,
+    /// Of PyTorch, or for a program of NCCL.
+    version: String,
 }
 
 /// A recording, the schedule that decides its verdict, and the report on that.

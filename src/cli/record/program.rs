@@ -5,18 +5,15 @@ use std::path::Path;
 
 use collcheck_backend_nccl::Library;
 use collcheck_diff::supervisor::Unavailable;
-use collcheck_native::lower::{Events, Lowered, lower};
 use collcheck_native::{End, Notes, Settings, run};
 use collcheck_os::Room;
-use collcheck_sim::{Problem, limits};
-use collcheck_trace::recording::{self, Recording};
+use collcheck_sim::Problem;
 
-use super::recorder::{HEADING_BYTES, Recorded};
-use super::{Args, Judged, is_fault, judge};
+use super::accounts::Accounts;
+use super::{Args, Judged, Recorded, is_fault, judge};
 use crate::cli::baseline::Gate;
-use crate::cli::files;
 use crate::error::plain;
-use crate::{Error, Favour, Report};
+use crate::{Error, Favour};
 
 /// A program in the working directory needs no `./`.
 fn command(args: &Args) -> Vec<OsString> {
@@ -60,36 +57,7 @@ pub(super) fn run(args: &Args, gate: &Gate) -> Result<Result<Judged, Unavailable
 }
 
 fn judge_notes(args: &Args, gate: &Gate, notes: &Notes, end: &End) -> Result<Judged, Error> {
-    let lowered = lower(notes, end, args.ranks as usize).map_err(plain)?;
     let version = notes.nccl_version().unwrap_or("never called".to_owned());
-    let judge =
-        |events: &Events| judge(args, gate, Recorded { recording: read(events)?, torch: version.clone() });
-    judge_accounts(lowered, judge, |judged| &judged.report)
-}
-
-/// A fault that something unseen may rule out counts only if the run has shown that nothing does.
-pub(super) fn judge_accounts<T>(
-    Lowered { events, observed }: Lowered,
-    judge: impl Fn(&Events) -> Result<T, Error>,
-    report: fn(&T) -> &Report,
-) -> Result<T, Error> {
-    let judged = judge(&events)?;
-    let Some(mut observed) = observed.filter(|_| is_fault(report(&judged))) else { return Ok(judged) };
-    let shown = judge(&observed)?;
-    match report(&judged).findings().first().filter(|_| !is_fault(report(&shown))) {
-        Some(finding) => {
-            observed.remark(&format!(
-                "if nothing unseen orders the calls, there is a fault: {}",
-                finding.message
-            ));
-            judge(&observed)
-        }
-        None => Ok(shown),
-    }
-}
-
-pub(super) fn read(events: &Events) -> Result<Recording, Error> {
-    let write = || tempfile::tempdir().and_then(|folder| events.write(folder.path()).map(|()| folder));
-    let folder = write().map_err(|cause| files::failure("write", "a temporary folder", &cause))?;
-    recording::read(folder.path(), limits::FILE_BYTES - HEADING_BYTES).map_err(plain)
+    let judge = |recording| judge(args, gate, Recorded { recording, version: version.clone() });
+    Ok(Accounts { judge: &judge, report: |judged| &judged.report }.of_notes(notes, end, args.ranks)?.0)
 }

@@ -10,18 +10,15 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use collcheck_sim::limits;
-use collcheck_trace::recording::{self, Recording};
+use collcheck_trace::recording;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Args, sources};
+use super::{Args, HEADING_BYTES, Recorded, sources};
 use crate::Error;
 use crate::cli::files;
 use crate::error::plain;
 use collcheck_diff::supervisor::Unavailable;
-
-/// Room for the comments that head a schedule.
-pub(super) const HEADING_BYTES: usize = 1 << 20;
 
 /// Python gets `--timeout` to import PyTorch, but no less than this.
 const LEAST_START_TIME: Duration = Duration::from_secs(120);
@@ -34,12 +31,6 @@ enum Answer {
         torch: String,
     },
     Unavailable(Unavailable),
-}
-
-pub(super) struct Recorded {
-    pub recording: Recording,
-    /// Its version, or for a program NCCL's.
-    pub torch: String,
 }
 
 pub(super) fn run(args: &Args) -> Result<Result<Recorded, Unavailable>, Error> {
@@ -55,7 +46,7 @@ pub(super) fn run(args: &Args) -> Result<Result<Recorded, Unavailable>, Error> {
         Some(Answer::Recorded { torch }) => {
             let recording =
                 recording::read(folder.path(), limits::FILE_BYTES - HEADING_BYTES).map_err(plain)?;
-            Ok(Recorded { recording, torch })
+            Ok(Recorded { recording, version: torch })
         }
         Some(Answer::Unavailable(unavailable)) => Err(unavailable),
         None if status.success() => Err(Unavailable::new(

@@ -7,9 +7,8 @@ use collcheck_sim::{IndexMap, Problem, WorldRank};
 use collcheck_trace::recording::{Ending, Recording, State};
 use serde_json::{Value, json};
 
-use super::Args;
-use super::recorder::Recorded;
 use super::subject::{Subject, UNSEEN_IN_PROGRAMS};
+use super::{Args, Recorded};
 use crate::cli::baseline::Gate;
 use crate::cli::pictures::Pictures;
 use crate::cli::{Format, Output, Status, complain, files};
@@ -52,9 +51,9 @@ pub(super) fn unavailable(args: &Args, unavailable: &Unavailable, output: &mut O
 }
 
 /// The top of the saved schedule, which says what it is of and what it lacks.
-pub(super) fn heading(args: &Args, Recorded { recording, torch }: &Recorded) -> String {
+pub(super) fn heading(args: &Args, Recorded { recording, version }: &Recorded) -> String {
     let (script, subject, ranks) = (args.script().display(), args.subject(), recording.endings.len() as u32);
-    let mut lines = vec![format!("Recorded from {script} on CPUs, with {} {torch}.", subject.library())];
+    let mut lines = vec![format!("Recorded from {script} on CPUs, with {} {version}.", subject.library())];
     lines.push(format!("It covers {}.", subject.covers()));
     lines.extend(remarks(args, recording).into_iter().map(|remark| format!("Note: {remark}.")));
     let comments: String = lines.iter().map(|line| format!("# {}\n", one_line(line))).collect();
@@ -69,7 +68,7 @@ pub(super) fn heading(args: &Args, Recorded { recording, torch }: &Recorded) -> 
 
 pub(super) fn print(
     args: &Args,
-    recorded @ Recorded { recording, torch }: &Recorded,
+    recorded @ Recorded { recording, version }: &Recorded,
     (schedule, mut report): (&str, Report),
     (pictures, gate): (&Pictures, &Gate),
     output: &mut Output,
@@ -116,8 +115,8 @@ pub(super) fn print(
             object["file"] = json!(args.output.as_ref().map(|path| path.to_string_lossy()));
             object["recording"] = json!({
                 "complete": is_complete,
-                "torch": (args.subject() == Subject::Script).then_some(torch),
-                "nccl": (args.subject() == Subject::Program).then_some(torch),
+                "torch": (args.subject() == Subject::Script).then_some(version),
+                "nccl": (args.subject() == Subject::Program).then_some(version),
                 "endings": recording.endings.iter().enumerate().map(ending_json).collect::<Vec<_>>(),
                 "notes": recording.notes.keys().collect::<Vec<_>>(),
                 "covers": args.subject().covers(),
@@ -147,8 +146,8 @@ fn ending_json((rank, ending): (usize, &Ending)) -> Value {
     json!({ "rank": rank, "state": ending.state, "at": place(ending), "detail": ending.detail })
 }
 
-fn text(args: &Args, Recorded { recording, torch }: &Recorded) -> String {
-    let mut text = format!("\nrecorded on CPUs with {} {}", args.subject().library(), one_line(torch));
+fn text(args: &Args, Recorded { recording, version }: &Recorded) -> String {
+    let mut text = format!("\nrecorded on CPUs with {} {}", args.subject().library(), one_line(version));
     text.extend(args.output.iter().map(|path| format!(", and saved as {}", files::shown(path))));
     text.extend(remarks(args, recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
     text += &format!("\n  it covers {}\n  a run on CPUs cannot see\n", args.subject().covers());
@@ -197,7 +196,7 @@ fn names(ranks: &[u32]) -> String {
 }
 
 /// Without the line's code.
-fn place(ending: &Ending) -> Option<&str> {
+pub(super) fn place(ending: &Ending) -> Option<&str> {
     ending.at.as_deref().and_then(|at| at.split(": ").next()).filter(|place| !place.is_empty())
 }
 

@@ -1,5 +1,6 @@
 /* Two forked processes. The argument picks a scene, and with `-faulty` after it, that scene's twin. */
 #include "common.h"
+#include <signal.h>
 #include <sys/wait.h>
 
 static int rank, is_faulty;
@@ -105,6 +106,9 @@ static void link_scene(void) {
   CHECK(cudaStreamSynchronize(stream));
 }
 
+/* As when a job's time is up. */
+static void leave(int signal) { _exit(signal != SIGTERM); }
+
 static void unknown_call(void) {
   float *data = filled(0);
   CHECK(cudaMemset2D(data, 16, 0, 16, 2)); /* unknown */
@@ -124,6 +128,7 @@ int main(int argc, char **argv) {
   CHECK(cudaGetDeviceCount(&devices));
   CHECK(cudaSetDevice(rank % devices));
   CHECK(ncclCommInitRank(&world, 2, id, rank));
+  if (strstr(variant, "told-to-end") && rank == 1) signal(SIGTERM, leave), raise(SIGTERM);
   for (int k = 0; k < 6; k++) if (is("all") || strstr(variant, scenes[k].name)) scenes[k].run();
   if (is("unknown")) unknown_call();
   CHECK(ncclCommDestroy(world));

@@ -20,9 +20,10 @@ use collcheck_device::Code;
 use collcheck_notes::{Cause, Note, Target, What};
 
 use crate::lookup::{self, cached};
+use crate::polls::Loop;
 use crate::process::{SOFTWARE, process};
-use crate::threads::{Doing, InCall, Inside};
-use crate::{lock, objects, polls, software};
+use crate::threads::{Answer, Doing, InCall, Inside};
+use crate::{lock, objects, software};
 
 /// Exports a function for each name. Its body gets a [`Call`], and returns the status.
 macro_rules! noted {
@@ -151,29 +152,25 @@ impl<'a> Call<'a> {
     fn answered(&self, target: Target, is_ready: bool) {
         /// After so many, a loop leaves the processor to the device.
         const QUICK_MISSES: u32 = 16;
-        let answer = (process().journal.calls.load(SeqCst), is_ready);
+        const LASTING: Duration = Duration::from_secs(1);
         let mut state = lock(&self.entered.thread.state);
-        let before = state.answers.insert(target, answer);
         if !is_ready {
-            state.misses = if state.last_miss.replace(Instant::now()).is_some() {
-                state.misses.saturating_add(1)
-            } else {
-                0
-            };
-            if state.misses == 0 {
-                state.laps = polls::Laps::default();
+            let is_again = state.last_miss.replace(Instant::now()).is_some();
+            state.misses = if is_again { state.misses.saturating_add(1) } else { 0 };
+            if !is_again {
+                state.polling = Loop::MayGiveUp;
+                state.answers.retain(|_, answer| matches!(answer, Answer::Ready(_)));
             }
-        } else if before.is_some_and(|(_, was_ready)| !was_ready) {
+        } else if matches!(state.answers.get(&target), Some(Answer::NotReady { .. })) {
             state.last_miss = None;
         }
-        let misses = state.misses;
+        let is_lasting = !is_ready && state.since.is_some_and(|since| since.elapsed() > LASTING);
+        let calls = process().journal.calls.load(SeqCst);
+        let answer = if is_ready { Answer::Ready(calls) } else { Answer::NotReady { is_lasting } };
+        let (is_new, misses) = (state.answers.insert(target, answer) != Some(answer), state.misses);
         drop(state);
-        // Another thread's calls may change what a success means. A failure means nothing in any case.
-        if before.is_none_or(|before| before.1 != is_ready || (is_ready && before != answer)) {
-            process().journal.write_call(self.note(What::Query { target, is_ready }));
-        }
-        if !is_ready {
-            polls::end_lap(self.entered.thread, target);
+        if is_new {
+            process().journal.write_call(self.note(What::Query { target, is_ready, is_lasting }));
         }
         if !is_ready && misses > QUICK_MISSES && SOFTWARE.is_some() {
             std::thread::sleep(Duration::from_micros(u64::from(misses.min(500))));

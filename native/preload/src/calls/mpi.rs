@@ -11,6 +11,8 @@ use crate::software;
 use crate::threads::{Doing, InCall, Inside};
 
 const MPICH_WORLD: u64 = 0x4400_0000;
+/// A call with more may be at work for as long as a hang takes to show.
+const MOST_QUICK_ELEMENTS: i32 = 1 << 16;
 
 fn world() -> u64 {
     // A program that names it has the copy that counts.
@@ -36,12 +38,14 @@ fn members(comm: u64) -> Option<Vec<u32>> {
     ranks.into_iter().map(|rank| rank.try_into().ok().filter(|_| is_between == 0)).collect()
 }
 
-fn barrier(name: &str, comm: impl FnOnce() -> u64, has_data: bool, real: impl FnOnce() -> u32) -> u32 {
+/// `count` is of its elements.
+fn barrier(name: &str, comm: impl FnOnce() -> u64, count: i32, real: impl FnOnce() -> u32) -> u32 {
     if Inside::now() != Inside::Program {
         return real();
     }
-    let call = InCall::start(Inside::Mpi, Doing::MpiWait);
-    match members(comm()).filter(|_| has_data) {
+    let call =
+        InCall::start(Inside::Mpi, if count > MOST_QUICK_ELEMENTS { Doing::MpiCall } else { Doing::MpiWait });
+    match members(comm()).filter(|_| count > 0) {
         Some(members) => call.holding(call.note(name, What::MpiBarrier { members }), real),
         None => real(),
     }
@@ -75,19 +79,19 @@ extern "C" fn MPI_Init_thread(count: u64, arguments: u64, wanted: i32, given: u6
 
 #[unsafe(no_mangle)]
 extern "C" fn MPI_Finalize() -> u32 {
-    barrier("MPI_Finalize", world, true, || next!(MPI_Finalize() -> u32)())
+    barrier("MPI_Finalize", world, 1, || next!(MPI_Finalize() -> u32)())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn MPI_Barrier(comm: u64) -> u32 {
-    barrier("MPI_Barrier", || comm, true, || next!(MPI_Barrier(u64) -> u32)(comm))
+    barrier("MPI_Barrier", || comm, 1, || next!(MPI_Barrier(u64) -> u32)(comm))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn MPI_Allreduce(input: u64, output: u64, count: i32, kind: u64, op: u64, comm: u64) -> u32 {
     let real =
         || next!(MPI_Allreduce(u64, u64, i32, u64, u64, u64) -> u32)(input, output, count, kind, op, comm);
-    barrier("MPI_Allreduce", || comm, count > 0, real)
+    barrier("MPI_Allreduce", || comm, count, real)
 }
 
 macro_rules! exchanges {
@@ -95,7 +99,7 @@ macro_rules! exchanges {
         #[unsafe(no_mangle)]
         extern "C" fn $name(input: u64, sent: i32, sent_kind: u64, output: u64, count: i32, kind: u64, comm: u64) -> u32 {
             let real = next!($name(u64, i32, u64, u64, i32, u64, u64) -> u32);
-            barrier(stringify!($name), || comm, count > 0, || real(input, sent, sent_kind, output, count, kind, comm))
+            barrier(stringify!($name), || comm, count, || real(input, sent, sent_kind, output, count, kind, comm))
         }
     )*};
 }

@@ -118,12 +118,17 @@ fn holding(call: &Call, comm: u64, what: What) -> u32 {
     promising(call, comm, what, Vec::new())
 }
 
+/// Before a call whose effect on a peer depends on how far that peer has come.
+fn note_shared_memory(call: &Call) {
+    lock(&call.entered.thread.state).has_waited |= signs::shares_memory() || !signs::counts_reads();
+}
+
 /// `flags` are those of a revoke.
 fn leave(call: &Call, comm: u64, how: Leaving, flags: i32) -> u32 {
     collect_handles();
     if how == Leaving::Abort {
         background::cancel(comm);
-        lock(&call.entered.thread.state).has_waited |= signs::shares_memory() || !signs::counts_reads();
+        note_shared_memory(call);
     }
     let what = What::Leave { comm, how };
     match device_of(comm).filter(|_| SOFTWARE.is_some() && GROUPS.get() == 0) {
@@ -230,6 +235,9 @@ fn transfer(call: &Call, verb: &str, transfer: Transfer) -> u32 {
 
 /// A schedule has one kind of signal between two ranks.
 fn one_sided(call: &Call, verb: &str, (index, context): (i32, i32), rest: Transfer) -> u32 {
+    if verb == "put" {
+        note_shared_memory(call);
+    }
     if (index, context) == (0, 0) {
         transfer(call, verb, rest)
     } else {
