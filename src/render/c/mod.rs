@@ -183,7 +183,7 @@ impl<'a> Writer<'a> {
             let Some(seat) = program.comms.seat(comm, rank) else { continue };
             let decl = program.comms.decl(comm);
             if !decl.needs_init || program.comms.made_from(comm).or(decl.grown_from).is_none() {
-                lines.push(format!("ids[{}] = shared_id(\"id-{}\", {});", comm.0, seat.comm.0, seat.rank.0));
+                lines.push(format!("ids[{}] = shared_id({}, {});", comm.0, seat.comm.0, seat.rank.0));
             }
             if !decl.needs_init {
                 lines.extend(self.create(comm).into_iter().chain([format!("await(comms[{}]);", comm.0)]));
@@ -441,17 +441,14 @@ impl<'a> Writer<'a> {
         let (comms, seat) = (&self.program.comms, self.program.comms.seat(comm, self.rank)?);
         let (decl, size, id) = (comms.decl(comm), comms.members(seat.comm).len(), format!("ids[{}]", comm.0));
         let parent = decl.grown_from.filter(|&parent| comms.seat(parent, self.rank).is_some());
-        let key = format!("\"id-{}\"", seat.comm.0);
+        let key = seat.comm.0;
         let (before, arguments) = match parent.map(|parent| format!("comms[{}]", parent.0)) {
             Some(parent) if seat.rank.0 == 0 => (
-                format!("NCCL(ncclCommGetUniqueId({parent}, &{id})); put({key}, 0, &{id}, sizeof {id}); "),
+                format!("NCCL(ncclCommGetUniqueId({parent}, &{id})); put_id({key}, &{id}); "),
                 format!("{parent}, {size}, &{id}, -1"),
             ),
             Some(parent) => (String::new(), format!("{parent}, {size}, NULL, -1")),
-            None => (
-                format!("get({key}, 0, &{id}, sizeof {id}); "),
-                format!("NULL, {size}, &{id}, {}", seat.rank.0),
-            ),
+            None => (format!("{id} = get_id({key}); "), format!("NULL, {size}, &{id}, {}", seat.rank.0)),
         };
         let config = format!("ncclConfig_t own = config({});", u8::from(!decl.nonblocking));
         Some(format!("{{ {config} {before}NCCL(ncclCommGrow({arguments}, &comms[{}], &own)); }}", comm.0))

@@ -30,8 +30,9 @@ cudaGraphExec_t graphs[GRAPHS];
 ncclWindow_t windows[COMMS][BUFFERS];
 pthread_t threads[THREADS];
 char *buffers[BUFFERS], *privates[PRIVATES];
-/* Without a launcher: the barriers, and a pipe that each rank holds open until it has finished. */
+/* Without a launcher: the barriers, a file with no name for the ids, and a pipe that each rank holds open until it has finished. */
 static pthread_barrier_t *barriers;
+static FILE *id_file;
 static int unfinished[2];
 /* After a poll has timed out, the program is on its way to an abort, and launches no more. */
 int given_up[COMMS];
@@ -72,7 +73,7 @@ void end_capture(int graph) {
   CUDA(cudaGraphDestroy(captured));
 }
 
-/* Hosts share ids through files, each of which appears whole. */
+/* Under a launcher, hosts share ids through files, each of which appears whole. */
 static void put(const char *key, int member, const void *data, size_t size) {
   char path[4096], partial[4200];
   snprintf(path, sizeof path, "%s/%s-%d", folder, key, member);
@@ -111,13 +112,29 @@ void release_peers(void) {
   else put("end", rank, &is_said, 1);
 }
 
-ncclUniqueId shared_id(const char *key, int me) {
+/* In `id_file`, a byte after each id says that it is whole. */
+void put_id(int comm, const ncclUniqueId *id) {
+  off_t at = (off_t)comm * (sizeof *id + 1);
+  if (!id_file) put("id", comm, id, sizeof *id);
+  else if (pwrite(fileno(id_file), id, sizeof *id, at) != sizeof *id || pwrite(fileno(id_file), "1", 1, at + sizeof *id) != 1)
+    fail(__LINE__, "cannot write an id");
+}
+
+ncclUniqueId get_id(int comm) {
   ncclUniqueId id;
-  if (me == 0) {
-    NCCL(ncclGetUniqueId(&id));
-    put(key, 0, &id, sizeof id);
-  }
-  get(key, 0, &id, sizeof id);
+  off_t at = (off_t)comm * (sizeof id + 1);
+  char is_whole = 0;
+  while (id_file && (pread(fileno(id_file), &is_whole, 1, at + sizeof id) != 1 || !is_whole)) usleep(1000);
+  if (!id_file) get("id", comm, &id, sizeof id);
+  else if (pread(fileno(id_file), &id, sizeof id, at) != sizeof id) fail(__LINE__, "cannot read an id");
+  return id;
+}
+
+ncclUniqueId shared_id(int comm, int me) {
+  ncclUniqueId id;
+  if (me != 0) return get_id(comm);
+  NCCL(ncclGetUniqueId(&id));
+  put_id(comm, &id);
   return id;
 }
 
@@ -167,7 +184,6 @@ static int run(int local_rank) {
 }
 
 int main(int argc, char **argv) {
-  static char temporary[] = "/tmp/collcheck-XXXXXX";
   rank = number_in((const char *const[]){"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", NULL});
   if (argc > 1) {
     int local_rank = number_in((const char *const[]){"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID", NULL});
@@ -176,9 +192,8 @@ int main(int argc, char **argv) {
     return run(local_rank < 0 ? rank : local_rank);
   }
   if (rank > 0) fail(__LINE__, "under a launcher, name a folder that all ranks see");
-  if (!(folder = mkdtemp(temporary))) fail(__LINE__, "cannot make a temporary folder");
   barriers = mmap(NULL, BARRIERS * sizeof *barriers, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (barriers == MAP_FAILED || pipe(unfinished)) fail(__LINE__, "cannot make what the ranks share");
+  if (barriers == MAP_FAILED || pipe(unfinished) || !(id_file = tmpfile())) fail(__LINE__, "cannot make what the ranks share");
   pthread_barrierattr_t shared;
   pthread_barrierattr_init(&shared);
   pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
