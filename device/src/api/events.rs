@@ -62,7 +62,10 @@ pub(super) fn mark(event: u64) -> Result<Option<Mark>> {
     }
 }
 
-pub(super) fn record(event: u64, stream: Stream) -> Result {
+pub(super) fn record(event: u64, stream: Stream, flags: u32) -> Result {
+    if flags == EXTERNAL && capture::is_capturing(stream.id()) {
+        return capture::add(stream.id(), Step::Record(event));
+    }
     let record = match capture::frontier(stream.id())? {
         Some(frontier) => Record::Captured(frontier),
         None => Record::At(stream.end()?),
@@ -92,13 +95,8 @@ calls! {
     fn cudaEventCreate | cudaEventCreateWithFlags(event: Out<u64>) { event.set(create()) }
     fn cuEventCreate(event: Out<u64>) { context().and_then(|_| event.set(create())) }
     fn cuEventDestroy_v2 | cudaEventDestroy(event: u64) { lock(&EVENTS).remove(&event).map(drop).ok_or(Error::INVALID_HANDLE) }
-    fn cuEventRecord | cudaEventRecord(event: u64, stream: Stream) { record(event, stream) }
-    fn cudaEventRecordWithFlags(event: u64, stream: Stream, flags: u32) {
-        match flags == EXTERNAL && capture::is_capturing(stream.id()) {
-            true => capture::add(stream.id(), Step::Record(event)),
-            false => record(event, stream),
-        }
-    }
+    fn cuEventRecord | cudaEventRecord(event: u64, stream: Stream) { record(event, stream, 0) }
+    fn cudaEventRecordWithFlags(event: u64, stream: Stream, flags: u32) { record(event, stream, flags) }
     fn cuStreamWaitEvent | cudaStreamWaitEvent(stream: Stream, event: u64, flags: u32) { wait(stream, event, flags) }
     fn cuEventQuery | cudaEventQuery(event: u64) { query(mark(event)?) }
     fn cuEventSynchronize | cudaEventSynchronize(event: u64) { mark(event).map(|mark| machine().wait_for(mark.as_slice())) }

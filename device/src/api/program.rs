@@ -102,8 +102,8 @@ fn properties<const BYTES: usize>(device: u32, later: &[(usize, u32)]) -> [u8; B
     bytes
 }
 
-fn record(event: u64, stream: Stream) -> Result {
-    events::record(event, stream).map(|()| _ = lock(&TIMES).insert(event, Instant::now()))
+fn record(event: u64, stream: Stream, flags: u32) -> Result {
+    events::record(event, stream, flags).map(|()| _ = lock(&TIMES).insert(event, Instant::now()))
 }
 
 extern "C" fn peek_at_last_error() -> u32 {
@@ -146,15 +146,9 @@ calls! {
         Ok(())
     }
 
-    fn cudaMallocAsync(address: Out<u64>, size: u64, stream: Stream) {
+    fn cuMemAllocAsync | cudaMallocAsync(address: Out<u64>, size: u64, stream: Stream) {
         if stream.is_capturing() {
-            super::lacks("a captured `cudaMallocAsync`".to_owned());
-        }
-        allocate(address, size, Location::Device(stream.device()?), AddressSpace::allocate_shareable)
-    }
-    fn cuMemAllocAsync(address: Out<u64>, size: u64, stream: Stream) {
-        if stream.is_capturing() {
-            super::lacks("a captured `cuMemAllocAsync`".to_owned());
+            super::lacks("a captured `cudaMallocAsync` or `cuMemAllocAsync`".to_owned());
         }
         allocate(address, size, Location::Device(stream.device()?), AddressSpace::allocate_shareable)
     }
@@ -169,7 +163,8 @@ calls! {
         copy(to, from, size, stream)
     }
 
-    fn cuEventRecord | cudaEventRecord(event: u64, stream: Stream) { record(event, stream) }
+    fn cuEventRecord | cudaEventRecord(event: u64, stream: Stream) { record(event, stream, 0) }
+    fn cudaEventRecordWithFlags(event: u64, stream: Stream, flags: u32) { record(event, stream, flags) }
     /// The time between the two calls that recorded them.
     fn cuEventElapsedTime | cuEventElapsedTime_v2 | cudaEventElapsedTime | cudaEventElapsedTime_v2(
         milliseconds: Out<f32>, start: u64, end: u64) {

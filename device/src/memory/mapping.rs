@@ -129,24 +129,27 @@ unsafe fn zero_pages(first: *mut u8, pages: usize) -> io::Result<()> {
             Err(Errno::INVAL) => {}
             removed => return Ok(removed?),
         }
-        let map = PAGE_MAP.as_ref().ok_or(Errno::NOENT)?;
-        for (page, _) in are_in_use(map, first.addr(), pages)?.enumerate().filter(|&(_, is_in_use)| is_in_use)
-        {
+        if !*HAS_PAGE_MAP {
+            return Err(Errno::NOENT.into());
+        }
+        for (page, _) in are_in_use(first.addr(), pages)?.enumerate().filter(|&(_, is_in_use)| is_in_use) {
             first.add(page * PAGE).write_bytes(0, PAGE);
         }
     }
     Ok(())
 }
 
-/// `None` unless it shows a page that we know to be in use: some sandboxes only pretend to have it.
-static PAGE_MAP: LazyLock<Option<File>> = LazyLock::new(|| {
-    let (map, on_stack) = (File::open("/proc/self/pagemap").ok()?, std::hint::black_box(1u8));
-    are_in_use(&map, (&raw const on_stack).addr(), 1).ok()?.all(|is_in_use| is_in_use).then_some(map)
+/// Whether it shows a page that we know to be in use: some sandboxes only pretend to have it.
+static HAS_PAGE_MAP: LazyLock<bool> = LazyLock::new(|| {
+    let on_stack = std::hint::black_box(1u8);
+    are_in_use((&raw const on_stack).addr(), 1).is_ok_and(|mut pages| pages.all(|is_in_use| is_in_use))
 });
 
 /// Whether each page is in memory or swapped out (proc_pid_pagemap(5)). A private one that is neither is zero.
-fn are_in_use(map: &File, address: usize, pages: usize) -> io::Result<impl Iterator<Item = bool> + use<>> {
+fn are_in_use(address: usize, pages: usize) -> io::Result<impl Iterator<Item = bool>> {
     let mut entries = vec![[0u8; 8]; pages];
-    map.read_exact_at(entries.as_flattened_mut(), address as u64 / PAGE_BYTES * 8)?;
+    // It is opened each time, since after a fork it would still show the parent's pages.
+    File::open("/proc/self/pagemap")?
+        .read_exact_at(entries.as_flattened_mut(), address as u64 / PAGE_BYTES * 8)?;
     Ok(entries.into_iter().map(|entry| u64::from_ne_bytes(entry) >> 62 != 0))
 }

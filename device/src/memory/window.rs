@@ -127,12 +127,15 @@ impl Window<'_> {
         }
     }
 
-    /// Changes an element of 4 or 8 bytes in one step, and returns what it was.
+    /// Changes an element of 2, 4 or 8 bytes in one step, and returns what it was.
     pub fn update(&self, address: u64, size_bytes: u64, change: impl Fn(u64) -> u64) -> u64 {
         let pointer = self.pointer(address, size_bytes);
         // SAFETY: as for `load`.
         unsafe {
             match size_bytes {
+                2 => AtomicU16::from_ptr(pointer.cast())
+                    .update(AcqRel, Acquire, |old| change(old.into()) as u16)
+                    .into(),
                 4 => AtomicU32::from_ptr(pointer.cast())
                     .update(AcqRel, Acquire, |old| change(old.into()) as u32)
                     .into(),

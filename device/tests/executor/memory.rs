@@ -70,6 +70,12 @@ fn atomics_see_one_another() {
     );
 }
 
+#[test]
+fn a_swap_of_16_bits_keeps_its_neighbours() {
+    let statements = "atom.cas.b16 %d2, [%mine+8194], 0x8586, 0x12345; ld.u64 %d0, [%mine+8192]";
+    assert_eq!(compute(statements, &[[0x8182_8384_8586_8788, 0, 0, 0]]), [0x8182_8384_2345_8788]);
+}
+
 #[track_caller]
 fn cause(outcome: Result<Vec<u64>, Fault>) -> String {
     match outcome {
