@@ -31,6 +31,8 @@ pub struct Settings {
     pub holds_hosts: bool,
     /// Past this, allocations fail. Half as much again ends the recording.
     pub memory_bytes: u64,
+    /// Once it is true, the command is ended.
+    pub is_interrupted: fn() -> bool,
 }
 
 /// Why a recording ends. That decides what may be said of processes which have not exited.

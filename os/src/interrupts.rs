@@ -12,7 +12,7 @@ static IS_HOLDING: AtomicBool = AtomicBool::new(false);
 /// The signal that came meanwhile, or 0.
 static PENDING: AtomicI32 = AtomicI32::new(0);
 
-/// Runs `work`, which must be short, and only then lets an interrupt take its usual effect. Past the
+/// Runs `work`, which must be short or end once it [`is_interrupted`], and only then lets an interrupt take its usual effect. Past the
 /// limit on a file's size, a write fails and the process goes on.
 ///
 /// It swaps handlers, because a mask would hold a signal for this thread alone.
@@ -26,8 +26,14 @@ pub fn hold_interrupts<T>(work: impl FnOnce() -> T) -> T {
     IS_HOLDING.store(true, SeqCst);
     let usual = SIGNALS.map(|signal| {
         let mut usual = noting;
-        // SAFETY: both pointers are valid, and `note` does only what a handler may.
-        unsafe { libc::sigaction(signal, &noting, &mut usual) };
+        // SAFETY: the pointers are valid, and `note` does only what a handler may.
+        unsafe {
+            libc::sigaction(signal, ptr::null(), &mut usual);
+            // One that is ignored, as under `nohup`, stays so, also for any process that `work` starts.
+            if usual.sa_sigaction != libc::SIG_IGN {
+                libc::sigaction(signal, &noting, ptr::null_mut());
+            }
+        }
         usual
     });
     let result = work();
@@ -38,6 +44,11 @@ pub fn hold_interrupts<T>(work: impl FnOnce() -> T) -> T {
     IS_HOLDING.store(false, SeqCst);
     raise_pending();
     result
+}
+
+/// Whether an interrupt is being held.
+pub fn is_interrupted() -> bool {
+    PENDING.load(SeqCst) != 0
 }
 
 extern "C" fn note(signal: c_int) {

@@ -10,5 +10,5 @@ mod room;
 
 pub use allocator::{Allocator, Shortage};
 pub use descriptor::duplicate;
-pub use interrupts::hold_interrupts;
+pub use interrupts::{hold_interrupts, is_interrupted};
 pub use room::{Cap, Room};

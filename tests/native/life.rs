@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 
 use crate::{Bench, Checks};
 
@@ -28,15 +29,22 @@ fn only_memory_that_is_touched_counts_and_past_the_limit_an_allocation_fails() {
 
 #[test]
 #[ignore = "needs NCCL and CUDA: run tests/run"]
-fn a_script_that_fails_or_never_ends_is_no_pass_and_leaves_no_process() {
+fn a_script_that_fails_or_never_ends_is_no_pass_and_an_interrupt_leaves_nothing() {
     let bench = Bench::with_c("one_thread.c");
     script(&bench, "./a.out && exit 7");
     bench.record("--ranks 2 -- ./job.sh").expect(2, "inconclusive").says("exit status: 7");
 
-    script(&bench, "setsid sleep 600 & echo $! > id; wait");
-    bench.record("--ranks 2 --timeout 2 -- ./job.sh").expect(3, "inconclusive").ends(&["timeout"]);
+    script(&bench, "sleep 600");
+    bench.record("--ranks 2 --timeout 1 -- ./job.sh").expect(3, "inconclusive").ends(&["timeout"]);
+
+    script(&bench, "setsid sleep 600 & echo $! > id; kill -TERM $PPID; wait");
+    fs::create_dir(bench.path("tmp")).unwrap();
+    let status =
+        bench.collcheck("record --ranks 2 -- ./job.sh").env("TMPDIR", bench.path("tmp")).status().unwrap();
+    assert_eq!(status.signal(), Some(15));
     let id = fs::read_to_string(bench.path("id")).unwrap();
     assert!(!fs::exists(format!("/proc/{}", id.trim())).unwrap());
+    assert_eq!(fs::read_dir(bench.path("tmp")).unwrap().count(), 0);
 }
 
 #[test]

@@ -338,9 +338,9 @@ impl<'a> Reader<'a> {
             let (block, ..) = *self.nccl.windows.get(&(seat, transfer.window))?;
             let input = self.memory.region(transfer.input, size_bytes)?;
             for block in [block, input.0] {
-                Some(()).filter(|()| {
-                    *self.memory.blocks[block].dtype.get_or_insert(transfer.dtype) == transfer.dtype
-                })?;
+                if *self.memory.blocks[block].dtype.get_or_insert(transfer.dtype) != transfer.dtype {
+                    return None;
+                }
             }
             set("input", json!(input), true);
             set("output", json!((block, transfer.output, transfer.output.checked_add(size_bytes)?)), true);

@@ -75,7 +75,8 @@ fn midway(steps: &[Step]) -> Vec<bool> {
     for (index, step) in steps.iter().enumerate() {
         for (comm, rank) in leaves(step) {
             let (last, counts) = all.entry((step.thread, comm)).or_default();
-            (*last, _) = (index, counts.insert(rank, 0));
+            *last = index;
+            counts.insert(rank, 0);
         }
     }
     let mut open = HashSet::<(u32, usize)>::new();

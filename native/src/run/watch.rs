@@ -101,6 +101,9 @@ impl<'a> Watch<'a> {
         let mut calm = Calm::new(Vec::new());
         loop {
             self.serve(if probe == Probe::Look { PERIOD } else { TICK });
+            if (self.settings.is_interrupted)() {
+                return Err("the recording was interrupted".to_owned());
+            }
             let status = child.try_wait().map_err(|cause| format!("cannot wait for the command: {cause}"))?;
             let processes = tree::descendants();
             if let Some(status) = status

@@ -6,7 +6,7 @@ use std::path::Path;
 use collcheck_backend_nccl::Library;
 use collcheck_diff::supervisor::Unavailable;
 use collcheck_native::{End, Notes, Settings, run};
-use collcheck_os::Room;
+use collcheck_os::{Room, hold_interrupts, is_interrupted};
 use collcheck_sim::Problem;
 
 use super::accounts::Accounts;
@@ -47,10 +47,12 @@ pub(super) fn run(args: &Args, gate: &Gate) -> Result<Result<Judged, Unavailable
         most_calls: args.max_calls,
         holds_hosts: !args.assume.contains(&Favour::AsyncHost),
         memory_bytes: args.memory_limit.or(Room::least().map(|room| room.free_bytes / 2)).unwrap_or(u64::MAX),
+        is_interrupted,
     };
     let mut is_decided =
         |notes: &Notes, end: &End| judge_notes(args, gate, notes, end).is_ok_and(|it| is_fault(&it.report));
-    match run::on_software_device(&command(args), &settings, &mut is_decided) {
+    // An interrupt leaves no process and no folder behind.
+    match hold_interrupts(|| run::on_software_device(&command(args), &settings, &mut is_decided)) {
         Ok((notes, end)) => judge_notes(args, gate, &notes, &end).map(Ok),
         Err(reason) => Ok(Err(Unavailable::new(reason, "see whether the command runs without collcheck"))),
     }

@@ -7,7 +7,7 @@ use collcheck_sim::{IndexMap, Problem, WorldRank};
 use collcheck_trace::recording::{Ending, Recording, State};
 use serde_json::{Value, json};
 
-use super::subject::{Subject, UNSEEN_IN_PROGRAMS};
+use super::subject::Subject;
 use super::{Args, Recorded};
 use crate::cli::baseline::Gate;
 use crate::cli::pictures::Pictures;
@@ -18,17 +18,7 @@ use crate::render::{self, Style};
 use crate::{Error, Report, Schedule, Verdict};
 use collcheck_diff::supervisor::Unavailable;
 
-const UNSEEN: [&str; 3] = [
-    "custom CUDA kernels, and NCCL calls made without torch.distributed",
-    "what orders threads other than Python's own queues, futures and events",
-    "branches on the GPU's own arithmetic or random numbers, or on timing",
-];
-
 const MOST_NOTES: usize = 20;
-
-fn unseen(args: &Args) -> &'static [&'static str] {
-    if args.subject() == Subject::Script { &UNSEEN } else { &UNSEEN_IN_PROGRAMS }
-}
 
 /// For SARIF, which then says that the run did not succeed.
 pub(super) fn failure_case(args: &Args, error: Error) -> Case {
@@ -120,7 +110,7 @@ pub(super) fn print(
                 "endings": recording.endings.iter().enumerate().map(ending_json).collect::<Vec<_>>(),
                 "notes": recording.notes.keys().collect::<Vec<_>>(),
                 "covers": args.subject().covers(),
-                "unseen": unseen(args),
+                "unseen": args.subject().unseen(),
                 "text": report.to_string() + &baseline.text + &text(args, recorded),
             });
             if !errors.is_empty() {
@@ -151,7 +141,7 @@ fn text(args: &Args, Recorded { recording, version }: &Recorded) -> String {
     text.extend(args.output.iter().map(|path| format!(", and saved as {}", files::shown(path))));
     text.extend(remarks(args, recording).iter().map(|remark| format!("\n  note: {}", one_line(remark))));
     text += &format!("\n  it covers {}\n  a run on CPUs cannot see\n", args.subject().covers());
-    text.extend(unseen(args).iter().map(|unseen| format!("    - {unseen}\n")));
+    text.extend(args.subject().unseen().iter().map(|unseen| format!("    - {unseen}\n")));
     text
 }
 

@@ -14,7 +14,7 @@ pub(super) enum Subject {
 }
 
 /// Where a command's name leads on `PATH`.
-pub(super) fn on_path(name: &Path) -> Option<PathBuf> {
+fn on_path(name: &Path) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").filter(|_| name.components().count() == 1)?;
     std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file())
 }
@@ -56,10 +56,20 @@ impl Subject {
     pub fn covers(self) -> String {
         format!("the one path that the {} took with these inputs and this many ranks", self.noun())
     }
-}
 
-pub(super) const UNSEEN_IN_PROGRAMS: [&str; 3] = [
-    "what orders threads or processes other than starts, joins, and the barriers of pthreads and MPI",
-    "what the host itself or MPI reads and writes, and races between two devices",
-    "branches on timing",
-];
+    /// What a run on CPUs cannot see.
+    pub fn unseen(self) -> [&'static str; 3] {
+        match self {
+            Self::Script => [
+                "custom CUDA kernels, and NCCL calls made without torch.distributed",
+                "what orders threads other than Python's own queues, futures and events",
+                "branches on the GPU's own arithmetic or random numbers, or on timing",
+            ],
+            Self::Program => [
+                "what orders threads or processes other than starts, joins, and the barriers of pthreads and MPI",
+                "what the host itself or MPI reads and writes, and races between two devices",
+                "branches on timing",
+            ],
+        }
+    }
+}
