@@ -110,7 +110,10 @@ fn the_frozen_notes_open_and_damaged_ones_are_refused() {
     run("diagnose notes").expect(0, "safe");
     // One thread has ended, one polls, and the first waits for that one.
     std::os::unix::fs::symlink(root().join("tests/frozen/notes-1-threads"), bench.path("threads")).unwrap();
-    run("diagnose threads").expect(1, "hangs").says("rank 1 does not");
+    run("diagnose threads")
+        .expect(1, "hangs")
+        .says("rank 1 does not")
+        .says("rank 1 waits for `pthread_join`");
     for (text, cause) in [
         ("{\"notes\":2}\n", "x.notes:1: these notes have format 2"),
         ("{\"notes\":1}\n{\"what\":{\"jump\":{}}}\n", "x.notes:2: unknown variant `jump`"),

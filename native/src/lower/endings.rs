@@ -47,14 +47,22 @@ pub(super) fn of_absent(end: &End) -> Ending {
     }
 }
 
-/// With `is_moving`, it is never stuck.
-pub(super) fn of_process(process: &Process, stacks: &Stacks, end: &End, is_moving: bool) -> Ending {
+/// With `is_moving`, it is never stuck. Its place is that of a thread which `is_wanted`, if one of those is in a call.
+pub(super) fn of_process(
+    process: &Process,
+    stacks: &Stacks,
+    end: &End,
+    is_moving: bool,
+    is_wanted: &dyn Fn(u32) -> bool,
+) -> Ending {
     if let Some(ending) = of_stop(process, stacks).or_else(|| of_unseen_call(process, stacks)) {
         return ending;
     }
     // A join only waits for another of these.
     let open = process.calls.iter().filter(|call| call.status.is_none()).map(|call| &call.note);
-    let held = open.chain(last_misses(process)).min_by_key(|note| matches!(note.what, What::Join { .. }));
+    let held = open
+        .chain(last_misses(process))
+        .min_by_key(|note| (!is_wanted(note.thread), matches!(note.what, What::Join { .. })));
     let at = held.and_then(|note| stacks.place(note.stack));
     let killed = || plain(State::Failed, Some("its process was killed, or ran another program".to_owned()));
     let stuck = || {

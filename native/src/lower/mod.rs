@@ -74,9 +74,10 @@ pub fn lower(
     }
     let mut sites = Sites::default();
     let stacks = Vec::from_iter(processes.iter().map(|process| sites.stacks(process)));
-    let ending =
-        |index: usize| endings::of_process(&processes[index], &stacks[index], end, moving.contains(&index));
-    let ends = Vec::from_iter((0..processes.len()).map(ending));
+    let ending = |index: usize, is_wanted: &dyn Fn(u32) -> bool| {
+        endings::of_process(&processes[index], &stacks[index], end, moving.contains(&index), is_wanted)
+    };
+    let ends = Vec::from_iter((0..processes.len()).map(|index| ending(index, &|_| true)));
     let read = |index: usize| {
         steps::read(index, &processes[index], &comms, &stacks[index], ends[index].state == State::Stuck)
     };
@@ -90,9 +91,11 @@ pub fn lower(
 
     let ranks = 0..comms.ranks.len().max(1);
     let process = |rank: usize| (rank < comms.ranks.len()).then(|| comms.process(rank)).flatten();
-    let mut endings = Vec::from_iter(
-        ranks.clone().map(|rank| process(rank).map_or(endings::of_absent(end), |it| ends[it].clone())),
-    );
+    let of_rank = |rank: usize| match process(rank) {
+        Some(index) => ending(index, &|thread| reach[index].of(thread).contains(&rank)),
+        None => endings::of_absent(end),
+    };
+    let mut endings = Vec::from_iter(ranks.clone().map(of_rank));
     let is_moving =
         |rank: usize| !matches!(endings[rank].state, State::Finished | State::Failed | State::Stuck);
     let mut waits = Waits { processes: Vec::new(), are_others_moving: ranks.clone().any(is_moving) };
