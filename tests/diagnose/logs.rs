@@ -459,3 +459,49 @@ fn a_log_beside_dumps_shows_the_root_that_they_do_not_record() {
     assert_eq!(answer(&dumps), (None, "unexplained", vec![]));
     assert_eq!(answer(&[dumps, logs].concat()), (Some(false), "mismatch", vec![2]));
 }
+
+#[test]
+fn a_stall_rests_on_the_premise_of_a_hang_and_yields_to_any_sign_against_it() {
+    let job = |calls: u32| {
+        forms(false, |rank, log| (0..if rank == 2 { 3 } else { calls }).for_each(|_| _ = log.sum(0)))
+    };
+    let [files, _] = job(4);
+    let found = diagnosis(&files);
+    let premise =
+        "the job hung, and not on a GPU or a link; if it finished, rank 2's log has lost its last lines";
+    assert_eq!((found.culprits, found.assumptions), (vec![2], vec![premise.to_owned()]));
+    assert!(found.findings[0].notes.iter().any(|note| note.ends_with(premise)));
+
+    let beside = |text: &str| [files.clone(), vec![("out".to_owned(), text.into())]].concat();
+    let warning = "[rank0]:[W1 ProcessGroupNCCL.cpp:1] Warning: WARNING: destroy_process_group() was not called before program exit\n";
+    let success = "[INFO] [launch.py:367:main] Process 900 exits successfully.\n";
+    let report = |count: u32| {
+        format!(
+            "Job summary\n#0-0 (c0ffee) MISMATCH\n  Communicator ranks have different AllReduce operation counts\n  \
+             4 ranks have launched up to operation {count}\n\n"
+        )
+    };
+    for (files, sign) in [
+        (beside(warning), "rank 0 came to its end"),
+        (beside(success), "rank 0 came to its end"),
+        (beside(&(report(1) + &report(2))), "RAS's reports have moved"),
+    ] {
+        let found = diagnosis(&files);
+        assert_eq!(
+            (found.healthy, &found.culprits[..], &found.suspects[..]),
+            (None, &[][..], &[2][..]),
+            "{sign}"
+        );
+        assert!(found.findings[0].notes.concat().contains(sign), "{found:#?}");
+    }
+    // No host gets this far ahead of its GPU.
+    let line = |rank| Log::new(rank, true).sum(0).lines.pop().unwrap();
+    let [traced, _] =
+        forms(true, |rank, log| log.lines.extend(vec![line(rank); if rank == 2 { 3 } else { 5000 }]));
+    assert_eq!(answer(&traced), (None, "stalled-rank", vec![]));
+
+    // A rank that ends early is the root, and a timeout shows that the job hung.
+    assert_eq!(answer(&beside(&warning.replace("rank0", "rank2"))).2, [2]);
+    let found = diagnosis(&beside(&format!("{warning}{TIMEOUT}")));
+    assert_eq!((found.culprits, found.assumptions), (vec![2], vec![]));
+}

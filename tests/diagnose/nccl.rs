@@ -289,3 +289,19 @@ fn a_size_that_is_no_number_spoils_the_file_and_makes_no_mismatch() {
     assert_eq!((found.healthy, found.missing), (None, vec![1]));
     assert!(found.warnings[0].message.ends_with("a size is no whole number, in entry 1"));
 }
+
+#[test]
+fn a_rank_that_is_idle_with_all_others_is_no_root_for_one_that_has_gone_on() {
+    // Where ranks 2 and 3 have made no third call either, they may wait with rank 1 in a barrier that rank 0 skipped.
+    for (calls, culprits, suspects) in [([3, 2, 2, 2], vec![], vec![0, 1]), ([3, 2, 3, 3], vec![1], vec![])] {
+        let files = dumps(Nccl, &pairs(4), false, |rank, it| {
+            it.collective(0, "all_reduce", 8, 1, Completed);
+            for k in 0..calls[rank as usize] {
+                let state = if (rank, k) == (0, 2) { Scheduled } else { Completed };
+                it.collective(1 + rank as usize / 2, "all_reduce", 8, 2, state);
+            }
+        });
+        let found = diagnosis(&files);
+        assert_eq!((found.healthy, found.culprits, found.suspects), (Some(false), culprits, suspects));
+    }
+}

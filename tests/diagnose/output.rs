@@ -1,5 +1,5 @@
 //! What jobs print: forms and mixtures that `tests/logs` lacks, written from the source of PyTorch,
-//! NCCL and Slurm.
+//! NCCL and the launchers.
 
 use crate::diagnosis;
 
@@ -284,6 +284,15 @@ fn other_launchers_say_how_a_job_ended() {
     gives(&[deepspeed], NONE, NONE, "SIGKILL");
     let slurm = "slurmstepd: error: *** JOB 9 ON n1 CANCELLED AT 2026-01-01T10:11:12 DUE TO TIME LIMIT ***\n";
     gives(&[slurm], NONE, NONE, "time limit");
+    let killed = "mpirun noticed that process rank 2 with PID 0 on node n1 exited on signal 9 (Killed).\n";
+    gives(&[killed], [2], NONE, "SIGKILL");
+    gives(&[&(slurm.to_owned() + killed)], NONE, NONE, "time limit");
+    // Open MPI 5.
+    gives(&[&killed.replace("on signal", "on\nsignal")], [2], NONE, "SIGKILL");
+    gives(&[&mpirun.replace("[[4411,1],2]", "[prterun-n1-4411@1,2]")], [2], NONE, "ValueError");
+    // Here mpirun's process 2 is the torchrun of the third node.
+    let ended = "W0101 10:11:12.3 9 api.py:1] Sending process 71 closing signal SIGTERM\n";
+    gives(&[&(ended.to_owned() + killed)], NONE, NONE, "task 2 on n1");
 }
 
 #[test]

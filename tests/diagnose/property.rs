@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::simulation::{Fault, Plan, simulate};
+use crate::simulation::{Fault, Plan, simulate, simulate_logs};
 use crate::writer::Backend;
 use crate::{diagnosis, job, verdict};
 
@@ -80,6 +80,54 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
     }
     let [named, suspected, all] = tally[&(WHOLE, "Death".to_owned())];
     assert!(100 * (named + suspected) >= 95 * all, "{named} and {suspected} of {all}");
+}
+
+#[test]
+fn logs_name_no_other_rank_unless_the_premise_of_a_hang_is_false() {
+    let (mut wrong, mut tally, mut by_premise) = (Vec::new(), BTreeMap::<_, [u32; 2]>::new(), 0);
+    for seed in seeds(1500) {
+        let (case, loss, files) = simulate_logs(seed);
+        let found = diagnosis(&files);
+        let is_on_premise = found.assumptions.iter().any(|it| it.starts_with("the job hung"));
+        let is_fair = found.culprits.iter().all(|&rank| rank == case.culprit && case.fault != Fault::None);
+        let is_sound = match case.fault {
+            Fault::None if loss.cut.is_none() => found.healthy == Some(true),
+            Fault::None if loss.has_sign => found.healthy != Some(false),
+            _ if !case.is_stuck && loss.has_sign => is_fair,
+            // These are, byte for byte, the logs of a stall.
+            _ if !case.is_stuck => is_fair || (is_on_premise && found.culprits == loss.cut.as_slice()),
+            // A log does not show what finished.
+            Fault::GpuHang | Fault::GpuError => is_fair || (is_on_premise && found.culprits.len() == 1),
+            _ => is_fair,
+        };
+        if !is_sound {
+            if wrong.is_empty() {
+                println!("the files of seed {seed} are in {:?}", crate::files::folder(&files).keep());
+            }
+            let finding = found.findings.first().map(|finding| &finding.message);
+            let (healthy, culprits) = (found.healthy, &found.culprits);
+            wrong.push(format!(
+                "seed {seed}: {case:?} {loss:?}\n  gave {healthy:?} {culprits:?}: {finding:?}"
+            ));
+        }
+        by_premise += u32::from(!is_fair);
+        if case.is_stuck {
+            let [named, all] = tally.entry((loss.cut.is_some(), format!("{:?}", case.fault))).or_default();
+            *named += u32::from(found.culprits == [case.culprit]);
+            *all += 1;
+        }
+    }
+    for ((is_cut, fault), [named, all]) in &tally {
+        println!("{}, {fault}: {named} named of {all}", if *is_cut { "one log cut" } else { "whole logs" });
+    }
+    println!(
+        "{by_premise} jobs that finished or stopped on a GPU had another rank named, on the stated premise"
+    );
+    assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
+    for (fault, least) in [("Stall", 70), ("Skip", 80), ("Shape", 90), ("Swap", 80)] {
+        let [named, all] = tally[&(false, fault.to_owned())];
+        assert!(100 * named >= least * all, "{fault}: {named} of {all}");
+    }
 }
 
 /// Where another rank's fault leaves the very same files, to name the planted one would be a guess.

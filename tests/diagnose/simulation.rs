@@ -182,6 +182,17 @@ pub struct Plan {
     seed: u64,
 }
 
+/// What all hosts of a job do alike, as far as their logs show it.
+#[derive(Clone, Copy)]
+struct Hosts {
+    /// How many unfinished calls each may issue. Without a number it waits at the end of each step.
+    ahead: Option<usize>,
+    /// `opCount` rises, as it does between nodes.
+    are_numbered: bool,
+    /// What a rank that is through logs for each communicator.
+    end: Option<&'static str>,
+}
+
 /// A job that has come to rest.
 struct Outcome {
     plant: Plant,
@@ -308,6 +319,67 @@ impl Plan {
         if self.seed.is_multiple_of(4) { serde_json::to_vec(&dump).unwrap() } else { pickle(&dump) }
     }
 
+    /// The lines of a rank's `NCCL_DEBUG_FILE`.
+    fn log(&self, outcome: &Outcome, rank: usize, hosts: Hosts) -> Vec<String> {
+        let (program, cursor) = (&outcome.programs[rank], outcome.cursors[rank]);
+        let last_line = self.programs[0].iter().map(|call| call.line).max();
+        let reach = match hosts.ahead {
+            Some(ahead) => cursor + ahead,
+            None => (cursor..program.len())
+                .find(|&k| Some(program[k].line) == last_line)
+                .map_or(usize::MAX, |k| k + 1),
+        };
+        let is_host = matches!(outcome.plant.fault, Fault::Stall | Fault::Death);
+        let issued = reach.min(if is_host { outcome.ends[rank] } else { program.len() });
+        let seat = |group: usize, rank: u32| self.groups[group].members.iter().position(|&it| it == rank);
+        let comms = (0..self.groups.len()).filter_map(|group| {
+            let (seat, size) = (seat(group, rank as u32)?, self.groups[group].members.len());
+            Some(format!(
+                "comm {:#x} rank {seat} nranks {size} cudaDev 0 commId {:#x}",
+                16 + group,
+                1 + group
+            ))
+        });
+        let mut lines: Vec<_> = comms
+            .clone()
+            .flat_map(|comm| ["START", "COMPLETE"].map(|end| format!("{comm} - Init {end}")))
+            .collect();
+        let mut launches = vec![0; self.groups.len()];
+        for Call { group, name, count, messages, .. } in &program[..issued] {
+            let message = |&(is_send, peer, _): &(bool, u32, u64)| {
+                (if is_send { "Send" } else { "Recv" }, seat(*group, peer).unwrap())
+            };
+            let calls = match *name {
+                "all_reduce" => vec![("AllReduce", 0)],
+                "broadcast" => vec![("Broadcast", 0)],
+                "_reduce_scatter_base" => vec![("ReduceScatter", 0)],
+                _ => messages.iter().map(message).collect(),
+            };
+            let (number, comm, size) = (launches[*group], 16 + group, self.groups[*group].members.len());
+            lines.extend(calls.iter().map(|(name, root)| {
+                format!("{name}: opCount {number:x} count {count} datatype 7 op 0 root {root} comm {comm:#x} [nranks={size}] stream 0x1")
+            }));
+            launches[*group] += u64::from(hosts.are_numbered);
+        }
+        if let Some(end) = hosts.end.filter(|_| cursor == program.len()) {
+            lines.extend(comms.map(|comm| format!("{comm} - {end} COMPLETE")));
+        }
+        lines.iter().map(|line| format!("node{rank}:7:7 [0] NCCL INFO {line}\n")).collect()
+    }
+
+    fn case(self, Outcome { programs, cursors, plant, .. }: Outcome) -> Case {
+        Case {
+            backend: self.backend,
+            fault: plant.fault,
+            culprit: plant.culprit as u32,
+            is_whole: self.is_whole,
+            is_stuck: cursors.iter().zip(&programs).any(|(&cursor, program)| cursor < program.len()),
+            has_messages: programs[0].iter().any(|call| !call.messages.is_empty()),
+            smallest_group: self.groups.iter().map(|group| group.members.len()).min().unwrap(),
+            lost: self.lost,
+        }
+    }
+
     /// The ranks that leave a file.
     fn writers(&self) -> impl Iterator<Item = usize> + Clone {
         let is_dead = |rank: usize| self.plant.fault == Fault::Death && rank == self.plant.culprit;
@@ -352,16 +424,48 @@ pub fn simulate(seed: u64) -> (Case, Files) {
     let plan = Plan::new(seed);
     let outcome = plan.run(plan.plant);
     let files = plan.writers().map(|rank| (format!("trace_{rank}"), plan.dump(&outcome, rank))).collect();
-    let Outcome { programs, cursors, .. } = outcome;
-    let case = Case {
-        backend: plan.backend,
-        fault: plan.plant.fault,
-        culprit: plan.plant.culprit as u32,
-        is_whole: plan.is_whole,
-        is_stuck: cursors.iter().zip(&programs).any(|(&cursor, program)| cursor < program.len()),
-        has_messages: programs[0].iter().any(|call| !call.messages.is_empty()),
-        smallest_group: plan.groups.iter().map(|group| group.members.len()).min().unwrap(),
-        lost: plan.lost,
+    (plan.case(outcome), files)
+}
+
+/// What became of a job's logs.
+#[derive(Debug)]
+pub struct Loss {
+    /// The rank whose log was cut.
+    pub cut: Option<u32>,
+    /// If the job has finished, something in its files is a sign of that, or of the cut.
+    pub has_sign: bool,
+}
+
+/// The same jobs, with NCCL's logs for their files. A quarter more have no fault, and in two of three one log is
+/// cut at the end of a line.
+pub fn simulate_logs(seed: u64) -> (Case, Loss, Files) {
+    let (plan, dice) = (Plan::new(seed), &mut Dice::new(!seed));
+    let fault = if dice.below(4) == 0 { Fault::None } else { plan.plant.fault };
+    let outcome = plan.run(Plant { fault, ..plan.plant });
+    let hosts = Hosts {
+        ahead: dice.pick(&[Some(1), Some(1), Some(3), Some(1000), None, None]),
+        are_numbered: dice.below(2) == 0,
+        end: dice.pick(&[None, None, Some("Destroy"), Some("Finalize"), Some("Abort")]),
     };
-    (case, files)
+    let mut logs: Vec<_> = (0..plan.programs.len()).map(|rank| plan.log(&outcome, rank, hosts)).collect();
+    let rank = dice.below(logs.len());
+    let lines = logs[rank].len();
+    let kept = [lines, lines.saturating_sub(1 + dice.below(4)), dice.below(lines)];
+    logs[rank].truncate(dice.pick(&kept).max(1));
+    let mut files: Files = logs
+        .iter()
+        .enumerate()
+        .map(|(rank, lines)| (format!("node{rank}.7"), lines.concat().into()))
+        .collect();
+    let (has_success, fills_blocks) = (fault == Fault::None && dice.below(4) == 0, dice.below(8) == 0);
+    if has_success {
+        files.push(("out".to_owned(), b"[default] worker group successfully finished. Waiting\n".to_vec()));
+    }
+    if fills_blocks {
+        let text = &mut files[rank].1;
+        text.splice(0..0, vec![b'\n'; text.len().next_multiple_of(4096) - text.len()]);
+    }
+    let cut = (logs[rank].len() < lines).then_some(rank as u32);
+    let has_sign = has_success || fills_blocks || hosts.end.is_some_and(|end| end != "Abort");
+    (Case { lost: Vec::new(), ..plan.case(outcome) }, Loss { cut, has_sign }, files)
 }

@@ -111,7 +111,8 @@ fn examine_issues(job: &mut Job, has_errors: bool) -> Examined {
             candidate.doubts.push((Doubt::Miscounted, why.to_owned()));
         }
     }
-    ends::doubt(job, &mut examined.candidates);
+    let premise = ends::doubt(job, &mut examined.candidates);
+    job.assumed.extend(premise);
     examined
 }
 

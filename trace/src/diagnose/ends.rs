@@ -4,6 +4,9 @@
 //! Suppose that the rank did go on, and played its part in every call. The ranks that waited for it
 //! alone are then free, and one of them must have stalled instead. That is ruled out if another free rank
 //! would have gone on, and its log does not. Where every such rival is ruled out, the log is whole.
+//!
+//! All this takes it that the job hung for want of a call. It may instead have finished, or have stopped on
+//! a GPU or a link. Any sign that it went on is a doubt, and without one the premise is stated.
 
 use std::hash::BuildHasher;
 
@@ -11,15 +14,16 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::candidate::{Candidate, Doubt};
 use super::divergence::is_out_of_turn;
-use super::report::{Kind, Severity};
+use super::printed;
+use super::report::{Kind, Severity, Wait};
 use crate::job::{Entry, Job, Rank, State};
-use crate::log::{Favours, settle};
+use crate::log::{Favours, Settled, settle};
 use crate::words::{agree, ranks, sorted};
 
-/// Each costs a pass over all calls. More stalled ranks than this are only suspected.
-const MOST_EXAMINED: usize = 16;
 /// Of a rank's unfinished calls, this many are compared with its earlier steps.
 const MOST_COMPARED: usize = 64;
+/// A host blocks once CUDA's queue of launches is full. Its size is not documented, and we assume it is below this.
+const MOST_QUEUED: usize = 4096;
 
 fn first_unfinished(rank: &Rank) -> Option<usize> {
     rank.entries.iter().position(|entry| !entry.is_finished())
@@ -40,8 +44,7 @@ struct Free {
 }
 
 impl Free {
-    fn all(job: &Job, accused: u32) -> Vec<Self> {
-        let settled = settle(job, Favours::Granted, Some(accused));
+    fn all(job: &Job, accused: u32, settled: &Settled) -> Vec<Self> {
         let is_free = |&(id, _): &(u32, &Rank)| {
             id != accused && settled.states[id as usize].iter().all(|&it| it == State::Finished)
         };
@@ -100,11 +103,19 @@ fn strays_from(rank: &Rank, peer: u32) -> bool {
 }
 
 /// The ranks that may be the root if the log of `id` was cut. `None` if the others show that it is whole.
-fn rivals(job: &Job, id: u32, out_of_step: &[u32]) -> Option<Vec<u32>> {
+fn rivals(job: &Job, id: u32) -> Option<Vec<u32>> {
     let strays = job.all_ranks().filter(|(_, rank)| strays_from(rank, id)).map(|(other, _)| other);
-    let mut rivals: Vec<_> = strays.chain(out_of_step.iter().copied()).filter(|&other| other != id).collect();
-    let free = Free::all(job, id);
-    let is_possible = |rival: &&Free| !free.iter().any(|other| other.rules_out(rival));
+    let mut rivals: Vec<_> = strays.chain(out_of_step(job)).filter(|&other| other != id).collect();
+    let settled = settle(job, Favours::Granted, Some(id));
+    let free = Free::all(job, id, &settled);
+    // A peer that is held in a message all the same may hold the accused up in turn, and so those behind it.
+    let is_held_peer = |(rank, states): (&Rank, &Vec<State>)| {
+        let held = states.iter().position(|&state| state != State::Finished).map(|at| &rank.entries[at]);
+        held.is_some_and(|entry| job.call(entry).op.is_message())
+            && rank.entries.iter().any(|it| it.peer == id)
+    };
+    let has_held_peer = job.ranks.iter().zip(&settled.states).any(is_held_peer);
+    let is_possible = |rival: &&Free| has_held_peer || !free.iter().any(|other| other.rules_out(rival));
     rivals.extend(free.iter().filter(is_possible).map(|rival| rival.id));
     Some(rivals).filter(|rivals| !rivals.is_empty() || free.is_empty())
 }
@@ -119,30 +130,74 @@ fn add_doubt(candidate: &mut Candidate, cut: &[u32], rivals: &[u32]) {
     candidate.doubts.push((Doubt::Cut, why));
 }
 
-/// Adds the doubt that the logs of idle ranks may have been cut.
-pub(super) fn doubt(job: &Job, candidates: &mut [Candidate]) {
+/// Whether a call that few have made need not be an extra one. Of the ranks that lack it, one may have a log that
+/// was cut, while another has stalled, or while the rest are stuck in a call on some other group.
+fn may_all_be_late(job: &Job, wait: &Wait) -> bool {
+    let is_elsewhere = |&id: &u32| {
+        job.rank(id).entries.last().is_some_and(|last| job.rank(wait.ranks[0]).seat(last.group).is_none())
+    };
+    wait.waits_for.len() <= 2 || wait.waits_for.iter().any(is_elsewhere)
+}
+
+/// What suggests that the job went on, and that the logs of the ranks `cut` lack their last lines.
+fn sign_of_a_cut(job: &Job, cut: &[u32]) -> Option<String> {
+    let of_rank = |(id, rank): (u32, &Rank)| {
+        let queued = || rank.entries.iter().filter(|entry| !entry.is_finished() && !entry.joined).count();
+        if cut.binary_search(&id).is_ok() {
+            rank.fills_blocks
+                .then(|| format!("the log of rank {id} ends exactly where a block of a disk does"))
+        } else if rank.is_closing {
+            Some(format!("rank {id} went on to close a communicator"))
+        } else {
+            (queued() > MOST_QUEUED).then(|| format!("rank {id} went on for more calls than a GPU can queue"))
+        }
+    };
+    job.all_ranks().find_map(of_rank).or_else(|| printed::sign_of_progress(&job.output, cut))
+}
+
+/// Adds the doubts that the logs of idle ranks may have been cut. Gives the premise of a stall that has none.
+pub(super) fn doubt(job: &Job, candidates: &mut [Candidate]) -> Option<String> {
     let is_stall = |it: &Candidate| matches!(it.kind, Kind::StalledRank | Kind::SkippedCall);
-    let may_be_cut = |who: &[u32]| who.iter().any(|&id| job.rank(id).hides.end);
-    // Any other fault explains why the job stopped, and then the others' ends show nothing.
-    let has_other_fault = candidates.iter().any(|it| it.severity == Severity::Error && !is_stall(it));
-    let can_examine = !has_other_fault && candidates.len() <= MOST_EXAMINED;
-    let mut odd = None;
-    for candidate in candidates.iter_mut().filter(|it| it.doubts.iter().all(|own| own.0.may_be_answered())) {
-        let accused = candidate.accused.clone();
-        if candidate.kind == Kind::ExtraCall {
-            // Of two idle ranks, one may have stalled and the other's log been cut.
-            let idle = candidate.chain.last().map(|wait| wait.waits_for.clone()).unwrap_or_default();
-            if idle.len() <= 2 && may_be_cut(&idle) {
-                add_doubt(candidate, &idle, &idle);
-            }
-        } else if is_stall(candidate) && may_be_cut(&accused) {
-            let rivals = match accused[..] {
-                [id] if can_examine => rivals(job, id, odd.get_or_insert_with(|| out_of_step(job))),
+    // The ranks that a candidate says never came, if the log of one has an open end.
+    let idle = |it: &Candidate| {
+        let idle = match it.chain.last() {
+            Some(wait) if it.kind == Kind::ExtraCall && may_all_be_late(job, wait) => &wait.waits_for,
+            _ if is_stall(it) => &it.accused,
+            _ => return None,
+        };
+        idle.iter().any(|&id| job.rank(id).hides.end).then(|| idle.clone())
+    };
+    let is_open = |it: &Candidate| it.doubts.iter().all(|own| own.0.may_be_answered());
+    // Any other fault explains why the job stopped, and then the others' ends show nothing. So does a second
+    // idle rank, since the two may be stuck in their last call.
+    let is_only_cause = candidates.iter().all(|it| it.severity != Severity::Error || is_stall(it))
+        && candidates.iter().filter(|it| is_open(it) && idle(it).is_some()).count() == 1;
+    let has_hung = printed::has_victims(&job.output);
+    let cut = sorted(candidates.iter().filter_map(idle).flatten());
+    let sign = if has_hung || cut.is_empty() { None } else { sign_of_a_cut(job, &cut) };
+    let mut premise = None;
+    for candidate in candidates {
+        let Some(idle) = idle(candidate) else { continue };
+        if is_open(candidate) {
+            let rivals = match idle[..] {
+                _ if candidate.kind == Kind::ExtraCall => Some(idle.clone()),
+                [id] if is_only_cause => rivals(job, id),
                 _ => Some(Vec::new()),
             };
-            if let Some(rivals) = rivals {
-                add_doubt(candidate, &accused, &rivals);
-            }
+            rivals.inspect(|rivals| add_doubt(candidate, &idle, rivals));
+        }
+        let who = ranks(&idle);
+        if let Some(sign) = &sign {
+            candidate
+                .doubts
+                .push((Doubt::NotStuck, format!("{sign}, so the log of {who} may have lost its last lines")));
+        } else if !has_hung && candidate.doubts.is_empty() {
+            let text = format!(
+                "the job hung, and not on a GPU or a link; if it finished, {who}'s log has lost its last lines"
+            );
+            candidate.notes.push(format!("this takes it that {text}"));
+            premise = Some(text);
         }
     }
+    premise
 }

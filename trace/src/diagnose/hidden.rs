@@ -66,6 +66,13 @@ fn in_creation(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) -> O
     Some(format!("a rank that waits to create a group like {} has no entry for it", tell::group(job, group)))
 }
 
+/// Whether all members of a like group are idle, and have not come to this collective either.
+pub(super) fn is_common_stop(view: &View<'_>, graph: &Graph<'_>, owed: &Entry) -> bool {
+    let has_stopped =
+        |&group: &u32| view.job.seats(group).all(|(id, _, seat)| graph.is_idle(id) && seat.most < owed.seq);
+    !view.job.call(owed).op.is_message() && view.siblings.of(owed.group).iter().any(has_stopped)
+}
+
 /// Why an idle rank, which owes the call of `meeting`, may be waiting all the same.
 pub(super) fn waits(view: &View<'_>, graph: &Graph<'_>, id: u32, meeting: usize) -> Vec<(Doubt, String)> {
     let (job, rank) = (graph.job, graph.job.rank(id));
@@ -155,11 +162,7 @@ pub(super) fn lines(job: &Job, mut candidate: Candidate) -> Candidate {
     }
     // `opCount` does not show that a communicator's last line is lost, so any rank that lacks a call
     // may have made it; and were the accused's lines all there, any such rank could be the root.
-    let mut behind = Vec::new();
-    for group in 0..job.groups.len() as u32 {
-        let top = job.seats(group).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
-        behind.extend(job.seats(group).filter(|(_, _, seat)| seat.most < top).map(|(id, ..)| id));
-    }
+    let behind = job.behind();
     let is_unflushed = match candidate.kind {
         Kind::Mismatch => false,
         Kind::OrderCycle => (!is_numbered || !behind.is_empty()) && any(|rank| rank.hides.lines),

@@ -15,7 +15,7 @@ fn stuck<'a>(job: &Job, series: &'a Series, group: u32) -> Option<&'a Slot> {
 
 /// The ranks that may be in an open group without having shown it.
 pub(super) fn candidates(job: &Job, series: &[Series], siblings: &Siblings<'_>, group: u32) -> Vec<u32> {
-    let top = job.seats(group).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
+    let top = job.furthest(group);
     let first_unfinished = series[group as usize].0.iter().find(|slot| slot.finishers < slot.holders);
     let passed = first_unfinished.map_or(top, |slot| slot.seq).saturating_sub(1);
     let siblings = siblings.of(group);
@@ -115,11 +115,7 @@ fn grow(job: &mut Job, size: u32) {
 /// Adds the members that must be there. A job in which nothing is amiss is left as it is.
 pub(super) fn complete(job: &mut Job, series: &[Series]) {
     let is_unfinished = series.iter().flat_map(|series| &series.0).any(|slot| slot.finishers < slot.holders);
-    let is_uneven = (0..job.groups.len() as u32).any(|group| {
-        let top = job.seats(group).map(|(_, _, seat)| seat.least).max();
-        job.seats(group).any(|(_, _, seat)| Some(seat.most) < top)
-    });
-    if !is_unfinished && !is_uneven {
+    if !is_unfinished && job.behind().is_empty() {
         return;
     }
     if job.ranks.len() == 1 && !job.size_known && job.ranks[0].hides.failures {
@@ -155,7 +151,7 @@ fn add_members(job: &mut Job, series: &[Series]) -> Vec<u32> {
     let Some(&last) = added.last() else { return added };
     grow(job, last + 1);
     for (id, others) in found {
-        let top = job.seats(id).map(|(_, _, seat)| seat.least).max().unwrap_or(0);
+        let top = job.furthest(id);
         for &other in &others {
             let rank = &mut job.ranks[other as usize];
             let most =

@@ -218,8 +218,16 @@ pub(super) fn find(view: &View<'_>, graph: &Graph<'_>, odd: &[u32]) -> Vec<Candi
             let is_skip = candidate.kind == Kind::SkippedCall && idle.len() == 1;
             let applies = |(doubt, _): &&(Doubt, String)| !is_skip || *doubt != Doubt::HeldUpIfOthers;
             candidate.doubts.extend(doubts.iter().filter(applies).cloned());
-            let group = graph.meetings[meetings[0]].entry(job).group;
-            found.push(graph.with_victims(candidate.on(job, group), &meetings));
+            let entry = graph.meetings[meetings[0]].entry(job);
+            if candidate.kind == Kind::StalledRank && hidden::is_common_stop(view, graph, entry) {
+                let callers = issuers(graph, meetings[0]);
+                let why = format!(
+                    "a like group is idle before this call too, so {} may have gone past a wait that is not recorded, such as a barrier on another backend",
+                    ranks(&callers)
+                );
+                candidate = candidate.suspecting(&callers).doubt(Doubt::HiddenWait, why);
+            }
+            found.push(graph.with_victims(candidate.on(job, entry.group), &meetings));
         }
     }
     found

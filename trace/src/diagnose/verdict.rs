@@ -10,15 +10,11 @@ fn reservation(job: &Job, diagnosis: &Diagnosis, has_errors: bool) -> Option<Str
         .ranks
         .iter()
         .any(|rank| rank.busy_unseen || rank.entries.iter().any(|entry| !entry.is_finished()));
-    let is_level = (0..job.groups.len() as u32).all(|group| {
-        let top = job.seats(group).map(|(_, _, seat)| seat.least).max();
-        job.seats(group).all(|(_, _, seat)| Some(seat.most) >= top)
-    });
     if !diagnosis.missing.is_empty() {
         let (missing, medium) = (ranks(&diagnosis.missing), job.medium());
         return Some(format!("the others show no fault, but {missing} left no usable {medium}"));
     }
-    let why = if is_busy || !is_level {
+    let why = if is_busy || !job.behind().is_empty() {
         "some calls are unfinished, and nothing shows why"
     } else if !job.shows.calls {
         "the logs show no fault, and have no calls, which take NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL"

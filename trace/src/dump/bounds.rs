@@ -91,9 +91,7 @@ pub(super) fn rank(mut dump: Dump, ids: &[u32], job: &Job) -> (Rank, Unseen) {
 
 /// Bounds the seats for which their ranks have no entry.
 pub(super) fn complete(job: &mut Job, unseen: Vec<(u32, Unseen)>) {
-    let furthest: Vec<_> = (0..job.groups.len() as u32)
-        .map(|group| job.seats(group).map(|(_, _, seat)| seat.least).max().unwrap_or(0))
-        .collect();
+    let furthest: Vec<_> = (0..job.groups.len() as u32).map(|group| job.furthest(group)).collect();
     for (id, unseen) in unseen {
         let rank = &mut job.ranks[id as usize];
         for seat in rank.seats.iter_mut().filter(|seat| seat.most == u64::MAX && seat.local_id.is_none()) {

@@ -14,6 +14,7 @@ pub(crate) use visibility::{Hidden, Visibility};
 
 use crate::limits;
 use crate::output::{Output, Placed};
+use crate::words::sorted;
 
 /// What dumps or logs say of one job.
 #[derive(Default)]
@@ -57,6 +58,10 @@ pub(crate) struct Rank {
     pub has_uncounted: bool,
     /// A call finished within one round of the watchdog before the dump, so the rank was not at rest.
     pub recently_active: bool,
+    /// Its log shows a communicator finalized or destroyed after its last call.
+    pub is_closing: bool,
+    /// Its log's size is a multiple of a block's, as a full disk or a broken copy leaves it.
+    pub fills_blocks: bool,
     /// The host's clock at its last call, or 0.
     pub last_ns: u64,
     /// Counters that could not be tied to a group.
@@ -282,6 +287,19 @@ impl Job {
 
     pub(crate) fn absent(&self) -> Vec<u32> {
         self.all_ranks().filter(|(_, rank)| !rank.is_present()).map(|(id, _)| id).collect()
+    }
+
+    /// The ranks that are known to lack a collective which another member has issued.
+    pub(crate) fn behind(&self) -> Vec<u32> {
+        sorted((0..self.groups.len() as u32).flat_map(|group| {
+            let top = self.furthest(group);
+            self.seats(group).filter(move |(_, _, seat)| seat.most < top).map(|(id, ..)| id)
+        }))
+    }
+
+    /// The most collectives that a member of the group is known to have issued.
+    pub(crate) fn furthest(&self, group: u32) -> u64 {
+        self.seats(group).map(|(_, _, seat)| seat.least).max().unwrap_or(0)
     }
 
     /// "dump" or "log".

@@ -13,6 +13,9 @@ use crate::job::{self, Absence, Call, Entry, Group, Hidden, Job, NONE, Op, Rank,
 use crate::output::Placed;
 use crate::words::{clean, count, ranks, sorted};
 
+/// File systems and buffers write multiples of this.
+const BLOCK_BYTES: usize = 4096;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Origin {
     Id(u64),
@@ -79,7 +82,7 @@ fn guess_groups(entries: &mut [Entry], calls: &[Call]) -> bool {
 /// What a [`Unit`] is of.
 struct Source<'a> {
     process: &'a Process,
-    is_debug_file: bool,
+    log: &'a Log,
     /// For each communicator of the process that is on this GPU, its position in the identities.
     own: Vec<Option<u32>>,
 }
@@ -124,7 +127,7 @@ fn units<'a>(
                 in_largest: made().find(|(_, made)| made.size == largest).map(|(_, made)| made.rank),
             });
             let own = known.iter().map(|&(of, id)| (of == device).then_some(id)).collect();
-            sources.push(Source { process, is_debug_file: log.is_debug_file(), own });
+            sources.push(Source { process, log, own });
         }
     }
     (units, sources)
@@ -258,7 +261,7 @@ fn ends_early(job: &Job, calls: &[Call]) -> bool {
 }
 
 /// What a unit's log may leave out.
-fn hidden(Source { process, own, is_debug_file }: &Source<'_>, rolls: &[Roll]) -> Hidden {
+fn hidden(Source { process, own, log }: &Source<'_>, rolls: &[Roll]) -> Hidden {
     let comms =
         || process.comms.iter().zip(own).filter_map(|(comm, id)| Some((comm, &rolls[(*id)? as usize])));
     let open = || comms().filter(|(comm, _)| !comm.is_destroyed && !comm.is_abandoned);
@@ -275,7 +278,7 @@ fn hidden(Source { process, own, is_debug_file }: &Source<'_>, rolls: &[Roll]) -
     };
     Hidden {
         start: comms().any(starts_late),
-        lines: !is_debug_file,
+        lines: !log.is_debug_file(),
         end: !process.has_ended(),
         wait,
         ..Hidden::default()
@@ -340,7 +343,7 @@ pub(crate) fn assemble(
     let (mut has_calls, mut groups_guessed) = (false, false);
     calls.push(Call::new(Op::Init, Vec::new()));
     job.ranks.resize_with(size, || Rank::absent(Absence::NoFile));
-    for &(id, source @ Source { process, own, .. }) in &placed {
+    for &(id, source @ Source { process, own, log }) in &placed {
         let mut entries = entries(source, &rolls, &calls);
         for entry in entries.iter().filter(|entry| calls[entry.call as usize].op.is_message()) {
             job.groups[entry.group as usize].has_messages = true;
@@ -354,7 +357,9 @@ pub(crate) fn assemble(
         );
         let hides = hidden(source, &rolls);
         hides.wait.inspect(|&why| waits.entry(why).or_default().push(id));
-        job.ranks[id as usize] = Rank { entries, whole: true, hides, ..Rank::default() };
+        let (is_closing, fills_blocks) = (process.is_closing, log.size_bytes.is_multiple_of(BLOCK_BYTES));
+        job.ranks[id as usize] =
+            Rank { entries, whole: true, hides, is_closing, fills_blocks, ..Rank::default() };
         if process.damaged {
             job.ranks[id as usize] = Rank::absent(Absence::Unreadable);
             cut.push(id);

@@ -57,6 +57,7 @@ pub(super) enum Event {
     Call(Issue),
     Create(Creation),
     Destroy(u64),
+    Finalized,
     /// An abort or a revoke, which ends the communicator's calls whether or not they are through.
     Abort(u64),
     /// A `ncclWaitSignal`. Its line names neither the peers nor the counts.
@@ -176,6 +177,7 @@ pub(super) fn info(body: &str) -> Event {
             info_creation(&words(), true).or(Some(Event::Damaged))
         }
         Some(end) if end.starts_with("Destroy COMPLETE") => comm().map(Event::Destroy),
+        Some(end) if end.starts_with("Finalize COMPLETE") => Some(Event::Finalized),
         Some(end) if end.starts_with("Abort ") || end.starts_with("Revoke ") => comm().map(Event::Abort),
         _ => None,
     };

@@ -12,7 +12,7 @@ use std::io::{self, BufRead, Read};
 pub(crate) use assemble::assemble;
 use collcheck_sim::{DType, ReduceOp};
 use rustc_hash::FxHashMap;
-pub(crate) use settle::{Favours, settle};
+pub(crate) use settle::{Favours, Settled, settle};
 
 use self::line::{Arguments, Event, Header};
 use self::process::Process;
@@ -27,6 +27,7 @@ pub(crate) struct Log {
     processes: Vec<Process>,
     pub output: Output,
     lines: u64,
+    size_bytes: usize,
     /// It has a line, or a prefix, that NCCL did not write.
     is_shared: bool,
     /// Why lines are missing that belong to no known process.
@@ -44,7 +45,6 @@ const REDUCTIONS: [ReduceOp; 5] =
 /// What is longer than this, and stands before a line of NCCL's, may be a message of its own.
 const LONGEST_PREFIX_BYTES: usize = 120;
 const DAMAGED: &str = "some lines are damaged, and belong to no known process";
-const FOLDED: &str = "Ray has left out lines that look alike, which RAY_DEDUP_LOGS=0 prevents";
 
 impl Log {
     pub fn has_processes(&self) -> bool {
@@ -134,7 +134,7 @@ impl Reader<'_> {
         let mut marks = text.match_indices(" NCCL ").filter_map(|(at, _)| Some((at, level(at)?))).peekable();
         match marks.peek() {
             None if text.contains(" datatype ") && text.contains("[nranks=") => self.log.gap = Some(DAMAGED),
-            Some(_) if text.contains("x across cluster]") => self.log.gap = Some(FOLDED),
+            Some(_) if output::is_folded(text) => self.log.gap = Some(output::FOLDED),
             _ => {}
         }
         if marks.peek().is_none() {
@@ -212,6 +212,7 @@ impl Reader<'_> {
                 process.create(creation);
             }
             Event::Destroy(comm) => process.destroy(comm),
+            Event::Finalized => process.is_closing = true,
             Event::Abort(comm) => process.abort(comm),
             Event::WaitSignal(comm) => process.wait_for_signals(comm),
             Event::GroupStart => process.start_group(thread),
@@ -252,6 +253,7 @@ pub(crate) fn read(input: &mut dyn BufRead, tables: &Tables) -> io::Result<Log> 
                 || only.host.starts_with(end.trim_start_matches(':'));
         }
         reader.line(&without_colours(&text), is_whole);
+        reader.log.size_bytes += bytes.len();
         bytes.clear();
     }
     Ok(Log { output: reader.output.finish(), lines: reader.line_number, ..reader.log })

@@ -26,6 +26,8 @@ pub(super) struct Process {
     pub last_call: u64,
     pub shows_groups: bool,
     pub damaged: bool,
+    /// It has finalized or destroyed a communicator since its last call or creation.
+    pub is_closing: bool,
     /// Pointers are used again after a communicator is destroyed.
     live: FxHashMap<u64, u32>,
     streams: IndexSet<u64>,
@@ -89,6 +91,7 @@ impl Process {
     }
 
     fn go_on(&mut self) {
+        self.is_closing = false;
         self.aborted.drain(..).for_each(|id| self.comms[id as usize].is_abandoned = true);
     }
 
@@ -118,6 +121,7 @@ impl Process {
     pub fn destroy(&mut self, comm: u64) {
         if let Some(id) = self.live.remove(&comm).filter(|id| !self.aborted.contains(id)) {
             self.comms[id as usize].is_destroyed = true;
+            self.is_closing = true;
         }
     }
 

@@ -157,6 +157,24 @@ fn thread_of(by: &Writer) -> Writer {
     Writer { task: by.task.filter(|_| by.rank.is_none()), ..by.clone() }
 }
 
+/// The launcher that wrote a line. Each of Slurm's tasks may have one.
+fn launcher(line: &str) -> Writer {
+    Writer { task: Writer::of_line(line).task, ..Writer::default() }
+}
+
+/// The process that a line shows to have come to its end. The lines are DeepSpeed's, torchrun's, and the
+/// warnings of `~ProcessGroupNCCL`.
+fn exited(text: &str) -> Option<Writer> {
+    if text.ends_with(" exits successfully.") {
+        return Some(Writer { pid: number_after(text, "Process "), ..Writer::default() });
+    }
+    if text.contains("worker group successfully finished") {
+        return Some(Writer::default());
+    }
+    let warnings = ["was not called before program exit", "has NOT been destroyed before we destruct"];
+    warnings.iter().any(|words| text.contains(words)).then(|| Writer::of_line(text))
+}
+
 /// A traceback whose last line has not come yet.
 struct Traceback {
     /// The length of what stands before each of its lines.
@@ -182,6 +200,8 @@ pub(super) struct Reader {
     is_ending: bool,
     /// The line of a heading that says whose traceback follows, and that process.
     heading: Option<(u64, Writer)>,
+    /// The line on which mpirun said that a process had exited on a signal, and that process.
+    signalled: Option<(u64, Writer)>,
     /// The line of Python's "Exception ignored in".
     ignored: Option<u64>,
 }
@@ -191,8 +211,11 @@ impl Reader {
         self.traceback(text, clues);
         self.torchrun(text, clues);
         self.slurm(text, clues);
-        if let Some((by, failure)) = self.others(text, clues) {
-            clues.push(by, What::Failure(failure), None);
+        if let Some(by) = exited(text) {
+            clues.push(by, What::Exit, None);
+        }
+        if let Some((by, failure)) = self.mpirun(text, clues).or_else(|| self.others(text, clues)) {
+            clues.push(by, What::Failure(self.unless_ended(failure, None)), None);
         }
     }
 
@@ -304,26 +327,25 @@ impl Reader {
 
     /// The forms are those of `torch/distributed/elastic/multiprocessing`.
     fn torchrun(&mut self, text: &str, clues: &mut Clues) {
-        let launcher = || Writer { task: Writer::of_line(text).task, ..Writer::default() };
         if text.contains("will restart worker group") {
             clues.start_attempt();
             *self = Self::default();
         } else if text.contains("death signal, shutting down workers") {
             self.is_ending = true;
         } else if text.contains(" closing signal ") || text.contains(", forcefully exiting via ") {
-            self.ended.extend(number_after(text, " process ").map(|pid| (launcher(), pid)));
+            self.ended.extend(number_after(text, " process ").map(|pid| (launcher(text), pid)));
             clues.output.has_node_launcher = true;
         } else if let Some(rest) = after(text, "failed (exitcode: ") {
             let (local, pid) = (rank_after(rest, "local_rank:"), number_after(rest, "(pid:"));
             let Some((code, pid)) = scan::leading(rest).zip(pid) else { return };
-            self.noticed.insert((launcher(), pid), clues.line);
+            self.noticed.insert((launcher(text), pid), clues.line);
             clues.output.has_node_launcher = true;
-            let failure = self.unless_ended(exit(code), launcher(), pid);
-            clues.push(Writer { local, pid: Some(pid), ..launcher() }, What::Failure(failure), None);
+            let failure = self.unless_ended(exit(code), Some((launcher(text), pid)));
+            clues.push(Writer { local, pid: Some(pid), ..launcher(text) }, What::Failure(failure), None);
         } else if text.contains("Root Cause (first observed failure)") {
             self.summaries.entry(Writer::of_line(text)).or_default().1 = true;
         } else if let Some(host) = after(text, "  host      : ") {
-            let process = Writer { host: Some(clean(host.trim())), ..launcher() };
+            let process = Writer { host: Some(clean(host.trim())), ..launcher(text) };
             self.summaries.entry(Writer::of_line(text)).or_default().0 = process;
         } else if let Some(rest) = after(text, "  rank      : ") {
             let (process, _) = self.summaries.entry(Writer::of_line(text)).or_default();
@@ -334,13 +356,16 @@ impl Reader {
             let (process, is_called_root) = (process.clone(), std::mem::take(is_root));
             let Some((code, pid)) = scan::leading(rest).zip(process.pid) else { return };
             clues.output.has_node_launcher = true;
-            let failure = Failure { is_called_root, ..self.unless_ended(exit(code), launcher(), pid) };
+            let failure =
+                Failure { is_called_root, ..self.unless_ended(exit(code), Some((launcher(text), pid))) };
             clues.push(process, What::Failure(failure), None);
         }
     }
 
-    fn unless_ended(&self, failure: Failure, launcher: Writer, pid: u64) -> Failure {
-        if self.ended.contains(&(launcher, pid)) || (self.is_ending && failure.way == Way::Killed) {
+    /// `process` is its launcher and its number, where the message has them.
+    fn unless_ended(&self, failure: Failure, process: Option<(Writer, u64)>) -> Failure {
+        let is_sent_a_signal = process.is_some_and(|process| self.ended.contains(&process));
+        if is_sent_a_signal || (self.is_ending && failure.way == Way::Killed) {
             return plain(Way::Ended, "was ended by its launcher");
         }
         failure
@@ -369,7 +394,7 @@ impl Reader {
                 Some(code) => exit(code),
                 None => named_signal(how).unwrap_or_else(|| plain(Way::Exited, "failed")),
             };
-            let failure = self.unless_ended(failure, Writer::default(), 0);
+            let failure = self.unless_ended(failure, None);
             for task in scan::rank_list(tasks) {
                 let by = Writer { task: Some(task), host: Some(clean(host)), ..Writer::default() };
                 clues.push(by, What::Failure(failure.clone()), None);
@@ -377,8 +402,31 @@ impl Reader {
         }
     }
 
+    /// The forms are those of Open MPI's `help-orterun.txt`, and from version 5 on of PRRTE's `help-prun.txt`.
+    fn mpirun(&mut self, text: &str, clues: &Clues) -> Option<(Writer, Failure)> {
+        // Where each of its processes is a node's launcher, their numbers are no ranks.
+        let process = |number: Option<u32>| match clues.output.has_node_launcher {
+            true => Writer { task: number, ..Writer::default() },
+            false => Writer { rank: number, ..Writer::default() },
+        };
+        if let Some(rest) = after(text, "Process name: [") {
+            let by = process(Some(scan::rank(rest.rsplit_once(',')?.1)?));
+            return Some((
+                by,
+                plain(Way::Exited, "was the first to exit with an error, by mpirun's account"),
+            ));
+        }
+        if let Some(rest) = after(text, " noticed that process rank ") {
+            let host = word_after(rest, " on node ", &[' ']).map(clean);
+            self.signalled = Some((clues.line, Writer { host, ..process(scan::rank(rest)) }));
+        }
+        // Version 5 breaks the line before the signal.
+        self.signalled.as_ref().filter(|(line, _)| clues.line <= line + 1)?;
+        let signal: i32 = number_after(text, "signal ")?;
+        Some((self.signalled.take()?.1, exit(signal.checked_neg()?)))
+    }
+
     fn others(&mut self, text: &str, clues: &mut Clues) -> Option<(Writer, Failure)> {
-        let launcher = || Writer { task: Writer::of_line(text).task, ..Writer::default() };
         if let Some(rest) = after(text, "ut of memory: Kill") {
             let by = Writer { pid: number_after(rest, "process "), ..Writer::default() };
             return Some((by, plain(Way::OutOfMemory, "was killed for lack of memory")));
@@ -396,40 +444,28 @@ impl Reader {
             let by = Writer::of(&text[..text.len() - rest.len()]);
             return Some((by, exception(&format!("CUDA error{rest}"), true)));
         }
-        if let Some(rest) = after(text, " noticed that process rank ") {
-            let host = word_after(rest, " on node ", &[' ']).map(clean);
-            let failure = exit(number_after::<i32>(rest, "on signal ")?.checked_neg()?);
-            return Some((Writer { rank: scan::rank(rest), host, ..Writer::default() }, failure));
-        }
-        if let Some(rest) = after(text, "Process name: [[") {
-            let by = Writer { rank: rank_after(rest, "],"), ..Writer::default() };
-            return Some((
-                by,
-                plain(Way::Exited, "was the first to exit with an error, by mpirun's account"),
-            ));
-        }
         // Lightning starts a node's other processes from its first.
         if let Some(rest) = after(text, "] Child process with PID ") {
             clues.output.has_node_launcher = true;
-            let by = Writer { pid: scan::leading(rest), local: rank_after(text, "[rank:"), ..launcher() };
+            let by = Writer { pid: scan::leading(rest), local: rank_after(text, "[rank:"), ..launcher(text) };
             return Some((by, exit(number_after(rest, "terminated with code")?)));
         }
         // DeepSpeed's launcher prints the command of its last process, whichever has failed.
         if let Some(rest) = after(text, "] exits with return code = ") {
             clues.output.has_node_launcher = true;
-            let failure = self.unless_ended(exit(scan::leading(rest)?), Writer::default(), 0);
-            return Some((launcher(), failure)).filter(|(_, failure)| failure.way <= Way::Killed);
+            let failure = exit(scan::leading(rest)?);
+            return Some((launcher(text), failure)).filter(|(_, failure)| failure.way <= Way::Killed);
         }
         if let Some(rest) = after(text, "ProcessExitedException: process ") {
             clues.output.has_node_launcher = true;
             let failure = after(rest, "with signal ").and_then(named_signal);
             let failure = failure.or_else(|| number_after(rest, "exit code").map(exit))?;
-            return Some((Writer { local: scan::rank(rest), ..launcher() }, failure));
+            return Some((Writer { local: scan::rank(rest), ..launcher(text) }, failure));
         }
         if text.contains(" terminated with the following error:") {
             clues.output.has_node_launcher = true;
             self.heading =
-                Some((clues.line, Writer { local: rank_after(text, "-- Process "), ..launcher() }));
+                Some((clues.line, Writer { local: rank_after(text, "-- Process "), ..launcher(text) }));
         }
         None
     }

@@ -26,6 +26,13 @@ pub(crate) use self::watchdog::{GroupName, Progress, Timeout};
 use crate::job::Site;
 use crate::limits;
 
+pub(crate) const FOLDED: &str = "Ray has left out lines that look alike, which RAY_DEDUP_LOGS=0 prevents";
+
+/// Whether a line stands for several that Ray has left out.
+pub(crate) fn is_folded(line: &str) -> bool {
+    line.contains("x across cluster]")
+}
+
 /// One message.
 #[derive(Clone, Debug)]
 pub(crate) struct Clue {
@@ -59,6 +66,8 @@ pub(crate) enum What {
     /// The writer's own collective, and the first that differs from it.
     Fingerprints([Fingerprint; 2]),
     Failure(Failure),
+    /// A process, or all of a node's, came to the end of the program.
+    Exit,
     Warning {
         text: String,
         trouble: Trouble,
@@ -202,7 +211,7 @@ impl Reader {
         warnings::quoted(text, clues);
         self.failures.line(text, clues);
         self.stacks.line(text, clues);
-        if clues.output.clues.len() > count && text.contains("x across cluster]") {
+        if clues.output.clues.len() > count && is_folded(text) {
             clues.output.is_folded = true;
         }
     }

@@ -136,8 +136,8 @@ fn possible(output: &Output, clue: &Clue) -> Vec<u32> {
 /// `sole_silent` is the one rank of the job that printed no timeout.
 pub(super) fn find(job: &Job, sole_silent: Option<u32>) -> Vec<Candidate> {
     let output = &job.output;
-    let victims = ranks_of(output.clues.iter().filter(|clue| clue.is_of_a_victim()));
-    let has_victims = output.clues.iter().any(Clue::is_of_a_victim);
+    let victims = super::victims(output);
+    let has_victims = super::has_victims(output);
     let mut ends = ends(output, sole_silent);
     attribute(output, &mut ends);
     // An exit that gives no cause, or an error that the program lived through, matters only if
@@ -205,7 +205,7 @@ pub(super) fn find(job: &Job, sole_silent: Option<u32>) -> Vec<Candidate> {
 /// Errors that all come of a cause which is not in the input. Timeouts and warnings speak for themselves.
 fn only_victims(job: &Job) -> Vec<Candidate> {
     let output = &job.output;
-    let is_told = |clue: &Clue| !matches!(clue.what, What::Failure(_) | What::Address(_));
+    let is_told = |clue: &Clue| !matches!(clue.what, What::Failure(_) | What::Exit | What::Address(_));
     let ended = output.clues.iter().filter_map(|clue| Some((failure(clue)?, clue)));
     // A launcher's own exception only passes on its child's, unless it is of a signal.
     let is_passed_on = |text: &str| text.starts_with("raised ") && !text.contains("SignalException");
@@ -219,7 +219,7 @@ fn only_victims(job: &Job) -> Vec<Candidate> {
     let Some(((way, text), clue)) = first.filter(|_| !output.clues.iter().any(is_told)) else {
         return Vec::new();
     };
-    let victims = ranks_of(output.clues.iter().filter(|clue| clue.is_of_a_victim()));
+    let victims = super::victims(output);
     let size = job.ranks.len() as u32;
     let mut silent: Vec<_> = (0..size).filter(|rank| victims.binary_search(rank).is_err()).collect();
     if *way != Way::Victim || silent.len() > victims.len() {

@@ -15,7 +15,7 @@ use super::decide::Witnesses;
 use super::report::{Finding, Kind, Place, Standing};
 use super::tell;
 use crate::job::Job;
-use crate::output::{Clue, Failure, Output, Trouble, Way, What};
+use crate::output::{Clue, FOLDED, Failure, Output, Trouble, Way, What};
 use crate::words::{ranks, sorted};
 
 /// What makes the next hang show its cause.
@@ -74,6 +74,11 @@ fn ranks_of<'a>(clues: impl IntoIterator<Item = &'a Clue>) -> Vec<u32> {
     sorted(clues.into_iter().filter_map(|clue| clue.rank))
 }
 
+/// The ranks that are seen to have waited for another.
+fn victims(output: &Output) -> Vec<u32> {
+    ranks_of(output.clues.iter().filter(|clue| clue.is_of_a_victim()))
+}
+
 /// Such as "ranks 0-2", with the processes whose ranks are not known.
 fn who<'a>(clues: impl IntoIterator<Item = &'a Clue> + Clone) -> String {
     let known = ranks_of(clues.clone());
@@ -90,10 +95,26 @@ fn standing(who: Vec<u32>, state: &'static str, text: String) -> Standing {
 /// Whether the output rules out `healthy`.
 pub(super) fn has_errors(output: &Output) -> bool {
     output.clues.iter().any(|clue| match &clue.what {
-        What::Address(_) | What::Stack(_) => false,
+        What::Address(_) | What::Exit | What::Stack(_) => false,
         What::Failure(failure) => failure.way != Way::Printed,
         _ => true,
     })
+}
+
+/// Whether some process gave up waiting for another.
+pub(super) fn has_victims(output: &Output) -> bool {
+    output.clues.iter().any(Clue::is_of_a_victim)
+}
+
+/// What shows that the job did not stand waiting for the ranks `idle`.
+pub(super) fn sign_of_progress(output: &Output, idle: &[u32]) -> Option<String> {
+    let is_of_another = |clue: &&Clue| {
+        clue.what == What::Exit && clue.rank.is_none_or(|rank| idle.binary_search(&rank).is_err())
+    };
+    let exit = output.clues.iter().find(is_of_another);
+    let moved =
+        (ras::is_still(output) == Some(false)).then(|| "the counts in RAS's reports have moved".to_owned());
+    exit.map(|clue| format!("the output shows that {} came to its end", clue.who())).or(moved)
 }
 
 /// Whether two files tell of different ends of one rank, as the output of two runs does.
@@ -173,8 +194,7 @@ pub(super) fn examine(job: &Job) -> Examined {
 
     // Dumps show every wait on NCCL, and an error after them is of no account.
     let hides_waits = |&id: &u32| !job.shows.completion || job.rank(id).hides.failures;
-    let victims = ranks_of(output.clues.iter().filter(|clue| clue.is_of_a_victim())).into_iter();
-    let victims = victims.filter(hides_waits).filter(|id| !timeouts.was_idle(*id));
+    let victims = victims(output).into_iter().filter(hides_waits).filter(|id| !timeouts.was_idle(*id));
     let witnesses = Witnesses {
         timed_out: timeouts.waiting(),
         sole_silent: timeouts.sole_silent(),
@@ -182,7 +202,7 @@ pub(super) fn examine(job: &Job) -> Examined {
     };
     let guesses: IndexSet<_> =
         output.clues.iter().filter_map(|clue| clue.guess).chain(timeouts.guess).collect();
-    let folded = "Ray has left out lines that look alike, which RAY_DEDUP_LOGS=0 prevents".to_owned();
+    let folded = FOLDED.to_owned();
     let folded = (output.is_folded && !job.warnings.contains(&folded)).then_some(folded);
     let mut standings = timeouts.standings();
     if standings.is_empty() {

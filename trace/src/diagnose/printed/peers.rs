@@ -18,7 +18,7 @@ fn host(output: &Output, address: &str) -> String {
 }
 
 fn lost(output: &Output, by_host: &IndexMap<&str, Vec<&Clue>>) -> Option<Candidate> {
-    let writers = ranks_of(output.clues.iter().filter(|clue| clue.is_of_a_victim()));
+    let writers = super::victims(output);
     let quiet = |address: &str| {
         let mut quiet = output.roster.on_host(address);
         quiet.retain(|rank| writers.binary_search(rank).is_err());

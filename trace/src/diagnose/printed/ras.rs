@@ -218,8 +218,9 @@ fn name(process: &Process) -> String {
     format!("process {} on {}", process.pid, process.host)
 }
 
-pub(super) fn find(output: &Output) -> Vec<Candidate> {
-    let Some((report, earlier)) = output.reports.split_last() else { return Vec::new() };
+/// Whether the last report has the counts of the one before it, if there are two.
+pub(super) fn is_still(output: &Output) -> Option<bool> {
+    let (report, earlier) = output.reports.split_last()?;
     let counts = |report: &'_ Report| {
         let spread = report.comms.iter().filter(|comm| !comm.counts.is_empty());
         let tallies = spread.flat_map(|comm| {
@@ -230,9 +231,13 @@ pub(super) fn find(output: &Output) -> Vec<Candidate> {
         tallies.collect::<std::collections::BTreeSet<_>>()
     };
     // A report's time is to the second, so two with one time are most likely one, saved twice.
-    let before = earlier.iter().rfind(|it| it.time.is_none() || it.time != report.time);
-    let reading =
-        Reading { output, report, is_still: before.is_some_and(|before| counts(before) == counts(report)) };
+    let before = earlier.iter().rfind(|it| it.time.is_none() || it.time != report.time)?;
+    Some(counts(before) == counts(report))
+}
+
+pub(super) fn find(output: &Output) -> Vec<Candidate> {
+    let Some(report) = output.reports.last() else { return Vec::new() };
+    let reading = Reading { output, report, is_still: is_still(output) == Some(true) };
     let mut found: Vec<_> = reading.lost().into_iter().chain(reading.counts()).collect();
     if found.is_empty() {
         found.push(reading.states());
