@@ -11,6 +11,7 @@ pub(crate) mod ras;
 mod roster;
 mod scan;
 mod stacks;
+mod tracebacks;
 mod warnings;
 mod watchdog;
 

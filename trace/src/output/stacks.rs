@@ -3,8 +3,8 @@
 use collcheck_sim::IndexMap;
 use serde::Deserialize;
 
-use super::failures::python_frame;
 use super::scan::{self, after, number_after};
+use super::tracebacks::python_frame;
 use super::{Clues, What, Writer};
 use crate::job::{Frame, Site};
 use crate::limits;
