@@ -468,7 +468,7 @@ fn a_stall_rests_on_the_premise_of_a_hang_and_yields_to_any_sign_against_it() {
     let [files, _] = job(4);
     let found = diagnosis(&files);
     let premise =
-        "the job hung, and not on a GPU or a link; if it finished, rank 2's log has lost its last lines";
+        "the job hung, and not on a GPU or a link; if it finished, the log of rank 2 has lost its last lines";
     assert_eq!((found.culprits, found.assumptions), (vec![2], vec![premise.to_owned()]));
     assert!(found.findings[0].notes.iter().any(|note| note.ends_with(premise)));
 

@@ -85,7 +85,8 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
 #[test]
 fn logs_name_no_other_rank_unless_the_premise_of_a_hang_is_false() {
     let (mut wrong, mut tally, mut by_premise) = (Vec::new(), BTreeMap::<_, [u32; 2]>::new(), 0);
-    for seed in seeds(1500) {
+    // Each of these once had an innocent rank named.
+    for seed in seeds(1500).chain([9, 88, 1823, 7532, 16253, 33896, 41357, 48615]) {
         let (case, loss, files) = simulate_logs(seed);
         let found = diagnosis(&files);
         let is_on_premise = found.assumptions.iter().any(|it| it.starts_with("the job hung"));

@@ -157,9 +157,15 @@ impl Knot<'_> {
     /// Where messages and collectives wait for each other, no two ranks make the same pair of calls,
     /// and only their earlier steps can show which is the odd one.
     fn strays(&self) -> Vec<u32> {
-        let is_stray = |&id: &u32| {
-            let (rank, first) = (self.graph.job.rank(id), self.graph.fronts[id as usize].entries.first());
+        let graph = self.graph;
+        let is_odd = |id: u32| {
+            let (rank, first) = (graph.job.rank(id), graph.fronts[id as usize].entries.first());
             first.is_some_and(|&at| is_out_of_turn(rank, rank.launch(at).start))
+        };
+        // Where others have left their order for the same call, that is the program's.
+        let is_stray = |&id: &u32| {
+            let mut company = graph.waits_in[id as usize].iter().flat_map(|&k| &graph.meetings[k].waiters);
+            is_odd(id) && !company.any(|&other| other != id && is_odd(other))
         };
         if self.is_mixed() { self.ranks.iter().copied().filter(is_stray).collect() } else { Vec::new() }
     }

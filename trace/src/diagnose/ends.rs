@@ -15,7 +15,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::candidate::{Candidate, Doubt};
 use super::divergence::is_out_of_turn;
 use super::printed;
-use super::report::{Kind, Severity, Wait};
+use super::report::{Kind, Severity};
 use crate::job::{Entry, Job, Rank, State};
 use crate::log::{Favours, Settled, settle};
 use crate::words::{agree, ranks, sorted};
@@ -132,11 +132,11 @@ fn add_doubt(candidate: &mut Candidate, cut: &[u32], rivals: &[u32]) {
 
 /// Whether a call that few have made need not be an extra one. Of the ranks that lack it, one may have a log that
 /// was cut, while another has stalled, or while the rest are stuck in a call on some other group.
-fn may_all_be_late(job: &Job, wait: &Wait) -> bool {
+fn may_all_be_late(job: &Job, caller: u32, idle: &[u32]) -> bool {
     let is_elsewhere = |&id: &u32| {
-        job.rank(id).entries.last().is_some_and(|last| job.rank(wait.ranks[0]).seat(last.group).is_none())
+        job.rank(id).entries.last().is_some_and(|last| job.rank(caller).seat(last.group).is_none())
     };
-    wait.waits_for.len() <= 2 || wait.waits_for.iter().any(is_elsewhere)
+    idle.len() <= 2 || idle.iter().any(is_elsewhere)
 }
 
 /// What suggests that the job went on, and that the logs of the ranks `cut` lack their last lines.
@@ -155,13 +155,13 @@ fn sign_of_a_cut(job: &Job, cut: &[u32]) -> Option<String> {
     job.all_ranks().find_map(of_rank).or_else(|| printed::sign_of_progress(&job.output, cut))
 }
 
-/// Adds the doubts that the logs of idle ranks may have been cut. Gives the premise of a stall that has none.
+/// Adds the doubts that the logs of idle ranks may have been cut. Gives the premise of a candidate that has none.
 pub(super) fn doubt(job: &Job, candidates: &mut [Candidate]) -> Option<String> {
     let is_stall = |it: &Candidate| matches!(it.kind, Kind::StalledRank | Kind::SkippedCall);
     // The ranks that a candidate says never came, if the log of one has an open end.
     let idle = |it: &Candidate| {
         let idle = match it.chain.last() {
-            Some(wait) if it.kind == Kind::ExtraCall && may_all_be_late(job, wait) => &wait.waits_for,
+            Some(wait) if it.kind == Kind::ExtraCall => &wait.waits_for,
             _ if is_stall(it) => &it.accused,
             _ => return None,
         };
@@ -180,20 +180,24 @@ pub(super) fn doubt(job: &Job, candidates: &mut [Candidate]) -> Option<String> {
         let Some(idle) = idle(candidate) else { continue };
         if is_open(candidate) {
             let rivals = match idle[..] {
-                _ if candidate.kind == Kind::ExtraCall => Some(idle.clone()),
+                _ if candidate.kind == Kind::ExtraCall => {
+                    Some(idle.clone()).filter(|_| may_all_be_late(job, candidate.accused[0], &idle))
+                }
                 [id] if is_only_cause => rivals(job, id),
                 _ => Some(Vec::new()),
             };
             rivals.inspect(|rivals| add_doubt(candidate, &idle, rivals));
         }
-        let who = ranks(&idle);
+        let (logs, have, their) =
+            (agree(&idle, "log", "logs"), agree(&idle, "has", "have"), agree(&idle, "its", "their"));
+        let logs = format!("the {logs} of {}", ranks(&idle));
         if let Some(sign) = &sign {
             candidate
                 .doubts
-                .push((Doubt::NotStuck, format!("{sign}, so the log of {who} may have lost its last lines")));
+                .push((Doubt::NotStuck, format!("{sign}, so {logs} may have lost {their} last lines")));
         } else if !has_hung && candidate.doubts.is_empty() {
             let text = format!(
-                "the job hung, and not on a GPU or a link; if it finished, {who}'s log has lost its last lines"
+                "the job hung, and not on a GPU or a link; if it finished, {logs} {have} lost {their} last lines"
             );
             candidate.notes.push(format!("this takes it that {text}"));
             premise = Some(text);

@@ -360,6 +360,10 @@ pub(crate) fn assemble(
         let (is_closing, fills_blocks) = (process.is_closing, log.size_bytes.is_multiple_of(BLOCK_BYTES));
         job.ranks[id as usize] =
             Rank { entries, whole: true, hides, is_closing, fills_blocks, ..Rank::default() };
+        // Like communicators of a mesh have one place in their processes' orders of creation.
+        for (&group, place) in own.iter().flatten().zip(0..) {
+            job.ranks[id as usize].seat_mut(group).local_id = Some(place);
+        }
         if process.damaged {
             job.ranks[id as usize] = Rank::absent(Absence::Unreadable);
             cut.push(id);
