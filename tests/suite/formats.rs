@@ -48,9 +48,15 @@ fn a_whole_number_may_have_a_point_in_json() {
 
 #[test]
 fn format_2_witnesses_replay() {
-    for (name, field) in
-        [("slots", "late"), ("threads", "late"), ("crash", "crash"), ("communicators", "communicator_order")]
-    {
+    for (name, field) in [
+        ("slots", "late"),
+        ("threads", "late"),
+        ("crash", "crash"),
+        ("communicators", "communicator_order"),
+        ("lost", "lost"),
+        ("tight", "tight"),
+        ("hosts", "ranks_per_host"),
+    ] {
         let mut witness: Value =
             serde_json::from_str(&read(format!("tests/frozen/witness-2-{name}.json"))).unwrap();
         let status = |witness: &Value| collcheck(&["run", "--witness", "-"], witness.to_string()).status;
