@@ -70,7 +70,7 @@ impl Schedule {
     /// [`equiv`](Self::equiv) with settings.
     pub fn equiv_with(&self, rewrite: &Self, options: &EquivOptions) -> Result<Equivalence, Error> {
         let schedules = [self, rewrite];
-        let programs = [self.expand()?, rewrite.expand()?];
+        let mut programs = [self.expand()?, rewrite.expand()?];
         let sizes = programs.each_ref().map(Program::world_size);
         if sizes[0] != sizes[1] {
             let message = format!(
@@ -82,7 +82,7 @@ impl Schedule {
         }
         let buffers = chosen(schedules, &programs, &options.buffers)?;
         let check = options.budget.into_iter().fold(CheckOptions::new(), CheckOptions::budget);
-        let reports = [self.check_with(&check)?, rewrite.check_with(&check)?];
+        let reports = [self.judge(&mut programs[0], &check)?, rewrite.judge(&mut programs[1], &check)?];
         let mut coverage = Coverage::new(&programs, &buffers);
         // Whoever names the buffers has left the others out on purpose.
         if !options.buffers.is_empty() {

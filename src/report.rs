@@ -34,13 +34,13 @@ pub struct Report {
 impl Report {
     pub(crate) fn new(
         schedule: &Schedule,
-        program: Program,
+        program: &Program,
         settings: Settings,
         mut judgement: Judgement,
     ) -> Self {
         let witnesses = judgement.witnesses.drain(..).map(Witness).collect();
         let (ranks, calls) = (program.world_size(), program.call_count());
-        let warnings = program.warnings.into_iter().chain(judgement.warnings.drain(..)).collect();
+        let warnings = program.warnings.iter().cloned().chain(judgement.warnings.drain(..)).collect();
         let ast = if judgement.findings.is_empty() { None } else { Some(schedule.ast.clone()) };
         Self {
             document: schedule.document.clone(),

@@ -141,13 +141,13 @@ impl Schedule {
     pub fn check_with(&self, options: &CheckOptions) -> Result<Report, Error> {
         let mut outline = Outline::default();
         loop {
-            let program = match options.crash {
+            let mut program = match options.crash {
                 Some(_) => self.expand()?,
                 None => outline
                     .expand(&self.ast, memory::afford_at_most)
                     .map_err(|problem| self.error(*problem))?,
             };
-            let report = self.judge(program, options).map_err(|mut error| {
+            let report = self.judge(&mut program, options).map_err(|mut error| {
                 let shortages = error.problems.iter_mut().filter(|problem| problem.is_shortage);
                 shortages.for_each(|problem| *problem = *outline.explain(Box::new(problem.clone())));
                 error
@@ -159,16 +159,16 @@ impl Schedule {
         }
     }
 
-    fn judge(&self, mut program: Program, options: &CheckOptions) -> Result<Report, Error> {
-        let settings = self.settings(&program, options)?;
+    pub(crate) fn judge(&self, program: &mut Program, options: &CheckOptions) -> Result<Report, Error> {
+        let settings = self.settings(program, options)?;
         let (ast, source) = (&self.ast, &self.document.source);
         let refuse = |message: String| Err(self.error(*Problem::new(message)));
         let mut judgement = match (options.crash.map(WorldRank), options.slots == Some(SlotLimit::Fewest)) {
-            (None, false) => collcheck_verify::check(ast, source, &program, &settings),
+            (None, false) => collcheck_verify::check(ast, source, program, &settings),
             (None, true) if settings.assumed.contains(Favour::Concurrency) => {
                 return refuse("slots are counted only without `concurrency`, which is assumed".to_owned());
             }
-            (None, true) => collcheck_verify::check_with_fewest_slots(ast, source, &program, &settings),
+            (None, true) => collcheck_verify::check_with_fewest_slots(ast, source, program, &settings),
             (Some(_), true) => return refuse("to try a crash, give a number of slots".to_owned()),
             (Some(rank), _) if rank.index() >= program.world_size() => {
                 return refuse(format!(
@@ -181,9 +181,9 @@ impl Schedule {
                     "a crash ends one rank, and so cannot be tried with `shared_thread`".to_owned(),
                 );
             }
-            (Some(rank), _) => collcheck_verify::check_crashes(ast, source, &mut program, &settings, rank),
+            (Some(rank), _) => collcheck_verify::check_crashes(ast, source, program, &settings, rank),
         };
-        if let (Verdict::Safe, Some(gap)) = (judgement.verdict, self.gap(&program)) {
+        if let (Verdict::Safe, Some(gap)) = (judgement.verdict, self.gap(program)) {
             (judgement.verdict, judgement.undecided) = (Verdict::Inconclusive, Some(gap));
             (judgement.assumptions, judgement.slots_needed) = (Vec::new(), None);
         }

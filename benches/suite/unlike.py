@@ -64,7 +64,7 @@ def gpipe(stages: int, microbatches: int) -> str:
 
 
 def searches(build: Build) -> Iterator[Row]:
-    """`--slots 1` on GPipe, and `--crash` in a long job that recovers."""
+    """`--slots 1` on GPipe, `--crash` in a long job that recovers, and `equiv` of 16.8 million broadcasts."""
     with TemporaryDirectory() as folder:
         table, file = Path(folder, "gpipe.csv"), Path(folder, "gpipe.sched")
         table.write_text(gpipe(16, 64))
@@ -73,7 +73,10 @@ def searches(build: Build) -> Iterator[Row]:
             "`--slots 1` on GPipe, 16 ranks, 64 microbatches", build.check(str(file), "--slots=1"), "`safe`"
         )
     run = build.check("benches/recovery.sched", "--crash=3", status=3)
-    yield Row("`--crash` at 640 ranks and 200 steps", run, "`inconclusive`", "a verdict", False, is_aim=True)
+    yield Row("`--crash` at 640 ranks and 200 steps", run, "`inconclusive`", "45 s", run.wall_s <= 45)
+    pair = [f"examples/patterns/uneven-all-gather{end}.sched" for end in ("-plain", "")]
+    run = build.run(["equiv", *pair, "--ranks=4096"])
+    yield Row("`equiv` of `uneven-all-gather`, 4,096 ranks", run, "equivalent", "45 s", run.wall_s <= 45)
 
 
 def many_communicators(count: int) -> str:
