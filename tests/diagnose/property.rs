@@ -84,7 +84,8 @@ fn planted_faults_are_found_and_nobody_else_is_blamed() {
 
 #[test]
 fn logs_name_no_other_rank_unless_the_premise_of_a_hang_is_false() {
-    let (mut wrong, mut tally, mut by_premise) = (Vec::new(), BTreeMap::<_, [u32; 2]>::new(), 0);
+    let (mut wrong, mut tally, mut by_premise) =
+        (Vec::new(), BTreeMap::<_, [u32; 2]>::new(), BTreeMap::new());
     // Each of these once had an innocent rank named.
     for seed in seeds(1500).chain([9, 88, 1823, 7532, 16253, 33896, 41357, 48615]) {
         let (case, loss, files) = simulate_logs(seed);
@@ -111,19 +112,23 @@ fn logs_name_no_other_rank_unless_the_premise_of_a_hang_is_false() {
                 "seed {seed}: {case:?} {loss:?}\n  gave {healthy:?} {culprits:?}: {finding:?}"
             ));
         }
-        by_premise += u32::from(!is_fair);
+        if !is_fair {
+            let end = if case.is_stuck { "stopped on a GPU" } else { "finished" };
+            *by_premise.entry((end, loss.cut.is_some())).or_insert(0u32) += 1;
+        }
         if case.is_stuck {
             let [named, all] = tally.entry((loss.cut.is_some(), format!("{:?}", case.fault))).or_default();
             *named += u32::from(found.culprits == [case.culprit]);
             *all += 1;
         }
     }
+    let logs = |is_cut: bool| if is_cut { "one log cut" } else { "whole logs" };
     for ((is_cut, fault), [named, all]) in &tally {
-        println!("{}, {fault}: {named} named of {all}", if *is_cut { "one log cut" } else { "whole logs" });
+        println!("{}, {fault}: {named} named of {all}", logs(*is_cut));
     }
-    println!(
-        "{by_premise} jobs that finished or stopped on a GPU had another rank named, on the stated premise"
-    );
+    for ((end, is_cut), jobs) in by_premise {
+        println!("{}, {end}: another rank named in {jobs}, on the stated premise", logs(is_cut));
+    }
     assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
     for (fault, least) in [("Stall", 70), ("Skip", 80), ("Shape", 90), ("Swap", 80)] {
         let [named, all] = tally[&(false, fault.to_owned())];
