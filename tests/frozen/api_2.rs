@@ -95,7 +95,8 @@ fn real_nccl() -> Result<(), Error> {
         let nccl = nccl.command("no-such-collcheck").modes("cold");
         assert!(nccl.diff(&schedule).is_err() && nccl.reproduce(&schedule).is_err());
     }
-    let _: (fn(&Comparison) -> bool, fn(&Comparison)) = (Comparison::agrees, Comparison::assert_agrees);
+    let _: fn(&Comparison) -> bool = Comparison::agrees;
+    let _: fn(&Comparison) = Comparison::assert_agrees;
     let _: fn(&Reproduction) -> bool = Reproduction::reproduced;
     Ok(())
 }
