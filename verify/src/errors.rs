@@ -1,7 +1,7 @@
 //! Where NCCL is known to report an error in place of a wait that never ends.
 
 use collcheck_sim::plan::{Job, Plan, Port, PortKind};
-use collcheck_sim::{CommName, CommRank, IndexSet, OpId, Verb, WorldRank};
+use collcheck_sim::{CommName, CommRank, IndexMap, OpId, Verb, WorldRank};
 
 use crate::phrase::{At, CallDescriber};
 use crate::unanswered;
@@ -15,15 +15,17 @@ pub(crate) fn possible(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<St
 /// each takes the other's to be the mirror of its own (`ncclTransportP2pSetup`).
 pub(crate) fn unlike_first_messages(describer: CallDescriber<'_>, job: &Job<'_>) -> Option<String> {
     let comms = &job.program.comms;
-    let names = |rank| job.plan(rank).ports.keys().map(|port| port.comm).collect::<IndexSet<_>>();
+    let wholes = Vec::from_iter(job.plans.iter().map(made_of_messages));
+    let wholes = |rank| &wholes[job.plan_index(rank)];
     let seats =
-        |rank| names(rank).into_iter().filter_map(move |name| Some((rank, name, comms.seat(name, rank)?)));
+        |rank| wholes(rank).keys().filter_map(move |&name| Some((rank, name, comms.seat(name, rank)?)));
     job.program.ranks().flat_map(seats).find_map(|(rank, name, seat)| {
         let members = Some(comms.members(seat.comm)).filter(|members| members.len().is_multiple_of(2))?;
         let opposite = CommRank::new((seat.rank.index() + members.len() / 2) % members.len());
         let peer = members[opposite.index()];
-        let (op, [sends, receives]) = first_exchange(job.plan(rank), name, seat.rank, opposite)?;
-        let (theirs, mirrored) = first_exchange(job.plan(peer), name, opposite, seat.rank)?;
+        let first = |rank, me, peer| first_exchange(job.plan(rank), name, wholes(rank).get(&name)?, me, peer);
+        let (op, [sends, receives]) = first(rank, seat.rank, opposite)?;
+        let (theirs, mirrored) = first(peer, opposite, seat.rank)?;
         let call = |rank: WorldRank, op| format!("rank {rank}'s {}", describer.call(At::op(job, rank, op)));
         (mirrored != [receives, sends]).then(|| {
             format!(
@@ -35,10 +37,25 @@ pub(crate) fn unlike_first_messages(describer: CallDescriber<'_>, job: &Job<'_>)
     })
 }
 
+/// Each communicator of a plan, with its `all_to_all`, `gather` and `scatter` calls.
+fn made_of_messages(plan: &Plan) -> IndexMap<CommName, Vec<OpId>> {
+    let mut wholes = IndexMap::default();
+    for port in plan.ports.keys() {
+        wholes.entry(port.comm).or_insert_with(|| plan.made_of_messages(port.comm).collect());
+    }
+    wholes
+}
+
 /// The first call with `peer`, and whether its launch sends to that peer and receives from it.
-fn first_exchange(plan: &Plan, comm: CommName, me: CommRank, peer: CommRank) -> Option<(OpId, [bool; 2])> {
+fn first_exchange(
+    plan: &Plan,
+    comm: CommName,
+    wholes: &[OpId],
+    me: CommRank,
+    peer: CommRank,
+) -> Option<(OpId, [bool; 2])> {
     let first = |kind, from, to| {
-        let whole = plan.made_of_messages(comm).find(|&op| match plan.op(op).verb {
+        let whole = wholes.iter().copied().find(|&op| match plan.op(op).verb {
             Verb::Scatter => plan.op(op).root == from,
             Verb::Gather => plan.op(op).root == to,
             _ => true,

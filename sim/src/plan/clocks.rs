@@ -37,7 +37,17 @@ impl Clock<'_> {
 }
 
 /// Visits the steps in the order of the text.
-pub fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, mut visit: impl FnMut(StepId, &Clock<'_>)) {
+pub fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, visit: impl FnMut(StepId, &Clock<'_>)) {
+    walk_from(plan, 0, tracked, visit);
+}
+
+/// The same from the step of index `first` on. The clocks know nothing of earlier steps.
+pub fn walk_from(
+    plan: &Plan,
+    first: usize,
+    tracked: impl Fn(LaneId) -> bool,
+    mut visit: impl FnMut(StepId, &Clock<'_>),
+) {
     let mut width = 0;
     let mut next_place = || {
         width += 1;
@@ -45,20 +55,22 @@ pub fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, mut visit: impl FnMut
     };
     let places: Vec<_> =
         (0..plan.lanes.len()).map(|lane| tracked(LaneId::new(lane)).then(&mut next_place)).collect();
-    let steps = || (0..plan.steps.len()).map(StepId::new);
-    let deps = |step| plan.deps(step).iter().filter(|dep| dep.why.is_certain());
+    let steps = || (first..plan.steps.len()).map(StepId::new);
+    let deps = |step| {
+        plan.deps(step).iter().filter(|&&dep| dep.why.is_certain() && plan.awaited(dep).index() >= first)
+    };
 
     // A step's clock is kept until the last step that waits for it, and shared until it changes.
-    let mut uses = vec![0u32; plan.steps.len()];
-    steps().flat_map(deps).for_each(|&dep| uses[plan.awaited(dep).index()] += 1);
-    let mut kept: Vec<Option<Rc<[u32]>>> = vec![None; plan.steps.len()];
+    let mut uses = vec![0u32; plan.steps.len() - first];
+    steps().flat_map(deps).for_each(|&dep| uses[plan.awaited(dep).index() - first] += 1);
+    let mut kept: Vec<Option<Rc<[u32]>>> = vec![None; uses.len()];
     let mut current = vec![Rc::<[u32]>::from(vec![0; width]); plan.lanes.len()];
 
     for step in steps() {
         let lane = plan.step(step).lane.index();
         let counts = &mut current[lane];
         for &dep in deps(step) {
-            let awaited = plan.awaited(dep).index();
+            let awaited = plan.awaited(dep).index() - first;
             let earlier = kept[awaited].as_ref().expect("kept until its last use");
             if earlier.iter().zip(counts.iter()).any(|(theirs, ours)| theirs > ours) {
                 Rc::make_mut(counts)
@@ -73,6 +85,7 @@ pub fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, mut visit: impl FnMut
             kept[awaited].take_if(|_| uses[awaited] == 0);
         }
         visit(step, &Clock { plan, step, places: &places, counts });
-        kept[step.index()] = (uses[step.index()] > 0).then(|| counts.clone());
+        let own = step.index() - first;
+        kept[own] = (uses[own] > 0).then(|| counts.clone());
     }
 }

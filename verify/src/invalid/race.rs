@@ -80,7 +80,10 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
         let (reads, writes) = job.program.call(rank, at).action.written().touched_regions();
         reads.len() + writes.len() > 0
     };
-    for step in &plan.steps {
+    let is_lifetime = |at| matches!(job.program.call(rank, at).action, Action::Lifetime { .. });
+    // The first step that has to do with a buffer.
+    let mut first = None;
+    for (index, step) in plan.steps.iter().enumerate() {
         let touches = &mut touches[step.lane.index()];
         *touches = *touches
             || match step.kind {
@@ -90,10 +93,15 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
                 StepKind::Local => has_regions(step.call),
                 _ => false,
             };
+        if first.is_none() && (*touches || (step.kind == StepKind::Local && is_lifetime(step.call))) {
+            first = Some(index);
+        }
     }
+    let Some(first) = first else { return };
     let mut buffers: Vec<Life> = job.program.buffers.iter().map(|_| Life::default()).collect();
-    clocks::walk(
+    clocks::walk_from(
         plan,
+        first,
         |lane| touches[lane.index()],
         |step, clock| {
             let lane = plan.step(step).lane;
