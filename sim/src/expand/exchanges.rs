@@ -136,22 +136,23 @@ fn compare(program: &Program, comm: CommId, calls: usize) -> Exchanges {
     let (name, members) = (program.comms.name_of(comm), program.comms.members(comm));
     let (size, mut found) = (members.len(), Exchanges::default());
     let window = window(size, calls);
-    // By call, by the lower end, and then by the higher: what the lower end sends, and what it expects.
+    // By the lower end, by the higher, and then by call: what the lower end sends, and what it expects.
+    // So a rank's next call finds its pairs in the cache.
     let pairs = size * (size - 1) / 2;
     let mut held = vec![[0; 2]; window * pairs];
     let mut has_empty_part = false;
     for first in (0..calls).step_by(window) {
         for (me, &rank) in members.iter().enumerate() {
             let visit = |index: usize, sends: &[i64], recvs: &[i64]| {
-                let held = &mut held[(index - first) * pairs..][..pairs];
                 let mut meet = |ends: [usize; 2], counts: [i64; 2]| {
                     if counts[0] != counts[1] && found.unequal_parts.len() < UNEQUAL_PER_MEMBER * size {
                         let (ends, counts) = (ends.map(|end| members[end]), counts.map(|count| count as u64));
                         found.unequal_parts.push(UnequalPart { comm, index, ends, counts });
                     }
                 };
-                let pair =
-                    |lower: usize, higher: usize| lower * (2 * size - lower - 1) / 2 + higher - lower - 1;
+                let pair = |lower: usize, higher: usize| {
+                    window * (lower * (2 * size - lower - 1) / 2 + higher - lower - 1) + index - first
+                };
                 for peer in 0..me {
                     let [sent, expected] = held[pair(peer, me)];
                     meet([peer, me], [sent, recvs[peer]]);
