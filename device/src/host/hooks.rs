@@ -86,7 +86,16 @@ extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
 
 unsafe extern "C" fn bind(socket: c_int, address: *const sockaddr, size: socklen_t) -> c_int {
     // SAFETY: see the module's comment.
-    within_limits("sockets", unsafe { libc::bind(socket, address, size) })
+    let takes_any_port = unsafe {
+        let is_ip = [libc::AF_INET, libc::AF_INET6].contains(&(*address).sa_family.into());
+        is_ip && matches!((*address).sa_data, [0, 0, ..])
+    };
+    // SAFETY: as above.
+    let bind = || unsafe { libc::bind(socket, address, size) };
+    within_limits(
+        "sockets",
+        if takes_any_port { sockets::await_port(libc::EADDRINUSE, bind) } else { bind() },
+    )
 }
 
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
@@ -147,7 +156,8 @@ unsafe extern "C" fn accept(socket: c_int, address: *mut sockaddr, size: *mut so
 unsafe extern "C" fn connect(socket: c_int, address: *const sockaddr, size: socklen_t) -> c_int {
     note_move();
     // SAFETY: see the module's comment.
-    attempted(socket, POLLOUT, unsafe { libc::connect(socket, address, size) } as ssize_t) as c_int
+    let connect = || unsafe { libc::connect(socket, address, size) };
+    attempted(socket, POLLOUT, sockets::await_port(libc::EADDRNOTAVAIL, connect) as ssize_t) as c_int
 }
 
 unsafe extern "C" fn shutdown(socket: c_int, how: c_int) -> c_int {

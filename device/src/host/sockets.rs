@@ -6,10 +6,29 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use super::activity::{Timer, note_move};
 use crate::lock;
+
+/// A closed connection holds its port for a minute, so a long campaign can use them all up.
+const PORT_TRIES: u32 = 700;
+const PORT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Copies of sockets that were shut down with bytes on their way, so that those can be asked about.
 static CLOSING: Mutex<Vec<OwnedFd>> = Mutex::new(Vec::new());
+
+/// Repeats a call of the C library while it fails with `no_port`, until old connections must have given theirs back.
+pub(super) fn await_port(no_port: libc::c_int, mut call: impl FnMut() -> libc::c_int) -> libc::c_int {
+    for _ in 0..PORT_TRIES {
+        let result = call();
+        if result != -1 || std::io::Error::last_os_error().raw_os_error() != Some(no_port) {
+            return result;
+        }
+        let _timer = Timer::start();
+        std::thread::sleep(PORT_PAUSE);
+        note_move();
+    }
+    call()
+}
 
 /// Returns whether one became ready in that time.
 pub(super) fn wait_for_any(sockets: &mut [libc::pollfd], time: Duration) -> bool {
@@ -79,6 +98,22 @@ mod tests {
     use rustix::net::{AddressFamily, SocketFlags, SocketType, connect, listen, socket_with};
 
     use super::*;
+
+    #[test]
+    fn only_the_lack_of_a_port_is_waited_out() {
+        for (errors, result) in
+            [([libc::EADDRINUSE, libc::EADDRINUSE, 0], 0), ([libc::EADDRINUSE, libc::EACCES, 0], -1)]
+        {
+            let mut errors = errors.into_iter();
+            let call = || {
+                let error = errors.next().unwrap();
+                // SAFETY: the thread's `errno` is valid as long as the thread.
+                unsafe { *libc::__errno_location() = error };
+                -i32::from(error != 0)
+            };
+            assert_eq!(await_port(libc::EADDRINUSE, call), result);
+        }
+    }
 
     /// A listener whose queue is full drops a SYN, and the kernel sends that again a second later.
     #[test]
