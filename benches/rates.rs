@@ -4,7 +4,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use collcheck::{Schedule, Verdict};
+use collcheck::Schedule;
 use collcheck_generate::{Mix, generate};
 use serde_json::{Value, json};
 
@@ -43,27 +43,21 @@ fn all_reduce(dtype: &str, element_bytes: usize, output: &str) -> Value {
     json!({ "all_reduce_s": reduce, "copy_s": copy })
 }
 
-/// Seeds 0 and up of `mix`, on one thread.
+/// Seeds 0 and up of `mix`, on one thread: for the verdict alone, and again through the text for a whole report.
 fn small_schedules(mix: &Mix) -> Value {
     const SCHEDULES: u64 = 20_000;
-    let (mut lines, mut generating, mut reading, mut checking) = (0, 0.0, 0.0, 0.0);
-    for seed in 0..SCHEDULES {
-        let (text, fault) = timed(&mut generating, || {
-            let generated = generate(seed, mix);
-            (generated.text, generated.fault)
+    let (mut lines, mut verdicts, mut alone, mut reported) = (0, Vec::new(), 0.0, 0.0);
+    timed(&mut alone, || verdicts.extend((0..SCHEDULES).map(|seed| generate(seed, mix).verdict())));
+    for (seed, expected) in (0..SCHEDULES).zip(verdicts) {
+        let (text, verdict) = timed(&mut reported, || {
+            let text = generate(seed, mix).text();
+            let verdict = Schedule::parse(&text).unwrap().check().unwrap().verdict();
+            (text, verdict)
         });
-        let schedule = timed(&mut reading, || Schedule::parse(&text).unwrap());
-        let verdict = timed(&mut checking, move || schedule.check().unwrap().verdict());
-        assert!(fault.is_some() || verdict == Verdict::Safe, "seed {seed}");
+        assert_eq!(verdict, expected, "seed {seed}");
         lines += text.lines().count();
     }
-    json!({
-        "schedules": SCHEDULES,
-        "lines": lines,
-        "generate_s": generating,
-        "read_s": reading,
-        "check_s": checking,
-    })
+    json!({ "schedules": SCHEDULES, "lines": lines, "verdicts_s": alone, "reports_s": reported })
 }
 
 fn main() {

@@ -70,7 +70,7 @@ impl Strategy for Schedules {
 
     fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
         self.0.validate().map_err(|problem| problem.message)?;
-        let text = generate(proptest::num::u64::ANY.new_tree(runner)?.current(), &self.0).text;
+        let text = generate(proptest::num::u64::ANY.new_tree(runner)?.current(), &self.0).text();
         let failing = Schedule::parse(&text).expect("canonical text parses");
         Ok(Tree { failing, candidate: None, start: Some(self.clone()), shrinker: None })
     }

@@ -20,7 +20,7 @@ fn values(text: &str) -> Option<serde_json::Value> {
 #[test]
 fn nine_in_ten_generated_faults_are_mended_and_keep_their_values() {
     let mix = Mix { fault_percent: 100, max_count: 64, ..Mix::default() };
-    let texts = (0..).map(|seed| (seed, generate(seed, &mix).text));
+    let texts = (0..).map(|seed| (seed, generate(seed, &mix).text()));
     let faulty =
         texts.map(|(seed, text)| (seed, check(&text).verdict(), text)).filter(|it| it.1 != Verdict::Safe);
     let mut left = Vec::new();

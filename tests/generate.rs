@@ -15,7 +15,7 @@ fn quick() -> Mix {
 }
 
 fn text(seed: u64, mix: &Mix) -> String {
-    generate(seed, mix).text
+    generate(seed, mix).text()
 }
 
 fn verdict(text: &str) -> Verdict {
@@ -68,8 +68,22 @@ fn generated_text_is_canonical() {
     let mut mix = Mix { ranks: 1..=5, ..Mix::default() };
     mix.features.insert(Feature::FreeFloats);
     for generated in (0..1000).map(|seed| generate(seed, &mix)) {
-        assert_eq!(generated.text, generated.ast().to_string());
+        assert_eq!(generated.text(), generated.ast().to_string());
     }
+}
+
+#[test]
+fn the_verdict_without_the_text_is_that_of_the_text() {
+    let mut met = BTreeMap::new();
+    let faulty = Mix { fault_percent: 90, ..Mix::default() };
+    for (seeds, mix) in [(1500, faulty.clone()), (60, Mix { ranks: 9..=12, ..faulty })] {
+        for generated in (0..seeds).map(|seed| generate(seed, &mix)) {
+            let text = generated.text();
+            assert_eq!(generated.verdict(), verdict(&text), "\n{text}");
+            *met.entry(generated.verdict().to_string()).or_insert(0) += 1;
+        }
+    }
+    assert!(["safe", "may-hang", "hangs", "invalid"].iter().all(|&verdict| met[verdict] > 50), "{met:?}");
 }
 
 #[test]
@@ -125,7 +139,7 @@ fn what_is_switched_off_stays_out() {
         let with = Mix { wanted: [feature].into(), ..quick() };
         assert!(word.is_none_or(|word| (0..20).any(|seed| text(seed, &with).contains(word))), "{feature}");
         for generated in (0..40).map(|seed| generate(seed, &mix)) {
-            let text = generated.text;
+            let text = generated.text();
             assert!(!generated.features.contains(&feature), "{feature}\n{text}");
             assert!(
                 word.is_none_or(|word| !text.replace("async-host", "").contains(word)),
@@ -195,7 +209,7 @@ fn each_fault_has_its_effect() {
             if fault == Fault::Edge || Mix::default().plain().faults.contains(&fault) { 50 } else { 25 };
         for generated in (0..u64::from(seeds)).map(|seed| generate(seed, &mix)) {
             assert_eq!(generated.fault, Some(fault));
-            let report = Schedule::parse(&generated.text).unwrap().check().unwrap();
+            let report = Schedule::parse(&generated.text()).unwrap().check().unwrap();
             let effect = match report.verdict() {
                 Verdict::Invalid => report.findings()[0].kind.name().to_owned(),
                 verdict => verdict.to_string(),

@@ -98,7 +98,7 @@ def main() -> int:
             if name in BENCHMARKS:
                 for row in BENCHMARKS[name](build):
                     print(line(row), flush=True)
-                    missed |= row.met is False and not row.is_aim
+                    missed |= row.met is False
                 continue
             is_python = SCRIPTS[name].suffix == ".py"
             command = [sys.executable if is_python else "bash", str(SCRIPTS[name])]

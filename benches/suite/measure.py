@@ -34,8 +34,6 @@ class Row:
     figure: str = ""
     target: str = ""
     met: bool | None = None
-    #: A missed aim is shown, and leaves the exit status alone.
-    is_aim: bool = False
 
 
 def need(*tools: str, package: str) -> None:

@@ -26,9 +26,7 @@ def small(build: Build) -> Iterator[Row]:
         run = measure([build.rates, mix])
         figures = json.loads(run.output)
         count = figures["schedules"]
-        seconds = {stage: figures[f"{stage}_s"] for stage in ("generate", "read", "check")}
-        rate = count / sum(seconds.values())
-        stages = ", ".join(f"{stage} {spent / count * 1e6:.0f} µs" for stage, spent in seconds.items())
+        verdicts, reports = (count / figures[f"{way}_s"] for way in ("verdicts", "reports"))
         work = f"make and check schedules of `{flags}`, {figures['lines'] / count:.0f} lines each"
-        figure = f"{rate:,.0f} a second ({stages})"
-        yield Row(work, run, figure, "aim: 20,000", rate >= 20_000, is_aim=True)
+        figure = f"{verdicts:,.0f} verdicts a second; {reports:,.0f} whole reports, through text"
+        yield Row(work, run, figure, "10,000 verdicts", verdicts >= 10_000)

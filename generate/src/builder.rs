@@ -8,10 +8,16 @@ use crate::comms::CommInstance;
 use crate::counts::Counts;
 use crate::graphs::Graph;
 use crate::memory::{Flow, Held};
+use crate::values::Contents;
 use crate::{Dice, Fault, Feature, Mix};
 use collcheck_sim::flat::{Call, Flat, Item, calls_mut};
 
-const STREAMS: [&str; 3] = ["s1", "s2", "s3"];
+pub(crate) const STREAMS: [&str; 3] = ["s1", "s2", "s3"];
+
+/// 0 is `main`.
+pub(crate) fn stream_name(stream: usize) -> Option<String> {
+    stream.checked_sub(1).map(|index| STREAMS[index].to_owned())
+}
 
 /// These would hold a shared thread while it is needed on another rank, or cannot be had with one.
 const NOT_SHARED: [Feature; 10] = [
@@ -30,7 +36,8 @@ const NOT_SHARED: [Feature; 10] = [
 pub(crate) struct Builder<'m> {
     pub mix: &'m Mix,
     pub flat: Flat,
-    on: BTreeSet<Feature>,
+    /// By feature, whether this seed allows it.
+    on: [bool; Feature::ALL.len()],
     pub used: BTreeSet<Feature>,
     pub verbs: Vec<Verb>,
     pub dtypes: Vec<DType>,
@@ -42,6 +49,8 @@ pub(crate) struct Builder<'m> {
     pub unborn: BTreeSet<usize>,
     /// By buffer.
     pub held: Vec<Held>,
+    /// By buffer. They are written out only with the text.
+    pub contents: Vec<Contents>,
     pub tags: usize,
     pub graphs: Vec<Graph>,
     /// How many captures have begun.
@@ -63,23 +72,20 @@ impl<'m> Builder<'m> {
         }
         let has_windows =
             || Mix::calls().all(|verb| mix.calls.contains(&verb)) || mix.wanted.contains(&Feature::Windows);
-        let mut on: BTreeSet<_> = (mix.features.iter().copied())
-            .filter(|&feature| feature != Feature::Windows || has_windows())
-            .filter(|feature| dice.chance(percent(*feature)) || needed.contains(feature))
-            .filter(|&feature| brings(feature).iter().all(|other| mix.features.contains(other)))
-            .collect();
-        if on.contains(&Feature::SharedThread)
+        let mut chosen = Vec::with_capacity(Feature::ALL.len());
+        chosen.extend(
+            (mix.features.iter().copied())
+                .filter(|&feature| feature != Feature::Windows || has_windows())
+                .filter(|feature| dice.chance(percent(*feature)) || needed.contains(feature))
+                .filter(|&feature| brings(feature).iter().all(|other| mix.features.contains(other))),
+        );
+        let is_shared = chosen.contains(&Feature::SharedThread)
             && ranks > 1
-            && needed.iter().all(|it| !NOT_SHARED.contains(it))
-        {
-            on.retain(|feature| !NOT_SHARED.contains(feature));
-        } else {
-            on.remove(&Feature::SharedThread);
-        }
-        on.extend(on.clone().into_iter().flat_map(brings));
-        if !on.contains(&Feature::Events) && !on.contains(&Feature::HostSyncs) {
-            on.remove(&Feature::Streams);
-        }
+            && needed.iter().all(|it| !NOT_SHARED.contains(it));
+        chosen.retain(|it| if is_shared { !NOT_SHARED.contains(it) } else { *it != Feature::SharedThread });
+        let mut on = [false; Feature::ALL.len()];
+        chosen.iter().flat_map(|it| brings(*it).iter().chain([it])).for_each(|&it| on[it as usize] = true);
+        on[Feature::Streams as usize] &= on[Feature::Events as usize] || on[Feature::HostSyncs as usize];
         let mut verbs = dice.some(Mix::calls().filter(|verb| mix.calls.contains(verb)), 8);
         if mix.calls.contains(&Verb::Send) && dice.chance(if fault.is_some() { 65 } else { 45 }) {
             verbs.extend(vec![Verb::Send; verbs.len().div_ceil(2)]);
@@ -90,12 +96,13 @@ impl<'m> Builder<'m> {
             verbs,
             dtypes: dice.some(mix.dtypes.iter().copied(), 3),
             ops: dice.some(mix.ops.iter().copied(), 5),
-            counts: Counts::new(mix.max_count, &on),
+            counts: Counts::new(mix.max_count, |feature| on[feature as usize]),
             on,
             used: BTreeSet::new(),
             instances: Vec::new(),
             unborn: BTreeSet::new(),
             held: Vec::new(),
+            contents: Vec::new(),
             tags: 0,
             graphs: Vec::new(),
             captures: 0,
@@ -111,9 +118,13 @@ impl<'m> Builder<'m> {
         self.share_threads(dice);
         let (size, ranks) = (self.mix.size as usize, self.flat.rank_items.len());
         let mut left = dice.between(size.div_ceil(3), size);
+        self.flat.rank_items.iter_mut().for_each(|items| items.reserve(2 * left));
+        self.flat.buffers.reserve(2 * left);
+        self.held.reserve(2 * left);
+        self.contents.reserve(2 * left);
         while left > 0 {
             left -= if left > 1 && ranks > 1 && self.tries(dice, Feature::Grows, 40) {
-                self.on.remove(&Feature::Grows);
+                self.on[Feature::Grows as usize] = false;
                 self.grow(dice)
             } else if self.tries(dice, Feature::Graphs, 45) {
                 self.capture(dice, left)
@@ -136,7 +147,7 @@ impl<'m> Builder<'m> {
     }
 
     pub fn allows(&self, feature: Feature) -> bool {
-        self.on.contains(&feature)
+        self.on[feature as usize]
     }
 
     /// Whether to use `feature` here.
@@ -158,8 +169,13 @@ impl<'m> Builder<'m> {
     /// A shared thread makes them in one visit. The number before that is left for fences.
     pub fn push_items(&mut self, items: impl Iterator<Item = (usize, Item)>) {
         self.visits += 2;
-        let visit = self.allows(Feature::SharedThread).then_some(Item::Visit(self.visits));
-        items.for_each(|(rank, item)| self.flat.rank_items[rank].extend(visit.iter().cloned().chain([item])));
+        let is_shared = self.allows(Feature::SharedThread);
+        for (rank, item) in items {
+            if is_shared {
+                self.flat.rank_items[rank].push(Item::Visit(self.visits));
+            }
+            self.flat.rank_items[rank].push(item);
+        }
     }
 
     /// It leaves out `async-host` where no setting of NCCL's would grant it.
@@ -183,7 +199,7 @@ impl<'m> Builder<'m> {
                 if call.verb.takes(Attr::Stream) {
                     let index =
                         call.comm.filter(|_| by_comm).unwrap_or_else(|| dice.below(streams)) % streams;
-                    call.stream = index.checked_sub(1).map(|index| STREAMS[index].to_owned());
+                    call.stream = stream_name(index);
                 }
             }
         }

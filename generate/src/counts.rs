@@ -1,7 +1,5 @@
 //! Counts that tend to find mistakes in chunking, alignment and remainders.
 
-use std::collections::BTreeSet;
-
 use collcheck_sim::DType;
 
 use crate::{Dice, Feature};
@@ -27,9 +25,9 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    pub fn new(max_count: u64, on: &BTreeSet<Feature>) -> Self {
-        let large_left = if on.contains(&Feature::LargeCounts) { 2 } else { 0 };
-        Self { max_count, zero: on.contains(&Feature::ZeroCounts), large_left, earlier: Vec::new() }
+    pub fn new(max_count: u64, allows: impl Fn(Feature) -> bool) -> Self {
+        let large_left = if allows(Feature::LargeCounts) { 2 } else { 0 };
+        Self { max_count, zero: allows(Feature::ZeroCounts), large_left, earlier: Vec::new() }
     }
 
     pub fn next(&mut self, dice: &mut Dice, dtype: DType) -> u64 {
@@ -48,14 +46,15 @@ impl Counts {
             return dice.pick(&self.earlier);
         }
         let powers = (1..=LARGEST_POWER).map(|exponent| 1 << exponent);
-        let choices: Vec<u64> = match dice.below(10) {
-            0 => vec![1],
-            1..4 => PRIMES.to_vec(),
-            4..7 => powers.map(|power| power + 1).collect(),
-            7 => powers.collect(),
-            _ => (2..40).collect(),
+        let fits = |count: &u64| *count <= self.max_count;
+        let count = match dice.below(10) {
+            0 => dice.any([1]),
+            1..4 => dice.any(PRIMES.into_iter().filter(fits)),
+            4..7 => dice.any(powers.map(|power| power + 1).filter(fits)),
+            7 => dice.any(powers.filter(fits)),
+            _ => (self.max_count >= 2).then(|| dice.between(2, self.max_count.min(39) as usize) as u64),
         };
-        let count = dice.any(choices.into_iter().filter(|&count| count <= self.max_count)).unwrap_or(1);
+        let count = count.unwrap_or(1);
         self.earlier.push(count);
         count
     }

@@ -1,6 +1,7 @@
 //! The generator's choices. Bounds are small enough to mean the same on 32-bit machines.
 
 use collcheck_sim::run::Seeded;
+use smallvec::SmallVec;
 
 pub(crate) struct Dice(Seeded);
 
@@ -27,7 +28,7 @@ impl Dice {
     }
 
     pub fn any<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
-        let mut items = Vec::from_iter(items);
+        let mut items = SmallVec::<[T; 16]>::from_iter(items);
         (!items.is_empty()).then(|| items.swap_remove(self.below(items.len())))
     }
 

@@ -1,22 +1,14 @@
 //! Walking to the edge between verdicts, where a wrong rule of the model is likeliest to show.
 
-use collcheck_sim::flat::{Call, Flat, Item};
-use collcheck_sim::{Source, Verb};
-use collcheck_verify::{Settings, Verdict, check};
+use collcheck_sim::Verb;
+use collcheck_sim::flat::{Call, Item};
+use collcheck_verify::Verdict;
 
-use crate::{Builder, Dice, Fault, Feature, load};
+use crate::{Builder, Dice, Fault, Feature, verdict};
 
 const STEPS: usize = 40;
 /// For each step's check.
 const BUDGET: u64 = 200_000;
-
-/// `None` for bad input.
-fn verdict(flat: &Flat) -> Option<Verdict> {
-    let source = Source::new(&flat.to_string());
-    let (ast, program) = load(&source)?;
-    let settings = Settings { budget: Some(BUDGET), ..Settings::new(program.assumed, program.buffer_limit) };
-    Some(check(&ast, &source, &program, &settings).verdict)
-}
 
 impl Builder<'_> {
     /// Keeps each change that leaves the schedule `safe`. One time in three it ends with the last
@@ -25,7 +17,7 @@ impl Builder<'_> {
         let mut beyond = None;
         for _ in 0..STEPS {
             let before = self.flat.clone();
-            match self.change(dice).and_then(|()| verdict(&self.flat)) {
+            match self.change(dice).and_then(|()| verdict(&self.flat, Some(BUDGET))) {
                 Some(Verdict::Safe) => {}
                 Some(Verdict::MayHang | Verdict::Hangs) => {
                     beyond = Some(std::mem::replace(&mut self.flat, before))

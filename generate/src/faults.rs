@@ -126,12 +126,12 @@ impl Builder<'_> {
     /// Whether the call could pass for another one. Floats would then go where their bounds do not
     /// follow, and results would no longer be exact.
     fn has_a_double(&self, rank: usize, call: &Call) -> bool {
-        let counts = |call: &Call| [call.counts.clone(), call.recv_counts.clone()].concat();
+        let has = |call: &Call, count| call.counts.contains(count) || call.recv_counts.contains(count);
         let alike = |other: &Call| {
             !std::ptr::eq(call, other)
                 && (call.comm, call.dtype) == (other.comm, other.dtype)
                 && (call.verb == other.verb || call.is_uneven() || other.is_uneven())
-                && counts(call).iter().any(|count| counts(other).contains(count))
+                && call.counts.iter().chain(&call.recv_counts).any(|count| has(other, count))
         };
         is_float(call.dtype) && calls(&self.flat.rank_items[rank]).into_iter().any(alike)
     }
@@ -275,8 +275,8 @@ impl Builder<'_> {
             let dtype = dice.any(self.mix.dtypes.iter().copied().filter(|&dtype| dtype != call.dtype));
             changes.extend(dtype.map(|dtype| Call {
                 dtype,
-                reads: Vec::new(),
-                writes: Vec::new(),
+                reads: Default::default(),
+                writes: Default::default(),
                 ..call.clone()
             }));
         }

@@ -13,6 +13,8 @@ impl Builder<'_> {
         let mut note =
             |found: &[(Feature, bool)]| found.iter().for_each(|&(it, shows)| shown[it as usize] |= shows);
         for rank in self.flat.ranks() {
+            let members =
+                Vec::from_iter((0..self.flat.comms.len()).map(|comm| self.flat.members(comm, rank)));
             let mut items = Vec::from_iter(&self.flat.rank_items[rank]);
             while let Some(item) = items.pop() {
                 if let Item::Spawn(_, body) = item {
@@ -31,16 +33,17 @@ impl Builder<'_> {
                         (Feature::SpanningGroups, calls.iter().any(|call| call.comm != calls[0].comm)),
                     ]);
                 }
-                calls.iter().for_each(|call| note(&self.features_of(rank, call)));
+                calls.iter().for_each(|call| note(&self.features_of(rank, &members, call)));
             }
         }
         self.used.extend(Feature::ALL.iter().filter(|&&feature| shown[feature as usize]));
     }
 
-    fn features_of(&self, rank: usize, call: &Call) -> [(Feature, bool); 28] {
+    /// `members` are those of each of the rank's communicators.
+    fn features_of(&self, rank: usize, members: &[Vec<usize>], call: &Call) -> [(Feature, bool); 28] {
         let comm = call.comm.map(|comm| &self.flat.comms[comm]);
-        let members = call.comm.map_or(Vec::new(), |comm| self.flat.members(comm, rank));
         let (verb, communicates) = (call.verb, call.verb.communicates());
+        let members = call.comm.map_or(&[][..], |comm| &members[comm]);
         [
             (Feature::Splits, comm.is_some_and(|comm| matches!(comm.shape, Shape::Split { .. }))),
             (Feature::Lists, comm.is_some_and(|comm| matches!(comm.shape, Shape::Lists(_)))),

@@ -1,14 +1,21 @@
 //! The calls that keep one rank's work in order: waits between streams, and polls.
 
-use std::collections::BTreeMap;
 use std::mem::take;
 
 use collcheck_sim::{Attr, Verb};
 
+use crate::builder::{STREAMS, stream_name};
 use crate::{Builder, Dice, Feature};
 use collcheck_sim::flat::{Call, Item, calls_mut};
 
-type Stream = Option<String>;
+/// 0 is `main`, and the others follow in their order.
+type Stream = usize;
+/// A time for each stream.
+type Times = [usize; STREAMS.len() + 1];
+
+fn stream_of(call: &Call) -> Stream {
+    STREAMS.iter().position(|&name| call.stream.as_deref() == Some(name)).map_or(0, |index| index + 1)
+}
 
 /// A wait between streams, by rank and position in its rank's calls, and whether a race is likely
 /// without it. Kernels of one communicator keep their order anyway.
@@ -28,9 +35,9 @@ struct Rank {
     items: Vec<Item>,
     accesses: Vec<Access>,
     /// Work on the second stream from before this time precedes all new work on the first.
-    ordered: BTreeMap<(Stream, Stream), usize>,
+    ordered: [Times; STREAMS.len() + 1],
     /// Likewise for what the host has waited for.
-    finished: BTreeMap<Stream, usize>,
+    finished: Times,
     unpolled: Vec<usize>,
     /// The streams of the unpolled launch.
     busy: Vec<Stream>,
@@ -46,16 +53,18 @@ struct Capture {
     streams: Vec<Stream>,
     /// What `accesses`, `ordered` and `finished` were before it.
     accesses: Vec<Access>,
-    ordered: BTreeMap<(Stream, Stream), usize>,
-    finished: BTreeMap<Stream, usize>,
+    ordered: [Times; STREAMS.len() + 1],
+    finished: Times,
 }
 
 impl Builder<'_> {
     pub fn place_fences(&mut self, dice: &mut Dice) -> Vec<Fence> {
         let mut fences = Vec::new();
         for rank in self.flat.ranks() {
-            let mut state = Rank::default();
-            for item in take(&mut self.flat.rank_items[rank]) {
+            let (items, mut state) = (take(&mut self.flat.rank_items[rank]), Rank::default());
+            state.items.reserve(2 * items.len());
+            state.accesses.reserve(2 * items.len());
+            for item in items {
                 match item {
                     Item::Visit(number) => state.visit = Some(number),
                     _ => self.append(dice, rank, &mut state, item),
@@ -71,17 +80,19 @@ impl Builder<'_> {
     fn append(&self, dice: &mut Dice, rank: usize, state: &mut Rank, mut item: Item) {
         if let Some(capture) = state.capture.as_ref().filter(|_| !self.allows(Feature::Events)) {
             let captured = calls_mut(std::slice::from_mut(&mut item)).into_iter();
-            captured.for_each(|call| call.stream.clone_from(&capture.streams[0]));
+            captured.for_each(|call| call.stream = stream_name(capture.streams[0]));
         }
         let calls = item.calls();
-        state.items.extend(state.visit.map(|number| Item::Visit(number - 1)));
+        if let Some(number) = state.visit {
+            state.items.push(Item::Visit(number - 1));
+        }
         // A `poll` with a timeout takes the place of the plain one.
         state
             .unpolled
             .retain(|&comm| !calls.iter().any(|call| (call.verb, call.comm) == (Verb::Poll, Some(comm))));
         // Only work on other streams goes ahead of a poll: two unpolled launches could change places.
         let is_aside = |call: &&Call| {
-            matches!(call.verb, Verb::Compute | Verb::Copy) && !state.busy.contains(&call.stream)
+            matches!(call.verb, Verb::Compute | Verb::Copy) && !state.busy.contains(&stream_of(call))
         };
         if !calls.iter().all(is_aside) {
             state.poll();
@@ -93,10 +104,10 @@ impl Builder<'_> {
             while let Some((earlier, comm)) = state.unordered(call) {
                 state.poll();
                 if call.verb == Verb::Free && dice.chance(70) {
-                    state.accesses.retain(|it| (it.buffer, &it.stream) != (call.writes[0].buffer, &earlier));
+                    state.accesses.retain(|it| (it.buffer, it.stream) != (call.writes[0].buffer, earlier));
                     state.items.push(Item::Call(Call {
                         verb: Verb::RecordStream,
-                        stream: earlier,
+                        stream: stream_name(earlier),
                         ..(*call).clone()
                     }));
                 } else {
@@ -106,23 +117,20 @@ impl Builder<'_> {
             }
         }
         for call in &calls {
-            let time = state.items.len();
+            let (time, stream) = (state.items.len(), stream_of(call));
             for (ranges, writes) in [(&call.reads, false), (&call.writes, true)] {
-                let stream = || call.stream.clone();
                 let accesses = ranges.iter().map(|range| Access {
                     buffer: range.buffer,
                     comm: call.comm,
                     writes,
-                    stream: stream(),
+                    stream,
                     time,
                 });
                 // The host's own uses are over when it goes on.
                 state.accesses.extend(accesses.filter(|_| call.verb.takes(Attr::Stream)));
             }
             match call.verb {
-                Verb::Sync if call.timeout_ms.is_none() => {
-                    state.finished.insert(call.stream.clone(), time);
-                }
+                Verb::Sync if call.timeout_ms.is_none() => state.finished[stream] = time,
                 Verb::SyncDevice => state.accesses.clear(),
                 _ => {}
             }
@@ -130,11 +138,15 @@ impl Builder<'_> {
                 && call.verb.needs_poll()
                 && !self.flat.members(comm, rank).is_empty()
             {
-                state.busy.push(call.stream.clone());
+                state.busy.push(stream);
                 state.unpolled.extend((!state.unpolled.contains(&comm)).then_some(comm));
             }
         }
-        state.items.extend(state.visit.take().map(Item::Visit).into_iter().chain([item]));
+        drop(calls);
+        if let Some(number) = state.visit.take() {
+            state.items.push(Item::Visit(number));
+        }
+        state.items.push(item);
     }
 
     /// Opens a capture, forks the stream of a captured call, or joins the streams and closes it.
@@ -143,21 +155,20 @@ impl Builder<'_> {
             if call.verb == Verb::BeginCapture {
                 let (accesses, ordered, finished) =
                     (take(&mut state.accesses), take(&mut state.ordered), take(&mut state.finished));
-                state.capture =
-                    Some(Capture { streams: vec![call.stream.clone()], accesses, ordered, finished });
+                state.capture = Some(Capture { streams: vec![stream_of(call)], accesses, ordered, finished });
             }
             return;
         };
-        let first = capture.streams[0].clone();
+        let first = capture.streams[0];
         if call.verb == Verb::EndCapture {
             for side in capture.streams.split_off(1) {
-                self.fence(dice, state, side, &Call { stream: first.clone(), ..call.clone() });
+                self.fence(dice, state, side, &Call { stream: stream_name(first), ..call.clone() });
             }
             if let Some(Capture { accesses, ordered, finished, .. }) = state.capture.take() {
                 (state.accesses, state.ordered, state.finished) = (accesses, ordered, finished);
             }
-        } else if call.verb.takes(Attr::Stream) && !capture.streams.contains(&call.stream) {
-            capture.streams.push(call.stream.clone());
+        } else if call.verb.takes(Attr::Stream) && !capture.streams.contains(&stream_of(call)) {
+            capture.streams.push(stream_of(call));
             state.poll();
             self.fence(dice, state, first, call);
         }
@@ -165,7 +176,7 @@ impl Builder<'_> {
 
     /// Makes `next`, and new work on its stream, follow all that is on `earlier`.
     fn fence(&self, dice: &mut Dice, state: &mut Rank, earlier: Stream, next: &Call) {
-        let (events, later) = (self.allows(Feature::Events), &next.stream);
+        let (events, later) = (self.allows(Feature::Events), stream_of(next));
         let host = self.allows(Feature::HostSyncs) && state.capture.is_none();
         let stream = events && next.verb != Verb::HostAccess;
         let ways = [
@@ -183,19 +194,19 @@ impl Builder<'_> {
             call.event = Some(dice.pick(&["e1", "e2"]).to_owned());
             state.items.push(Item::Call(Call {
                 verb: Verb::Record,
-                stream: earlier.clone(),
+                stream: stream_name(earlier),
                 ..call.clone()
             }));
         }
         match call.verb {
             Verb::Wait => {
-                call.stream = later.clone();
-                state.ordered.insert((later.clone(), earlier), time);
+                call.stream = stream_name(later);
+                state.ordered[later][earlier] = time;
             }
             Verb::SyncDevice => state.accesses.clear(),
             _ => {
-                call.stream = earlier.clone().filter(|_| call.verb == Verb::Sync);
-                state.finished.insert(earlier, time);
+                call.stream = stream_name(earlier).filter(|_| call.verb == Verb::Sync);
+                state.finished[earlier] = time;
             }
         }
         state.items.push(Item::Call(call));
@@ -214,14 +225,12 @@ impl Rank {
             let mut ranges = call.writes.iter().chain(call.reads.iter().filter(|_| access.writes));
             ranges.any(|range| range.buffer == access.buffer)
         };
-        let is_ordered = |access: &Access| {
-            if call.verb == Verb::HostAccess {
-                return self.finished.get(&access.stream) > Some(&access.time);
-            }
-            let waited = self.ordered.get(&(call.stream.clone(), access.stream.clone()));
-            access.stream == call.stream || waited.max(self.finished.get(&access.stream)) > Some(&access.time)
+        let own = stream_of(call);
+        let is_ordered = |&Access { stream, time, .. }: &Access| {
+            self.finished[stream] > time
+                || (call.verb != Verb::HostAccess && (stream == own || self.ordered[own][stream] > time))
         };
-        let found = self.accesses.iter().find(|access| conflicts(access) && !is_ordered(access));
-        found.map(|access| (access.stream.clone(), access.comm))
+        let found = self.accesses.iter().find(|access| !is_ordered(access) && conflicts(access));
+        found.map(|access| (access.stream, access.comm))
     }
 }

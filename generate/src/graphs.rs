@@ -47,8 +47,8 @@ impl Builder<'_> {
                 continue;
             }
             for call in captured {
-                replay.reads.extend(&call.reads);
-                replay.writes.extend(&call.writes);
+                replay.reads.extend_from_slice(&call.reads);
+                replay.writes.extend_from_slice(&call.writes);
                 graph.comms.extend(call.comm);
             }
             items.insert(start, Item::Call(Call { mixing, ..named(Verb::BeginCapture) }));

@@ -2,6 +2,7 @@
 
 use collcheck_sim::Verb;
 use collcheck_sim::flat::{Call, Range};
+use smallvec::smallvec;
 
 use crate::recovery::timed;
 use crate::{Builder, Dice, Feature};
@@ -42,13 +43,13 @@ impl Builder<'_> {
         let len = self.counts.next(dice, usage.dtype);
         let (input, output) = (self.input(dice, usage, len), self.output(dice, usage, len));
         self.release_buffers();
-        let mut call = Call { reads: vec![Range { len: Some(len), ..input }], ..Call::new(verb) };
+        let mut call = Call { reads: smallvec![Range { len: Some(len), ..input }], ..Call::new(verb) };
         if verb == Verb::Copy {
             self.flow(usage, input, output);
-            call.writes = vec![output];
+            call.writes = smallvec![output];
         } else {
             self.store(None, output);
-            call.writes = vec![Range { len: Some(len), ..output }];
+            call.writes = smallvec![Range { len: Some(len), ..output }];
             // Without a tag, each replay would compute another function.
             if self.captured_flows.is_some() && self.mix.features.contains(&Feature::Tags) {
                 call.tag = Some(format!("t{}", self.tags));

@@ -31,9 +31,9 @@ mod windows;
 
 use std::collections::BTreeSet;
 
-use collcheck_sim::Source;
-use collcheck_sim::program::Program;
+use collcheck_sim::expand::expand_flat;
 use collcheck_sim::syntax::Ast;
+use collcheck_verify::{Settings, Verdict};
 
 pub use coverage::Coverage;
 pub use mix::{Fault, Feature, Mix};
@@ -41,24 +41,38 @@ pub use mix::{Fault, Feature, Mix};
 use builder::Builder;
 use collcheck_sim::flat::Flat;
 use dice::Dice;
+use values::Contents;
 
 /// How many schedules are built in search of one that has a place for the chosen fault, or the wanted feature.
 const ATTEMPTS: usize = 24;
 
 #[derive(Clone, Debug)]
 pub struct Generated {
-    /// In canonical form.
-    pub text: String,
     /// Without one the schedule is safe. With one it may have any verdict.
     pub fault: Option<Fault>,
     /// Those that the schedule really has.
     pub features: BTreeSet<Feature>,
     flat: Flat,
+    contents: Vec<Contents>,
 }
 
 impl Generated {
+    /// In canonical form.
+    pub fn text(&self) -> String {
+        let mut flat = self.flat.clone();
+        for (buffer, contents) in flat.buffers.iter_mut().zip(&self.contents) {
+            buffer.contents = Some(contents.to_string());
+        }
+        flat.to_string()
+    }
+
     pub fn ast(&self) -> Ast {
-        collcheck_sim::syntax::parse(&self.text).expect("a generated schedule parses")
+        collcheck_sim::syntax::parse(&self.text()).expect("a generated schedule parses")
+    }
+
+    /// What `check` says of its text, found without that.
+    pub fn verdict(&self) -> Verdict {
+        verdict(&self.flat, None).expect("a generated schedule is good input")
     }
 }
 
@@ -81,12 +95,12 @@ pub fn generate(seed: u64, mix: &Mix) -> Generated {
         .find_map(|fault| build(fault).filter(|(builder, _)| is_wanted(builder)))
         .or_else(|| build(None))
         .expect("a schedule without a fault is always built");
-    Generated { text: builder.flat.to_string(), fault, features: builder.used, flat: builder.flat }
+    Generated { fault, features: builder.used, flat: builder.flat, contents: builder.contents }
 }
 
 /// `None` for bad input.
-fn load(source: &Source) -> Option<(Ast, Program)> {
-    let ast = collcheck_sim::syntax::parse(source.text()).ok()?;
-    let program = collcheck_sim::expand::expand(&ast).ok()?;
-    Some((ast, program))
+fn verdict(flat: &Flat, budget: Option<u64>) -> Option<Verdict> {
+    let program = expand_flat(flat).ok()?;
+    let settings = Settings { budget, ..Settings::new(program.assumed, program.buffer_limit) };
+    Some(collcheck_verify::verdict(&program, &settings))
 }

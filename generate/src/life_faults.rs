@@ -67,8 +67,8 @@ impl Builder<'_> {
                 let is_past = |verb| self.step_of(rank, wrong, verb).is_some_and(|step| step < at);
                 if is_past(Verb::EndCapture) && !is_past(Verb::DestroyGraph) {
                     // With the ranges of both, so that fences leave no race to hide the mistake.
-                    let reads = [&right.reads[..], &wrong.reads].concat();
-                    let writes = [&right.writes[..], &wrong.writes].concat();
+                    let reads = [&right.reads[..], &wrong.reads].concat().into();
+                    let writes = [&right.writes[..], &wrong.writes].concat().into();
                     choices.push((rank, at, Call { reads, writes, ..wrong.clone() }));
                 }
             }
@@ -81,9 +81,10 @@ impl Builder<'_> {
     pub fn call_plainly(&mut self, dice: &mut Dice) -> Option<()> {
         let ((rank, at), replay) = dice.any(self.shared(Verb::Replay))?;
         let mut plain = self.captured(rank, &replay);
-        let first =
-            &self.flat.rank_items[rank][self.step_of(rank, &replay, Verb::BeginCapture)?].calls()[0].stream;
-        for call in calls_mut(&mut plain).into_iter().filter(|call| call.stream == *first) {
+        let first = self.flat.rank_items[rank][self.step_of(rank, &replay, Verb::BeginCapture)?].calls()[0]
+            .stream
+            .clone();
+        for call in calls_mut(&mut plain).into_iter().filter(|call| call.stream == first) {
             call.stream.clone_from(&replay.stream);
         }
         self.flat.rank_items[rank].splice(at..=at, plain);

@@ -1,6 +1,7 @@
 //! Which buffers a call reads and writes, and their lives from `alloc` to `free`.
 
 use collcheck_sim::{DType, Verb};
+use smallvec::smallvec;
 
 use crate::values::{Bounds, Usage, is_float};
 use crate::windows::whole;
@@ -104,7 +105,7 @@ impl Builder<'_> {
         if self.tries(dice, Feature::Memory, 25)
             && let Some(buffer) = dice.any((0..self.held.len()).filter(|&it| !self.held[it].freed))
         {
-            let reads = vec![Range { buffer, start: 0, len: None }];
+            let reads = smallvec![Range { buffer, start: 0, len: None }];
             self.push(&ranks, &Call { reads, ..Call::new(Verb::HostAccess) });
         }
         let is_spare = |&buffer: &usize| {
@@ -152,8 +153,9 @@ impl Builder<'_> {
             dtype: usage.dtype,
             len,
             len_by_rank: Vec::new(),
-            contents: Some(contents),
+            contents: None,
         });
+        self.contents.push(contents);
         self.held.push(Held { bounds, written: false, taken: false, freed: false });
         buffer
     }

@@ -1,6 +1,7 @@
 //! Rounds: sets of matched calls, of which each rank makes its share in one launch.
 
 use collcheck_sim::{DType, ReduceOp, Verb};
+use smallvec::{SmallVec, smallvec};
 
 use crate::comms::CommInstance;
 use crate::values::Usage;
@@ -21,15 +22,16 @@ impl Builder<'_> {
     pub fn round(&mut self, dice: &mut Dice, most: usize) -> usize {
         let grouped = self.tries(dice, Feature::Groups, 50);
         let spanning = grouped && self.tries(dice, Feature::SpanningGroups, 55);
-        let mut instances = dice.shuffled(self.instances.clone());
-        let has_peers = |instance: &CommInstance| instance.members.len() > 1;
+        let mut instances = dice.shuffled(&self.instances);
+        let has_peers = |instance: &&CommInstance| instance.members.len() > 1;
         if self.verbs.iter().all(|&verb| verb == Verb::Send) && instances.iter().any(has_peers) {
             instances.retain(has_peers);
         }
         let nonblocking = |instance: &CommInstance| self.flat.comms[instance.comm].nonblocking;
-        let first = nonblocking(&instances[0]);
+        let first = nonblocking(instances[0]);
         instances.retain(|instance| nonblocking(instance) == first);
         instances.truncate(if spanning { dice.between(2, 3).min(most) } else { 1 });
+        let instances = Vec::from_iter(instances.into_iter().cloned());
 
         let mut launches = vec![Vec::new(); self.flat.rank_items.len()];
         let (mut operations, old_buffers) = (0, self.flat.buffers.len());
@@ -46,20 +48,18 @@ impl Builder<'_> {
             operations += count;
         }
         self.may_alloc(dice, old_buffers);
-        let mut placed = Vec::with_capacity(launches.len());
-        for (rank, calls) in launches.into_iter().enumerate() {
-            let must_group = calls.len() > 1 || (!calls.is_empty() && self.allows(Feature::SharedThread));
+        let (is_shared, may_nest) = (self.allows(Feature::SharedThread), self.allows(Feature::NestedGroups));
+        let launch = |(rank, calls): (usize, Vec<Call>)| {
             let mut items: Vec<_> = calls.into_iter().map(Item::Call).collect();
-            if items.len() > 1 && self.tries(dice, Feature::NestedGroups, 25) {
+            let is_group =
+                items.len() > 1 || (!items.is_empty() && (is_shared || (grouped && dice.chance(50))));
+            if items.len() > 1 && may_nest && dice.chance(25) {
                 let inner = items.split_off(dice.below(items.len()));
                 items.push(Item::Group(inner));
-                items = vec![Item::Group(items)];
-            } else if must_group || (grouped && !items.is_empty() && dice.chance(50)) {
-                items = vec![Item::Group(items)];
             }
-            placed.extend(items.pop().map(|item| (rank, item)));
-        }
-        self.push_items(placed.into_iter());
+            Some((rank, if is_group { Item::Group(items) } else { items.pop()? }))
+        };
+        self.push_items(launches.into_iter().enumerate().filter_map(launch));
         self.release_buffers();
         operations
     }
@@ -71,11 +71,13 @@ impl Builder<'_> {
         operations: usize,
         grouped: bool,
     ) -> Kernels {
-        let mut kernels = vec![Vec::new(); instance.members.len()];
-        let mut verbs = self.verbs.clone();
+        let mut kernels = Vec::from_iter(instance.members.iter().map(|_| Vec::with_capacity(operations)));
+        let mut verbs = SmallVec::<[Verb; 16]>::from_slice(&self.verbs);
         for _ in 0..operations {
             let verb = dice.pick(&verbs);
-            verbs.retain(|&next| self.allows(Feature::MixedKernels) || !are_mixed(verb, next));
+            if !self.allows(Feature::MixedKernels) {
+                verbs.retain(|next| !are_mixed(verb, *next));
+            }
             match verb {
                 Verb::Send => self.messages(dice, instance, grouped, &mut kernels),
                 _ => self.collective(dice, instance, verb, &mut kernels),
@@ -95,7 +97,7 @@ impl Builder<'_> {
         let dtype = dice.pick(&self.dtypes);
         let tag = self.tries(dice, Feature::Tags, 60).then(|| format!("t{}", self.tags));
         self.tags += 1;
-        Call { dtype, tag, counts: vec![self.counts.next(dice, dtype)], ..Call::on(verb, instance.comm) }
+        Call { dtype, tag, counts: smallvec![self.counts.next(dice, dtype)], ..Call::on(verb, instance.comm) }
     }
 
     fn collective(&mut self, dice: &mut Dice, instance: &CommInstance, verb: Verb, kernels: &mut Kernels) {
@@ -114,40 +116,38 @@ impl Builder<'_> {
             }
             usage.reduction = Some((call.op, members as u32));
         }
-        let mut row = |builder: &mut Self| -> Vec<u64> {
+        let mut row = |builder: &mut Self| -> SmallVec<[u64; 2]> {
             (0..members).map(|_| builder.counts.next(dice, call.dtype)).collect()
         };
-        let calls: Vec<Call> = match verb {
-            Verb::AllToAllV => {
-                let sent: Vec<_> = (0..members).map(|_| row(self)).collect();
-                let received = |me: usize| sent.iter().map(|row| row[me]).collect();
-                let own =
-                    |me: usize| Call { counts: sent[me].clone(), recv_counts: received(me), ..call.clone() };
-                (0..members).map(own).collect()
+        let mut sent = Vec::new();
+        match verb {
+            Verb::AllToAllV => sent.extend((0..members).map(|_| row(self))),
+            _ if call.is_uneven() => call.counts = row(self),
+            _ => {}
+        }
+        for (me, kernel) in kernels.iter_mut().enumerate() {
+            kernel.push(call.clone());
+            if let (Some(own), Some(counts)) = (kernel.last_mut(), sent.get(me)) {
+                (own.counts, own.recv_counts) = (counts.clone(), sent.iter().map(|row| row[me]).collect());
             }
-            _ if call.is_uneven() => vec![Call { counts: row(self), ..call }; members],
-            _ => vec![call; members],
-        };
-        let placed = self.with_buffers(dice, usage, calls);
-        kernels.iter_mut().zip(placed).for_each(|(kernel, call)| kernel.push(call));
+        }
+        if !self.tries(dice, Feature::PrivateMemory, 25) {
+            self.give_buffers(dice, usage, kernels);
+        }
     }
 
-    /// `calls` has one for each member. All use the same buffers.
-    fn with_buffers(&mut self, dice: &mut Dice, usage: Usage, mut calls: Vec<Call>) -> Vec<Call> {
-        if self.tries(dice, Feature::PrivateMemory, 25) {
-            return calls;
-        }
-        let members = calls.len();
-        let lengths = calls.iter().enumerate().map(|(me, call)| call.lengths(me, members));
+    /// To each member's last call. All use the same buffers.
+    fn give_buffers(&mut self, dice: &mut Dice, usage: Usage, kernels: &mut Kernels) {
+        let calls = SmallVec::<[_; 8]>::from_iter(kernels.iter_mut().filter_map(|kernel| kernel.last_mut()));
+        let lengths = calls.iter().enumerate().map(|(me, call)| call.lengths(me, calls.len()));
         let (read, written) = lengths.fold((0, 0), |most, next| (next.0.max(most.0), next.1.max(most.1)));
         let in_place = calls[0].in_place_offsets(0).is_some() && self.takes(dice, Feature::InPlace, 45);
         let input = self.input(dice, usage, if in_place { read.max(written) } else { read });
         let output = if in_place { input } else { self.output(dice, usage, written) };
         self.flow(usage, input, output);
-        for call in &mut calls {
-            (call.reads, call.writes, call.in_place) = (vec![input], vec![output], in_place);
+        for call in calls {
+            (call.reads, call.writes, call.in_place) = (smallvec![input], smallvec![output], in_place);
         }
-        calls
     }
 
     fn messages(&mut self, dice: &mut Dice, instance: &CommInstance, grouped: bool, kernels: &mut Kernels) {
@@ -182,7 +182,7 @@ impl Builder<'_> {
                 let (usage, count) = (self.usage(send.dtype), send.counts[0]);
                 let (input, output) = (self.input(dice, usage, count), self.output(dice, usage, count));
                 self.flow(usage, input, output);
-                (send.reads, recv.writes) = (vec![input], vec![output]);
+                (send.reads, recv.writes) = (smallvec![input], smallvec![output]);
             }
             for (from, to) in wave {
                 kernels[from].push(Call { target: to as i64, ..send.clone() });

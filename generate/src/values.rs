@@ -5,7 +5,10 @@
 //! rounds, so neither the order, a fused multiply-add nor a wider accumulator can show. A zero is
 //! never multiplied by a negative number, as libraries disagree on the minimum of 0 and -0.
 
+use std::fmt;
+
 use collcheck_sim::{DType, ReduceOp};
+use smallvec::SmallVec;
 
 use crate::Dice;
 
@@ -110,21 +113,20 @@ impl Usage {
             && (self.free || result.odd.max(input.odd) <= 1 << format.significand_bits)
     }
 
-    /// An expression for a new buffer that this call can read, and its bounds.
-    pub fn contents(self, dice: &mut Dice, ranks: usize, wrap: bool) -> (String, Bounds) {
-        // The prime keeps a wrong offset, even by a power of two, from meeting equal values.
-        let (step, stride, first) = (dice.between(20, 230), dice.between(20, 230), dice.below(251));
-        let noise = format!("(i * {step} + rank * {stride} + {first}) % 251");
+    /// For a new buffer that this call can read.
+    pub fn contents(self, dice: &mut Dice, ranks: usize, wrap: bool) -> (Contents, Bounds) {
+        let noise = [dice.between(20, 230), dice.between(20, 230), dice.below(251)];
+        let of = |numbers| Contents { noise, numbers };
         let Some(format) = format(self.dtype) else {
-            let contents = match (wrap, self.dtype) {
-                (true, _) => format!("({noise} - 125) * {}", (i64::MAX / 125 - 1) | 1),
-                (_, DType::U8 | DType::U32 | DType::U64) => format!("{noise} % 5 + 1"),
-                _ => format!("{noise} % 7 - 3"),
+            let numbers = match (wrap, self.dtype) {
+                (true, _) => Numbers::Wrapping,
+                (_, DType::U8 | DType::U32 | DType::U64) => Numbers::Positive,
+                _ => Numbers::Whole(Floats::UpTo(3)),
             };
-            return (contents, Bounds::whole(0));
+            return (of(numbers), Bounds::whole(0));
         };
         let full = 1u128 << format.significand_bits;
-        let mut choices = Vec::new();
+        let mut choices = SmallVec::<[_; 12]>::new();
         if self.free {
             choices.extend([full, 256, 16, 8].map(Floats::Near));
         } else if dice.chance(30) {
@@ -144,18 +146,53 @@ impl Usage {
         // Contents that round on the way in would be the same everywhere, but not within bounds.
         match choices.into_iter().find(|choice| choice.bounds().units <= full && self.admits(choice.bounds()))
         {
-            Some(choice) => (choice.expression(&noise), choice.bounds()),
-            // Two ranks hold a power of two and the others 0. Scaling is then exact, and the one
-            // addition that may round is the same in any order.
-            None => {
-                (format!("((i + rank) % {ranks} < 2) * [1, -2, 4, -1, 2][{noise} % 5]"), Bounds::whole(4))
+            Some(choice) => (of(Numbers::Whole(choice)), choice.bounds()),
+            None => (of(Numbers::OnTwoOf(ranks)), Bounds::whole(4)),
+        }
+    }
+}
+
+/// It displays as the expression that fills a buffer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Contents {
+    /// What each element and each rank add, and where it starts.
+    noise: [usize; 3],
+    numbers: Numbers,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Numbers {
+    Wrapping,
+    Positive,
+    Whole(Floats),
+    /// Two of so many ranks hold a power of two and the others 0. Scaling is then exact, and the one
+    /// addition that may round is the same in any order.
+    OnTwoOf(usize),
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The prime keeps a wrong offset, even by a power of two, from meeting equal values.
+        let [step, stride, first] = self.noise;
+        let noise = format_args!("(i * {step} + rank * {stride} + {first}) % 251");
+        match self.numbers {
+            Numbers::Wrapping => write!(f, "({noise} - 125) * {}", (i64::MAX / 125 - 1) | 1),
+            Numbers::Positive => write!(f, "{noise} % 5 + 1"),
+            Numbers::Whole(Floats::UpTo(most @ ..125)) => write!(f, "{noise} % {} - {most}", 2 * most + 1),
+            Numbers::Whole(Floats::UpTo(most)) => write!(f, "({noise} - 125) * {}", most / 125),
+            Numbers::Whole(Floats::Near(most)) => {
+                write!(f, "({most} - {noise} % {}) * [1, 1, -1][{noise} % 3]", (most / 2).min(251))
+            }
+            Numbers::Whole(Floats::Among(values, _)) => write!(f, "{values:?}[{noise} % {}]", values.len()),
+            Numbers::OnTwoOf(ranks) => {
+                write!(f, "((i + rank) % {ranks} < 2) * [1, -2, 4, -1, 2][{noise} % 5]")
             }
         }
     }
 }
 
-/// The whole numbers in a buffer of floats.
-#[derive(Clone, Copy)]
+/// Whole numbers that a float dtype can hold.
+#[derive(Clone, Copy, Debug)]
 enum Floats {
     UpTo(u128),
     /// Of either sign, and a little below this.
@@ -173,17 +210,6 @@ impl Floats {
                 let units = values.iter().map(|value| value.unsigned_abs()).max().unwrap_or(0).into();
                 Bounds { units, odd, shift: 0, zero: false }
             }
-        }
-    }
-
-    fn expression(self, noise: &str) -> String {
-        match self {
-            Self::UpTo(most @ ..125) => format!("{noise} % {} - {most}", 2 * most + 1),
-            Self::UpTo(most) => format!("({noise} - 125) * {}", most / 125),
-            Self::Near(most) => {
-                format!("({most} - {noise} % {}) * [1, 1, -1][{noise} % 3]", (most / 2).min(251))
-            }
-            Self::Among(values, _) => format!("{values:?}[{noise} % {}]", values.len()),
         }
     }
 }

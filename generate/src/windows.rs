@@ -5,6 +5,7 @@
 
 use collcheck_sim::Verb;
 use collcheck_sim::flat::{Call, Item, Range};
+use smallvec::{SmallVec, smallvec};
 
 use crate::comms::CommInstance;
 use crate::{Builder, Dice, Feature};
@@ -41,7 +42,7 @@ impl Builder<'_> {
         let inbox = self.output(dice, usage, len);
         let is_captured = self.captured_flows.is_some();
         let to = |verb, peer: usize| Call { target: peer as i64, ..Call::on(verb, instance.comm) };
-        let guard = |verb, peer| Call { writes: vec![inbox], ..to(verb, peer) };
+        let guard = |verb, peer| Call { writes: smallvec![inbox], ..to(verb, peer) };
         for step in 0..dice.between(1, 2) {
             let outbox = self.input(dice, usage, count);
             self.register(instance, inbox.buffer);
@@ -61,15 +62,15 @@ impl Builder<'_> {
                     let part = (from % parts) as u64 * count;
                     let put = Call {
                         dtype: usage.dtype,
-                        counts: vec![end - start],
-                        reads: vec![Range { start: outbox.start + start, ..outbox }],
-                        writes: vec![Range { start: inbox.start + part + start, ..inbox }],
+                        counts: smallvec![end - start],
+                        reads: smallvec![Range { start: outbox.start + start, ..outbox }],
+                        writes: smallvec![Range { start: inbox.start + part + start, ..inbox }],
                         ..to(Verb::Put, at)
                     };
                     calls.push((from, put));
                 }
             }
-            let counts = Vec::from_iter((halves > 1).then_some(halves));
+            let counts = SmallVec::from_iter((halves > 1).then_some(halves));
             let wait = |from| Call { counts: counts.clone(), ..guard(Verb::WaitSignal, from) };
             calls.extend(links.iter().map(|&(from, at)| (at, wait(from))));
             self.launch(dice, instance, calls);
@@ -77,8 +78,11 @@ impl Builder<'_> {
             if self.tries(dice, Feature::Copy, 80) {
                 let kept = self.output(dice, usage, len);
                 self.flow(usage, inbox, kept);
-                let reads = vec![Range { len: Some(len), ..inbox }];
-                self.push(&instance.members, &Call { reads, writes: vec![kept], ..Call::new(Verb::Copy) });
+                let reads = smallvec![Range { len: Some(len), ..inbox }];
+                self.push(
+                    &instance.members,
+                    &Call { reads, writes: smallvec![kept], ..Call::new(Verb::Copy) },
+                );
             }
         }
         self.release_buffers();
@@ -120,5 +124,5 @@ impl Builder<'_> {
 
 /// A call that names a whole buffer.
 pub(crate) fn whole(verb: Verb, buffer: usize) -> Call {
-    Call { writes: vec![Range { buffer, start: 0, len: None }], ..Call::new(verb) }
+    Call { writes: smallvec![Range { buffer, start: 0, len: None }], ..Call::new(verb) }
 }

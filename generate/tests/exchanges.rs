@@ -95,5 +95,5 @@ fn in_generated_schedules() {
     mix.calls
         .retain(|verb| matches!(verb, Verb::AllToAllV | Verb::AllToAll | Verb::AllReduce | Verb::Broadcast));
     mix.features.retain(|feature| !matches!(feature, Feature::Graphs | Feature::Windows | Feature::NoMixing));
-    assert_all_verdicts_are_met(|seed| generate(seed, &mix).text);
+    assert_all_verdicts_are_met(|seed| generate(seed, &mix).text());
 }

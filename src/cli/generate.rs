@@ -86,7 +86,7 @@ fn survey(args: &Args, recipe: &Recipe, output: &mut Output) -> Result<Status, E
                 .write(&text(seed, recipe, &made))?;
         }
         made.add_to(&mut coverage);
-        coverage.count("verdicts", &Schedule::parse(&made.text())?.check()?.verdict().to_string());
+        coverage.count("verdicts", &made.verdict()?.to_string());
     }
     match output.format {
         Format::Text => {

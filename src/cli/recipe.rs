@@ -12,7 +12,7 @@ use super::one_of;
 use crate::error::plain;
 use crate::patterns::Kind;
 use crate::patterns::random::{self, RandomPattern};
-use crate::{DType, Error, ReduceOp};
+use crate::{DType, Error, ReduceOp, Schedule, Verdict};
 
 const DEFAULT_PATTERN_PERCENT: u8 = 10;
 /// The flags that no pattern can keep to.
@@ -204,8 +204,15 @@ impl Recipe {
 impl Made {
     pub fn text(&self) -> String {
         match self {
-            Self::Free(generated) => generated.text.clone(),
+            Self::Free(generated) => generated.text(),
             Self::Pattern(random) => random.pattern.text().expect("random parameters make sense"),
+        }
+    }
+
+    pub fn verdict(&self) -> Result<Verdict, Error> {
+        match self {
+            Self::Free(generated) => Ok(generated.verdict()),
+            Self::Pattern(_) => Ok(Schedule::parse(&self.text())?.check()?.verdict()),
         }
     }
 

@@ -4,9 +4,10 @@
 use std::path::Path;
 
 use collcheck::{CheckOptions, Report, Schedule, Verdict};
-use collcheck_sim::flat::Flat;
+use collcheck_sim::flat::{Call, Flat};
 use collcheck_sim::{expand, syntax};
 use collcheck_test_harness::{collcheck, load};
+use collcheck_verify::Settings;
 
 datatest_stable::harness! {
     { test = schedule, root = "tests", pattern = r"^(cases|rules|schedules)/.*\.sched$" },
@@ -42,9 +43,16 @@ fn schedule(path: &Path, text: String) -> datatest_stable::Result<()> {
     }
 
     let ast = syntax::parse(&text).unwrap();
-    let written_out = Flat::read(&ast, &expand::expand(&ast).unwrap()).unwrap().to_string();
+    let flat = Flat::read(&ast, &expand::expand(&ast).unwrap()).unwrap();
+    let written_out = flat.to_string();
     let again = Schedule::parse(&written_out)?.check()?;
     assert_eq!((again.verdict(), again.hangs_without()), (report.verdict(), sets), "{written_out}");
+
+    let direct = expand::expand_flat(&flat).unwrap();
+    let calls = |flat: &Flat| Vec::from_iter(flat.calls().map(Call::without_origin));
+    assert_eq!(calls(&Flat::read(&ast, &direct).unwrap()), calls(&flat));
+    let verdict = collcheck_verify::verdict(&direct, &Settings::new(direct.assumed, direct.buffer_limit));
+    assert!(verdict == report.verdict() || ast.gaps().next().is_some(), "{verdict}");
 
     if let Some(repaired) = schedule.fix()?.text() {
         Schedule::parse(repaired)?.check()?.assert_verdict(Verdict::Safe);

@@ -12,6 +12,7 @@ mod habits;
 mod interface;
 mod language;
 mod manual;
+mod many_communicators;
 mod memory;
 mod outputs;
 mod pictures;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use collcheck_sim::machine::Machine;
-use collcheck_sim::plan::{Job, Plan, Role, StepKind, clocks};
+use collcheck_sim::plan::{Job, Plan, StepKind, clocks};
 use collcheck_sim::program::Program;
 use collcheck_sim::progress::{BufferLimit, LINK_SLOTS};
 use collcheck_sim::syntax::Ast;
@@ -93,6 +93,24 @@ pub fn check(ast: &Ast, source: &Source, program: &Program, settings: &Settings)
     judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
         judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
     })
+}
+
+/// That of [`check`]. Nothing is explained, so it needs no text. No `all_to_all_v` may be taken whole.
+pub fn verdict(program: &Program, settings: &Settings) -> Verdict {
+    let (source, mut findings) = (Source::new(""), Findings { is_silent: true, ..Findings::default() });
+    let describer = CallDescriber::new(program, &source);
+    let Some((job, _)) = checked_job(describer, &mut findings).filter(|_| findings.count() == 0) else {
+        return Verdict::Invalid;
+    };
+    let job = job.with_placements();
+    let are_races_settled = find_races(describer, &job, settings, &mut findings);
+    if findings.count() > 0 {
+        return Verdict::Invalid;
+    }
+    match decide::verdict(&job, settings) {
+        Verdict::Safe if !are_races_settled => Verdict::Inconclusive,
+        verdict => verdict,
+    }
 }
 
 /// The verdict is for the fewest slots that make it `safe`, or else for as many as it can use.
@@ -236,16 +254,19 @@ fn rests_on_launch_order(plan: &Plan) -> bool {
         return false;
     }
     let mut unordered = false;
-    let is_comm = |lane: collcheck_sim::LaneId| matches!(plan.lanes[lane.index()].role, Role::Comm(_));
-    clocks::walk(plan, is_comm, |step, clock| {
-        let StepKind::Kernel(kernel) = plan.step(step).kind else { return };
-        let own = plan.kernel(kernel);
-        let mut previous =
-            plan.queued_before(own.launch as usize).next().map_or(0..0, |launch| launch.kernels.clone());
-        let mut siblings = plan.launch(own.launch).kernels.start..kernel;
-        unordered = unordered
-            || previous.any(|other| !clock.follows(plan.kernel(other).step))
-            || siblings.any(|other| !plan.share_stream(own, plan.kernel(other)));
-    });
+    clocks::walk(
+        plan,
+        |lane| plan.holds_kernels(lane),
+        |step, clock| {
+            let StepKind::Kernel(kernel) = plan.step(step).kind else { return };
+            let own = plan.kernel(kernel);
+            let mut previous =
+                plan.queued_before(own.launch as usize).next().map_or(0..0, |launch| launch.kernels.clone());
+            let mut siblings = plan.launch(own.launch).kernels.start..kernel;
+            unordered = unordered
+                || previous.any(|other| !clock.follows(plan.kernel(other).step))
+                || siblings.any(|other| !plan.share_stream(own, plan.kernel(other)));
+        },
+    );
     unordered
 }

@@ -12,6 +12,7 @@ use crate::{Settings, Verdict};
 
 pub(crate) struct Decision<'j> {
     search: Search<'j>,
+    wanted: Wanted,
     pub verdict: Verdict,
     /// A stuck run for each minimal set of withheld favours, sorted by the sets.
     pub hangs: Vec<Machine<'j>>,
@@ -21,6 +22,12 @@ pub(crate) struct Decision<'j> {
     open: Vec<(Favours, u64)>,
     /// A receiver of which it is neither shown nor ruled out that a stop drops its data.
     may_lose_data: Option<WorldRank>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    Verdict,
+    MinimalHangs,
 }
 
 /// The most that a step of the budget was seen to add to a formula.
@@ -39,6 +46,15 @@ pub(crate) fn past_budget(question: &str, budget: u64) -> String {
 }
 
 pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> {
+    find_hangs(job, settings, Wanted::MinimalHangs)
+}
+
+/// That of [`decide`], for which one hang is enough.
+pub(crate) fn verdict(job: &Job<'_>, settings: &Settings) -> Verdict {
+    find_hangs(job, settings, Wanted::Verdict).verdict
+}
+
+fn find_hangs<'j>(job: &'j Job<'j>, settings: &Settings, wanted: Wanted) -> Decision<'j> {
     let slots = settings.slots.filter(|_| !settings.assumed.contains(Favour::Concurrency));
     let search = Search {
         job,
@@ -51,6 +67,7 @@ pub(crate) fn decide<'j>(job: &'j Job<'j>, settings: &Settings) -> Decision<'j> 
     };
     let mut decision = Decision {
         search,
+        wanted,
         verdict: Verdict::MayHang,
         hangs: Vec::new(),
         in_any_order: None,
@@ -186,7 +203,13 @@ impl<'j> Decision<'j> {
             return;
         }
         for withheld in withholdable.subsets() {
-            if self.hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld)) {
+            // All that the verdict asks of a hang is whether it has all favours.
+            let is_between = withheld != Favours::NONE && withheld != withholdable;
+            let is_needless =
+                !self.hangs.is_empty() || (is_between && matches!(worst, Some(Answer::Found(_))));
+            if (self.wanted == Wanted::Verdict && is_needless)
+                || self.hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld))
+            {
                 continue;
             }
             match worst.take_if(|_| withheld == withholdable).unwrap_or_else(|| find(withheld)) {

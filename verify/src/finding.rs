@@ -217,6 +217,14 @@ impl Finding {
 pub(crate) struct Findings {
     pub shown: Vec<Finding>,
     pub omitted: usize,
+    /// Whether all are left out, where only the verdict is wanted.
+    pub is_silent: bool,
+}
+
+impl Findings {
+    pub fn count(&self) -> usize {
+        self.shown.len() + self.omitted
+    }
 }
 
 /// Faults grouped by likeness: the first of each group, with the ranks of all.
@@ -233,9 +241,10 @@ impl<K: Hash + Eq, T> Folded<K, T> {
 
     /// Explaining can cost a walk over a rank's calls, so only the first groups get it.
     pub fn explain(self, into: &mut Findings, mut explain: impl FnMut(T, &[WorldRank]) -> Finding) {
-        into.omitted += self.0.len().saturating_sub(MOST_FINDINGS);
+        let most = if into.is_silent { 0 } else { MOST_FINDINGS };
+        into.omitted += self.0.len().saturating_sub(most);
         let first = into.shown.len();
-        for (fault, mut ranks) in self.0.into_values().take(MOST_FINDINGS) {
+        for (fault, mut ranks) in self.0.into_values().take(most) {
             ranks.sort_unstable();
             ranks.dedup();
             into.shown.push(explain(fault, &ranks).described());

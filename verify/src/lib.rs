@@ -37,7 +37,7 @@ mod site;
 mod unanswered;
 mod witness;
 
-pub use check::{Judgement, Settings, Verdict, check, check_with_fewest_slots};
+pub use check::{Judgement, Settings, Verdict, check, check_with_fewest_slots, verdict};
 pub use crashes::{CrashPoints, check_crashes};
 pub use explain::Standing;
 pub use finding::{Finding, FindingKind, Place, Wait};

@@ -119,7 +119,7 @@ pub(super) fn simplify(search: &mut Search<'_>, flat: &mut Flat) {
     change(search, flat, |call| call.tag = None);
     change(search, flat, |call| {
         if call.verb.communicates() || call.verb == Verb::Compute {
-            (call.reads, call.writes, call.in_place) = (Vec::new(), Vec::new(), false);
+            (call.reads, call.writes, call.in_place) = Default::default();
         }
     });
     // Inputs were chosen for their dtype and operator, and would round under others.

@@ -54,8 +54,11 @@ fn without(flat: &mut Flat, gone: &[usize]) {
             let gone_before = instance.iter().take(target.unwrap_or(0)).filter(|&&stays| !stays).count();
             call.target = if target_stays { call.target - gone_before as i64 } else { 0 };
             if call.is_uneven() {
-                retain_by(&mut call.counts, instance);
-                retain_by(&mut call.recv_counts, instance);
+                for counts in [&mut call.counts, &mut call.recv_counts] {
+                    let mut kept = counts.to_vec();
+                    retain_by(&mut kept, instance);
+                    *counts = kept.into();
+                }
             }
         }
         retain_calls(&mut flat.rank_items[rank], &mut |index| kept[index]);

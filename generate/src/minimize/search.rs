@@ -8,8 +8,7 @@ use collcheck_sim::syntax::{self, Ast};
 use collcheck_sim::{Favours, Source};
 use rustc_hash::FxHashSet;
 
-use crate::load;
-use collcheck_verify::{Settings, Verdict, check};
+use collcheck_verify::{Settings, Verdict, verdict};
 
 /// Proposals that `keep` never sees cost time too, so they have a bound of their own.
 const PROPOSALS_PER_TRY: usize = 20;
@@ -27,10 +26,17 @@ pub(super) struct Search<'k> {
     seen: FxHashSet<u64>,
 }
 
-fn is_invalid(ast: &Ast, source: &Source, program: &Program) -> bool {
+/// `None` for bad input.
+fn load(source: &Source) -> Option<(Ast, Program)> {
+    let ast = syntax::parse(source.text()).ok()?;
+    let program = collcheck_sim::expand::expand(&ast).ok()?;
+    Some((ast, program))
+}
+
+fn is_invalid(program: &Program) -> bool {
     let settings =
         Settings { budget: Some(0), ..Settings::new(Favours::NONE.complement(), Default::default()) };
-    check(ast, source, program, &settings).verdict == Verdict::Invalid
+    verdict(program, &settings) == Verdict::Invalid
 }
 
 impl<'k> Search<'k> {
@@ -38,7 +44,7 @@ impl<'k> Search<'k> {
     pub fn new(ast: &Ast, most_tries: usize, keep: &'k mut dyn FnMut(&Ast) -> bool) -> Option<Self> {
         let source = Source::new(&ast.to_string());
         let (ast, program) = load(&source)?;
-        let may_be_invalid = is_invalid(&ast, &source, &program);
+        let may_be_invalid = is_invalid(&program);
         let (tries, accepted, seen) = Default::default();
         let mut search =
             Self { ast, program, tries, gave_up: false, keep, most_tries, may_be_invalid, accepted, seen };
@@ -81,7 +87,7 @@ impl<'k> Search<'k> {
         let (ast, program) = (!self.gave_up).then(|| load(&source))??;
         let grows = program.call_count() > self.program.call_count()
             || program.world_size() > self.program.world_size();
-        if grows || (!self.may_be_invalid && is_invalid(&ast, &source, &program)) {
+        if grows || (!self.may_be_invalid && is_invalid(&program)) {
             return None;
         }
         self.tries += 1;

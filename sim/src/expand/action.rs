@@ -27,21 +27,21 @@ pub(super) struct Evaluator<'a, 'p> {
 impl Evaluator<'_, '_> {
     pub fn action(&mut self, what: &What) -> Result<Action> {
         Ok(match what {
-            What::Call(verb, args) => match (self.call(*verb, args)?, &args.timeout) {
-                (wait, Some((timeout, span))) => {
-                    let timeout_ms = u64::try_from(self.int(timeout)?);
-                    let timeout_ms =
-                        timeout_ms.map_err(|_| Problem::at(*span, "this timeout is negative"))?;
-                    Action::Timed { wait: Box::new(wait), timeout_ms }
-                }
-                (call, None) => call,
-            },
+            What::Call(verb, args) => self.call(*verb, args)?,
             What::GroupStart => Action::GroupStart,
             What::GroupEnd => Action::GroupEnd,
             What::SpawnStart(name) => Action::SpawnStart(*name),
             What::SpawnEnd => Action::SpawnEnd,
             What::Join(name) => Action::Join(*name),
         })
+    }
+
+    pub fn call(&mut self, verb: Verb, args: &Args) -> Result<Action> {
+        let Some((timeout, span)) = &args.timeout else { return self.untimed(verb, args) };
+        let wait = Box::new(self.untimed(verb, args)?);
+        let timeout_ms = u64::try_from(self.int(timeout)?);
+        let timeout_ms = timeout_ms.map_err(|_| Problem::at(*span, "this timeout is negative"))?;
+        Ok(Action::Timed { wait, timeout_ms })
     }
 
     fn int(&mut self, expr: &Int) -> Result<i64> {
@@ -57,7 +57,7 @@ impl Evaluator<'_, '_> {
     }
 
     #[deny(clippy::wildcard_enum_match_arm)]
-    fn call(&mut self, verb: Verb, args: &Args) -> Result<Action> {
+    fn untimed(&mut self, verb: Verb, args: &Args) -> Result<Action> {
         let stream = self.name(&args.stream)?.unwrap_or(self.at.stream);
         let subject = args.subject.as_ref().map_or(Ok(0), |subject| self.int(subject))? as u32;
         let (event, graph, comm) = (NameId(subject), NameId(subject), CommName(subject));

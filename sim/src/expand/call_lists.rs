@@ -13,7 +13,7 @@ use super::Afford;
 use super::emit::Emitter;
 use super::walk::Walker;
 use crate::code::{Code, Cost};
-use crate::program::{Action, BufferDecl, Call, CallList, Comms, Names};
+use crate::program::{BufferDecl, Call, CallList, Comms, Names};
 use crate::{CommId, IndexMap, IndexSet, Result, WorldRank, limits};
 
 /// Less is not worth a thread.
@@ -27,6 +27,18 @@ pub(super) struct CallLists {
     pub calls: IndexSet<Call>,
     pub call_lists: Vec<CallList>,
     pub call_list_of: Vec<u32>,
+}
+
+impl CallLists {
+    /// Each list comes with its ranks.
+    pub fn new(names: Names, calls: IndexSet<Call>, lists: IndexMap<Vec<u32>, Vec<WorldRank>>) -> Self {
+        let mut call_list_of = vec![0; lists.values().map(Vec::len).sum()];
+        for (call_list, ranks) in lists.values().enumerate() {
+            ranks.iter().for_each(|rank| call_list_of[rank.index()] = call_list as u32);
+        }
+        let call_lists = lists.into_iter().map(|(calls, ranks)| CallList { calls, ranks }).collect();
+        Self { names, calls, call_lists, call_list_of }
+    }
 }
 
 struct Share<'a> {
@@ -79,17 +91,14 @@ pub(super) fn walk(
         }
     }
     (next..world_size).try_for_each(|rank| whole.rank(rank))?;
-    Ok(whole.finish())
+    Ok(CallLists::new(whole.walker.at.env.names, whole.walker.sink.calls, whole.call_lists))
 }
 
 impl Share<'_> {
     fn rank(&mut self, rank: usize) -> Result<()> {
         self.walker.rank(WorldRank::new(rank))?;
-        let Emitter { call_list, calls, .. } = &mut self.walker.sink;
         if self.code.crashes {
-            let is_crash = |&call: &u32| calls[call as usize].action == Action::Crash;
-            call_list
-                .truncate(call_list.iter().position(is_crash).map_or(call_list.len(), |crash| crash + 1));
+            self.walker.sink.end_at_crash();
         }
         if self.code.has_graphs {
             let are_alike = rank == 0 && !self.code.main.shape.control.has(0);
@@ -135,16 +144,6 @@ impl Share<'_> {
             call_list.iter_mut().for_each(|call| *call = calls[*call as usize]);
             self.call_lists.entry(call_list).or_default().extend(ranks);
         }
-    }
-
-    fn finish(self) -> CallLists {
-        let mut call_list_of = vec![0; self.world_size];
-        for (call_list, ranks) in self.call_lists.values().enumerate() {
-            ranks.iter().for_each(|rank| call_list_of[rank.index()] = call_list as u32);
-        }
-        let call_lists =
-            self.call_lists.into_iter().map(|(calls, ranks)| CallList { calls, ranks }).collect();
-        CallLists { names: self.walker.at.env.names, calls: self.walker.sink.calls, call_lists, call_list_of }
     }
 }
 

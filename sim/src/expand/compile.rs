@@ -7,9 +7,11 @@ use crate::code::{
     Value, Varies, What,
 };
 use crate::program::{BufferDecl, Comms, Origins};
+use crate::progress::BufferLimit;
 use crate::syntax::{self, CallStmt, Expr, Name, Param, RankRange, Spanned, Term, suggest};
 use crate::{
-    Attr, DType, IndexMap, Namespace, Problem, ReduceOp, Result, Span, Verb, VerbClass, WorldRank, limits,
+    Attr, DType, Favours, IndexMap, Namespace, Problem, ReduceOp, Result, Span, Verb, VerbClass, WorldRank,
+    limits,
 };
 
 #[derive(Default)]
@@ -29,6 +31,8 @@ pub(super) struct Compiler<'a> {
     pub depth: usize,
     pub varies: Varies,
     pub world_size: i64,
+    pub assumed: Favours,
+    pub buffer_limit: BufferLimit,
 }
 
 impl<'a> Compiler<'a> {

@@ -7,13 +7,12 @@ use rustc_hash::FxHashMap;
 use super::compile::Compiler;
 use super::overrides;
 use super::scope::{Meaning, noun};
-use crate::code::{Binding, BufferCode, Contents, Int, List, RANK, Stmt, Value, Varies};
+use crate::code::{Binding, BufferCode, Contents, Int, List, RANK, Slot, Stmt, Value, Varies};
 use crate::program::{BufferDecl, CommDecl, Comms, Origins, Seat, Seats, Shrink};
-use crate::progress::BufferLimit;
 use crate::syntax::{self, Ast, Expr, Members, Name, Param, Spanned, Term};
 use crate::text::printable;
 use crate::{
-    CommId, CommName, CommRank, DType, Favours, IndexMap, Namespace, Problem, Result, Span, WorldRank, limits,
+    CommId, CommName, CommRank, DType, IndexMap, Namespace, Problem, Result, Span, WorldRank, limits,
 };
 
 /// The value of `ranks`. It is found first, so that statements may come in any order.
@@ -60,8 +59,7 @@ pub(super) fn world_size(ast: &Ast) -> Result<i64> {
 }
 
 impl<'a> Compiler<'a> {
-    /// Compiles a whole file. Returns the favours that it assumes, and its buffer limit.
-    pub fn file(&mut self, ast: &'a Ast, world_size: i64) -> Result<(Favours, BufferLimit)> {
+    pub fn file(&mut self, ast: &'a Ast, world_size: i64) -> Result<()> {
         self.world_size = world_size;
         self.origins = Origins::declared_in(ast)?;
         self.scope.define_int(Namespace::Int, "ranks", Int::Const(world_size), Varies::NEVER);
@@ -69,7 +67,6 @@ impl<'a> Compiler<'a> {
         let seats = Seats::PerRank(self.ranks().map(|rank| Some((world, Some(CommRank(rank.0))))).collect());
         self.add_comm("world", None, None, false, seats);
 
-        let (mut assumed, mut buffer_limit) = (Favours::NONE, None);
         let mut main = crate::code::Block::default();
         for stmt in &ast.body {
             match &stmt.node {
@@ -78,12 +75,12 @@ impl<'a> Compiler<'a> {
                 | syntax::Stmt::Incomplete(_)
                 | syntax::Stmt::Origins(_) => {}
                 syntax::Stmt::Assume(favours) => {
-                    assumed = assumed.iter().chain(favours.iter().copied()).collect()
+                    self.assumed = self.assumed.iter().chain(favours.iter().copied()).collect()
                 }
                 syntax::Stmt::BufferLimit(bytes) => {
                     let value = u64::try_from(self.constant(bytes, "buffer_limit")?);
                     let value = value.map_err(|_| Problem::at(bytes.span, "`buffer_limit` is negative"))?;
-                    if buffer_limit.replace(value).is_some() {
+                    if self.buffer_limit.0.replace(value).is_some() {
                         return Err(Problem::at(stmt.span, "`buffer_limit` is given twice"));
                     }
                 }
@@ -111,7 +108,7 @@ impl<'a> Compiler<'a> {
             }
         }
         self.code.main = main;
-        Ok((assumed, BufferLimit(buffer_limit)))
+        Ok(())
     }
 
     fn ranks(&self) -> impl Iterator<Item = WorldRank> + use<> {
@@ -154,19 +151,28 @@ impl<'a> Compiler<'a> {
         contents: Option<&'a Expr>,
     ) -> Result<()> {
         self.fresh(Namespace::Buffer, name)?;
-        let (slot, value) = (self.slots(1), self.int(len)?);
-        self.add_to_prelude(Binding::Value(slot, Value::Int(value), len.span), len.span)?;
+        let (id, value) = (self.buffers.len(), self.int(len)?);
+        let slot =
+            self.add_buffer(BufferDecl { name: name.to_string(), dtype, span: name.span }, value, len.span)?;
         let span = len.span.to(contents.map_or(len.span, |contents| contents.span));
         let contents = contents.map(|contents| self.with_variable("i", |compiler| compiler.value(contents)));
         let contents = contents.transpose()?.map(|(index, value)| match value {
             Value::Int(value) => Contents::Formula { index, value },
             Value::List(list) => Contents::Listed(list),
         });
-        let window = [Int::Const(self.buffers.len() as i64), Int::Const(0), Int::Slot(slot)];
+        let window = [Int::Const(id as i64), Int::Const(0), Int::Slot(slot)];
         self.scope.define(Namespace::Buffer, name.as_str(), Meaning::Window(Box::new(window)), Varies::RANK);
-        self.code.buffers.push(BufferCode { len: slot, contents, span });
-        self.buffers.push(BufferDecl { name: name.to_string(), dtype, span: name.span });
+        self.code.buffers[id] = BufferCode { len: slot, contents, span };
         Ok(())
+    }
+
+    /// One without contents, whose length is written at `span`. Returns the slot of that.
+    pub fn add_buffer(&mut self, decl: BufferDecl, len: Int, span: Span) -> Result<Slot> {
+        let slot = self.slots(1);
+        self.add_to_prelude(Binding::Value(slot, Value::Int(len), span), span)?;
+        self.code.buffers.push(BufferCode { len: slot, contents: None, span });
+        self.buffers.push(decl);
+        Ok(slot)
     }
 
     fn procedure(&mut self, name: &'a Name, params: &'a [Param], body: &'a syntax::Block) -> Result<()> {

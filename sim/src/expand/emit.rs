@@ -8,9 +8,9 @@ use super::Afford;
 use super::action::Evaluator;
 use super::walk::{Detail, Position, Sink};
 use crate::code::{Cost, Site};
-use crate::program::{Action, BufferDecl, Call};
+use crate::program::{Action, BufferDecl, Call, Program};
 use crate::verb::InGroup;
-use crate::{CallPos, CommId, CommName, CommOp, IndexSet, NameId, Problem, Result, Verb, limits};
+use crate::{CallPos, CommId, CommName, CommOp, IndexSet, NameId, Problem, Result, Verb, WorldRank, limits};
 
 /// Memory is asked for before each stretch of so many calls, but the first.
 const STRETCH_CALLS: u64 = 1 << 14;
@@ -82,6 +82,13 @@ impl<'a> Emitter<'a> {
         Ok(id as u32)
     }
 
+    pub fn end_at_crash(&mut self) {
+        let is_crash = |&call: &u32| matches!(self.calls[call as usize].action, Action::Crash);
+        if let Some(crash) = self.call_list.iter().position(is_crash) {
+            self.call_list.truncate(crash + 1);
+        }
+    }
+
     fn evaluate(&mut self, site: &Site, at: &mut Position<'_>) -> Result<Evaluated> {
         let action = Evaluator { at, buffers: self.buffers, offsets: &mut self.offsets, apart: self.apart }
             .action(&site.what)?;
@@ -119,12 +126,14 @@ impl Sink<'_> for Emitter<'_> {
 }
 
 /// Checks one list of calls. On a fault, also returns the position of the call.
-pub(super) fn check_sequence<'a>(
-    mut calls: impl Iterator<Item = (CallPos, &'a Call)>,
+pub(super) fn check_sequence(
+    program: &Program,
+    rank: WorldRank,
     shares_threads: bool,
 ) -> std::result::Result<(), (CallPos, Box<Problem>)> {
-    let mut sequence = Sequence { shares_threads, ..Sequence::default() };
-    calls.try_for_each(|(at, call)| sequence.next(call).map_err(|problem| (at, problem)))
+    let counts_lanes = program.names.len() + program.comms.decls.len() > limits::LANES;
+    let mut sequence = Sequence { shares_threads, counts_lanes, ..Sequence::default() };
+    program.calls(rank).try_for_each(|(at, call)| sequence.next(call).map_err(|problem| (at, problem)))
 }
 
 #[derive(Default)]
@@ -133,6 +142,8 @@ struct Sequence {
     first_in_group: Option<Verb>,
     initialised: FxHashSet<CommName>,
     shares_threads: bool,
+    /// Whether the schedule has enough names for one rank to pass the limit.
+    counts_lanes: bool,
     streams: FxHashSet<NameId>,
     comms: FxHashSet<CommName>,
 }
@@ -176,8 +187,10 @@ impl Sequence {
             }
             _ => {}
         }
-        self.streams.extend(call.action.stream());
-        self.comms.extend(call.action.comm());
+        if self.counts_lanes {
+            self.streams.extend(call.action.stream());
+            self.comms.extend(call.action.comm());
+        }
         if self.streams.len() + self.comms.len() > limits::LANES {
             return Err(fault(&format!(
                 "one rank uses more streams and communicators than the limit of {}",

@@ -14,6 +14,7 @@ mod declare;
 mod emit;
 mod eval;
 mod exchanges;
+mod flat;
 mod formula;
 mod graphs;
 mod intervals;
@@ -27,6 +28,7 @@ mod warnings;
 
 pub use buffers::RankBuffers;
 pub use exchanges::Outline;
+pub use flat::expand_flat;
 pub use formula::Formula;
 pub use overrides::{check_ranks, set_ranks, set_variable};
 pub use walk::Frame;
@@ -53,9 +55,9 @@ pub fn expand_within(ast: &Ast, afford: Afford) -> Result<Program> {
 fn build(ast: &Ast, afford: Afford, outline: Option<&Outline>) -> Result<Program> {
     let world_size = declare::world_size(ast)?;
     let mut compiler = Compiler::new();
-    let (assumed, buffer_limit) = compiler.file(ast, world_size)?;
-    let Compiler { code, env, comms, buffers, warnings, shared_threads, origins, .. } = compiler;
-    let size = |are_whole| measure::check_size(&code, &comms, &env.names, world_size as u32, are_whole);
+    compiler.file(ast, world_size)?;
+    let Compiler { code, env, comms, buffers, .. } = &compiler;
+    let size = |are_whole| measure::check_size(code, comms, &env.names, world_size as u32, are_whole);
     let outline = outline.filter(|_| code.has_exchanges && !code.has_graphs);
     let apart = match (size(false), outline) {
         (in_full, Some(outline)) => {
@@ -64,10 +66,16 @@ fn build(ast: &Ast, afford: Afford, outline: Option<&Outline>) -> Result<Program
         }
         (in_full, None) => in_full.map(|_| None)?,
     };
-    buffers::check(&code, &comms, world_size as u32)?;
+    buffers::check(code, comms, world_size as u32)?;
+    let lists = call_lists::walk(code, comms, buffers, &env.names, world_size as usize, afford, apart)?;
+    finish(compiler, lists)
+}
 
-    let CallLists { names, calls, call_lists, call_list_of } =
-        call_lists::walk(&code, &comms, &buffers, &env.names, world_size as usize, afford, apart)?;
+/// Checks each rank's calls as a whole, and works out what follows from those of all ranks.
+fn finish(compiler: Compiler<'_>, lists: CallLists) -> Result<Program> {
+    let Compiler { code, comms, buffers, warnings, shared_threads, origins, assumed, buffer_limit, .. } =
+        compiler;
+    let CallLists { names, calls, call_lists, call_list_of } = lists;
     let mut program = Program {
         comms,
         buffers,
@@ -86,7 +94,7 @@ fn build(ast: &Ast, afford: Afford, outline: Option<&Outline>) -> Result<Program
     };
     let checked = program.each_call_list(|call_list| {
         let rank = call_list.ranks[0];
-        emit::check_sequence(program.calls(rank), shared_threads.is_some())
+        emit::check_sequence(&program, rank, shared_threads.is_some())
             .and_then(|()| Threads::read(&program, rank))
             .err()
             .map(|fault| (rank, fault))

@@ -79,7 +79,12 @@ impl std::fmt::Display for Frame<'_> {
     }
 }
 
-impl Position<'_> {
+impl<'a> Position<'a> {
+    pub fn new(comms: &'a Comms, slots: usize, names: Names) -> Self {
+        let (env, changed) = (Env::with_slots(slots, names), [0; Varies::DEEPEST + 1]);
+        Self { env, comms, frames: Vec::new(), stream: Names::MAIN, changed, clock: 0 }
+    }
+
     fn touch(&mut self, depth: usize) {
         self.clock += 1;
         self.changed[depth] = self.clock;
@@ -88,10 +93,7 @@ impl Position<'_> {
 
 impl<'a, S: Sink<'a>> Walker<'a, S> {
     pub fn new(code: &'a Code, comms: &'a Comms, names: Names, sink: S) -> Self {
-        let env = Env::with_slots(code.slots, names);
-        let changed = [0; Varies::DEEPEST + 1];
-        let at = Position { env, comms, frames: Vec::new(), stream: Names::MAIN, changed, clock: 0 };
-        Self { code, at, sink, unseen_calls: 0, open_loops: 0 }
+        Self { code, at: Position::new(comms, code.slots, names), sink, unseen_calls: 0, open_loops: 0 }
     }
 
     pub fn rank(&mut self, rank: WorldRank) -> Result<()> {

@@ -1,5 +1,7 @@
 //! One rank's calls, with every argument as a plain value.
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::syntax::Caller;
 use crate::{DType, ReduceOp, Verb};
 
@@ -25,8 +27,8 @@ pub struct Call {
     /// `None` is `main`.
     pub stream: Option<String>,
     /// `count` alone, `counts` or `send_counts`.
-    pub counts: Vec<u64>,
-    pub recv_counts: Vec<u64>,
+    pub counts: SmallVec<[u64; 2]>,
+    pub recv_counts: SmallVec<[u64; 2]>,
     /// The root or the peer, as a communicator rank.
     pub target: i64,
     pub op: ReduceOp,
@@ -39,9 +41,9 @@ pub struct Call {
     /// Its `at`.
     pub origin: Option<String>,
     pub caller: Option<Box<Caller>>,
-    pub reads: Vec<Range>,
+    pub reads: SmallVec<[Range; 1]>,
     /// Also the buffer of an `alloc`, a `free` or a `record_stream`, a `window`, and a `put`'s range on its peer.
-    pub writes: Vec<Range>,
+    pub writes: SmallVec<[Range; 1]>,
     /// If so both ranges are the start of one region, and each member finds its part in it.
     pub in_place: bool,
 }
@@ -62,8 +64,8 @@ impl Call {
             event: None,
             graph: None,
             stream: None,
-            counts: Vec::new(),
-            recv_counts: Vec::new(),
+            counts: SmallVec::new(),
+            recv_counts: SmallVec::new(),
             target: 0,
             op: ReduceOp::Sum,
             dtype: DType::F32,
@@ -74,8 +76,8 @@ impl Call {
             ordering: true,
             origin: None,
             caller: None,
-            reads: Vec::new(),
-            writes: Vec::new(),
+            reads: SmallVec::new(),
+            writes: SmallVec::new(),
             in_place: false,
         }
     }
@@ -155,14 +157,18 @@ impl Call {
 }
 
 impl Item {
-    pub fn calls(&self) -> Vec<&Call> {
-        calls(std::slice::from_ref(self))
+    pub fn calls(&self) -> SmallVec<[&Call; 8]> {
+        match self {
+            Self::Call(call) => smallvec![call],
+            Self::Group(inner) | Self::Spawn(_, inner) => inner.iter().flat_map(Self::calls).collect(),
+            Self::Join(_) | Self::Visit(_) => SmallVec::new(),
+        }
     }
 }
 
 /// The calls at any depth, in order.
 pub fn calls(items: &[Item]) -> Vec<&Call> {
-    let mut found = Vec::new();
+    let mut found = Vec::with_capacity(2 * items.len());
     for item in items {
         match item {
             Item::Call(call) => found.push(call),
@@ -174,7 +180,7 @@ pub fn calls(items: &[Item]) -> Vec<&Call> {
 }
 
 pub fn calls_mut(items: &mut [Item]) -> Vec<&mut Call> {
-    let mut found = Vec::new();
+    let mut found = Vec::with_capacity(2 * items.len());
     for item in items {
         match item {
             Item::Call(call) => found.push(call),

@@ -2,7 +2,7 @@
 //!
 //! It can hold any schedule. The generator builds one, the minimiser cuts one down, and a repair is an
 //! edit of one. It need not make sense: whether it is good input is settled by printing it and reading
-//! it back.
+//! it back. One that does can also be [expanded as it is](crate::expand::expand_flat).
 
 mod call;
 mod print;
@@ -82,6 +82,12 @@ pub struct Buffer {
     pub len_by_rank: Vec<u64>,
     /// An expression.
     pub contents: Option<String>,
+}
+
+impl Buffer {
+    pub fn len_on(&self, rank: usize) -> u64 {
+        self.len_by_rank.get(rank).copied().unwrap_or(self.len)
+    }
 }
 
 impl Flat {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
-use super::{Buffer, Call, Flat, Item, Range, Shape};
+use super::{Call, Flat, Item, Range, Shape};
 use crate::syntax::build::{self, block, int, name, verbatim};
-use crate::syntax::{Ast, Block, CallStmt, Expr, Members, Stmt};
+use crate::syntax::{Ast, BinOp, Block, CallStmt, Comprehension, Expr, Members, Stmt, Term};
 use crate::{Attr, DType, Namespace, ReduceOp};
 
 impl Display for Flat {
@@ -20,40 +20,64 @@ fn number(value: u64) -> Expr {
     i64::try_from(value).map_or_else(|_| verbatim(value), int)
 }
 
+fn list(values: impl IntoIterator<Item = usize>) -> Expr {
+    Term::List(values.into_iter().map(|value| int(value as i64)).collect()).into()
+}
+
+fn variable(name: &str) -> Expr {
+    Term::Name(name.into()).into()
+}
+
+fn element(list: Expr, index: Expr) -> Expr {
+    Term::Index(Box::new(list), Box::new(index)).into()
+}
+
 /// One value, or a list that each rank takes its own from.
-fn for_each_rank<T: PartialEq + fmt::Debug>(values: &[T]) -> Expr {
+fn for_each_rank<T: Copy + PartialEq>(values: &[T], expr: fn(T) -> Expr) -> Expr {
     if values.iter().all(|value| *value == values[0]) {
-        verbatim(format_args!("{:?}", values[0]))
-    } else {
-        verbatim(format_args!("{values:?}[rank]"))
+        return expr(values[0]);
     }
+    element(Term::List(values.iter().copied().map(expr).collect()).into(), variable("rank"))
 }
 
 /// Lists do not nest, so each rank takes its stretch of one long list.
 fn list_for_each_rank(lists: &[Vec<usize>]) -> Expr {
     if lists.iter().all(|list| *list == lists[0]) {
-        return for_each_rank(lists);
+        return list(lists[0].iter().copied());
     }
     let mut starts = vec![0];
     lists.iter().for_each(|list| starts.push(starts[starts.len() - 1] + list.len()));
-    verbatim(format_args!("[{:?}[k] for k in {starts:?}[rank]..{starts:?}[rank + 1]]", lists.concat()))
+    let next_rank = Term::Chain(Box::new(variable("rank")), vec![(BinOp::Add, int(1))]).into();
+    Term::Comprehension(Box::new(Comprehension {
+        item: element(list(lists.concat()), variable("k")),
+        var: name("k"),
+        from: element(list(starts.clone()), variable("rank")),
+        to: element(list(starts), next_rank),
+    }))
+    .into()
 }
 
 impl Flat {
-    /// All that comes before the calls, with `ranks` first.
-    pub fn declarations(&self) -> Vec<Stmt> {
+    /// The declarations up to the buffers. These are as the parser would make them, and need not be printed.
+    pub(crate) fn world(&self) -> Vec<Stmt> {
         let mut stmts = vec![Stmt::Ranks(int(self.rank_items.len() as i64))];
         stmts.extend_from_slice(&self.provenance);
         stmts.extend(self.assumed.iter().map(|favour| Stmt::Assume(vec![favour])));
-        stmts.extend(self.buffer_limit_bytes.map(|bytes| Stmt::BufferLimit(verbatim(bytes))));
+        stmts.extend(self.buffer_limit_bytes.map(|bytes| Stmt::BufferLimit(number(bytes))));
         if !self.shared_threads.is_empty() {
-            stmts.push(Stmt::SharedThread(for_each_rank(&self.shared_threads)));
+            stmts.push(Stmt::SharedThread(for_each_rank(&self.shared_threads, int)));
         }
         for comm in &self.comms[1..] {
             let (members, nonblocking, desc) =
                 (self.members_of(&comm.shape), comm.nonblocking, comm.desc.clone());
             stmts.push(Stmt::Comm { name: name(&comm.name), members, nonblocking, desc });
         }
+        stmts
+    }
+
+    /// All that comes before the calls, with `ranks` first.
+    pub fn declarations(&self) -> Vec<Stmt> {
+        let mut stmts = self.world();
         let mut variables = self.variables.iter().peekable();
         for (index, buffer) in self.buffers.iter().enumerate() {
             while let Some(variable) = variables.next_if(|variable| variable.buffers_before <= index) {
@@ -62,7 +86,7 @@ impl Flat {
             let len = if buffer.len_by_rank.is_empty() {
                 number(buffer.len)
             } else {
-                for_each_rank(&buffer.len_by_rank)
+                for_each_rank(&buffer.len_by_rank, number)
             };
             let contents = buffer.contents.as_ref().map(verbatim);
             stmts.push(Stmt::Buffer { name: name(&buffer.name), dtype: buffer.dtype, len, contents });
@@ -86,11 +110,11 @@ impl Flat {
 
     fn members_of(&self, shape: &Shape) -> Members {
         match *shape {
-            Shape::World => Members::List(verbatim("[k for k in 0..ranks]")),
+            Shape::World => Members::List(list(self.ranks())),
             Shape::Lists(ref lists) => Members::List(list_for_each_rank(lists)),
             Shape::Split { parent, ref colours } => {
                 let parent = if parent == Self::WORLD { None } else { Some(name(&self.comms[parent].name)) };
-                Members::Split { parent, colour: for_each_rank(colours) }
+                Members::Split { parent, colour: for_each_rank(colours, int) }
             }
             Shape::Shrink { parent, ref stays, aborting } => {
                 let gone = |rank| {
@@ -100,10 +124,9 @@ impl Flat {
                 let without = list_for_each_rank(&self.ranks().map(gone).collect::<Vec<_>>());
                 Members::Shrink { parent: name(&self.comms[parent].name), without, aborting }
             }
-            Shape::Grow { parent, ref added } => Members::Grow {
-                parent: name(&self.comms[parent].name),
-                with: verbatim(format_args!("{added:?}")),
-            },
+            Shape::Grow { parent, ref added } => {
+                Members::Grow { parent: name(&self.comms[parent].name), with: list(added.iter().copied()) }
+            }
         }
     }
 
@@ -186,10 +209,9 @@ impl Flat {
 
     fn ranges(&self, rank: usize, ranges: &[Range], skip: u64) -> Option<Expr> {
         let shown = |range: &Range| {
-            let (Buffer { name, len, len_by_rank, .. }, start) =
-                (&self.buffers[range.buffer], range.start + skip);
-            let own_len = len_by_rank.get(rank).unwrap_or(len);
-            match (start, range.len.map(|len| start + len).filter(|end| end != own_len)) {
+            let (buffer, start) = (&self.buffers[range.buffer], range.start + skip);
+            let name = &buffer.name;
+            match (start, range.len.map(|len| start + len).filter(|&end| end != buffer.len_on(rank))) {
                 (0, None) => name.clone(),
                 (_, None) => format!("{name}[{start}..]"),
                 (_, Some(end)) => format!("{name}[{start}..{end}]"),

@@ -1,5 +1,7 @@
 //! From an expanded program back to a flat schedule that makes the same calls.
 
+use smallvec::smallvec;
+
 use crate::program::{self, Action, Names, Program, Region, Shrink};
 use crate::syntax::{Ast, Stmt, Term};
 use crate::{CallPos, CommName, IndexSet, NameId, Verb, WorldRank};
@@ -171,8 +173,8 @@ fn call(program: &Program, rank: WorldRank, verb: Verb, action: &Action) -> Call
         ..Call::new(verb)
     };
     match action {
-        Action::Transfer(transfer) if verb != Verb::Signal => call.counts = vec![transfer.count],
-        Action::Put(put) => call.counts = vec![put.whole.count],
+        Action::Transfer(transfer) if verb != Verb::Signal => call.counts = smallvec![transfer.count],
+        Action::Put(put) => call.counts = smallvec![put.whole.count],
         &Action::BeginCapture { mixing, ordering, .. } => (call.mixing, call.ordering) = (mixing, ordering),
         Action::Uneven(uneven) => {
             call.counts = counts(&uneven.send_offsets);
@@ -189,12 +191,14 @@ fn call(program: &Program, rank: WorldRank, verb: Verb, action: &Action) -> Call
             (call.reads, call.writes) =
                 (reads.iter().map(closed).collect(), writes.iter().map(closed).collect());
         }
-        Action::Lifetime { whole, .. } => call.writes = vec![Range { start: 0, ..open(whole) }],
+        Action::Lifetime { whole, .. } => call.writes = smallvec![Range { start: 0, ..open(whole) }],
         Action::Manage { gpu, window, .. } => {
             call.gpu = *gpu;
             call.writes.extend(window.map(|whole| Range { buffer: whole.index(), start: 0, len: None }));
         }
-        Action::Copy { from, to, .. } => (call.reads, call.writes) = (vec![closed(from)], vec![open(to)]),
+        Action::Copy { from, to, .. } => {
+            (call.reads, call.writes) = (smallvec![closed(from)], smallvec![open(to)])
+        }
         Action::Record { .. } | Action::Wait { .. } | Action::SyncEvent(_) => {
             call.event = program.subject(action)
         }

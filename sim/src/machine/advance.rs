@@ -189,7 +189,7 @@ impl Machine<'_> {
 
     #[inline]
     fn offer(&mut self, rank: WorldRank, port: PortId) {
-        let counter = self.counters.ports + self.job.port_index(rank, port);
+        let counter = self.counters.ports + self.job.layout.port(rank, port);
         let index = self.counters.value(counter);
         self.counters.bump(counter, &mut self.ready);
         if let Wire::Gate(gate) = self.job.wire(rank, port) {

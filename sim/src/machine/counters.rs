@@ -17,10 +17,10 @@ pub(super) struct Counters {
     waiters: Vec<Waiter>,
     /// Where a rank has many lanes, one list would be long, so those who wait for a lane are listed by value.
     /// Each lane's lists start at this index of `first_waiters`. Both are empty in other jobs.
-    by_value: Vec<usize>,
+    by_value: Vec<u32>,
     first_waiters: Vec<u32>,
-    /// For each gate, how many have come to each meeting that is not complete.
-    arrivals: Vec<VecDeque<u32>>,
+    /// For each gate, how many have come to its first meeting that is not complete, and to each later one.
+    arrivals: Vec<(u32, VecDeque<u32>)>,
     pub ports: usize,
     pub kernels: usize,
     pub gates: usize,
@@ -48,8 +48,8 @@ struct Waiter {
 
 impl Counters {
     pub fn new(job: &Job<'_>) -> Self {
-        let ports = job.lane_count();
-        let kernels = ports + job.port_count();
+        let ports = job.layout.lanes;
+        let kernels = ports + job.layout.ports;
         let gates = kernels + job.program.world_size();
         let clusters = gates + job.gate_sizes.len();
         let shared_threads = clusters + job.clusters.sizes.len();
@@ -57,17 +57,18 @@ impl Counters {
         let actor = Actor { rank: crate::WorldRank(0), lane: crate::plan::HOST };
         let (mut by_value, mut lists) = (Vec::new(), 0);
         if job.plans.iter().any(|plan| plan.lanes.len() > MANY_LANES) {
-            for lane in job.acting.iter().flat_map(|&rank| &job.plan(rank).lanes) {
-                by_value.push(lists);
-                lists += lane.steps.len() + 1;
-            }
+            by_value.resize(ports, 0);
+            job.each_lane(|rank, lane| {
+                by_value[job.layout.lane(rank, lane)] = lists as u32;
+                lists += job.plan(rank).lanes[lane.index()].steps.len() + 1;
+            });
         }
         Self {
             counters: vec![Counter { value: 0, first_waiter: NOBODY }; never + 1],
             waiters: vec![Waiter { actor, counter: NOBODY, value: 0, next: NOBODY, least: 0 }; ports],
             by_value,
             first_waiters: vec![NOBODY; lists],
-            arrivals: vec![VecDeque::new(); job.gate_sizes.len()],
+            arrivals: vec![(0, VecDeque::new()); job.gate_sizes.len()],
             ports,
             kernels,
             gates,
@@ -90,7 +91,7 @@ impl Counters {
     #[inline]
     fn first_waiter(&mut self, counter: usize, value: u32) -> &mut u32 {
         match self.by_value.get(counter) {
-            Some(first) => &mut self.first_waiters[first + value as usize],
+            Some(first) => &mut self.first_waiters[(first + value) as usize],
             None => &mut self.counters[counter].first_waiter,
         }
     }
@@ -171,14 +172,16 @@ impl Counters {
     #[inline]
     pub fn arrive(&mut self, gate: usize, index: u32, members: u32, ready: &mut Vec<Actor>) {
         let ahead = (index - self.value(self.gates + gate)) as usize;
-        let arrivals = &mut self.arrivals[gate];
-        if ahead == arrivals.len() {
-            arrivals.push_back(0);
-        }
-        arrivals[ahead] += 1;
+        let (first, later) = &mut self.arrivals[gate];
         // Each member comes to its meetings in order, so only the oldest can be complete.
-        if arrivals[ahead] == members {
-            arrivals.pop_front();
+        if ahead > later.len() {
+            return later.push_back(1);
+        } else if ahead > 0 {
+            return later[ahead - 1] += 1;
+        }
+        *first += 1;
+        if *first == members {
+            *first = later.pop_front().unwrap_or(0);
             self.bump(self.gates + gate, ready);
         }
     }

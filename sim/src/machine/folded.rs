@@ -29,14 +29,14 @@ impl<'j> Machine<'j> {
         let (job, ours, theirs) = (self.job, &mut self.counters, &model.counters);
         for rank in job.program.ranks() {
             for Actor { lane, .. } in model.actors_of(rank) {
-                let (to, from) = (job.lane_index(rank, lane), small.lane_index(rank, lane));
+                let (to, from) = (job.layout.lane(rank, lane), small.layout.lane(rank, lane));
                 self.actors[to] = model.actors[from];
                 ours.set(to, theirs.value(from));
             }
             for port in (0..job.plan(rank).ports.len()).map(PortId::new) {
                 ours.set(
-                    ours.ports + job.port_index(rank, port),
-                    theirs.value(theirs.ports + small.port_index(rank, port)),
+                    ours.ports + job.layout.port(rank, port),
+                    theirs.value(theirs.ports + small.layout.port(rank, port)),
                 );
             }
             let like = small.acting[classes.ranks[rank.index()] as usize];

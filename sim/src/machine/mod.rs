@@ -139,7 +139,7 @@ impl<'j> Machine<'j> {
                 || job.plans.iter().any(|plan| plan.sharing.is_some() || plan.stops.any()),
             kernels_started: vec![0; slots.map_or(0, |_| job.program.world_size())],
             conditions,
-            actors: vec![ActorState::default(); job.lane_count()],
+            actors: vec![ActorState::default(); job.layout.lanes],
             counters: Counters::new(job),
             ready: Vec::new(),
             undecided: Vec::new(),
@@ -152,7 +152,11 @@ impl<'j> Machine<'j> {
             unlinked: FxHashSet::default(),
             moves: 0,
         };
-        machine.ready = machine.unfinished().map(|(actor, _)| actor).collect();
+        machine.ready.reserve(job.layout.lanes);
+        job.each_lane(|rank, lane| {
+            let has_steps = !job.plan(rank).lanes[lane.index()].steps.is_empty();
+            machine.ready.extend(has_steps.then_some(Actor { rank, lane }));
+        });
         machine.ready.reverse();
         machine.unfinished_lanes = machine.ready.len();
         machine
@@ -164,18 +168,27 @@ impl<'j> Machine<'j> {
 
     /// Moves actors until none can.
     pub fn drain(&mut self) {
+        // In rounds, the ranks stay in step, and so within the same few lanes of the layout.
+        let mut round = Vec::new();
+        while self.job.layout.is_interleaved() && !self.ready.is_empty() {
+            std::mem::swap(&mut round, &mut self.ready);
+            round.drain(..).rev().for_each(|actor| self.let_move(actor, &mut Drain));
+        }
         self.drive(&mut Drain);
     }
 
-    pub fn drive<D: Driver>(&mut self, driver: &mut D) {
+    pub fn drive(&mut self, driver: &mut impl Driver) {
         while !self.ready.is_empty() || self.pick() {
             let actor = self.ready.swap_remove(driver.pick(self.ready.len()));
-            let plan = self.job.plan(actor.rank);
-            while self.try_move(actor, plan, driver) {
-                if !D::GREEDY {
-                    self.ready.push(actor);
-                    break;
-                }
+            self.let_move(actor, driver);
+        }
+    }
+
+    fn let_move<D: Driver>(&mut self, actor: Actor, driver: &mut D) {
+        let plan = self.job.plan(actor.rank);
+        while self.try_move(actor, plan, driver) {
+            if !D::GREEDY {
+                return self.ready.push(actor);
             }
         }
     }
@@ -205,7 +218,7 @@ impl<'j> Machine<'j> {
             Some(Need::Undecided(_, a, b)) => self.undecided.push((actor, a, b)),
             Some(need) => {
                 let (counter, value) = self.threshold(plan, actor.rank, need);
-                self.counters.wait(self.job.lane_index(actor.rank, actor.lane), actor, counter, value);
+                self.counters.wait(self.job.layout.lane(actor.rank, actor.lane), actor, counter, value);
             }
         }
         false
@@ -263,7 +276,7 @@ impl<'j> Machine<'j> {
 
     #[inline]
     fn index(&self, actor: Actor) -> usize {
-        self.job.lane_index(actor.rank, actor.lane)
+        self.job.layout.lane(actor.rank, actor.lane)
     }
 
     fn state_mut(&mut self, actor: Actor) -> &mut ActorState {

@@ -85,14 +85,14 @@ impl Machine<'_> {
     pub(super) fn threshold(&self, plan: &Plan, rank: WorldRank, need: Need) -> (usize, u32) {
         let (job, counters) = (self.job, &self.counters);
         let offers = |peer, port: Option<PortId>| {
-            port.map_or(counters.never, |port| counters.ports + job.port_index(peer, port))
+            port.map_or(counters.never, |port| counters.ports + job.layout.port(peer, port))
         };
         let across = |port| match job.wire(rank, port) {
             Wire::Gate(gate) => counters.gates + gate as usize,
             Wire::Peer(peer, port) => offers(peer, port),
         };
         match need {
-            Need::Step(dep) => (job.lane_index(rank, dep.lane), dep.count),
+            Need::Step(dep) => (job.layout.lane(rank, dep.lane), dep.count),
             Need::EarlierKernels(kernel) => {
                 (counters.kernels + rank.index(), plan.kernel(kernel).queued_before)
             }
@@ -100,7 +100,7 @@ impl Machine<'_> {
             Need::Thread(count) => {
                 (counters.shared_threads + job.program.shared_threads.shared_thread(rank).unwrap_or(0), count)
             }
-            Need::Sibling(step) => (job.lane_index(rank, plan.step(step).lane), plan.step(step).ordinal + 1),
+            Need::Sibling(step) => (job.layout.lane(rank, plan.step(step).lane), plan.step(step).ordinal + 1),
             Need::Everyone { port, index, .. } => (across(port), index + 1),
             Need::Peer(op, because) => (across(plan.op(op).port), plan.op(op).index + 1 - because.lag()),
             Need::Root(op, _) => {

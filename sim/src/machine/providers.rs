@@ -92,7 +92,7 @@ impl Machine<'_> {
 
     pub fn has_posted(&self, rank: WorldRank, op: OpId) -> bool {
         let op = self.job.plan(rank).op(op);
-        self.counters.value(self.counters.ports + self.job.port_index(rank, op.port)) > op.index
+        self.counters.value(self.counters.ports + self.job.layout.port(rank, op.port)) > op.index
     }
 
     pub fn has_begun(&self, rank: WorldRank, step: StepId) -> bool {
@@ -104,7 +104,7 @@ impl Machine<'_> {
     pub fn has_arrived(&self, rank: WorldRank, step: StepId) -> bool {
         match self.job.plan(rank).step(step).kind {
             StepKind::Meet { port, index } => {
-                self.counters.value(self.counters.ports + self.job.port_index(rank, port)) > index
+                self.counters.value(self.counters.ports + self.job.layout.port(rank, port)) > index
             }
             _ => self.has_begun(rank, step) && !self.unlinked.contains(&(rank, step)),
         }
@@ -122,7 +122,7 @@ impl Machine<'_> {
                 None => Provider::Absent { rank: other, comm, port, waiter },
             });
         };
-        (self.counters.value(self.counters.ports + job.port_index(other, id)) <= index)
+        (self.counters.value(self.counters.ports + job.layout.port(other, id)) <= index)
             .then(|| self.unless_lost(other, step, op))
     }
 

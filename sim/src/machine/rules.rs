@@ -238,7 +238,7 @@ impl Machine<'_> {
     /// Whether the host has come to the meeting for `kernel`'s collectives; `None` if it has none.
     #[inline]
     pub fn has_connected(&self, plan: &Plan, rank: WorldRank, kernel: &Kernel) -> Option<bool> {
-        let offered = self.counters.value(self.counters.ports + self.job.port_index(rank, kernel.connect?));
+        let offered = self.counters.value(self.counters.ports + self.job.layout.port(rank, kernel.connect?));
         Some(offered > plan.op(OpId(kernel.ops.start)).index)
     }
 

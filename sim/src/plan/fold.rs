@@ -49,6 +49,9 @@ fn set<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
 impl Classes {
     /// `None` if it would take more than about `effort` steps, or would not halve the ranks.
     pub fn find(job: &Job<'_>, mut effort: u64) -> Option<Self> {
+        if 2 * job.plans.len() > job.program.world_size() {
+            return None;
+        }
         let roots: Vec<_> = job
             .plans
             .iter()
@@ -63,7 +66,7 @@ impl Classes {
             let members = job.gate_sizes.iter().map(|&size| size as usize);
             let rooted = job.program.ranks().map(|rank| roots[job.plan_index(rank)].len());
             effort = effort.checked_sub(
-                (ranks.len() + job.port_count() + members.chain(rooted).sum::<usize>()) as u64,
+                (ranks.len() + job.layout.ports + members.chain(rooted).sum::<usize>()) as u64,
             )?;
             if 2 * count > ranks.len() {
                 return None;

@@ -1,16 +1,17 @@
 //! All ranks' plans, with each port wired to the ports that it is matched with.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::batches::{RANKS_PER_HOST, Rounds};
 use super::fold::{Classes, Folded};
+use super::layout::Layout;
 use super::links::Clusters;
 use super::lower::{Reading, lower};
+use super::shapes::distinct_shapes;
 use super::{Op, Plan, Port, PortKind};
-use crate::program::{Program, Transfer, Visit};
+use crate::program::{Program, Transfer};
 use crate::progress::Operation;
 use crate::{CommId, CommName, IndexMap, IndexSet, LaneId, OpId, PortId, WorldRank};
 
@@ -26,22 +27,13 @@ pub struct Job<'p> {
     pub placements: Vec<Job<'p>>,
     /// All ranks, unless this is a folded job.
     pub(crate) acting: Vec<WorldRank>,
-    /// One more than there are ranks, so that the last holds the totals.
-    layouts: Vec<Layout>,
+    pub(crate) layout: Layout,
     wires: Vec<Wire>,
     pub(crate) gates: IndexSet<Gate>,
     pub(crate) gate_sizes: Vec<u32>,
     pub(crate) clusters: Clusters,
     /// `None` unless folding is likely to pay.
     pub(crate) folded: Option<Box<Folded<'p>>>,
-}
-
-/// A rank's plan, and where its lanes and ports start among those of all ranks.
-#[derive(Clone, Copy, Debug, Default)]
-struct Layout {
-    plan: u32,
-    first_lane: usize,
-    first_port: usize,
 }
 
 /// Where all members of `among` meet, each at its own `port`.
@@ -146,16 +138,7 @@ impl<'p> Job<'p> {
         as_messages: IndexSet<CommName>,
         ranks_per_host: Option<u32>,
     ) -> Self {
-        let mut layouts = vec![Layout::default()];
-        for (rank, &plan) in plan_of.iter().enumerate() {
-            layouts[rank].plan = plan;
-            let (Layout { first_lane, first_port, .. }, own) = (layouts[rank], &plans[plan as usize]);
-            layouts.push(Layout {
-                plan,
-                first_lane: first_lane + own.lanes.len(),
-                first_port: first_port + own.ports.len(),
-            });
-        }
+        let layout = Layout::new(&plans, plan_of);
         let mut job = Self {
             program,
             plans: plans.into(),
@@ -165,15 +148,16 @@ impl<'p> Job<'p> {
             acting: program.ranks().collect(),
             gate_sizes: Vec::new(),
             folded: None,
-            layouts,
+            layout,
             wires: Vec::new(),
             gates: IndexSet::default(),
             clusters: Clusters::default(),
         };
-        let (mut wires, mut gates) = (Vec::with_capacity(job.port_count()), IndexSet::default());
-        for rank in program.ranks() {
-            wires.extend(job.plan(rank).ports.keys().map(|&port| job.connect(rank, port, &mut gates)));
-        }
+        let (mut wires, mut gates) = (vec![Wire::Gate(0); job.layout.ports], IndexSet::default());
+        gates.reserve(job.plans[0].ports.len());
+        job.each_port(|rank, port| {
+            wires[job.layout.port(rank, port)] = job.connect(rank, job.plan(rank).port(port).0, &mut gates);
+        });
         job.gate_sizes =
             gates.iter().map(|gate| job.awaited_at(gate.among, gate.port).count() as u32).collect();
         (job.wires, job.gates) = (wires, gates);
@@ -183,43 +167,55 @@ impl<'p> Job<'p> {
     }
 
     fn fold(&self, classes: Classes) -> Folded<'p> {
-        let (mut acting, mut wires, mut shared, mut next) =
-            (Vec::new(), Vec::new(), Vec::new(), Layout::default());
         // Classes are numbered in the order of their first ranks.
+        let mut acting = Vec::new();
         for (rank, &class) in self.program.ranks().zip(&classes.ranks) {
-            if class as usize == acting.len() {
-                let plan = self.plan(rank);
-                acting.push(rank);
-                shared.push(Layout { plan: self.plan_index(rank) as u32, ..next });
-                next.first_lane += plan.lanes.len();
-                next.first_port += plan.ports.len();
-                wires.extend((0..plan.ports.len()).map(|port| match self.wire(rank, PortId::new(port)) {
-                    Wire::Gate(gate) => Wire::Gate(classes.gates[gate as usize]),
-                    peer => peer,
-                }));
-            }
+            acting.extend((class as usize == acting.len()).then_some(rank));
         }
-        let job = Self {
+        let plan_of = Vec::from_iter(acting.iter().map(|&rank| self.plan_index(rank) as u32));
+        let mut job = Self {
             program: self.program,
             plans: self.plans.clone(),
             as_messages: self.as_messages.clone(),
             ranks_per_host: self.ranks_per_host,
             placements: Vec::new(),
             acting,
-            layouts: classes.ranks.iter().map(|&class| shared[class as usize]).chain([next]).collect(),
-            wires,
+            layout: Layout::new(&self.plans, &plan_of).shared_by(&classes.ranks),
+            wires: Vec::new(),
             gates: IndexSet::default(),
             gate_sizes: classes.gate_sizes.clone(),
             clusters: self.clusters.folded(&classes),
             folded: None,
         };
+        let mut wires = vec![Wire::Gate(0); job.layout.ports];
+        job.each_port(|rank, port| {
+            wires[job.layout.port(rank, port)] = match self.wire(rank, port) {
+                Wire::Gate(gate) => Wire::Gate(classes.gates[gate as usize]),
+                peer => peer,
+            };
+        });
+        job.wires = wires;
         Folded { job, classes }
+    }
+
+    /// Of the acting ranks, in the order of the layout.
+    fn each_port(&self, mut visit: impl FnMut(WorldRank, PortId)) {
+        let count = |rank| self.plan(rank).ports.len();
+        self.layout.each(&self.acting, count, |rank, port| visit(rank, PortId::new(port)));
+    }
+
+    /// Likewise.
+    pub(crate) fn each_lane(&self, mut visit: impl FnMut(WorldRank, LaneId)) {
+        let count = |rank| self.plan(rank).lanes.len();
+        self.layout.each(&self.acting, count, |rank, lane| visit(rank, LaneId::new(lane)));
     }
 
     fn connect(&self, rank: WorldRank, port: Port, gates: &mut IndexSet<Gate>) -> Wire {
         let seat = self.program.comms.seat(self.meets_on(port), rank).expect("only members have ports");
         let Some(offset) = port.peer_offset() else {
-            return Wire::Gate(gates.insert_full(Gate { port, among: seat.comm }).0 as u32);
+            let gate = Gate { port, among: seat.comm };
+            let id = if gates.last() == Some(&gate) { gates.len() - 1 } else { gates.insert_full(gate).0 };
+            return Wire::Gate(id as u32);
         };
         let peer = self.program.comms.members(seat.comm)[seat.rank.0.strict_add_signed(offset) as usize];
         Wire::Peer(peer, self.port_on(seat.comm, peer, port.opposite()))
@@ -259,7 +255,7 @@ impl<'p> Job<'p> {
     }
 
     pub fn plan_index(&self, rank: WorldRank) -> usize {
-        self.layouts[rank.index()].plan as usize
+        self.layout.plan(rank)
     }
 
     /// For each rank, the first with the same plan and the same counts.
@@ -300,7 +296,7 @@ impl<'p> Job<'p> {
     }
 
     pub fn wire(&self, rank: WorldRank, port: PortId) -> Wire {
-        self.wires[self.port_index(rank, port)]
+        self.wires[self.layout.port(rank, port)]
     }
 
     /// Every port at which all members of a communicator meet, with that communicator.
@@ -312,51 +308,4 @@ impl<'p> Job<'p> {
     pub fn step_count(&self) -> u64 {
         self.program.ranks().map(|rank| self.plan(rank).steps.len() as u64).sum()
     }
-
-    pub(crate) fn lane_index(&self, rank: WorldRank, lane: LaneId) -> usize {
-        self.layouts[rank.index()].first_lane + lane.index()
-    }
-
-    pub(crate) fn port_index(&self, rank: WorldRank, port: PortId) -> usize {
-        self.layouts[rank.index()].first_port + port.index()
-    }
-
-    pub(crate) fn lane_count(&self) -> usize {
-        self.layouts[self.program.world_size()].first_lane
-    }
-
-    pub(crate) fn port_count(&self) -> usize {
-        self.layouts[self.program.world_size()].first_port
-    }
-}
-
-/// One rank for each plan that is needed, and each rank's plan.
-pub(super) fn distinct_shapes(program: &Program) -> (Vec<WorldRank>, Vec<u32>) {
-    let mut shapes = IndexSet::default();
-    let shape_of: Vec<u32> =
-        program.calls.iter().map(|call| shapes.insert_full(call.action.shape()).0 as u32).collect();
-    drop(shapes);
-    let (mut examples, mut plan_of) = (Vec::new(), vec![0; program.world_size()]);
-    let (mut known, comms) = (FxHashMap::default(), &program.comms);
-    let aborted = Vec::from_iter(
-        comms.names().filter(|&name| comms.decl(name).is_aborted && !comms.decl(name).needs_init),
-    );
-    // Ranks of one call list can have different places in their shared threads, and different communicators to leave.
-    let situation = |rank| -> (&[Visit], Vec<bool>) {
-        (
-            program.shared_threads.visits(rank),
-            aborted.iter().map(|&name| comms.seat(name, rank).is_some()).collect(),
-        )
-    };
-    for call_list in &program.call_lists {
-        let shape: Rc<[u32]> = call_list.calls.iter().map(|&call| shape_of[call as usize]).collect();
-        for ranks in call_list.ranks.chunk_by(|&a, &b| situation(a) == situation(b)) {
-            let plan = *known.entry((shape.clone(), situation(ranks[0]))).or_insert_with(|| {
-                examples.push(ranks[0]);
-                examples.len() as u32 - 1
-            });
-            ranks.iter().for_each(|rank| plan_of[rank.index()] = plan);
-        }
-    }
-    (examples, plan_of)
 }

@@ -42,7 +42,7 @@ impl Clusters {
         };
         let mut sets = UnionFind::new(nodes.len());
         let mut unanswered = Vec::new();
-        for rank in job.program.ranks() {
+        for rank in job.program.ranks().filter(|&rank| !job.plan(rank).linking.is_empty()) {
             for port in (0..job.plan(rank).ports.len()).map(PortId::new) {
                 match (first_message(rank, port), job.wire(rank, port)) {
                     (Some((op, node)), Wire::Peer(_, None)) => unanswered.push((node, rank, op)),

@@ -4,10 +4,12 @@
 //! Calls that NCCL would refuse are left out, so that any program has a plan.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::batches::Rounds;
 use super::lower_crowding::Backlog;
 use super::lower_graph::Graphs;
+use super::lower_launch::Tally;
 use super::lower_threads::Survey;
 use super::sharing::{Resource, Sharing};
 use super::{Dep, HOST, Lane, MANY_LANES, Plan, Port, PortKind, Role, Step, StepKind, Why};
@@ -40,7 +42,7 @@ pub(super) struct Lowering<'a> {
     pub strand: usize,
     pub host: LaneId,
     /// For each stream, the kernels at its tail, if its last work was a launch.
-    pub kernel_tails: Vec<Vec<Dep>>,
+    pub kernel_tails: Vec<SmallVec<[Dep; 2]>>,
     /// For a strand and a lane, how many of its steps a `sync_device` has waited for.
     synced: FxHashMap<(usize, LaneId), u32>,
     events: FxHashMap<NameId, Dep>,
@@ -68,12 +70,14 @@ pub(super) struct Lowering<'a> {
     /// Those that have had an `all_to_all`, or a whole `all_to_all_v`.
     pub connected: FxHashSet<CommName>,
     pub queued_kernels: u32,
+    /// By port.
+    pub tallies: Vec<Tally>,
 }
 
 pub(super) fn lower(program: &Program, rank: WorldRank, reading: Reading<'_>) -> Plan {
     let mut lowering = Lowering::new(program, rank, reading);
     let mut visits = program.shared_threads.visits(rank).iter().peekable();
-    let mut grouped = Vec::new();
+    let mut grouped = SmallVec::<[_; 16]>::new();
     let mut open_groups = 0;
     for (at, call) in program.calls(rank) {
         if let Some(visit) = visits.peek().filter(|visit| *visit.calls.start() == at) {
@@ -123,31 +127,33 @@ impl<'a> Lowering<'a> {
         let threads = program.threads(example);
         let may_share = threads.are_several() || program.comms.decls.iter().any(|decl| decl.nonblocking);
         let survey = Survey::new(program, example, &threads);
+        // Small schedules come by the thousand, and would spend their time growing these lists.
+        let calls = program.calls(example).size_hint().0.min(64);
         let plan = Plan {
             example,
             threads,
-            lanes: Vec::new(),
-            steps: Vec::new(),
-            launches: Vec::new(),
-            kernels: Vec::new(),
-            ops: Vec::new(),
-            ports: IndexMap::default(),
+            lanes: Vec::with_capacity(8),
+            steps: Vec::with_capacity(2 * calls),
+            launches: Vec::with_capacity(calls / 2),
+            kernels: Vec::with_capacity(calls / 2),
+            ops: Vec::with_capacity(calls),
+            ports: IndexMap::with_capacity_and_hasher(calls.min(12), Default::default()),
             graphs: Vec::new(),
             sharing: None,
             stops: Default::default(),
             crowded_without: crate::Favours::NONE,
-            deps: Vec::new(),
-            kernel_streams: Vec::new(),
+            deps: Vec::with_capacity(2 * calls),
+            kernel_streams: Vec::with_capacity(calls),
             linking: Vec::new(),
         };
         let mut lowering = Self {
             program,
             reading,
             plan,
-            lanes: FxHashMap::default(),
+            lanes: FxHashMap::with_capacity_and_hasher(8, Default::default()),
             strand: 0,
             host: HOST,
-            kernel_tails: Vec::new(),
+            kernel_tails: Vec::with_capacity(8),
             synced: FxHashMap::default(),
             events: FxHashMap::default(),
             recorded_streams: IndexSet::default(),
@@ -165,6 +171,7 @@ impl<'a> Lowering<'a> {
             queue_sharers: FxHashMap::default(),
             connected: FxHashSet::default(),
             queued_kernels: 0,
+            tallies: Vec::with_capacity(calls),
         };
         lowering.lane(Role::Host);
         lowering
@@ -186,8 +193,8 @@ impl<'a> Lowering<'a> {
     pub fn lane(&mut self, role: Role) -> LaneId {
         let strand = if matches!(role, Role::Thread | Role::Stream(_)) { self.strand } else { 0 };
         *self.lanes.entry((role, strand)).or_insert_with(|| {
-            self.plan.lanes.push(Lane { role, steps: Vec::new() });
-            self.kernel_tails.push(Vec::new());
+            self.plan.lanes.push(Lane { role, steps: SmallVec::new() });
+            self.kernel_tails.push(SmallVec::new());
             LaneId::new(self.plan.lanes.len() - 1)
         })
     }

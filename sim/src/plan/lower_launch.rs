@@ -1,15 +1,23 @@
 //! A launch: one kernel for each communicator, and each kernel's operations by stage.
 
-use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::lower::Lowering;
 use super::sharing::Resource;
 use super::{Kernel, Launch, Mode, Op, Plan, Port, PortKind, Role, StepKind, Why};
 use crate::program::Transfer;
-use crate::{CallPos, CommName, CommRank, IndexMap, OpId, StepId, Verb};
+use crate::{CallPos, CommName, CommRank, IndexMap, OpId, PortId, StepId, Verb};
 
 /// A call's position, which of its parts, and that part.
 pub(super) type Part = (CallPos, u32, Transfer);
+
+/// What the kernel that is being lowered has at one port.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    messages: u32,
+    /// The port of the link, if the first of them must connect.
+    new_link: Option<PortId>,
+}
 
 impl Lowering<'_> {
     pub fn launch(&mut self, parts: &[Part]) {
@@ -31,7 +39,9 @@ impl Lowering<'_> {
             self.kernels(launch, mode, step, effect, parts);
         } else {
             let mut by_comm: IndexMap<CommName, Vec<Part>> = IndexMap::default();
-            parts.iter().for_each(|part| by_comm.entry(part.2.comm).or_default().push(*part));
+            for run in parts.chunk_by(|a, b| a.2.comm == b.2.comm) {
+                by_comm.entry(run[0].2.comm).or_default().extend_from_slice(run);
+            }
             by_comm.values().for_each(|parts| self.kernels(launch, mode, step, effect, parts));
             self.spanning.extend(by_comm.keys().filter(|_| is_background));
         }
@@ -42,7 +52,7 @@ impl Lowering<'_> {
         });
 
         // Only now do the streams' tails change: the order among these kernels is the machine's.
-        let mut tails = Vec::new();
+        let mut tails = SmallVec::<[_; 4]>::new();
         for kernel in first_kernel..self.plan.kernels.len() {
             let Kernel { comm, step: kernel_step, ref streams, .. } = self.plan.kernels[kernel];
             let dep = self.all_of(self.plan.step(kernel_step).lane, Why::StreamOrder);
@@ -154,10 +164,8 @@ impl Lowering<'_> {
     /// Adds a kernel's operations, and says whether one is on a new link.
     fn ops(&mut self, kernel: u32, mode: Mode, parts: &[Part]) -> bool {
         let first_op = self.plan.ops.len();
-        let mut messages = FxHashMap::default();
         let (is_captured, is_replayed) = (mode == Mode::Captured, matches!(mode, Mode::Replayed(..)));
-        // By the port of the message, that of its link.
-        let mut new_links = FxHashMap::default();
+        let mut links = false;
         for &(call, part, transfer) in parts {
             let Transfer { verb, comm, target, .. } = transfer;
             let kind = match verb {
@@ -168,19 +176,22 @@ impl Lowering<'_> {
                 _ => PortKind::Collective,
             };
             let port = self.port_id(Port { comm, kind, is_captured });
+            self.tallies.resize(self.tallies.len().max(port.index() + 1), Tally::default());
             let mut stage = 0;
             if verb.is_message() {
-                stage = *messages.entry(port).and_modify(|count| *count += 1).or_insert(1);
                 let link = if is_captured { self.port(comm, kind) } else { port };
                 let is_unlinked = self.plan.ports[link.index()].new_link.is_none();
+                let tally = &mut self.tallies[port.index()];
+                tally.messages += 1;
+                stage = tally.messages;
                 if stage == 1 && is_unlinked && target != 0 && !self.connected.contains(&comm) {
-                    new_links.insert(port, link);
+                    (tally.new_link, links) = (Some(link), true);
                 }
             }
-            let ahead = &mut self.queue_sharers.entry(comm).or_default()[usize::from(is_captured)];
             let root = CommRank(if verb.has_root() { target as u32 } else { 0 });
             let size_bytes = transfer.size_bytes();
-            let queue_sharers_ahead = *ahead;
+            let queue_sharers_ahead =
+                self.queue_sharers.get(&comm).map_or(0, |it| it[usize::from(is_captured)]);
             let is_relayed = match verb {
                 Verb::Broadcast | Verb::Reduce => transfer.members > 2,
                 Verb::Scatter => parts.len() > 1,
@@ -200,13 +211,16 @@ impl Lowering<'_> {
                 size_bytes,
                 captured_as: None,
             });
-            *ahead += u32::from(verb.is_made_of_messages());
-            self.connected.extend(matches!(verb, Verb::AllToAll | Verb::AllToAllV).then_some(comm));
+            if verb.is_made_of_messages() {
+                self.queue_sharers.entry(comm).or_default()[usize::from(is_captured)] += 1;
+            }
+            if matches!(verb, Verb::AllToAll | Verb::AllToAllV) {
+                self.connected.insert(comm);
+            }
         }
         self.sort_by_stage(first_op);
-        let links = !new_links.is_empty();
         for (id, op) in self.plan.ops.iter_mut().enumerate().skip(first_op) {
-            if links && let Some(link) = new_links.remove(&op.port) {
+            if let Some(link) = std::mem::take(&mut self.tallies[op.port.index()]).new_link {
                 self.plan.ports[link.index()].new_link = Some(OpId::new(id));
             }
             let offers = &mut self.plan.ports[op.port.index()].ops;

@@ -10,6 +10,7 @@ mod batches;
 pub mod clocks;
 mod fold;
 mod job;
+mod layout;
 mod links;
 mod lower;
 mod lower_crowding;
@@ -19,12 +20,15 @@ mod lower_leave;
 mod lower_manage;
 mod lower_threads;
 mod messages;
+mod shapes;
 pub(crate) mod sharing;
 mod size;
 mod slots;
 mod stops;
 
 use std::ops::Range;
+
+use smallvec::SmallVec;
 
 pub use batches::RANKS_PER_HOST;
 pub(crate) use fold::Folded;
@@ -77,7 +81,7 @@ pub struct Graph {
 #[derive(Debug)]
 pub struct Lane {
     pub role: Role,
-    pub steps: Vec<StepId>,
+    pub steps: SmallVec<[StepId; 8]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -272,9 +276,9 @@ pub enum PortKind {
 /// What a rank brings to a port, in order.
 #[derive(Debug, Default)]
 pub struct Offers {
-    pub ops: Vec<OpId>,
+    pub ops: SmallVec<[OpId; 4]>,
     /// For the meetings of hosts, which have no ops.
-    pub steps: Vec<StepId>,
+    pub steps: SmallVec<[StepId; 4]>,
     /// The first message on the link, captured or not, if that must connect. Ports of captured calls have none.
     pub new_link: Option<OpId>,
 }
@@ -345,6 +349,11 @@ impl Plan {
 
     pub fn role(&self, step: StepId) -> Role {
         self.lanes[self.step(step).lane.index()].role
+    }
+
+    /// Whether it is a communicator's lane.
+    pub fn holds_kernels(&self, lane: LaneId) -> bool {
+        matches!(self.lanes[lane.index()].role, Role::Comm(_))
     }
 
     pub fn port(&self, port: PortId) -> (Port, &Offers) {

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::job::distinct_shapes;
+use super::shapes::distinct_shapes;
 use crate::program::{CallList, Program};
 use crate::{Verb, WorldRank};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Job, Plan, Role, StepKind, clocks};
+use super::{Job, Plan, StepKind, clocks};
 use crate::{LaneId, StepId, WorldRank};
 
 /// A limit on the kernels that each rank runs at once.
@@ -54,18 +54,22 @@ impl Slots {
 
 impl Overlaps {
     fn new(plan: &Plan, slots: u32) -> Self {
-        let is_comm = |lane: LaneId| matches!(plan.lanes[lane.index()].role, Role::Comm(_));
-        let lanes: Vec<_> = (0..plan.lanes.len()).map(LaneId::new).filter(|&lane| is_comm(lane)).collect();
+        let lanes: Vec<_> =
+            (0..plan.lanes.len()).map(LaneId::new).filter(|&lane| plan.holds_kernels(lane)).collect();
         if lanes.len() <= slots as usize {
             return Self::default();
         }
         let mut before = Vec::new();
-        clocks::walk(plan, is_comm, |step, clock| {
-            if let StepKind::Kernel(kernel) = plan.step(step).kind {
-                before.resize(kernel as usize * lanes.len(), 0);
-                before.extend(lanes.iter().map(|&lane| clock.count(lane)));
-            }
-        });
+        clocks::walk(
+            plan,
+            |lane| plan.holds_kernels(lane),
+            |step, clock| {
+                if let StepKind::Kernel(kernel) = plan.step(step).kind {
+                    before.resize(kernel as usize * lanes.len(), 0);
+                    before.extend(lanes.iter().map(|&lane| clock.count(lane)));
+                }
+            },
+        );
         let overlaps = Self { lanes, before, crowds: Vec::new() };
         let crowds =
             (0..plan.kernels.len() as u32).map(|kernel| match plan.kernel_at(plan.kernel(kernel).step) {

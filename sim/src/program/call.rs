@@ -385,9 +385,7 @@ impl Action {
     pub(crate) fn shape(&self) -> Self {
         let bare = |whole: Transfer| {
             let count = if whole.awaits_everyone() { whole.count.min(1) } else { whole.count };
-            // A plan asks only whether such a collective has other members, unless it is made of messages.
-            let is_plain = whole.awaits_everyone() && !whole.verb.is_made_of_messages();
-            let members = if is_plain { whole.members.min(2) } else { whole.members };
+            let members = if whole.ignores_members() { whole.members.min(2) } else { whole.members };
             let is_root = whole.is_root && whole.verb.is_made_of_messages();
             Transfer { count, members, is_root, input: None, output: None, bad_overlap: false, ..whole }
         };
@@ -432,6 +430,11 @@ impl Transfer {
     /// Whether it waits for every member, whatever its size.
     pub(crate) fn awaits_everyone(&self) -> bool {
         matches!(self.verb, Verb::AllReduce | Verb::AllGather | Verb::ReduceScatter | Verb::AllToAll)
+    }
+
+    /// Whether a plan asks only if it has other members, and not how many.
+    pub(crate) fn ignores_members(&self) -> bool {
+        self.awaits_everyone() && !self.verb.is_made_of_messages()
     }
 
     /// How many times `count` this rank reads and writes.

@@ -66,6 +66,17 @@ pub struct BufferDecl {
     pub span: Span,
 }
 
+fn spread<I: Sync, T: Send>(
+    items: &[I],
+    calls: impl Fn(&I) -> usize,
+    work: impl Fn(&I) -> T + Send + Sync,
+) -> Vec<T> {
+    match items.iter().map(calls).sum::<usize>() < THREADED_CALLS {
+        true => items.iter().map(work).collect(),
+        false => items.par_iter().map(work).collect(),
+    }
+}
+
 impl Program {
     pub fn world_size(&self) -> usize {
         self.call_list_of.len()
@@ -161,10 +172,7 @@ impl Program {
 
     /// The result of `work` on each call list, in order. Long call lists are spread over threads.
     pub fn each_call_list<T: Send>(&self, work: impl Fn(&CallList) -> T + Send + Sync) -> Vec<T> {
-        match self.call_lists.iter().map(|call_list| call_list.calls.len()).sum::<usize>() < THREADED_CALLS {
-            true => self.call_lists.iter().map(work).collect(),
-            false => self.call_lists.par_iter().map(work).collect(),
-        }
+        spread(&self.call_lists, |call_list| call_list.calls.len(), work)
     }
 
     /// The same for some ranks.
@@ -173,10 +181,7 @@ impl Program {
         ranks: &[WorldRank],
         work: impl Fn(WorldRank) -> T + Sync,
     ) -> Vec<T> {
-        match ranks.iter().map(|&rank| self.call_list(rank).calls.len()).sum::<usize>() < THREADED_CALLS {
-            true => ranks.iter().map(|&rank| work(rank)).collect(),
-            false => ranks.par_iter().map(|&rank| work(rank)).collect(),
-        }
+        spread(ranks, |&rank| self.call_list(rank).calls.len(), |&rank| work(rank))
     }
 
     /// What the `at` of the call at `span` says. A group or an `async` block has its first call's.

@@ -48,12 +48,15 @@ impl Threads {
     /// On bad input, also returns the position of the call.
     pub(crate) fn read(program: &Program, rank: WorldRank) -> Result<Self, (CallPos, Box<Problem>)> {
         let mut segments = vec![Segment::default()];
+        if !program.has_threads {
+            return Ok(Self { segments, strands: 1 });
+        }
         let (mut current, mut parents) = (Segment::default(), Vec::new());
         // Where each strand's last thread ended; `u32::MAX` while it runs.
         let mut ends = vec![u32::MAX];
         // Each name's last thread as it ended, and whether it has been joined.
         let mut named: FxHashMap<NameId, Option<(Segment, bool)>> = FxHashMap::default();
-        for (at, call) in program.calls(rank).take(if program.has_threads { usize::MAX } else { 0 }) {
+        for (at, call) in program.calls(rank) {
             let fault = |message: &str| (at, Problem::at(call.span, message));
             match call.action {
                 Action::SpawnStart(name) => {

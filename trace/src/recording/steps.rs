@@ -4,6 +4,7 @@ use collcheck_sim::flat::{self, Comm, Flat, Item, Shape};
 use collcheck_sim::syntax::{OriginTable, within_limit};
 use collcheck_sim::{Attr, IndexMap, IndexSet, ReduceOp, Verb, VerbClass};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::smallvec;
 
 use super::buffers::Buffers;
 use super::captures::Captures;
@@ -172,7 +173,7 @@ impl Steps {
                 }
                 let whole = self.buffers.range(Region { block: *block, start: 0, end: *size_bytes });
                 let placed = self.placed(*verb, at, &None)?;
-                let call = flat::Call { comm: Some(self.comm(comm)?), writes: vec![whole], ..placed };
+                let call = flat::Call { comm: Some(self.comm(comm)?), writes: smallvec![whole], ..placed };
                 let meetings = self.meetings_of(rank, &call)?;
                 self.push(Item::Call(call), meetings, steps);
             }
@@ -186,7 +187,7 @@ impl Steps {
                     return Err(format!("`{verb}` is no step in a block's life"));
                 }
                 if let Some(whole) = self.buffers.whole(*block) {
-                    let call = flat::Call { writes: vec![whole], ..self.placed(*verb, at, stream)? };
+                    let call = flat::Call { writes: smallvec![whole], ..self.placed(*verb, at, stream)? };
                     self.push(Item::Call(call), Vec::new(), steps);
                 }
             }
@@ -298,7 +299,7 @@ impl Steps {
     fn access(&mut self, placed: flat::Call, reads: Vec<Region>, writes: Vec<Region>, steps: &mut Vec<Step>) {
         let (reads, writes) = (self.buffers.ranges(reads), self.buffers.ranges(writes));
         if !reads.is_empty() || !writes.is_empty() {
-            let call = flat::Call { reads, writes, ..placed };
+            let call = flat::Call { reads: reads.into(), writes: writes.into(), ..placed };
             self.push(Item::Call(call), Vec::new(), steps);
         }
     }
@@ -331,11 +332,11 @@ impl Steps {
             }
             others[side].extend(copied);
         }
-        let [reads, writes] = own;
+        let [reads, writes] = own.map(Into::into);
         Ok(flat::Call {
             comm: Some(self.comm(&call.comm)?),
-            counts: call.counts.clone(),
-            recv_counts: call.recv_counts.clone(),
+            counts: call.counts.as_slice().into(),
+            recv_counts: call.recv_counts.as_slice().into(),
             target: call.target.unwrap_or(0),
             op: call.op.unwrap_or(ReduceOp::Sum),
             dtype,

@@ -2,9 +2,9 @@
 //! launches around a graph that was captured with `mixing=0`.
 
 use collcheck_sim::plan::clocks::{self, Clock};
-use collcheck_sim::plan::{Job, Kernel, Mode, Plan, PortKind, Role, StepKind};
+use collcheck_sim::plan::{Job, Kernel, Mode, Plan, PortKind, StepKind};
 use collcheck_sim::program::{Action, Program};
-use collcheck_sim::{CommName, LaneId, StepId, WorldRank};
+use collcheck_sim::{CommName, StepId, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::finding::{Findings, Folded};
@@ -73,8 +73,11 @@ fn first_fault(program: &Program, plan: &Plan) -> Option<(Rule, [StepId; 2])> {
         }
         _ => None,
     };
-    let is_comm = |lane: LaneId| matches!(plan.lanes[lane.index()].role, Role::Comm(_));
-    clocks::walk(plan, is_comm, |step, clock| found = found.or_else(|| fault(step, clock)));
+    clocks::walk(
+        plan,
+        |lane| plan.holds_kernels(lane),
+        |step, clock| found = found.or_else(|| fault(step, clock)),
+    );
     found
 }
 

@@ -93,9 +93,17 @@ pub(super) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut F
             add(found);
         }
     }
-    let ports = |rank| (0..job.plan(rank).ports.len()).map(move |port| (rank, PortId::new(port)));
+    let ports = |rank| {
+        let linked = job.plan(rank).ports.keys().enumerate().filter(|(_, port)| port.peer_offset().is_some());
+        linked.map(move |(port, _)| (rank, PortId::new(port)))
+    };
     let faults = |(rank, port)| scan.link(rank, port).or_else(|| scan.stray(rank, port));
     let mut links: Vec<_> = job.program.ranks().flat_map(ports).filter_map(faults).collect();
+    // The rest only settles how to tell of them.
+    if findings.is_silent || (links.is_empty() && out_of_step.is_empty()) {
+        findings.omitted += links.len() + out_of_step.len();
+        return scan.fits;
+    }
     // A link that is out of step may also end in a stray recv.
     let mut seen = FxHashSet::default();
     links.sort_by_key(|link| link.topic == Topic::Crossed);
@@ -240,9 +248,12 @@ impl<'a> Scan<'a> {
     fn collectives(&mut self, port: Port, comm: CommId) -> Option<Mismatch> {
         let job = self.job;
         let ops = |rank| Some(job.plan(rank).port(job.port_on(comm, rank, port)?).1.ops.as_slice());
-        let members: Vec<_> =
-            job.program.comms.members(comm).iter().filter_map(|&rank| Some((rank, ops(rank)?))).collect();
-        let mut twins: Vec<_> = members.iter().map(|member| self.twins[member.0.index()]).collect();
+        let (all, twin) = (job.program.comms.members(comm), |rank: WorldRank| self.twins[rank.index()]);
+        if all.iter().all(|&rank| twin(rank) == twin(all[0])) {
+            return None;
+        }
+        let members: Vec<_> = all.iter().filter_map(|&rank| Some((rank, ops(rank)?))).collect();
+        let mut twins: Vec<_> = members.iter().map(|member| twin(member.0)).collect();
         twins.sort_unstable();
         twins.dedup();
         let key = (port, twins);

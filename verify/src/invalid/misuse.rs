@@ -5,6 +5,7 @@ use std::mem::discriminant;
 use collcheck_sim::program::{Action, Comms, Program, Region, Threads, Transfer};
 use collcheck_sim::{CallPos, CommName, CommOp, IndexMap, NameId, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::misuse_text::explain;
 use crate::finding::{Findings, Folded};
@@ -59,7 +60,7 @@ struct Scan<'a, F> {
     abandoned: IndexMap<CommName, At>,
     /// The polls with a timeout after which the program goes on either way, and so settle nothing.
     idle_polls: FxHashSet<CallPos>,
-    grouped: Vec<(At, Transfer)>,
+    grouped: SmallVec<[(At, Transfer); 16]>,
 }
 
 pub(super) fn find(describer: CallDescriber<'_>, findings: &mut Findings) {
@@ -74,6 +75,10 @@ pub(super) fn find(describer: CallDescriber<'_>, findings: &mut Findings) {
         Vec::from_iter(resized.iter().map(|&(name, parent)| size(parent).map(|old| Some(old) == size(name))))
     };
     let found = describer.program.each_call_list(|call_list| {
+        if resized.is_empty() {
+            let misuses = Some(on_rank(describer, call_list.ranks[0])).filter(|found| !found.is_empty());
+            return Vec::from_iter(misuses.map(|misuses| (misuses, call_list.ranks.clone())));
+        }
         let mut alike = IndexMap::<_, Vec<WorldRank>>::default();
         call_list.ranks.iter().for_each(|&rank| alike.entry(situation(rank)).or_default().push(rank));
         Vec::from_iter(alike.into_values().map(|ranks| (on_rank(describer, ranks[0]), ranks)))
@@ -350,7 +355,9 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
                 if transfer.bad_overlap {
                     (self.report)(at, Misuse::Overlap);
                 }
-                self.grouped.extend(transfer.is_launched().then_some((at, transfer)));
+                if transfer.is_launched() {
+                    self.grouped.push((at, transfer));
+                }
             }
         }
         if let Action::Copy { from, to, .. } = *action

@@ -36,11 +36,11 @@ pub(crate) fn checked_job<'p>(
     orphans::find(describer, findings);
     gpus::find(describer, findings);
     windows::find_misuse(describer, findings);
-    let (job, fits) = findings.shown.is_empty().then(|| matched_job(describer, findings))?;
-    let before = findings.shown.len();
+    let (job, fits) = (findings.count() == 0).then(|| matched_job(describer, findings))?;
+    let before = findings.count();
     idle::find(describer, &job, findings);
     windows::find_early_ends(describer, &job, findings);
-    Some((job, fits && findings.shown.len() == before))
+    Some((job, fits && findings.count() == before))
 }
 
 /// False if the budget ran out before the races with puts were settled.
@@ -64,23 +64,23 @@ fn matched_job<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> (Jo
         }
         // The messages decide, but a fault is best told in the calls as they were written.
         Some(exact) => {
-            let mut faults = Findings::default();
+            let mut faults = Findings { is_silent: findings.is_silent, ..Findings::default() };
             let mut fits = mismatch::find(describer, &exact, &mut faults);
-            if faults.shown.is_empty() {
+            if faults.count() == 0 {
                 fits &= mismatch::among_collectives(describer, &written, &exact, findings);
             } else {
                 mismatch::find(describer, &written, findings);
-                if findings.shown.is_empty() {
+                if findings.count() == 0 {
                     *findings = faults;
                 }
             }
             (exact, fits)
         }
     };
-    let before = findings.shown.len();
+    let before = findings.count();
     exchanges::find(describer, &job, findings);
     splits::find(describer, &job, findings);
     windows::find_mismatches(describer, &job, findings);
-    let fits = fits && findings.shown.len() == before;
+    let fits = fits && findings.count() == before;
     (job, fits)
 }

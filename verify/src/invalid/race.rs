@@ -11,6 +11,7 @@ use collcheck_sim::plan::{Job, Role, StepKind};
 use collcheck_sim::program::{Action, Region};
 use collcheck_sim::{IndexMap, LaneId, NameId, OpId, StepId, Verb, WorldRank};
 use rangemap::RangeMap;
+use smallvec::SmallVec;
 
 use super::race_text::{explain, lines};
 use crate::finding::{Findings, Folded};
@@ -25,17 +26,22 @@ pub(super) struct Access {
 }
 
 /// One lane's reads, or its writes, of one buffer.
-#[derive(Default)]
 struct History {
-    in_order: Vec<(Range<u64>, Access)>,
-    /// The latest access of each element.
+    lane: LaneId,
+    writes: bool,
+    in_order: SmallVec<[(Range<u64>, Access); 2]>,
+    /// The latest access of each element, among the first `mapped`. It is brought up to date when it is needed.
     elements: RangeMap<u64, Access>,
+    mapped: usize,
 }
+
+/// So many open accesses are quicker to go through than to map.
+const FEW_ACCESSES: usize = 16;
 
 /// What is known of one buffer since it was last freed.
 #[derive(Default)]
 struct Life {
-    histories: IndexMap<(LaneId, bool), History>,
+    histories: Vec<History>,
     /// The `record_stream` calls, with the streams that they name.
     recorded: Vec<(NameId, At)>,
 }
@@ -143,10 +149,10 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
                 for (region, later) in all() {
                     let histories = buffers[region.buffer.index()]
                         .histories
-                        .iter()
-                        .filter(|((_, wrote), _)| *wrote || later.writes);
+                        .iter_mut()
+                        .filter(|history| history.writes || later.writes);
                     for (Range { start, end }, earlier) in
-                        histories.filter_map(|(_, history)| history.unordered(region, clock))
+                        histories.filter_map(|history| history.unordered(region, clock))
                     {
                         // The messages of one collective share elements only in its in-place form.
                         let is_in_place = earlier.at.call == at.call
@@ -161,10 +167,8 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
                     }
                 }
                 for (region, access) in all() {
-                    let history = buffers[region.buffer.index()].histories.entry((lane, access.writes));
-                    let history = history.or_default();
+                    let history = buffers[region.buffer.index()].history(lane, access.writes);
                     history.in_order.push((region.range(), access));
-                    history.elements.insert(region.range(), access);
                 }
             });
         },
@@ -172,20 +176,30 @@ fn scan(job: &Job<'_>, rank: WorldRank, mut report: impl FnMut(Race)) {
 }
 
 impl Life {
+    fn history(&mut self, lane: LaneId, writes: bool) -> &mut History {
+        let known = self.histories.iter().position(|it| (it.lane, it.writes) == (lane, writes));
+        let index = known.unwrap_or(self.histories.len());
+        if known.is_none() {
+            let (in_order, elements, mapped) = Default::default();
+            self.histories.push(History { lane, writes, in_order, elements, mapped });
+        }
+        &mut self.histories[index]
+    }
+
     /// Drops the lanes whose accesses are all over at `clock`.
     fn forget(&mut self, clock: &Clock<'_>) {
         self.histories
-            .retain(|_, history| history.in_order.last().is_some_and(|last| !clock.follows(last.1.step)));
+            .retain(|history| history.in_order.last().is_some_and(|last| !clock.follows(last.1.step)));
     }
 
     fn last_accesses(self) -> impl Iterator<Item = (Range<u64>, Access)> {
-        self.histories.into_values().filter_map(|mut history| history.in_order.pop())
+        self.histories.into_iter().filter_map(|mut history| history.in_order.pop())
     }
 }
 
 impl History {
     /// An access within `region` that is not over at `clock`, with the elements they share.
-    fn unordered(&self, region: Region, clock: &Clock<'_>) -> Option<(Range<u64>, Access)> {
+    fn unordered(&mut self, region: Region, clock: &Clock<'_>) -> Option<(Range<u64>, Access)> {
         // Few are open as a rule, so the search starts near the end.
         let (all, is_over) =
             (&self.in_order, |(_, access): &(Range<u64>, Access)| clock.follows(access.step));
@@ -195,14 +209,18 @@ impl History {
         }
         let recent = &all[all.len().saturating_sub(recent)..];
         let open = Some(&recent[recent.partition_point(is_over)..]).filter(|open| !open.is_empty())?;
-        // Either list can be long, so look at the elements only as long as that is the shorter way.
         let wanted = region.range();
+        let overlaps =
+            |(range, _): &&(Range<u64>, Access)| range.start < wanted.end && wanted.start < range.end;
+        if open.len() <= FEW_ACCESSES && !open.iter().any(|access| overlaps(&access)) {
+            return None;
+        }
+        self.elements.extend(all[std::mem::replace(&mut self.mapped, all.len())..].iter().cloned());
+        // Either list can be long, so look at the elements only as long as that is the shorter way.
         let mut by_element = self.elements.overlapping(&wanted);
         let found = by_element.by_ref().take(open.len()).find(|(_, access)| !clock.follows(access.step));
         let (range, access) = found.or_else(|| {
             by_element.next()?;
-            let overlaps =
-                |(range, _): &&(Range<u64>, Access)| range.start < wanted.end && wanted.start < range.end;
             open.iter().rev().find(overlaps).map(|(range, access)| (range, access))
         })?;
         Some((range.start.max(wanted.start)..range.end.min(wanted.end), *access))

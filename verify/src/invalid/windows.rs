@@ -1,8 +1,8 @@
 //! One-sided calls whose windows are not registered, are not the same on both ranks, or end too early.
 
-use collcheck_sim::plan::{Job, Role, StepKind, Wire, clocks};
+use collcheck_sim::plan::{Job, StepKind, Wire, clocks};
 use collcheck_sim::program::{Action, Program};
-use collcheck_sim::{BufferId, CallPos, CommName, CommOp, IndexMap, LaneId, OpId, Verb, WorldRank};
+use collcheck_sim::{BufferId, CallPos, CommName, CommOp, IndexMap, OpId, Verb, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::finding::{Findings, Folded};
@@ -126,27 +126,30 @@ pub(crate) fn find_early_ends(describer: CallDescriber<'_>, job: &Job<'_>, findi
 /// The `deregister`, and the last call on its communicator that names its buffer.
 fn first_early_end(job: &Job<'_>, rank: WorldRank) -> Option<[At; 2]> {
     let (plan, mut users, mut found) = (job.plan(rank), FxHashMap::default(), None);
-    let is_comm = |lane: LaneId| matches!(plan.lanes[lane.index()].role, Role::Comm(_));
-    clocks::walk(plan, is_comm, |step, clock| {
-        if let Some(kernel) = plan.kernel_at(step).map(|kernel| plan.kernel(kernel)) {
-            for op in kernel.ops.clone().map(OpId) {
-                let (transfer, into) =
-                    (job.transfer(rank, op), job.put_target(rank, op).map(|target| target.1));
-                for region in [transfer.input, transfer.output, into].into_iter().flatten() {
-                    users.insert((kernel.comm, region.buffer), (step, op));
+    clocks::walk(
+        plan,
+        |lane| plan.holds_kernels(lane),
+        |step, clock| {
+            if let Some(kernel) = plan.kernel_at(step).map(|kernel| plan.kernel(kernel)) {
+                for op in kernel.ops.clone().map(OpId) {
+                    let (transfer, into) =
+                        (job.transfer(rank, op), job.put_target(rank, op).map(|target| target.1));
+                    for region in [transfer.input, transfer.output, into].into_iter().flatten() {
+                        users.insert((kernel.comm, region.buffer), (step, op));
+                    }
                 }
             }
-        }
-        let at = At::step(job, rank, step, None);
-        if let Action::Manage { op: CommOp::Deregister, comm, window: Some(buffer), .. } =
-            job.program.call(rank, at.call).action
-            && let Some(&(last, op)) = users.get(&(comm, buffer))
-            && plan.step(step).kind == StepKind::Local
-            && !clock.follows(last)
-        {
-            found = found.or(Some([at, At::op(job, rank, op)]));
-        }
-    });
+            let at = At::step(job, rank, step, None);
+            if let Action::Manage { op: CommOp::Deregister, comm, window: Some(buffer), .. } =
+                job.program.call(rank, at.call).action
+                && let Some(&(last, op)) = users.get(&(comm, buffer))
+                && plan.step(step).kind == StepKind::Local
+                && !clock.follows(last)
+            {
+                found = found.or(Some([at, At::op(job, rank, op)]));
+            }
+        },
+    );
     found
 }
 

@@ -166,7 +166,7 @@ impl Proposer<'_> {
         let model = self.calls.call(rank, at)?;
         let mut call = model.clone();
         if !has_buffers || call.verb.is_message() || call.verb.has_root() || call.verb == Verb::AllToAllV {
-            (call.reads, call.writes, call.in_place) = (Vec::new(), Vec::new(), false);
+            (call.reads, call.writes, call.in_place) = Default::default();
         }
         if !has_buffers {
             call.stream = None;

@@ -3,6 +3,7 @@
 use collcheck_sim::flat::{Call, Shape};
 use collcheck_sim::program::Action;
 use collcheck_sim::{CallPos, CommName, IndexSet, Span, Verb, WorldRank};
+use smallvec::smallvec;
 
 use super::Loaded;
 use super::calls::{Calls, Change, Changes, Token};
@@ -417,7 +418,7 @@ impl Proposer<'_> {
             };
             (queued <= before).then_some(match second.verb {
                 Verb::Free => alone(Verb::RecordStream, second.writes.clone()),
-                Verb::HostAccess => alone(Verb::Sync, Vec::new()),
+                Verb::HostAccess => alone(Verb::Sync, Default::default()),
                 _ => vec![insert(Verb::Record, earlier, queued)?, insert(Verb::Wait, later, before)?],
             })
         });
@@ -468,7 +469,7 @@ impl Proposer<'_> {
         else {
             return;
         };
-        let call = Call { counts: vec![1], ..Call::on(Verb::AllToAll, comm) };
+        let call = Call { counts: smallvec![1], ..Call::on(Verb::AllToAll, comm) };
         let mut changes = Changes::new();
         for (member, tokens) in self
             .calls

@@ -54,7 +54,8 @@ impl Proposer<'_> {
                 Vec::from_iter(Some((signals.len() - waits.len()) as u64).filter(|&count| count > 1));
             for before in places.into_iter().take(MOST_PLACES) {
                 for stream in &streams {
-                    let wait = Call { counts: counts.clone(), ..to_sender(Verb::WaitSignal, stream) };
+                    let wait =
+                        Call { counts: counts.as_slice().into(), ..to_sender(Verb::WaitSignal, stream) };
                     self.add(Intent::Signal, self.insertion(receiver, before, wait));
                 }
             }

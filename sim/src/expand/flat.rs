@@ -1,0 +1,176 @@
+//! From a flat schedule straight to its calls, for a verdict alone.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::action::Evaluator;
+use super::call_lists::CallLists;
+use super::compile::Compiler;
+use super::emit::Emitter;
+use super::walk::Position;
+use super::{expand, finish};
+use crate::code::{Args, Bounds, Int, List, RANK, Range};
+use crate::flat::{self, Flat, Item};
+use crate::program::Program;
+use crate::program::{Action, BufferDecl, Call, Names};
+use crate::syntax::{self, Ast, build};
+use crate::{Attr, CommName, IndexMap, Namespace, Result, Span, VerbClass, WorldRank};
+
+const NOWHERE: Span = Span { start: 0, end: 0 };
+
+/// It makes the same calls as the expansion of `flat`'s text. But its buffers have no contents, and its
+/// calls no places, so it can be neither run nor explained. Each call must have what its verb needs.
+pub fn expand_flat(flat: &Flat) -> Result<Program> {
+    // Only the text says when a shared thread comes to each call.
+    if !flat.shared_threads.is_empty() {
+        return expand(&syntax::parse(&flat.to_string()).map_err(|mut problems| problems.swap_remove(0))?);
+    }
+    let (world, mut compiler) = (Ast { body: build::block(flat.world()) }, Compiler::new());
+    compiler.file(&world, flat.rank_items.len() as i64)?;
+    for flat::Buffer { name, dtype, len, len_by_rank, .. } in &flat.buffers {
+        let own_len = || Int::Element(Box::new((list(len_by_rank), Int::Slot(RANK))), NOWHERE);
+        let len = if len_by_rank.is_empty() { number(*len) } else { own_len() };
+        compiler.add_buffer(BufferDecl { name: name.clone(), dtype: *dtype, span: NOWHERE }, len, NOWHERE)?;
+    }
+    let mut walk = Walk {
+        flat,
+        buffers: &compiler.buffers,
+        at: Position::new(&compiler.comms, RANK + 1, Names::default()),
+        emitter: Emitter::new(&compiler.buffers, 0, |_| Ok(()), None),
+        offsets: FxHashSet::default(),
+        args: Args::default(),
+        has_graphs: false,
+    };
+    walk.emitter.calls.reserve(flat.rank_items.iter().map(|items| 2 * items.len()).sum());
+    let mut lists = IndexMap::<_, Vec<_>>::default();
+    for rank in flat.ranks() {
+        lists.entry(walk.rank(rank)?).or_default().push(WorldRank::new(rank));
+    }
+    compiler.code.has_graphs = walk.has_graphs;
+    let lists = CallLists::new(walk.at.env.names, walk.emitter.calls, lists);
+    finish(compiler, lists)
+}
+
+fn number(value: u64) -> Int {
+    Int::Const(value.try_into().unwrap_or(i64::MAX))
+}
+
+fn list(values: &[u64]) -> List {
+    List::Const(values.iter().map(|&value| value.try_into().unwrap_or(i64::MAX)).collect())
+}
+
+struct Walk<'a> {
+    flat: &'a Flat,
+    buffers: &'a [BufferDecl],
+    at: Position<'a>,
+    emitter: Emitter<'a>,
+    offsets: FxHashSet<Arc<[u64]>>,
+    /// Those of the latest call. Its lists are used again.
+    args: Args,
+    has_graphs: bool,
+}
+
+impl Walk<'_> {
+    fn rank(&mut self, rank: usize) -> Result<Vec<u32>> {
+        let items = &self.flat.rank_items[rank];
+        self.at.env.ints[RANK] = rank as i64;
+        self.emitter.call_list.reserve(3 * items.len());
+        self.items(items)?;
+        self.emitter.end_at_crash();
+        if self.has_graphs {
+            self.emitter.unfold_graphs(&mut self.at.env, 0)?;
+        }
+        Ok(std::mem::take(&mut self.emitter.call_list))
+    }
+
+    fn items(&mut self, items: &[Item]) -> Result<()> {
+        for item in items {
+            let last = match item {
+                Item::Call(call) => self.action(call)?,
+                Item::Group(inner) => {
+                    self.push(Action::GroupStart)?;
+                    self.items(inner)?;
+                    Action::GroupEnd
+                }
+                Item::Spawn(thread, inner) => {
+                    let thread = self.at.env.names.plain(thread);
+                    self.push(Action::SpawnStart(thread))?;
+                    self.items(inner)?;
+                    Action::SpawnEnd
+                }
+                Item::Join(thread) => Action::Join(self.at.env.names.plain(thread)),
+                Item::Visit(_) => continue,
+            };
+            self.push(last)?;
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, action: Action) -> Result<()> {
+        let call = self.emitter.intern(Call { span: NOWHERE, action })?;
+        self.emitter.call_list.push(call);
+        Ok(())
+    }
+
+    fn action(&mut self, call: &flat::Call) -> Result<Action> {
+        self.has_graphs |= call.verb.class() == VerbClass::Graph;
+        self.read_arguments(call);
+        Evaluator { at: &mut self.at, buffers: self.buffers, offsets: &mut self.offsets, apart: None }
+            .call(call.verb, &self.args)
+    }
+
+    /// Those that [`Flat::statement`] would write.
+    fn read_arguments(&mut self, call: &flat::Call) {
+        let (flat, args, rank) = (self.flat, &mut self.args, self.at.env.rank());
+        let seat = call.comm.filter(|_| call.in_place);
+        let seat = seat.and_then(|comm| self.at.comms.seat(CommName::new(comm), rank));
+        let (skip_in, skip_out) =
+            seat.and_then(|seat| call.in_place_offsets(seat.rank.index())).unwrap_or((0, 0));
+        let range = |range: &flat::Range, skip: u64| {
+            let start = range.start + skip;
+            let (from, to) = (Some(number(start)), range.len.map(|len| number(start + len)));
+            Range {
+                buffer: Int::Const(range.buffer as i64),
+                start: Int::Const(0),
+                len: number(flat.buffers[range.buffer].len_on(rank.index())),
+                bounds: Bounds { from, to, span: NOWHERE },
+            }
+        };
+        let whole = call.writes.iter().take(1).map(|&whole| flat::Range { start: 0, len: None, ..whole });
+        let mut name = |name: Option<&str>| Some(Int::Const(self.at.env.names.plain(name?).0.into()));
+        let placed = |value: Option<u64>| Some((number(value?), NOWHERE));
+        let spec = call.verb.spec();
+        args.clear();
+        args.subject = call.comm.map(|comm| Int::Const(comm as i64));
+        match spec.subject {
+            Some(Namespace::Buffer) => args.writes.extend(whole.clone().map(|it| range(&it, 0))),
+            Some(Namespace::Event) => args.subject = name(call.event.as_deref()),
+            Some(Namespace::Graph) => args.subject = name(call.graph.as_deref()),
+            _ => {}
+        }
+        for &attr in spec.required.iter().chain(spec.optional) {
+            match attr {
+                Attr::Peer | Attr::Root => args.target = Some(Int::Const(call.target)),
+                Attr::Count => args.count = placed(call.counts.first().copied()),
+                Attr::Counts | Attr::SendCounts => args.counts.push((list(&call.counts), NOWHERE)),
+                Attr::RecvCounts => args.counts.push((list(&call.recv_counts), NOWHERE)),
+                Attr::Op => args.op = Some(call.op),
+                Attr::Dtype => args.dtype = call.ranges().next().is_none().then_some((call.dtype, NOWHERE)),
+                Attr::In | Attr::Read | Attr::From => {
+                    args.reads.extend(call.reads.iter().map(|it| range(it, skip_in)))
+                }
+                Attr::Out | Attr::Write | Attr::To => {
+                    args.writes.extend(call.writes.iter().map(|it| range(it, skip_out)))
+                }
+                Attr::Window => args.writes.extend(whole.clone().map(|it| range(&it, 0))),
+                Attr::Tag => args.tag = name(call.tag.as_deref()),
+                Attr::Stream => args.stream = name(call.stream.as_deref()),
+                Attr::Mixing => args.mixing = Some(Int::Const(call.mixing.into())),
+                Attr::Ordering => args.ordering = Some(Int::Const(call.ordering.into())),
+                Attr::Gpu => args.gpu = placed(call.gpu.map(u64::from)),
+                Attr::Timeout => args.timeout = placed(call.timeout_ms),
+            }
+        }
+    }
+}
