@@ -4,12 +4,12 @@
 //! nothing. So each fault prefers the places where the calls still match, and can only hang.
 
 use collcheck_sim::Verb;
+use collcheck_sim::float::is_float;
 
 use crate::fences::Fence;
 use crate::graphs::is_in_capture;
 use crate::rounds::are_mixed;
 use crate::threads::hand_over;
-use crate::values::is_float;
 use crate::{Builder, Dice, Fault, Feature, Mix};
 use collcheck_sim::flat::{Call, Item, calls, calls_mut};
 

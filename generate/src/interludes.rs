@@ -2,6 +2,7 @@
 
 use collcheck_sim::Verb;
 use collcheck_sim::flat::{Call, Range};
+use collcheck_sim::float::is_float;
 use smallvec::smallvec;
 
 use crate::recovery::timed;
@@ -56,7 +57,7 @@ impl Builder<'_> {
                 self.tags += 1;
             }
             // What `compute` writes is a hash of what it reads, which no bound on rounding survives.
-            if usage.free && crate::values::is_float(usage.dtype) {
+            if usage.free && is_float(usage.dtype) {
                 call.reads.clear();
             }
         }

@@ -1,9 +1,10 @@
 //! Which buffers a call reads and writes, and their lives from `alloc` to `free`.
 
+use collcheck_sim::float::is_float;
 use collcheck_sim::{DType, Verb};
 use smallvec::smallvec;
 
-use crate::values::{Bounds, Usage, is_float};
+use crate::values::{Bounds, Usage};
 use crate::windows::whole;
 use crate::{Builder, Dice, Feature};
 use collcheck_sim::flat::{Buffer, Call, Range};

@@ -7,6 +7,7 @@
 
 use std::fmt;
 
+use collcheck_sim::float::FloatFormat;
 use collcheck_sim::{DType, ReduceOp};
 use smallvec::SmallVec;
 
@@ -22,29 +23,22 @@ pub(crate) struct Bounds {
     zero: bool,
 }
 
-/// What a float dtype holds.
+/// The part of a float dtype that the generator uses.
 struct Format {
     significand_bits: u32,
     largest: u128,
-    /// `2^-smallest_shift` is the least normal number; hardware may flush smaller ones.
+    /// `2^-smallest_shift` is a normal number; hardware may flush smaller ones.
     smallest_shift: u32,
 }
 
 fn format(dtype: DType) -> Option<Format> {
-    let (significand_bits, largest, smallest_shift) = match dtype {
-        DType::F8E5M2 => (3, 57344, 14),
-        DType::F8E4M3 => (4, 448, 6),
-        DType::F16 => (11, 65504, 14),
-        DType::Bf16 => (8, 1 << 100, 24),
-        DType::F32 => (24, 1 << 100, 24),
-        DType::F64 => (53, 1 << 100, 24),
-        _ => return None,
-    };
-    Some(Format { significand_bits, largest, smallest_shift })
-}
-
-pub(crate) fn is_float(dtype: DType) -> bool {
-    format(dtype).is_some()
+    let FloatFormat { precision, least_exponent, largest } = FloatFormat::of(dtype)?;
+    let smallest_shift = (1 - precision - least_exponent).min(24) as u32;
+    Some(Format {
+        significand_bits: precision as u32,
+        largest: (largest as u128).min(1 << 100),
+        smallest_shift,
+    })
 }
 
 impl Bounds {

@@ -17,6 +17,7 @@
 mod code;
 pub mod expand;
 pub mod flat;
+pub mod float;
 mod ids;
 pub mod limits;
 pub mod machine;

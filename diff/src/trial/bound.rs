@@ -5,6 +5,7 @@
 //! `(1 + u)^k - 1` of the magnitudes (Higham, *Accuracy and Stability of Numerical Algorithms*,
 //! sections 3.1 and 4.2), since the simulator rounds too, plus what the inputs were already off by.
 
+use collcheck_sim::float::FloatFormat;
 use collcheck_sim::run::{Value, decode};
 use collcheck_sim::{DType, ReduceOp};
 
@@ -22,12 +23,8 @@ pub(super) struct Operand {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct FloatFormat {
-    /// Bits of the significand, with the hidden one.
-    precision: i32,
-    /// The smallest positive value is 2 to this power.
-    least_exponent: i32,
-    largest: f64,
+pub(super) struct Rounding {
+    format: FloatFormat,
     /// The relative error of one operation.
     unit: f64,
 }
@@ -39,21 +36,13 @@ pub(super) fn float(dtype: DType, element: &[u8]) -> f64 {
     }
 }
 
-impl FloatFormat {
+impl Rounding {
     pub fn of(dtype: DType) -> Option<Self> {
-        let (precision, least_exponent, largest) = match dtype {
-            DType::F64 => (53, -1074, f64::MAX),
-            DType::F32 => (24, -149, f32::MAX.into()),
-            DType::Bf16 => (8, -133, 255.0 * power_of_two(120)),
-            DType::F16 => (11, -24, 65504.0),
-            DType::F8E4M3 => (4, -9, 448.0),
-            DType::F8E5M2 => (3, -16, 57344.0),
-            _ => return None,
-        };
-        let once = power_of_two(-precision);
+        let format = FloatFormat::of(dtype)?;
+        let once = power_of_two(-format.precision);
         // NCCL computes fp8 in f16, and so rounds twice.
         let unit = if dtype.size_bytes() == 1 { once + (1.0 + once) * power_of_two(-11) } else { once };
-        Some(Self { precision, least_exponent, largest, unit })
+        Some(Self { format, unit })
     }
 
     pub fn radius(self, op: ReduceOp, operands: &[Operand]) -> f64 {
@@ -84,17 +73,18 @@ impl FloatFormat {
             let side =
                 |sign: f64| operands.iter().map(|operand| (sign * operand.value).max(0.0)).sum::<f64>();
             let peak = side(1.0).max(side(-1.0));
-            if peak <= self.largest
-                && peak < power_of_two(grain + self.precision)
-                && grain - divisor.ilog2() as i32 >= self.least_exponent
+            if peak <= self.format.largest
+                && peak < power_of_two(grain + self.format.precision)
+                && grain - divisor.ilog2() as i32 >= self.format.least_exponent
             {
                 return 0.0;
             }
         }
         let growth = self.growth(if averaged { members + 1 } else { members - 1 });
         let reach: f64 = operands.iter().map(Operand::reach).sum();
-        let factor_is_normal = 1.0 / divisor as f64 >= power_of_two(self.least_exponent + self.precision - 1);
-        if reach * (1.0 + growth) >= self.largest || !factor_is_normal {
+        let factor_is_normal =
+            1.0 / divisor as f64 >= power_of_two(self.format.least_exponent + self.format.precision - 1);
+        if reach * (1.0 + growth) >= self.format.largest || !factor_is_normal {
             return UNBOUNDED;
         }
         let inherited: f64 = operands.iter().map(|operand| operand.radius).sum();
@@ -104,15 +94,15 @@ impl FloatFormat {
 
     fn product(self, operands: &[Operand]) -> f64 {
         let peak: f64 = operands.iter().map(|operand| operand.reach().max(1.0)).product();
-        if operands.iter().all(|operand| operand.radius == 0.0) && peak <= self.largest {
+        if operands.iter().all(|operand| operand.radius == 0.0) && peak <= self.format.largest {
             let odd: f64 = nonzero(operands).map(|value| odd_and_exponent(value).0 as f64).product();
             let grain: i32 = nonzero(operands).map(|value| odd_and_exponent(value).1.min(0)).sum();
-            if odd < power_of_two(self.precision) && grain >= self.least_exponent {
+            if odd < power_of_two(self.format.precision) && grain >= self.format.least_exponent {
                 return 0.0;
             }
         }
         let growth = self.growth(operands.len() - 1);
-        if peak * (1.0 + growth) >= self.largest {
+        if peak * (1.0 + growth) >= self.format.largest {
             return UNBOUNDED;
         }
         // The product of the reaches less that of the values, without the cancellation.
@@ -124,7 +114,7 @@ impl FloatFormat {
 
     /// What so many multiplications can lose below the normal range, on both sides together.
     fn underflow(self, multiplications: usize) -> f64 {
-        2.0 * multiplications as f64 * power_of_two(self.least_exponent)
+        2.0 * multiplications as f64 * power_of_two(self.format.least_exponent)
     }
 }
 

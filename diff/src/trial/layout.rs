@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use collcheck_backend_nccl::protocol::Pointer;
 use collcheck_sim::DType;
+use collcheck_sim::float::is_float;
 
-use super::bound::FloatFormat;
 use super::shadow::Radii;
 
 /// Also CUDA's alignment, so a buffer starts as aligned as an allocation would.
@@ -33,7 +33,7 @@ pub(super) struct Area {
 /// Every byte of an output before it is written. It makes a NaN of each float type, and for
 /// integers avoids -1, which is a common result.
 pub(super) fn poison(dtype: DType) -> u8 {
-    if FloatFormat::of(dtype).is_some() { 0xff } else { 0xa5 }
+    if is_float(dtype) { 0xff } else { 0xa5 }
 }
 
 #[derive(Default)]

@@ -1,13 +1,14 @@
 //! Follows the float bounds through a simulated run, from each reduction to wherever its result
 //! is copied, sent or reduced again.
 
+use collcheck_sim::float::is_float;
 use collcheck_sim::plan::Job;
 use collcheck_sim::program::Region;
 use collcheck_sim::run::{ExchangeId, Memory, Route};
 use collcheck_sim::{BufferId, OpId, WorldRank};
 use rustc_hash::FxHashMap;
 
-use super::bound::{FloatFormat, Operand, float};
+use super::bound::{Operand, Rounding, float};
 use super::predict::region_bytes;
 
 /// A radius for each element, or `None` where all are 0.
@@ -50,7 +51,7 @@ impl Shadow {
 
     pub fn post(&mut self, job: &Job<'_>, rank: WorldRank, id: OpId, memory: &Memory) {
         let transfer = job.transfer(rank, id);
-        let Some(region) = transfer.input.filter(|_| FloatFormat::of(transfer.dtype).is_some()) else {
+        let Some(region) = transfer.input.filter(|_| is_float(transfer.dtype)) else {
             return;
         };
         let Some(route) = Route::of(job, rank, id, &transfer) else { return };
@@ -64,7 +65,7 @@ impl Shadow {
 
     pub fn finish(&mut self, job: &Job<'_>, rank: WorldRank, id: OpId) {
         let transfer = job.transfer(rank, id);
-        let Some((output, format)) = transfer.output.zip(FloatFormat::of(transfer.dtype)) else { return };
+        let Some((output, format)) = transfer.output.zip(Rounding::of(transfer.dtype)) else { return };
         let Some(route) = Route::of(job, rank, id, &transfer) else { return };
         let inputs: Vec<_> = route.sources.map(|place| self.inputs.get(&(route.exchange, place))).collect();
         let count = transfer.count as usize;

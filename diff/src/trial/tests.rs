@@ -1,9 +1,9 @@
 //! The comparison, on outcomes that are made up here. Real ones are in the command's own tests.
 
 use collcheck_backend_nccl::protocol::Call;
+use collcheck_sim::float::is_float;
 use collcheck_sim::{DType, ReduceOp};
 
-use super::bound::FloatFormat;
 use super::*;
 use collcheck_verify::Verdict;
 
@@ -156,7 +156,7 @@ fn reduced_in_order(members: [u32; 4], dtype: DType, op: ReduceOp, contents: &st
 #[test]
 fn every_order_of_a_reduction_is_within_its_bound() {
     let (mut reordered, mut compared) = (0, Comparison::default());
-    for &dtype in DType::ALL.iter().filter(|&&dtype| FloatFormat::of(dtype).is_some()) {
+    for &dtype in DType::ALL.iter().filter(|&&dtype| is_float(dtype)) {
         for &op in ReduceOp::ALL {
             for modulus in [3i64, 23, 3001, 100_000_007, 1 << 55] {
                 let contents =

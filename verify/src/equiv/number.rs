@@ -4,6 +4,7 @@
 //! prime, which is exact, and as an interval, which orders it. Two numbers with different residues
 //! certainly differ, and equal numbers always have the same one.
 
+use collcheck_sim::float::{FloatFormat, is_float};
 use collcheck_sim::run::{Value, convert};
 use collcheck_sim::{DType, ReduceOp};
 
@@ -27,33 +28,22 @@ pub(super) struct Real {
     error: f64,
 }
 
-pub(super) fn is_float(dtype: DType) -> bool {
-    matches!(convert(dtype, 0), Value::Float(_))
-}
-
 /// The least and the most that an element can be given and stay finite.
 pub(super) fn limits(dtype: DType) -> (i128, i128) {
     let bits = 8 * dtype.size_bytes();
     match dtype {
         DType::U8 | DType::U32 | DType::U64 => (0, (1 << bits) - 1),
         DType::I8 | DType::I32 | DType::I64 => (-1 << (bits - 1), (1 << (bits - 1)) - 1),
-        DType::F16 => (-65504, 65504),
-        DType::F8E4M3 => (-448, 448),
-        DType::F8E5M2 => (-57344, 57344),
-        _ => (i64::MIN.into(), i64::MAX.into()),
+        _ => {
+            let largest = FloatFormat::of(dtype).map_or(0, |format| format.largest as i128);
+            ((-largest).max(i64::MIN.into()), largest.min(i64::MAX.into()))
+        }
     }
 }
 
 /// A float holds all whole numbers up to 2 to the power of this.
 pub(super) fn significant_bits(dtype: DType) -> i32 {
-    match dtype {
-        DType::F8E5M2 => 3,
-        DType::F8E4M3 => 4,
-        DType::Bf16 => 8,
-        DType::F16 => 11,
-        DType::F32 => 24,
-        _ => 53,
-    }
+    FloatFormat::of(dtype).map_or(f64::MANTISSA_DIGITS as i32, |format| format.precision)
 }
 
 /// What a given `value` becomes. An infinity is an error that says whether it is negative.

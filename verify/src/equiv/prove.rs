@@ -7,10 +7,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use collcheck_sim::ReduceOp;
+use collcheck_sim::float::is_float;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::Result;
-use super::number::{is_float, significant_bits, whole};
+use super::number::{significant_bits, whole};
 use super::slices::{Slice, aligned};
 use super::terms::{At, Marks, Node, Share, Terms};
 use super::trend::{Form, Trend};

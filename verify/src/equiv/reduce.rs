@@ -4,10 +4,11 @@
 //! and so do their multiplicities. Floats are real numbers: `avg` is a sum times a fraction. Every
 //! rule keeps the value; where a number would overflow, the reduction stays as it was written.
 
+use collcheck_sim::float::is_float;
 use collcheck_sim::{DType, ReduceOp};
 
 use super::budget::Result;
-use super::number::{is_float, limits, wrap, wrapping_pow};
+use super::number::{limits, wrap, wrapping_pow};
 use super::scale::gcd;
 use super::slices::Slice;
 use super::terms::{At, Node, Share, Terms};

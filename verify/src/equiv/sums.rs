@@ -4,10 +4,11 @@
 
 use std::collections::BTreeMap;
 
+use collcheck_sim::float::is_float;
 use collcheck_sim::{DType, ReduceOp};
 
 use super::budget::Result;
-use super::number::{is_float, wrap};
+use super::number::wrap;
 use super::reduce::merged;
 use super::scale::{Scale, gcd};
 use super::terms::{At, Marks, Node, Share, Terms};

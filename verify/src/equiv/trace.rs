@@ -2,6 +2,7 @@
 //!
 //! A schedule without a race leaves the same in every run that finishes, so one run will do.
 
+use collcheck_sim::float::is_float;
 use collcheck_sim::machine::{Conditions, Driver, Event, Machine};
 use collcheck_sim::plan::Job;
 use collcheck_sim::program::{Action, Region, Transfer};
@@ -11,7 +12,6 @@ use rustc_hash::FxHashMap;
 
 use super::budget::{Exhausted, Result};
 use super::memory::Memory;
-use super::number::is_float;
 use super::prove::Prover;
 use super::slices::{Slice, aligned};
 use super::terms::{Application, Function, Node, Terms};
