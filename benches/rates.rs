@@ -47,7 +47,7 @@ fn all_reduce(dtype: &str, element_bytes: usize, output: &str) -> Value {
 fn small_schedules(mix: &Mix) -> Value {
     const SCHEDULES: u64 = 20_000;
     let (mut lines, mut verdicts, mut alone, mut reported) = (0, Vec::new(), 0.0, 0.0);
-    timed(&mut alone, || verdicts.extend((0..SCHEDULES).map(|seed| generate(seed, mix).verdict())));
+    timed(&mut alone, || verdicts.extend((0..SCHEDULES).map(|seed| generate(seed, mix).verdict().unwrap())));
     for (seed, expected) in (0..SCHEDULES).zip(verdicts) {
         let (text, verdict) = timed(&mut reported, || {
             let text = generate(seed, mix).text();

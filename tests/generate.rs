@@ -79,11 +79,20 @@ fn the_verdict_without_the_text_is_that_of_the_text() {
     for (seeds, mix) in [(1500, faulty.clone()), (60, Mix { ranks: 9..=12, ..faulty })] {
         for generated in (0..seeds).map(|seed| generate(seed, &mix)) {
             let text = generated.text();
-            assert_eq!(generated.verdict(), verdict(&text), "\n{text}");
-            *met.entry(generated.verdict().to_string()).or_insert(0) += 1;
+            let direct = generated.verdict().unwrap();
+            assert_eq!(direct, verdict(&text), "\n{text}");
+            *met.entry(direct.to_string()).or_insert(0) += 1;
         }
     }
     assert!(["safe", "may-hang", "hangs", "invalid"].iter().all(|&verdict| met[verdict] > 50), "{met:?}");
+}
+
+#[test]
+fn a_survey_refuses_a_schedule_whose_text_it_needs_and_cannot_read() {
+    let output =
+        collcheck("gen --ranks 64 --size 1000 --calls all_to_all_v --with shared-thread --seed 1 --count 1");
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("limit of 32 MiB"));
 }
 
 #[test]

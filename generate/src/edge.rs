@@ -17,7 +17,7 @@ impl Builder<'_> {
         let mut beyond = None;
         for _ in 0..STEPS {
             let before = self.flat.clone();
-            match self.change(dice).and_then(|()| verdict(&self.flat, Some(BUDGET))) {
+            match self.change(dice).and_then(|()| verdict(&self.flat, Some(BUDGET)).ok()) {
                 Some(Verdict::Safe) => {}
                 Some(Verdict::MayHang | Verdict::Hangs) => {
                     beyond = Some(std::mem::replace(&mut self.flat, before))

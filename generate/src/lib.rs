@@ -31,6 +31,7 @@ mod windows;
 
 use std::collections::BTreeSet;
 
+use collcheck_sim::Result;
 use collcheck_sim::expand::expand_flat;
 use collcheck_sim::syntax::Ast;
 use collcheck_verify::{Settings, Verdict};
@@ -70,9 +71,9 @@ impl Generated {
         collcheck_sim::syntax::parse(&self.text()).expect("a generated schedule parses")
     }
 
-    /// What `check` says of its text, found without that.
-    pub fn verdict(&self) -> Verdict {
-        verdict(&self.flat, None).expect("a generated schedule is good input")
+    /// What `check` says of its text, found without that. It is an error only past the limits on size.
+    pub fn verdict(&self) -> Result<Verdict> {
+        verdict(&self.flat, None)
     }
 }
 
@@ -98,9 +99,8 @@ pub fn generate(seed: u64, mix: &Mix) -> Generated {
     Generated { fault, features: builder.used, flat: builder.flat, contents: builder.contents }
 }
 
-/// `None` for bad input.
-fn verdict(flat: &Flat, budget: Option<u64>) -> Option<Verdict> {
-    let program = expand_flat(flat).ok()?;
+fn verdict(flat: &Flat, budget: Option<u64>) -> Result<Verdict> {
+    let program = expand_flat(flat)?;
     let settings = Settings { budget, ..Settings::new(program.assumed, program.buffer_limit) };
-    Some(collcheck_verify::verdict(&program, &settings))
+    Ok(collcheck_verify::verdict(&program, &settings))
 }

@@ -115,27 +115,27 @@ impl Usage {
             let numbers = match (wrap, self.dtype) {
                 (true, _) => Numbers::Wrapping,
                 (_, DType::U8 | DType::U32 | DType::U64) => Numbers::Positive,
-                _ => Numbers::Whole(Floats::UpTo(3)),
+                _ => Numbers::Whole(Spread::UpTo(3)),
             };
             return (of(numbers), Bounds::whole(0));
         };
         let full = 1u128 << format.significand_bits;
         let mut choices = SmallVec::<[_; 12]>::new();
         if self.free {
-            choices.extend([full, 256, 16, 8].map(Floats::Near));
+            choices.extend([full, 256, 16, 8].map(Spread::Near));
         } else if dice.chance(30) {
-            choices.extend([full / 64, 125].into_iter().filter(|&most| most > 7).map(Floats::UpTo));
+            choices.extend([full / 64, 125].into_iter().filter(|&most| most > 7).map(Spread::UpTo));
         }
         choices.extend(dice.shuffled([
-            Floats::UpTo(7),
-            Floats::UpTo(4),
-            Floats::Among(&[1, -2, 3, -1, 2, -3, 5], 5),
+            Spread::UpTo(7),
+            Spread::UpTo(4),
+            Spread::Among(&[1, -2, 3, -1, 2, -3, 5], 5),
         ]));
         choices.extend([
-            Floats::Among(&[1, -2, 3, -1], 3),
-            Floats::Among(&[1, -2, 2, -1], 1),
-            Floats::UpTo(1),
-            Floats::Among(&[1, -1], 1),
+            Spread::Among(&[1, -2, 3, -1], 3),
+            Spread::Among(&[1, -2, 2, -1], 1),
+            Spread::UpTo(1),
+            Spread::Among(&[1, -1], 1),
         ]);
         // Contents that round on the way in would be the same everywhere, but not within bounds.
         match choices.into_iter().find(|choice| choice.bounds().units <= full && self.admits(choice.bounds()))
@@ -158,7 +158,7 @@ pub(crate) struct Contents {
 enum Numbers {
     Wrapping,
     Positive,
-    Whole(Floats),
+    Whole(Spread),
     /// Two of so many ranks hold a power of two and the others 0. Scaling is then exact, and the one
     /// addition that may round is the same in any order.
     OnTwoOf(usize),
@@ -172,12 +172,12 @@ impl fmt::Display for Contents {
         match self.numbers {
             Numbers::Wrapping => write!(f, "({noise} - 125) * {}", (i64::MAX / 125 - 1) | 1),
             Numbers::Positive => write!(f, "{noise} % 5 + 1"),
-            Numbers::Whole(Floats::UpTo(most @ ..125)) => write!(f, "{noise} % {} - {most}", 2 * most + 1),
-            Numbers::Whole(Floats::UpTo(most)) => write!(f, "({noise} - 125) * {}", most / 125),
-            Numbers::Whole(Floats::Near(most)) => {
+            Numbers::Whole(Spread::UpTo(most @ ..125)) => write!(f, "{noise} % {} - {most}", 2 * most + 1),
+            Numbers::Whole(Spread::UpTo(most)) => write!(f, "({noise} - 125) * {}", most / 125),
+            Numbers::Whole(Spread::Near(most)) => {
                 write!(f, "({most} - {noise} % {}) * [1, 1, -1][{noise} % 3]", (most / 2).min(251))
             }
-            Numbers::Whole(Floats::Among(values, _)) => write!(f, "{values:?}[{noise} % {}]", values.len()),
+            Numbers::Whole(Spread::Among(values, _)) => write!(f, "{values:?}[{noise} % {}]", values.len()),
             Numbers::OnTwoOf(ranks) => {
                 write!(f, "((i + rank) % {ranks} < 2) * [1, -2, 4, -1, 2][{noise} % 5]")
             }
@@ -185,9 +185,9 @@ impl fmt::Display for Contents {
     }
 }
 
-/// Whole numbers that a float dtype can hold.
+/// Which whole numbers a buffer has.
 #[derive(Clone, Copy, Debug)]
-enum Floats {
+enum Spread {
     UpTo(u128),
     /// Of either sign, and a little below this.
     Near(u128),
@@ -195,7 +195,7 @@ enum Floats {
     Among(&'static [i64], u128),
 }
 
-impl Floats {
+impl Spread {
     fn bounds(self) -> Bounds {
         match self {
             Self::UpTo(most) => Bounds::whole(most),

@@ -211,7 +211,7 @@ impl Made {
 
     pub fn verdict(&self) -> Result<Verdict, Error> {
         match self {
-            Self::Free(generated) => Ok(generated.verdict()),
+            Self::Free(generated) => generated.verdict().map_err(plain),
             Self::Pattern(_) => Ok(Schedule::parse(&self.text())?.check()?.verdict()),
         }
     }

@@ -15,18 +15,11 @@ fn spare_comms() -> String {
 }
 
 /// Returns the verdict.
-fn assert_alike(plain: &str, padded: &str) -> Verdict {
-    let outcome = |text: &str| {
-        let schedule = Schedule::parse(text).unwrap();
-        let (report, run) = (schedule.check().unwrap(), schedule.run().unwrap());
-        let is_safe = report.verdict() == Verdict::Safe;
-        let values = Vec::from_iter((0..8).filter(|_| is_safe).map(|rank| run.values("x", rank)));
-        let blamed = Vec::from_iter(report.findings().iter().map(|it| (it.kind, it.ranks.clone())));
-        (report.verdict(), report.hangs_without(), blamed, values)
-    };
-    let expected = outcome(plain);
-    assert_eq!(outcome(padded), expected, "\n{plain}");
-    expected.0
+fn assert_spare_comms_change_nothing(text: &str) -> Verdict {
+    let [plain, padded] = [text.to_owned(), format!("{text}\n{}", spare_comms())]
+        .map(|text| Schedule::parse(&text).unwrap().check().unwrap());
+    assert_eq!(padded.to_string(), plain.to_string(), "\n{text}");
+    plain.verdict()
 }
 
 #[test]
@@ -74,26 +67,31 @@ fn with_lone_ranks(dice: &mut Seeded) -> String {
 }
 
 #[test]
-fn a_rank_that_is_alone_on_a_communicator_may_share_a_plan() {
-    let plans = |text: &str| Job::new(&expand::expand(&syntax::parse(text).unwrap()).unwrap()).plans.len();
-    let mut shared = Vec::new();
+fn a_sketch_changes_no_report() {
+    let mut sketched = Vec::new();
     for seed in 0..300 {
-        let plain = with_lone_ranks(&mut Seeded::new(seed));
-        let padded = format!("{plain}{}", spare_comms());
-        let verdict = assert_alike(&plain, &padded);
-        shared.extend((plans(&padded) < plans(&plain)).then_some(verdict));
+        let text = with_lone_ranks(&mut Seeded::new(seed));
+        let verdict = assert_spare_comms_change_nothing(&text);
+        let padded = expand::expand(&syntax::parse(&(text + &spare_comms())).unwrap()).unwrap();
+        sketched.extend(Job::sketch(&padded).map(|_| verdict));
     }
     for verdict in [Verdict::Safe, Verdict::Hangs, Verdict::Invalid] {
-        assert!(shared.iter().filter(|&&it| it == verdict).count() >= 5, "{shared:?}");
+        assert!(sketched.iter().filter(|&&it| it == verdict).count() >= 5, "{sketched:?}");
     }
 }
 
 #[test]
 fn a_lone_ranks_destroy_waits_for_no_kernel() {
-    let text = "ranks 3; comm a = split rank / 2; assume async-host
-        all_reduce a count=1; all_reduce world count=1 in=x out=x; all_reduce a count=1
-        destroy a; host_access read=x\n";
-    let text = format!("buffer x f32 1; {text}{}", spare_comms());
-    let report = Schedule::parse(&text).unwrap().check().unwrap();
-    assert_eq!((report.verdict(), &report.findings()[0].ranks[..]), (Verdict::Invalid, &[2][..]));
+    let text = "ranks 3; comm a = split rank / 2; buffer x f32 1; assume async-host
+        all_reduce world count=1 in=x out=x; all_reduce a count=1; destroy a; host_access read=x";
+    assert_eq!(assert_spare_comms_change_nothing(text), Verdict::Invalid);
+}
+
+#[test]
+fn ranks_keep_their_collectives_beside_a_lone_rank_that_has_messages() {
+    let text = "ranks 4; comm a = split [0, 1, 2, 2][rank]; comm b = split rank / 2
+        if rank % 2 == 0 { all_reduce a count=1; all_reduce b count=1 } else { all_reduce b count=1; all_reduce a count=1 }
+        gather b root=0 count=1
+        group { send b peer=(rank % 2) count=1; recv b peer=(rank % 2) count=1 }";
+    assert_eq!(assert_spare_comms_change_nothing(text), Verdict::Hangs);
 }

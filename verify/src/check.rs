@@ -90,16 +90,20 @@ pub struct Judgement {
 }
 
 pub fn check(ast: &Ast, source: &Source, program: &Program, settings: &Settings) -> Judgement {
-    judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
-        judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
-    })
+    let with = |sketch| {
+        judge(CallDescriber::new(program, source), sketch, settings, |judgement, describer, job| {
+            judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
+        })
+    };
+    let quick = Job::sketch(program).map(|sketch| with(Some(sketch)));
+    quick.filter(|judgement| judgement.verdict == Verdict::Safe).unwrap_or_else(|| with(None))
 }
 
 /// That of [`check`]. Nothing is explained, so it needs no text. No `all_to_all_v` may be taken whole.
 pub fn verdict(program: &Program, settings: &Settings) -> Verdict {
     let (source, mut findings) = (Source::new(""), Findings { is_silent: true, ..Findings::default() });
     let describer = CallDescriber::new(program, &source);
-    let Some((job, _)) = checked_job(describer, &mut findings).filter(|_| findings.count() == 0) else {
+    let Some((job, _)) = checked_job(describer, None, &mut findings).filter(|_| findings.count() == 0) else {
         return Verdict::Invalid;
     };
     let job = job.with_placements();
@@ -120,7 +124,7 @@ pub fn check_with_fewest_slots(
     program: &Program,
     settings: &Settings,
 ) -> Judgement {
-    judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
+    judge(CallDescriber::new(program, source), None, settings, |judgement, describer, job| {
         let FewestSlots { count: slots, decision, is_exact } = decide::fewest_slots(job, settings);
         judgement.adopt(describer, ast, job, &Settings { slots: Some(slots), ..settings.clone() }, &decision);
         judgement.slots_needed = (is_exact && decision.verdict == Verdict::Safe).then_some(slots);
@@ -135,13 +139,14 @@ pub fn check_with_fewest_slots(
 }
 
 /// Calls `progress` unless the schedule is invalid.
-pub(crate) fn judge(
-    describer: CallDescriber<'_>,
+pub(crate) fn judge<'p>(
+    describer: CallDescriber<'p>,
+    sketch: Option<Job<'p>>,
     settings: &Settings,
     progress: impl FnOnce(&mut Judgement, CallDescriber<'_>, &Job<'_>),
 ) -> Judgement {
     let mut findings = Findings::default();
-    let job = checked_job(describer, &mut findings).map(|(job, _)| job.with_placements());
+    let job = checked_job(describer, sketch, &mut findings).map(|(job, _)| job.with_placements());
     let unsettled = job.as_ref().filter(|job| !find_races(describer, job, settings, &mut findings));
     let unsettled = unsettled.map(|job| decide::budget(job, settings));
     let mut judgement = Judgement {

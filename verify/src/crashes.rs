@@ -67,12 +67,13 @@ pub fn check_crashes(
     rank: WorldRank,
 ) -> Judgement {
     let (mut affordable, mut steps) = (0, 0);
-    let mut whole = judge(CallDescriber::new(program, source), settings, |judgement, describer, job| {
-        judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
-        // Each point takes several passes, so a very large job gets an evenly spread share of them.
-        steps = 1 + job.step_count();
-        affordable = (decide::budget(job, settings) / steps).max(2) as usize;
-    });
+    let mut whole =
+        judge(CallDescriber::new(program, source), None, settings, |judgement, describer, job| {
+            judgement.adopt(describer, ast, job, settings, &decide::decide(job, settings));
+            // Each point takes several passes, so a very large job gets an evenly spread share of them.
+            steps = 1 + job.step_count();
+            affordable = (decide::budget(job, settings) / steps).max(2) as usize;
+        });
     if matches!(whole.verdict, Verdict::Invalid | Verdict::Hangs) {
         return whole;
     }

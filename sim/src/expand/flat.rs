@@ -12,8 +12,7 @@ use super::walk::Position;
 use super::{expand, finish};
 use crate::code::{Args, Bounds, Int, List, RANK, Range};
 use crate::flat::{self, Flat, Item};
-use crate::program::Program;
-use crate::program::{Action, BufferDecl, Call, Names};
+use crate::program::{Action, BufferDecl, Call, Names, Program};
 use crate::syntax::{self, Ast, build};
 use crate::{Attr, CommName, IndexMap, Namespace, Result, Span, VerbClass, WorldRank};
 
@@ -52,6 +51,7 @@ pub fn expand_flat(flat: &Flat) -> Result<Program> {
     finish(compiler, lists)
 }
 
+/// One that does not fit is past the limits either way.
 fn number(value: u64) -> Int {
     Int::Const(value.try_into().unwrap_or(i64::MAX))
 }

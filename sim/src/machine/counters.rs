@@ -173,13 +173,12 @@ impl Counters {
     pub fn arrive(&mut self, gate: usize, index: u32, members: u32, ready: &mut Vec<Actor>) {
         let ahead = (index - self.value(self.gates + gate)) as usize;
         let (first, later) = &mut self.arrivals[gate];
-        // Each member comes to its meetings in order, so only the oldest can be complete.
-        if ahead > later.len() {
-            return later.push_back(1);
-        } else if ahead > 0 {
-            return later[ahead - 1] += 1;
+        match ahead.checked_sub(1) {
+            None => *first += 1,
+            Some(place) if place == later.len() => later.push_back(1),
+            Some(place) => later[place] += 1,
         }
-        *first += 1;
+        // Each member comes to its meetings in order, so only the oldest can be complete.
         if *first == members {
             *first = later.pop_front().unwrap_or(0);
             self.bump(self.gates + gate, ready);

@@ -188,7 +188,8 @@ impl<'j> Machine<'j> {
         let plan = self.job.plan(actor.rank);
         while self.try_move(actor, plan, driver) {
             if !D::GREEDY {
-                return self.ready.push(actor);
+                self.ready.push(actor);
+                break;
             }
         }
     }

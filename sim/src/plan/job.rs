@@ -9,7 +9,7 @@ use super::fold::{Classes, Folded};
 use super::layout::Layout;
 use super::links::Clusters;
 use super::lower::{Reading, lower};
-use super::shapes::distinct_shapes;
+use super::shapes::Shapes;
 use super::{Op, Plan, Port, PortKind};
 use crate::program::{Program, Transfer};
 use crate::progress::Operation;
@@ -59,9 +59,14 @@ impl<'p> Job<'p> {
 
     /// With each collective as one operation.
     pub fn as_written(program: &'p Program) -> Self {
-        let (examples, plan_of) = distinct_shapes(program);
-        let plans = program.each_of(&examples, |rank| lower(program, rank, Reading::default()));
-        Self::wired(program, plans, &plan_of, IndexSet::default(), None)
+        let Shapes { examples, plan_of, .. } = Shapes::of(program);
+        Self::lowered(program, &examples, &plan_of)
+    }
+
+    /// With a plan for each of `examples`.
+    pub(super) fn lowered(program: &'p Program, examples: &[WorldRank], plan_of: &[u32]) -> Self {
+        let plans = program.each_of(examples, |rank| lower(program, rank, Reading::default()));
+        Self::wired(program, plans, plan_of, IndexSet::default(), None)
     }
 
     /// The job that NCCL runs in place of one [as written](Self::as_written), if it is another.
@@ -204,7 +209,7 @@ impl<'p> Job<'p> {
         self.layout.each(&self.acting, count, |rank, port| visit(rank, PortId::new(port)));
     }
 
-    /// Likewise.
+    /// Of the acting ranks, in the order of the layout.
     pub(crate) fn each_lane(&self, mut visit: impl FnMut(WorldRank, LaneId)) {
         let count = |rank| self.plan(rank).lanes.len();
         self.layout.each(&self.acting, count, |rank, lane| visit(rank, LaneId::new(lane)));

@@ -23,6 +23,7 @@ mod messages;
 mod shapes;
 pub(crate) mod sharing;
 mod size;
+mod sketch;
 mod slots;
 mod stops;
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::shapes::distinct_shapes;
+use super::shapes::Shapes;
 use crate::program::{CallList, Program};
 use crate::{Verb, WorldRank};
 
@@ -24,7 +24,7 @@ pub fn rough_size_bytes(program: &Program) -> u64 {
 
 /// A search for an unlucky order takes more, by its budget.
 pub fn size_bytes(program: &Program) -> u64 {
-    let (examples, plan_of) = distinct_shapes(program);
+    let Shapes { examples, plan_of, .. } = Shapes::of(program);
     let mut ranks = vec![0; examples.len()];
     plan_of.iter().for_each(|&plan| ranks[plan as usize] += 1);
     let of_plan = |(example, ranks)| {

@@ -145,6 +145,7 @@ pub(super) fn find(describer: CallDescriber<'_>, job: &Job<'_>, findings: &mut F
         let comm = describer.action(places[0].position).comm().filter(|_| odd_calls.is_some());
         seen.insert((ranks.clone(), call, comm, context.clone()))
     });
+    debug_assert!(findings.count() > 0, "each mismatch is told in some way");
     scan.fits
 }
 

@@ -25,9 +25,10 @@ use crate::finding::Findings;
 use crate::phrase::CallDescriber;
 
 /// The job of a schedule, and whether a run of it has a meaning. Misuse and mismatches are added to `findings`.
-/// After most misuse there is no job, since which calls match is anyone's guess.
+/// After most misuse there is no job, since which calls match is anyone's guess. A `sketch` stands in for the job as written.
 pub(crate) fn checked_job<'p>(
     describer: CallDescriber<'p>,
+    sketch: Option<Job<'p>>,
     findings: &mut Findings,
 ) -> Option<(Job<'p>, bool)> {
     captures::find(describer, findings);
@@ -36,7 +37,9 @@ pub(crate) fn checked_job<'p>(
     orphans::find(describer, findings);
     gpus::find(describer, findings);
     windows::find_misuse(describer, findings);
-    let (job, fits) = (findings.count() == 0).then(|| matched_job(describer, findings))?;
+    let written =
+        (findings.count() == 0).then(|| sketch.unwrap_or_else(|| Job::as_written(describer.program)))?;
+    let (job, fits) = matched_job(describer, written, findings);
     let before = findings.count();
     idle::find(describer, &job, findings);
     windows::find_early_ends(describer, &job, findings);
@@ -55,8 +58,11 @@ pub(crate) fn find_races(
 }
 
 /// With whether its data fits.
-fn matched_job<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> (Job<'p>, bool) {
-    let written = Job::as_written(describer.program);
+fn matched_job<'p>(
+    describer: CallDescriber<'p>,
+    written: Job<'p>,
+    findings: &mut Findings,
+) -> (Job<'p>, bool) {
     let (job, fits) = match written.with_messages() {
         None => {
             let fits = mismatch::find(describer, &written, findings);
