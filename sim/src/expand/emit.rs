@@ -89,6 +89,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    #[inline(never)]
     fn evaluate(&mut self, site: &Site, at: &mut Position<'_>) -> Result<Evaluated> {
         let action = Evaluator { at, buffers: self.buffers, offsets: &mut self.offsets, apart: self.apart }
             .action(&site.what)?;
@@ -98,7 +99,12 @@ impl<'a> Emitter<'a> {
             Some(latest) if self.calls[latest.call as usize] == call => latest.call,
             _ => self.intern(call)?,
         };
-        Ok(Evaluated { call, clock: at.clock, default_stream: at.stream, extra_parts })
+        Ok(*self.latest[site.id].insert(Evaluated {
+            call,
+            clock: at.clock,
+            default_stream: at.stream,
+            extra_parts,
+        }))
     }
 }
 
@@ -107,7 +113,7 @@ impl Sink<'_> for Emitter<'_> {
         Detail::Everything
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, site: &Site, at: &mut Position<'_>) -> Result<()> {
         let evaluated = match self.latest[site.id] {
             Some(latest) if latest.clock >= at.changed[site.depth] && latest.default_stream == at.stream => {
@@ -115,7 +121,6 @@ impl Sink<'_> for Emitter<'_> {
             }
             _ => self.evaluate(site, at)?,
         };
-        self.latest[site.id] = Some(evaluated);
         if evaluated.extra_parts > 0 {
             at.env.spend(Cost::CALL.times(evaluated.extra_parts.into()), site.span)?;
         }

@@ -109,25 +109,30 @@ impl<'a, S: Sink<'a>> Walker<'a, S> {
         problem
     }
 
+    #[inline(always)]
     fn block(&mut self, block: &'a Block) -> Result<()> {
-        block.stmts.iter().try_for_each(|stmt| self.statement(stmt))
+        for stmt in &block.stmts {
+            match stmt {
+                Stmt::Call(site) => self.call(site)?,
+                _ => self.control(stmt)?,
+            }
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, site: &Site) -> Result<()> {
         self.at.env.spend(Cost::CALL, site.span)?;
         self.sink.call(site, &mut self.at)
     }
 
-    #[inline]
-    fn statement(&mut self, stmt: &'a Stmt) -> Result<()> {
-        if let Stmt::Call(site) = stmt {
-            return self.call(site);
-        }
+    /// Kept out of `block`, whose calls are most of the work.
+    #[inline(never)]
+    fn control(&mut self, stmt: &'a Stmt) -> Result<()> {
         // The next loop, call or list holds this against the limit.
         self.at.env.spent.steps += u64::from(!matches!(stmt, Stmt::Scope { .. }));
         match stmt {
-            Stmt::Call(_) => unreachable!("handled above"),
+            Stmt::Call(_) => unreachable!("`block` makes these"),
             Stmt::Bind(binding) => self.at.env.bind(self.at.comms, binding),
             Stmt::For(lp) => self.repeat(lp),
             Stmt::If(arms) => {

@@ -5,7 +5,6 @@ use std::mem::discriminant;
 use collcheck_sim::program::{Action, Comms, Program, Region, Threads, Transfer};
 use collcheck_sim::{CallPos, CommName, CommOp, IndexMap, NameId, Verb, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
 use super::misuse_text::explain;
 use crate::finding::{Findings, Folded};
@@ -37,6 +36,16 @@ pub(super) enum Misuse {
     AbandonedSplit(CommName, At),
 }
 
+/// What a launch asks of one of its operations.
+#[derive(Clone, Copy)]
+struct Part {
+    at: At,
+    comm: CommName,
+    stream: NameId,
+    /// The verb, if it is a message to the rank itself.
+    to_self: Option<Verb>,
+}
+
 /// One rank's state as its calls are read.
 struct Scan<'a, F> {
     describer: CallDescriber<'a>,
@@ -60,7 +69,7 @@ struct Scan<'a, F> {
     abandoned: IndexMap<CommName, At>,
     /// The polls with a timeout after which the program goes on either way, and so settle nothing.
     idle_polls: FxHashSet<CallPos>,
-    grouped: SmallVec<[(At, Transfer); 16]>,
+    grouped: Vec<Part>,
 }
 
 pub(super) fn find(describer: CallDescriber<'_>, findings: &mut Findings) {
@@ -350,14 +359,9 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
             if !whole.target_exists {
                 (self.report)(at, Misuse::NoSuchTarget);
             }
-            for (part, transfer) in action.parts().enumerate() {
-                let at = At { part: Some(part as u32), ..at };
-                if transfer.bad_overlap {
-                    (self.report)(at, Misuse::Overlap);
-                }
-                if transfer.is_launched() {
-                    self.grouped.push((at, transfer));
-                }
+            match action {
+                Action::Uneven(_) => action.parts().zip(0..).for_each(|(it, part)| self.part(at, part, &it)),
+                _ => self.part(at, 0, whole),
             }
         }
         if let Action::Copy { from, to, .. } = *action
@@ -385,37 +389,52 @@ impl<F: FnMut(At, Misuse)> Scan<'_, F> {
         }
     }
 
+    #[inline]
+    fn part(&mut self, at: At, part: u32, transfer: &Transfer) {
+        let (at, &Transfer { verb, comm, stream, .. }) = (At { part: Some(part), ..at }, transfer);
+        if transfer.bad_overlap {
+            (self.report)(at, Misuse::Overlap);
+        }
+        if transfer.is_launched() {
+            let to_self = (transfer.target == 0 && verb.is_message()).then_some(verb);
+            self.grouped.push(Part { at, comm, stream, to_self });
+        }
+    }
+
     fn launch(&mut self) {
         let comms: &Comms = &self.describer.program.comms;
-        let nonblocking = |part: &(At, Transfer)| comms.decl(part.1.comm).nonblocking;
+        let nonblocking = |part: &Part| comms.decl(part.comm).nonblocking;
         let first = self.grouped[0];
         if let Some(other) = self.grouped.iter().find(|part| nonblocking(part) != nonblocking(&first)) {
-            (self.report)(other.0, Misuse::MixedBlocking(first.0));
+            (self.report)(other.at, Misuse::MixedBlocking(first.at));
         }
 
-        let mut to_self: IndexMap<CommName, (At, u64, u64)> = IndexMap::default();
-        for (at, message) in
-            self.grouped.iter().filter(|(_, part)| part.verb.is_message() && part.target == 0)
-        {
-            let (_, sends, recvs) = to_self.entry(message.comm).or_insert((*at, 0, 0));
-            *(if message.verb == Verb::Send { sends } else { recvs }) += 1;
+        if self.grouped.iter().any(|part| part.to_self.is_some()) {
+            self.pair_with_self();
         }
-        for (at, sends, recvs) in to_self.into_values().filter(|(_, sends, recvs)| sends != recvs) {
-            (self.report)(at, Misuse::UnpairedSelf(sends, recvs));
-        }
-
         if self.grouped.iter().all(nonblocking) {
-            let mut streams: Vec<_> = self.grouped.iter().map(|part| part.1.stream).collect();
+            let mut streams: Vec<_> = self.grouped.iter().map(|part| part.stream).collect();
             streams.sort_unstable();
             streams.dedup();
-            for (at, part) in std::mem::take(&mut self.grouped) {
+            for part in std::mem::take(&mut self.grouped) {
                 // An abort in the same group comes after the launch.
                 let is_aborted = self.ended.contains_key(&part.comm);
                 if !self.unpolled.contains_key(&part.comm) && !is_aborted {
-                    self.begin_span(part.comm, At { part: None, ..at }, streams.clone());
+                    self.begin_span(part.comm, At { part: None, ..part.at }, streams.clone());
                 }
             }
         }
         self.grouped.clear();
+    }
+
+    fn pair_with_self(&mut self) {
+        let mut counts: IndexMap<CommName, (At, u64, u64)> = IndexMap::default();
+        for part in self.grouped.iter().filter(|part| part.to_self.is_some()) {
+            let (_, sends, recvs) = counts.entry(part.comm).or_insert((part.at, 0, 0));
+            *(if part.to_self == Some(Verb::Send) { sends } else { recvs }) += 1;
+        }
+        for (at, sends, recvs) in counts.into_values().filter(|(_, sends, recvs)| sends != recvs) {
+            (self.report)(at, Misuse::UnpairedSelf(sends, recvs));
+        }
     }
 }
