@@ -48,8 +48,10 @@ impl Outline {
             return self.expand(ast, afford);
         }
         afford(held_bytes(&program, &regular))?;
-        let compared: Vec<_> =
-            regular.par_iter().map(|&(comm, calls)| compare(&program, comm, calls)).collect();
+        let compared: Vec<_> = regular
+            .par_iter()
+            .map_init(Vec::new, |held, &(comm, calls)| compare(&program, comm, calls, held))
+            .collect();
         for found in compared {
             program.exchanges.with_empty_parts.extend(found.with_empty_parts);
             program.exchanges.unequal_parts.extend(found.unequal_parts);
@@ -131,15 +133,17 @@ fn held_bytes(program: &Program, regular: &[(CommId, usize)]) -> u64 {
     held.max().unwrap_or(0) * regular.len().min(rayon::current_num_threads()) as u64
 }
 
-/// Walks the members in turn. The first end of each part leaves its count, and the second compares.
-fn compare(program: &Program, comm: CommId, calls: usize) -> Exchanges {
+/// Walks the members in turn. The first end of each part leaves its count in `held`, and the second compares.
+/// That list serves one communicator after another, since new memory is slow to get.
+fn compare(program: &Program, comm: CommId, calls: usize, held: &mut Vec<[i64; 2]>) -> Exchanges {
     let (name, members) = (program.comms.name_of(comm), program.comms.members(comm));
     let (size, mut found) = (members.len(), Exchanges::default());
     let window = window(size, calls);
     // By the lower end, by the higher, and then by call: what the lower end sends, and what it expects.
     // So a rank's next call finds its pairs in the cache.
     let pairs = size * (size - 1) / 2;
-    let mut held = vec![[0; 2]; window * pairs];
+    held.reserve_exact((window * pairs).saturating_sub(held.len()));
+    held.resize(window * pairs, [0; 2]);
     let mut has_empty_part = false;
     for first in (0..calls).step_by(window) {
         for (me, &rank) in members.iter().enumerate() {
