@@ -4,7 +4,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use collcheck::Schedule;
+use collcheck::{Schedule, Verdict};
 use collcheck_generate::{Mix, generate};
 use serde_json::{Value, json};
 
@@ -49,11 +49,13 @@ fn small_schedules(mix: &Mix) -> Value {
     let (mut lines, mut verdicts, mut alone, mut reported) = (0, Vec::new(), 0.0, 0.0);
     timed(&mut alone, || verdicts.extend((0..SCHEDULES).map(|seed| generate(seed, mix).verdict().unwrap())));
     for (seed, expected) in (0..SCHEDULES).zip(verdicts) {
-        let (text, verdict) = timed(&mut reported, || {
-            let text = generate(seed, mix).text();
+        let (text, fault, verdict) = timed(&mut reported, || {
+            let generated = generate(seed, mix);
+            let text = generated.text();
             let verdict = Schedule::parse(&text).unwrap().check().unwrap().verdict();
-            (text, verdict)
+            (text, generated.fault, verdict)
         });
+        assert!(fault.is_some() || verdict == Verdict::Safe, "seed {seed}");
         assert_eq!(verdict, expected, "seed {seed}");
         lines += text.lines().count();
     }

@@ -259,19 +259,15 @@ fn rests_on_launch_order(plan: &Plan) -> bool {
         return false;
     }
     let mut unordered = false;
-    clocks::walk(
-        plan,
-        |lane| plan.holds_kernels(lane),
-        |step, clock| {
-            let StepKind::Kernel(kernel) = plan.step(step).kind else { return };
-            let own = plan.kernel(kernel);
-            let mut previous =
-                plan.queued_before(own.launch as usize).next().map_or(0..0, |launch| launch.kernels.clone());
-            let mut siblings = plan.launch(own.launch).kernels.start..kernel;
-            unordered = unordered
-                || previous.any(|other| !clock.follows(plan.kernel(other).step))
-                || siblings.any(|other| !plan.share_stream(own, plan.kernel(other)));
-        },
-    );
+    clocks::walk_comms(plan, |step, clock| {
+        let StepKind::Kernel(kernel) = plan.step(step).kind else { return };
+        let own = plan.kernel(kernel);
+        let mut previous =
+            plan.queued_before(own.launch as usize).next().map_or(0..0, |launch| launch.kernels.clone());
+        let mut siblings = plan.launch(own.launch).kernels.start..kernel;
+        unordered = unordered
+            || previous.any(|other| !clock.follows(plan.kernel(other).step))
+            || siblings.any(|other| !plan.share_stream(own, plan.kernel(other)));
+    });
     unordered
 }

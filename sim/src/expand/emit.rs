@@ -89,10 +89,13 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    pub fn evaluator<'e, 'p>(&'e mut self, at: &'e mut Position<'p>) -> Evaluator<'e, 'p> {
+        Evaluator { at, buffers: self.buffers, offsets: &mut self.offsets, apart: self.apart }
+    }
+
     #[inline(never)]
     fn evaluate(&mut self, site: &Site, at: &mut Position<'_>) -> Result<Evaluated> {
-        let action = Evaluator { at, buffers: self.buffers, offsets: &mut self.offsets, apart: self.apart }
-            .action(&site.what)?;
+        let action = self.evaluator(at).action(&site.what)?;
         let extra_parts = action.parts().len().saturating_sub(1) as u32;
         let call = Call { span: site.span, action };
         let call = match self.latest[site.id] {

@@ -1,10 +1,5 @@
 //! From a flat schedule straight to its calls, for a verdict alone.
 
-use std::sync::Arc;
-
-use rustc_hash::FxHashSet;
-
-use super::action::Evaluator;
 use super::call_lists::CallLists;
 use super::compile::Compiler;
 use super::emit::Emitter;
@@ -34,10 +29,8 @@ pub fn expand_flat(flat: &Flat) -> Result<Program> {
     }
     let mut walk = Walk {
         flat,
-        buffers: &compiler.buffers,
         at: Position::new(&compiler.comms, RANK + 1, Names::default()),
         emitter: Emitter::new(&compiler.buffers, 0, |_| Ok(()), None),
-        offsets: FxHashSet::default(),
         args: Args::default(),
         has_graphs: false,
     };
@@ -62,10 +55,8 @@ fn list(values: &[u64]) -> List {
 
 struct Walk<'a> {
     flat: &'a Flat,
-    buffers: &'a [BufferDecl],
     at: Position<'a>,
     emitter: Emitter<'a>,
-    offsets: FxHashSet<Arc<[u64]>>,
     /// Those of the latest call. Its lists are used again.
     args: Args,
     has_graphs: bool,
@@ -116,8 +107,7 @@ impl Walk<'_> {
     fn action(&mut self, call: &flat::Call) -> Result<Action> {
         self.has_graphs |= call.verb.class() == VerbClass::Graph;
         self.read_arguments(call);
-        Evaluator { at: &mut self.at, buffers: self.buffers, offsets: &mut self.offsets, apart: None }
-            .call(call.verb, &self.args)
+        self.emitter.evaluator(&mut self.at).call(call.verb, &self.args)
     }
 
     /// Those that [`Flat::statement`] would write.

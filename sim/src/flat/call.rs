@@ -169,13 +169,7 @@ impl Item {
 /// The calls at any depth, in order.
 pub fn calls(items: &[Item]) -> Vec<&Call> {
     let mut found = Vec::with_capacity(2 * items.len());
-    for item in items {
-        match item {
-            Item::Call(call) => found.push(call),
-            Item::Group(inner) | Item::Spawn(_, inner) => found.extend(calls(inner)),
-            Item::Join(_) | Item::Visit(_) => {}
-        }
-    }
+    items.iter().for_each(|item| found.extend_from_slice(&item.calls()));
     found
 }
 

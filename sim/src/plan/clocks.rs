@@ -41,7 +41,12 @@ pub fn walk(plan: &Plan, tracked: impl Fn(LaneId) -> bool, visit: impl FnMut(Ste
     walk_from(plan, 0, tracked, visit);
 }
 
-/// The same from the step of index `first` on. The clocks know nothing of earlier steps.
+/// The same with clocks for the communicators' lanes alone.
+pub fn walk_comms(plan: &Plan, visit: impl FnMut(StepId, &Clock<'_>)) {
+    walk(plan, |lane| plan.holds_kernels(lane), visit);
+}
+
+/// [`walk`] from the step of index `first` on. The clocks know nothing of earlier steps.
 pub fn walk_from(
     plan: &Plan,
     first: usize,

@@ -353,7 +353,7 @@ impl Plan {
     }
 
     /// Whether it is a communicator's lane.
-    pub fn holds_kernels(&self, lane: LaneId) -> bool {
+    fn holds_kernels(&self, lane: LaneId) -> bool {
         matches!(self.lanes[lane.index()].role, Role::Comm(_))
     }
 

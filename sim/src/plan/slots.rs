@@ -60,16 +60,12 @@ impl Overlaps {
             return Self::default();
         }
         let mut before = Vec::new();
-        clocks::walk(
-            plan,
-            |lane| plan.holds_kernels(lane),
-            |step, clock| {
-                if let StepKind::Kernel(kernel) = plan.step(step).kind {
-                    before.resize(kernel as usize * lanes.len(), 0);
-                    before.extend(lanes.iter().map(|&lane| clock.count(lane)));
-                }
-            },
-        );
+        clocks::walk_comms(plan, |step, clock| {
+            if let StepKind::Kernel(kernel) = plan.step(step).kind {
+                before.resize(kernel as usize * lanes.len(), 0);
+                before.extend(lanes.iter().map(|&lane| clock.count(lane)));
+            }
+        });
         let overlaps = Self { lanes, before, crowds: Vec::new() };
         let crowds =
             (0..plan.kernels.len() as u32).map(|kernel| match plan.kernel_at(plan.kernel(kernel).step) {

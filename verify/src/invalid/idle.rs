@@ -73,11 +73,7 @@ fn first_fault(program: &Program, plan: &Plan) -> Option<(Rule, [StepId; 2])> {
         }
         _ => None,
     };
-    clocks::walk(
-        plan,
-        |lane| plan.holds_kernels(lane),
-        |step, clock| found = found.or_else(|| fault(step, clock)),
-    );
+    clocks::walk_comms(plan, |step, clock| found = found.or_else(|| fault(step, clock)));
     found
 }
 

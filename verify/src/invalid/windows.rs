@@ -126,30 +126,26 @@ pub(crate) fn find_early_ends(describer: CallDescriber<'_>, job: &Job<'_>, findi
 /// The `deregister`, and the last call on its communicator that names its buffer.
 fn first_early_end(job: &Job<'_>, rank: WorldRank) -> Option<[At; 2]> {
     let (plan, mut users, mut found) = (job.plan(rank), FxHashMap::default(), None);
-    clocks::walk(
-        plan,
-        |lane| plan.holds_kernels(lane),
-        |step, clock| {
-            if let Some(kernel) = plan.kernel_at(step).map(|kernel| plan.kernel(kernel)) {
-                for op in kernel.ops.clone().map(OpId) {
-                    let (transfer, into) =
-                        (job.transfer(rank, op), job.put_target(rank, op).map(|target| target.1));
-                    for region in [transfer.input, transfer.output, into].into_iter().flatten() {
-                        users.insert((kernel.comm, region.buffer), (step, op));
-                    }
+    clocks::walk_comms(plan, |step, clock| {
+        if let Some(kernel) = plan.kernel_at(step).map(|kernel| plan.kernel(kernel)) {
+            for op in kernel.ops.clone().map(OpId) {
+                let (transfer, into) =
+                    (job.transfer(rank, op), job.put_target(rank, op).map(|target| target.1));
+                for region in [transfer.input, transfer.output, into].into_iter().flatten() {
+                    users.insert((kernel.comm, region.buffer), (step, op));
                 }
             }
-            let at = At::step(job, rank, step, None);
-            if let Action::Manage { op: CommOp::Deregister, comm, window: Some(buffer), .. } =
-                job.program.call(rank, at.call).action
-                && let Some(&(last, op)) = users.get(&(comm, buffer))
-                && plan.step(step).kind == StepKind::Local
-                && !clock.follows(last)
-            {
-                found = found.or(Some([at, At::op(job, rank, op)]));
-            }
-        },
-    );
+        }
+        let at = At::step(job, rank, step, None);
+        if let Action::Manage { op: CommOp::Deregister, comm, window: Some(buffer), .. } =
+            job.program.call(rank, at.call).action
+            && let Some(&(last, op)) = users.get(&(comm, buffer))
+            && plan.step(step).kind == StepKind::Local
+            && !clock.follows(last)
+        {
+            found = found.or(Some([at, At::op(job, rank, op)]));
+        }
+    });
     found
 }
 
