@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use collcheck::{Schedule, Verdict};
-use collcheck_generate::{Mix, generate};
+use collcheck_generate::{BATCH, Mix, generate, verdicts};
 use serde_json::{Value, json};
 
 const RANKS: usize = 8;
@@ -46,9 +46,12 @@ fn all_reduce(dtype: &str, element_bytes: usize, output: &str) -> Value {
 /// Seeds 0 and up of `mix`, on one thread: for the verdict alone, and again through the text for a whole report.
 fn small_schedules(mix: &Mix) -> Value {
     const SCHEDULES: u64 = 20_000;
-    let (mut lines, mut verdicts, mut alone, mut reported) = (0, Vec::new(), 0.0, 0.0);
-    timed(&mut alone, || verdicts.extend((0..SCHEDULES).map(|seed| generate(seed, mix).verdict().unwrap())));
-    for (seed, expected) in (0..SCHEDULES).zip(verdicts) {
+    let (mut lines, mut found, mut alone, mut reported) = (0, Vec::new(), 0.0, 0.0);
+    for seeds in Vec::from_iter(0..SCHEDULES).chunks(BATCH) {
+        let batch = || Vec::from_iter(seeds.iter().map(|&seed| generate(seed, mix)));
+        found.extend(timed(&mut alone, || verdicts(&batch()).unwrap()));
+    }
+    for (seed, expected) in (0..SCHEDULES).zip(found) {
         let (text, fault, verdict) = timed(&mut reported, || {
             let generated = generate(seed, mix);
             let text = generated.text();

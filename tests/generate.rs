@@ -77,14 +77,31 @@ fn the_verdict_without_the_text_is_that_of_the_text() {
     let mut met = BTreeMap::new();
     let faulty = Mix { fault_percent: 90, ..Mix::default() };
     for (seeds, mix) in [(1500, faulty.clone()), (60, Mix { ranks: 9..=12, ..faulty })] {
-        for generated in (0..seeds).map(|seed| generate(seed, &mix)) {
+        let batch = Vec::from_iter((0..seeds).map(|seed| generate(seed, &mix)));
+        for (generated, direct) in batch.iter().zip(collcheck_generate::verdicts(&batch).unwrap()) {
             let text = generated.text();
-            let direct = generated.verdict().unwrap();
             assert_eq!(direct, verdict(&text), "\n{text}");
             *met.entry(direct.to_string()).or_insert(0) += 1;
         }
     }
     assert!(["safe", "may-hang", "hangs", "invalid"].iter().all(|&verdict| met[verdict] > 50), "{met:?}");
+}
+
+#[test]
+fn a_survey_counts_the_verdict_of_each_schedule_that_it_saves() {
+    // Several batches with patterns and a last one that is short; and schedules too large for batches.
+    for (count, flags) in [(230, ""), (6, "--ranks 16")] {
+        let folder = tempfile::tempdir().unwrap();
+        let out = folder.path().display();
+        let output = collcheck(&format!("gen --seed 7 --count {count} {flags} --out {out} --format json"));
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        let mut expected = BTreeMap::new();
+        for seed in 7..7 + count {
+            let text = std::fs::read_to_string(folder.path().join(format!("seed-{seed}.sched"))).unwrap();
+            *expected.entry(verdict(&text).to_string()).or_insert(0) += 1;
+        }
+        assert_eq!(report["coverage"]["verdicts"], serde_json::json!(expected));
+    }
 }
 
 #[test]

@@ -7,6 +7,12 @@ from itertools import product
 from .build import Build
 from .measure import Row, measure
 
+# What `Mix::plain` leaves out.
+NOT_PLAIN = (
+    "wide-groups,mixed-kernels,assumptions,threads,shared-thread,timeouts,finalize,aborts,shrinks,crashes,"
+    "graphs,no-mixing,windows,revokes,grows,memory"
+)
+
 
 def reduce(build: Build) -> Iterator[Row]:
     """`run`: an all-reduce of 8 ranks by 64 MiB, beside a plain copy."""
@@ -21,7 +27,7 @@ def reduce(build: Build) -> Iterator[Row]:
 
 
 def small(build: Build) -> Iterator[Row]:
-    """Generating and checking small random schedules, on one core."""
+    """Generating and checking small random schedules, on one core and on all."""
     for mix, flags in [("default", "gen"), ("least", "gen --ranks 2 --size 2")]:
         run = measure([build.rates, mix])
         figures = json.loads(run.output)
@@ -30,3 +36,6 @@ def small(build: Build) -> Iterator[Row]:
         work = f"make and check schedules of `{flags}`, {figures['lines'] / count:.0f} lines each"
         figure = f"{verdicts:,.0f} verdicts a second; {reports:,.0f} whole reports, through text"
         yield Row(work, run, figure, "10,000 verdicts", verdicts >= 10_000)
+    run = build.run(["gen", f"--count={count}", "--pattern-percent=0", f"--without={NOT_PLAIN}"])
+    rate = count / run.wall_s
+    yield Row("`gen --count`, on all cores", run, f"{rate:,.0f} a second", "10,000", rate >= 10_000)

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use collcheck_sim::Verb;
 
 use crate::{Builder, Dice, Feature};
-use collcheck_sim::flat::{Call, Comm, Flat, Item, Shape};
+use collcheck_sim::flat::{Call, Comm, Flat, Item, Members, Shape};
 
 /// One communicator: a name, and one of the member lists that it stands for.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CommInstance {
     pub comm: usize,
-    pub members: Vec<usize>,
+    pub members: Members,
 }
 
 impl Builder<'_> {
@@ -64,7 +64,7 @@ impl Builder<'_> {
         let mut old = dice.shuffled(self.flat.ranks());
         let mut added = old.split_off(dice.between(self.fewest_members().min(old.len() - 1), old.len() - 1));
         added.truncate(dice.between(1, added.len()));
-        let (parent, members) = (self.flat.comms.len(), [old.clone(), added.clone()].concat());
+        let (parent, members) = (self.flat.comms.len(), old.iter().chain(&added).copied().collect());
         for (name, shape) in
             [("old", Shape::Lists(vec![old.clone()])), ("grown", Shape::Grow { parent, added })]
         {
@@ -72,7 +72,8 @@ impl Builder<'_> {
         }
         let mut operations = 0;
         if old.len() >= self.fewest_members() {
-            operations += self.first_round(dice, CommInstance { comm: parent, members: old.clone() });
+            operations +=
+                self.first_round(dice, CommInstance { comm: parent, members: Members::from_slice(&old) });
             self.push(&old, &Call::new(Verb::SyncDevice));
         }
         self.unborn.insert(parent + 1);
@@ -87,7 +88,7 @@ impl Builder<'_> {
         operations
     }
 
-    pub fn ranks_in(&self, comm: usize) -> Vec<usize> {
+    pub fn ranks_in(&self, comm: usize) -> Members {
         self.flat.ranks().filter(|&rank| !self.flat.members(comm, rank).is_empty()).collect()
     }
 

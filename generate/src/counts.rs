@@ -27,7 +27,7 @@ pub(crate) struct Counts {
 impl Counts {
     pub fn new(max_count: u64, allows: impl Fn(Feature) -> bool) -> Self {
         let large_left = if allows(Feature::LargeCounts) { 2 } else { 0 };
-        Self { max_count, zero: allows(Feature::ZeroCounts), large_left, earlier: Vec::new() }
+        Self { max_count, zero: allows(Feature::ZeroCounts), large_left, earlier: Vec::with_capacity(32) }
     }
 
     pub fn next(&mut self, dice: &mut Dice, dtype: DType) -> u64 {

@@ -50,6 +50,16 @@ impl Coverage {
     pub fn count(&mut self, section: &'static str, name: &str) {
         *self.sections.entry(section).or_default().entry(name.to_owned()).or_default() += 1;
     }
+
+    /// With the counts of `later` schedules.
+    #[must_use]
+    pub fn joined(mut self, later: Self) -> Self {
+        for (section, counts) in later.sections {
+            let own = self.sections.entry(section).or_default();
+            counts.into_iter().for_each(|(name, count)| *own.entry(name).or_default() += count);
+        }
+        self
+    }
 }
 
 /// A line or a few for each section. What never came up shows with a 0.

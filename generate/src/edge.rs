@@ -1,10 +1,11 @@
 //! Walking to the edge between verdicts, where a wrong rule of the model is likeliest to show.
 
 use collcheck_sim::Verb;
+use collcheck_sim::expand::expand_flat;
 use collcheck_sim::flat::{Call, Item};
-use collcheck_verify::Verdict;
+use collcheck_verify::{Settings, Verdict, verdicts};
 
-use crate::{Builder, Dice, Fault, Feature, verdict};
+use crate::{Builder, Dice, Fault, Feature, own_settings};
 
 const STEPS: usize = 40;
 /// For each step's check.
@@ -17,7 +18,7 @@ impl Builder<'_> {
         let mut beyond = None;
         for _ in 0..STEPS {
             let before = self.flat.clone();
-            match self.change(dice).and_then(|()| verdict(&self.flat, Some(BUDGET)).ok()) {
+            match self.change(dice).and_then(|()| self.verdict()) {
                 Some(Verdict::Safe) => {}
                 Some(Verdict::MayHang | Verdict::Hangs) => {
                     beyond = Some(std::mem::replace(&mut self.flat, before))
@@ -30,6 +31,11 @@ impl Builder<'_> {
             self.flat = beyond;
         }
         Some(())
+    }
+
+    fn verdict(&self) -> Option<Verdict> {
+        let program = expand_flat(&self.flat).ok()?;
+        verdicts(&[program], |program| Settings { budget: Some(BUDGET), ..own_settings(program) }).pop()
     }
 
     fn change(&mut self, dice: &mut Dice) -> Option<()> {

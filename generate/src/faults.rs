@@ -116,7 +116,7 @@ impl Builder<'_> {
 
     /// Whether other ranks have a part in the call.
     pub fn is_shared(&self, rank: usize, call: &Call) -> bool {
-        let members = call.comm.map_or(Vec::new(), |comm| self.flat.members(comm, rank));
+        let members = call.comm.map(|comm| self.flat.members(comm, rank)).unwrap_or_default();
         let to_self = call.verb.is_message() && members[call.target as usize] == rank;
         members.len() > 1
             && !to_self

@@ -2,6 +2,7 @@
 
 use collcheck_sim::flat::{Call, Item, Shape};
 use collcheck_sim::{Verb, VerbClass};
+use smallvec::SmallVec;
 
 use crate::rounds::are_mixed;
 use crate::{Builder, Feature, counts};
@@ -13,8 +14,9 @@ impl Builder<'_> {
         let mut note =
             |found: &[(Feature, bool)]| found.iter().for_each(|&(it, shows)| shown[it as usize] |= shows);
         for rank in self.flat.ranks() {
-            let members =
-                Vec::from_iter((0..self.flat.comms.len()).map(|comm| self.flat.members(comm, rank)));
+            let seats = SmallVec::<[_; 8]>::from_iter(
+                (0..self.flat.comms.len()).map(|comm| self.flat.seat(comm, rank)),
+            );
             let mut items = Vec::from_iter(&self.flat.rank_items[rank]);
             while let Some(item) = items.pop() {
                 if let Item::Spawn(_, body) = item {
@@ -33,21 +35,21 @@ impl Builder<'_> {
                         (Feature::SpanningGroups, calls.iter().any(|call| call.comm != calls[0].comm)),
                     ]);
                 }
-                calls.iter().for_each(|call| note(&self.features_of(rank, &members, call)));
+                calls.iter().for_each(|call| note(&self.features_of(&seats, call)));
             }
         }
         self.used.extend(Feature::ALL.iter().filter(|&&feature| shown[feature as usize]));
     }
 
-    /// `members` are those of each of the rank's communicators.
-    fn features_of(&self, rank: usize, members: &[Vec<usize>], call: &Call) -> [(Feature, bool); 28] {
+    /// `seats` are the rank's in each communicator.
+    fn features_of(&self, seats: &[Option<(usize, usize)>], call: &Call) -> [(Feature, bool); 28] {
         let comm = call.comm.map(|comm| &self.flat.comms[comm]);
         let (verb, communicates) = (call.verb, call.verb.communicates());
-        let members = call.comm.map_or(&[][..], |comm| &members[comm]);
+        let (me, members) = call.comm.and_then(|comm| seats[comm]).unwrap_or_default();
         [
             (Feature::Splits, comm.is_some_and(|comm| matches!(comm.shape, Shape::Split { .. }))),
             (Feature::Lists, comm.is_some_and(|comm| matches!(comm.shape, Shape::Lists(_)))),
-            (Feature::OneMember, communicates && members.len() == 1 && self.flat.rank_items.len() > 1),
+            (Feature::OneMember, communicates && members == 1 && self.flat.rank_items.len() > 1),
             (Feature::Nonblocking, comm.is_some_and(|comm| comm.nonblocking)),
             (Feature::Init, verb == Verb::Init),
             (Feature::Destroy, verb == Verb::Destroy),
@@ -66,7 +68,7 @@ impl Builder<'_> {
             (Feature::Events, verb == Verb::Record),
             (Feature::HostSyncs, matches!(verb, Verb::Sync | Verb::SyncEvent | Verb::SyncDevice)),
             (Feature::HostBarriers, verb == Verb::HostBarrier),
-            (Feature::SelfMessages, verb.is_message() && members[call.target as usize] == rank),
+            (Feature::SelfMessages, verb.is_message() && call.target as usize == me),
             (Feature::Compute, verb == Verb::Compute),
             (Feature::Copy, verb == Verb::Copy),
             (Feature::PrivateMemory, communicates && !verb.is_one_sided() && call.ranges().next().is_none()),

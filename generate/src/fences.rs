@@ -64,10 +64,12 @@ impl Builder<'_> {
             let (items, mut state) = (take(&mut self.flat.rank_items[rank]), Rank::default());
             state.items.reserve(2 * items.len());
             state.accesses.reserve(2 * items.len());
-            for item in items {
-                match item {
-                    Item::Visit(number) => state.visit = Some(number),
-                    _ => self.append(dice, rank, &mut state, item),
+            for mut item in items {
+                if let Item::Visit(number) = item {
+                    state.visit = Some(number);
+                } else {
+                    self.prepare_for(dice, rank, &mut state, &mut item);
+                    state.items.push(item);
                 }
             }
             state.poll();
@@ -77,9 +79,10 @@ impl Builder<'_> {
         fences
     }
 
-    fn append(&self, dice: &mut Dice, rank: usize, state: &mut Rank, mut item: Item) {
+    /// Adds what must come before `item`, which is the next to be added.
+    fn prepare_for(&self, dice: &mut Dice, rank: usize, state: &mut Rank, item: &mut Item) {
         if let Some(capture) = state.capture.as_ref().filter(|_| !self.allows(Feature::Events)) {
-            let captured = calls_mut(std::slice::from_mut(&mut item)).into_iter();
+            let captured = calls_mut(std::slice::from_mut(item)).into_iter();
             captured.for_each(|call| call.stream = stream_name(capture.streams[0]));
         }
         let calls = item.calls();
@@ -142,11 +145,9 @@ impl Builder<'_> {
                 state.unpolled.extend((!state.unpolled.contains(&comm)).then_some(comm));
             }
         }
-        drop(calls);
         if let Some(number) = state.visit.take() {
             state.items.push(Item::Visit(number));
         }
-        state.items.push(item);
     }
 
     /// Opens a capture, forks the stream of a captured call, or joins the streams and closes it.

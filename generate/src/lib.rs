@@ -33,6 +33,7 @@ use std::collections::BTreeSet;
 
 use collcheck_sim::Result;
 use collcheck_sim::expand::expand_flat;
+use collcheck_sim::program::Program;
 use collcheck_sim::syntax::Ast;
 use collcheck_verify::{Settings, Verdict};
 
@@ -46,6 +47,9 @@ use values::Contents;
 
 /// How many schedules are built in search of one that has a place for the chosen fault, or the wanted feature.
 const ATTEMPTS: usize = 24;
+
+/// [`verdicts`] is quickest with about so many small schedules. More would not fit in the processor's cache.
+pub const BATCH: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Generated {
@@ -69,11 +73,6 @@ impl Generated {
 
     pub fn ast(&self) -> Ast {
         collcheck_sim::syntax::parse(&self.text()).expect("a generated schedule parses")
-    }
-
-    /// What `check` says of its text, found without that. It is an error only past the limits on size.
-    pub fn verdict(&self) -> Result<Verdict> {
-        verdict(&self.flat, None)
     }
 }
 
@@ -99,8 +98,12 @@ pub fn generate(seed: u64, mix: &Mix) -> Generated {
     Generated { fault, features: builder.used, flat: builder.flat, contents: builder.contents }
 }
 
-fn verdict(flat: &Flat, budget: Option<u64>) -> Result<Verdict> {
-    let program = expand_flat(flat)?;
-    let settings = Settings { budget, ..Settings::new(program.assumed, program.buffer_limit) };
-    Ok(collcheck_verify::verdict(&program, &settings))
+/// What `check` says of each one's text, found without that. It is an error only past the limits on size.
+pub fn verdicts<'a>(batch: impl IntoIterator<Item = &'a Generated>) -> Result<Vec<Verdict>> {
+    let programs: Result<Vec<_>> = batch.into_iter().map(|generated| expand_flat(&generated.flat)).collect();
+    Ok(collcheck_verify::verdicts(&programs?, own_settings))
+}
+
+fn own_settings(program: &Program) -> Settings {
+    Settings::new(program.assumed, program.buffer_limit)
 }

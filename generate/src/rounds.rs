@@ -9,7 +9,7 @@ use crate::{Builder, Dice, Feature};
 use collcheck_sim::flat::{Call, Item};
 
 /// Each member's calls on one communicator.
-type Kernels = Vec<Vec<Call>>;
+type Kernels = SmallVec<[Vec<Call>; 4]>;
 
 /// Whether one is a message, and the other a collective that NCCL makes of messages.
 pub(crate) fn are_mixed(a: Verb, b: Verb) -> bool {
@@ -31,9 +31,9 @@ impl Builder<'_> {
         let first = nonblocking(instances[0]);
         instances.retain(|instance| nonblocking(instance) == first);
         instances.truncate(if spanning { dice.between(2, 3).min(most) } else { 1 });
-        let instances = Vec::from_iter(instances.into_iter().cloned());
+        let instances = SmallVec::<[_; 3]>::from_iter(instances.into_iter().cloned());
 
-        let mut launches = vec![Vec::new(); self.flat.rank_items.len()];
+        let mut launches: Kernels = smallvec![Vec::new(); self.flat.rank_items.len()];
         let (mut operations, old_buffers) = (0, self.flat.buffers.len());
         for (done, instance) in instances.iter().enumerate() {
             self.init(instance.comm);
@@ -49,15 +49,18 @@ impl Builder<'_> {
         }
         self.may_alloc(dice, old_buffers);
         let (is_shared, may_nest) = (self.allows(Feature::SharedThread), self.allows(Feature::NestedGroups));
-        let launch = |(rank, calls): (usize, Vec<Call>)| {
-            let mut items: Vec<_> = calls.into_iter().map(Item::Call).collect();
+        let launch = |(rank, mut calls): (usize, Vec<Call>)| {
             let is_group =
-                items.len() > 1 || (!items.is_empty() && (is_shared || (grouped && dice.chance(50))));
+                calls.len() > 1 || (!calls.is_empty() && (is_shared || (grouped && dice.chance(50))));
+            if !is_group {
+                return Some((rank, Item::Call(calls.pop()?)));
+            }
+            let mut items: Vec<_> = calls.into_iter().map(Item::Call).collect();
             if items.len() > 1 && may_nest && dice.chance(25) {
                 let inner = items.split_off(dice.below(items.len()));
                 items.push(Item::Group(inner));
             }
-            Some((rank, if is_group { Item::Group(items) } else { items.pop()? }))
+            Some((rank, Item::Group(items)))
         };
         self.push_items(launches.into_iter().enumerate().filter_map(launch));
         self.release_buffers();
@@ -71,7 +74,7 @@ impl Builder<'_> {
         operations: usize,
         grouped: bool,
     ) -> Kernels {
-        let mut kernels = Vec::from_iter(instance.members.iter().map(|_| Vec::with_capacity(operations)));
+        let mut kernels = Kernels::from_iter(instance.members.iter().map(|_| Vec::with_capacity(operations)));
         let mut verbs = SmallVec::<[Verb; 16]>::from_slice(&self.verbs);
         for _ in 0..operations {
             let verb = dice.pick(&verbs);

@@ -1,9 +1,12 @@
 //! `collcheck gen`
 
+use std::ops::Range;
 use std::path::PathBuf;
 
+use collcheck_generate::{BATCH, Coverage};
 use collcheck_sim::Problem;
 use collcheck_sim::text::count;
+use rayon::prelude::*;
 
 use super::recipe::{Made, MixArgs, Recipe};
 use super::{Format, Output, Status, files};
@@ -11,6 +14,9 @@ use crate::error::plain;
 use crate::files::{Destination, Kind, NO_INPUTS};
 use crate::render::json::FORMAT;
 use crate::{Error, Schedule};
+
+/// Schedules that could have more messages are made one at a time, since many at once might fill the memory.
+const MOST_SMALL_MESSAGES: u64 = 1000;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -78,16 +84,18 @@ fn survey(args: &Args, recipe: &Recipe, output: &mut Output) -> Result<Status, E
     if let Some(out) = &args.out {
         std::fs::create_dir_all(out).map_err(|cause| files::failure("create", &files::name(out), &cause))?;
     }
-    let mut coverage = recipe.coverage();
-    for seed in (0..schedules).map(|offset| args.seed.wrapping_add(offset)) {
-        let made = recipe.make(seed, None);
-        if let Some(out) = &args.out {
-            Destination::new(&out.join(format!("seed-{seed}.sched")), Kind::Schedule, NO_INPUTS)?
-                .write(&text(seed, recipe, &made))?;
-        }
-        made.add_to(&mut coverage);
-        coverage.count("verdicts", &made.verdict()?.to_string());
-    }
+    let pairs = u64::from(*recipe.mix.ranks.end()).pow(2);
+    let coverage = if pairs * u64::from(recipe.mix.size) <= MOST_SMALL_MESSAGES {
+        let batch = |index| {
+            let first = index * BATCH as u64;
+            cover(args, recipe, first..schedules.min(first.saturating_add(BATCH as u64)))
+        };
+        let batches = (0..schedules.div_ceil(BATCH as u64)).into_par_iter().map(batch);
+        recipe.coverage().joined(batches.try_reduce(Coverage::default, |a, b| Ok(a.joined(b)))?)
+    } else {
+        let add = |all: Coverage, offset| cover(args, recipe, offset..offset + 1).map(|one| all.joined(one));
+        (0..schedules).try_fold(recipe.coverage(), add)?
+    };
     match output.format {
         Format::Text => {
             let saved =
@@ -106,4 +114,22 @@ fn survey(args: &Args, recipe: &Recipe, output: &mut Output) -> Result<Status, E
         })),
     }
     Ok(Status::AllWell)
+}
+
+/// Makes, saves and counts the schedules at these offsets from the first seed.
+fn cover(args: &Args, recipe: &Recipe, offsets: Range<u64>) -> Result<Coverage, Error> {
+    let (mut batch, mut coverage) = (Vec::new(), Coverage::default());
+    for seed in offsets.map(|offset| args.seed.wrapping_add(offset)) {
+        let made = recipe.make(seed, None);
+        if let Some(out) = &args.out {
+            Destination::new(&out.join(format!("seed-{seed}.sched")), Kind::Schedule, NO_INPUTS)?
+                .write(&text(seed, recipe, &made))?;
+        }
+        batch.push(made);
+    }
+    for (made, verdict) in batch.iter().zip(Made::verdicts(&batch)?) {
+        made.add_to(&mut coverage);
+        coverage.count("verdicts", &verdict.to_string());
+    }
+    Ok(coverage)
 }

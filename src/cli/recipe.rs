@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use collcheck_diff::trial::Backend;
-use collcheck_generate::{Coverage, Fault, Feature, Generated, Mix, generate};
+use collcheck_generate::{Coverage, Fault, Feature, Generated, Mix, generate, verdicts};
 use collcheck_sim::{Problem, Verb};
 
 use super::one_of;
@@ -209,11 +209,18 @@ impl Made {
         }
     }
 
-    pub fn verdict(&self) -> Result<Verdict, Error> {
-        match self {
-            Self::Free(generated) => generated.verdict().map_err(plain),
-            Self::Pattern(_) => Ok(Schedule::parse(&self.text())?.check()?.verdict()),
-        }
+    /// In the order of `batch`.
+    pub fn verdicts(batch: &[Self]) -> Result<Vec<Verdict>, Error> {
+        let free = batch.iter().filter_map(|made| match made {
+            Self::Free(generated) => Some(generated),
+            Self::Pattern(_) => None,
+        });
+        let mut of_free = verdicts(free).map_err(plain)?.into_iter();
+        let verdict = |made: &Self| match made {
+            Self::Free(_) => Ok(of_free.next().expect("a verdict for each")),
+            Self::Pattern(_) => Ok(Schedule::parse(&made.text())?.check()?.verdict()),
+        };
+        batch.iter().map(verdict).collect()
     }
 
     pub fn fault(&self) -> Option<&'static str> {

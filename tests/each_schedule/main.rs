@@ -51,7 +51,7 @@ fn schedule(path: &Path, text: String) -> datatest_stable::Result<()> {
     let direct = expand::expand_flat(&flat).unwrap();
     let calls = |flat: &Flat| Vec::from_iter(flat.calls().map(Call::without_origin));
     assert_eq!(calls(&Flat::read(&ast, &direct).unwrap()), calls(&flat));
-    let verdict = collcheck_verify::verdict(&direct, &Settings::new(direct.assumed, direct.buffer_limit));
+    let verdict = collcheck_verify::verdicts(&[direct], |it| Settings::new(it.assumed, it.buffer_limit))[0];
     assert!(verdict == report.verdict() || ast.gaps().next().is_some(), "{verdict}");
 
     if let Some(repaired) = schedule.fix()?.text() {

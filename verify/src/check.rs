@@ -99,24 +99,6 @@ pub fn check(ast: &Ast, source: &Source, program: &Program, settings: &Settings)
     quick.filter(|judgement| judgement.verdict == Verdict::Safe).unwrap_or_else(|| with(None))
 }
 
-/// That of [`check`]. Nothing is explained, so it needs no text. No `all_to_all_v` may be taken whole.
-pub fn verdict(program: &Program, settings: &Settings) -> Verdict {
-    let (source, mut findings) = (Source::new(""), Findings { is_silent: true, ..Findings::default() });
-    let describer = CallDescriber::new(program, &source);
-    let Some((job, _)) = checked_job(describer, None, &mut findings).filter(|_| findings.count() == 0) else {
-        return Verdict::Invalid;
-    };
-    let job = job.with_placements();
-    let are_races_settled = find_races(describer, &job, settings, &mut findings);
-    if findings.count() > 0 {
-        return Verdict::Invalid;
-    }
-    match decide::verdict(&job, settings) {
-        Verdict::Safe if !are_races_settled => Verdict::Inconclusive,
-        verdict => verdict,
-    }
-}
-
 /// The verdict is for the fewest slots that make it `safe`, or else for as many as it can use.
 pub fn check_with_fewest_slots(
     ast: &Ast,

@@ -35,13 +35,15 @@ mod search;
 mod simulate;
 mod site;
 mod unanswered;
+mod verdicts;
 mod witness;
 
-pub use check::{Judgement, Settings, Verdict, check, check_with_fewest_slots, verdict};
+pub use check::{Judgement, Settings, Verdict, check, check_with_fewest_slots};
 pub use crashes::{CrashPoints, check_crashes};
 pub use explain::Standing;
 pub use finding::{Finding, FindingKind, Place, Wait};
 pub use following::{Course, Delay, race_orders};
 pub use simulate::{Ending, RunSettings, Simulation, simulate, stuck_seeds};
 pub use site::{Site, Sites};
+pub use verdicts::verdicts;
 pub use witness::Witness;

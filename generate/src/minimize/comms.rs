@@ -65,7 +65,7 @@ fn list_members(flat: &mut Flat, comm: usize) {
     let calls_on_it =
         |&rank: &usize| calls(&flat.rank_items[rank]).iter().any(|call| call.comm == Some(comm));
     let mut instances: Vec<_> =
-        flat.ranks().filter(calls_on_it).map(|rank| flat.members(comm, rank)).collect();
+        flat.ranks().filter(calls_on_it).map(|rank| flat.members(comm, rank).into_vec()).collect();
     instances.dedup();
     if matches!(instances.as_slice(), [instance] if !instance.is_empty()) {
         flat.comms[comm].shape = Shape::Lists(instances);

@@ -8,7 +8,7 @@ use collcheck_sim::syntax::{self, Ast};
 use collcheck_sim::{Favours, Source};
 use rustc_hash::FxHashSet;
 
-use collcheck_verify::{Settings, Verdict, verdict};
+use collcheck_verify::{Settings, Verdict, verdicts};
 
 /// Proposals that `keep` never sees cost time too, so they have a bound of their own.
 const PROPOSALS_PER_TRY: usize = 20;
@@ -36,7 +36,7 @@ fn load(source: &Source) -> Option<(Ast, Program)> {
 fn is_invalid(program: &Program) -> bool {
     let settings =
         Settings { budget: Some(0), ..Settings::new(Favours::NONE.complement(), Default::default()) };
-    verdict(program, &settings) == Verdict::Invalid
+    verdicts(std::slice::from_ref(program), |_| settings.clone()) == [Verdict::Invalid]
 }
 
 impl<'k> Search<'k> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use super::walk::Position;
 use crate::code::{Args, Int, List, Range, What};
@@ -219,7 +220,7 @@ impl Evaluator<'_, '_> {
     }
 
     fn running_totals(&mut self, list @ (_, span): &(List, Span), members: u32) -> Result<Arc<[u64]>> {
-        let (counts, mut offsets) = (self.counts(list, members)?, vec![0]);
+        let (counts, mut offsets) = (self.counts(list, members)?, SmallVec::<[u64; 16]>::from_slice(&[0]));
         for (k, &count) in counts.iter().enumerate() {
             offsets.push(total(offsets[k] + checked_count(count, *span)?, *span)?);
         }
@@ -227,7 +228,7 @@ impl Evaluator<'_, '_> {
             return Ok(known.clone());
         }
         self.at.env.hold(offsets.len(), *span)?;
-        let offsets: Arc<[u64]> = offsets.into();
+        let offsets: Arc<[u64]> = offsets.as_slice().into();
         self.offsets.insert(offsets.clone());
         Ok(offsets)
     }

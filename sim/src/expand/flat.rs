@@ -13,7 +13,7 @@ use crate::{Attr, CommName, IndexMap, Namespace, Result, Span, VerbClass, WorldR
 
 const NOWHERE: Span = Span { start: 0, end: 0 };
 
-/// It makes the same calls as the expansion of `flat`'s text. But its buffers have no contents, and its
+/// It makes the same calls as the expansion of `flat`'s text. But its buffers have no names or contents, and its
 /// calls no places, so it can be neither run nor explained. Each call must have what its verb needs.
 pub fn expand_flat(flat: &Flat) -> Result<Program> {
     // Only the text says when a shared thread comes to each call.
@@ -22,10 +22,17 @@ pub fn expand_flat(flat: &Flat) -> Result<Program> {
     }
     let (world, mut compiler) = (Ast { body: build::block(flat.world()) }, Compiler::new());
     compiler.file(&world, flat.rank_items.len() as i64)?;
-    for flat::Buffer { name, dtype, len, len_by_rank, .. } in &flat.buffers {
+    compiler.buffers.reserve(flat.buffers.len());
+    compiler.code.buffers.reserve(flat.buffers.len());
+    compiler.code.prelude.stmts.reserve(flat.buffers.len());
+    for flat::Buffer { dtype, len, len_by_rank, .. } in &flat.buffers {
         let own_len = || Int::Element(Box::new((list(len_by_rank), Int::Slot(RANK))), NOWHERE);
         let len = if len_by_rank.is_empty() { number(*len) } else { own_len() };
-        compiler.add_buffer(BufferDecl { name: name.clone(), dtype: *dtype, span: NOWHERE }, len, NOWHERE)?;
+        compiler.add_buffer(
+            BufferDecl { name: String::new(), dtype: *dtype, span: NOWHERE },
+            len,
+            NOWHERE,
+        )?;
     }
     let mut walk = Walk {
         flat,

@@ -1,6 +1,6 @@
 //! One rank's calls, with every argument as a plain value.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::syntax::Caller;
 use crate::{DType, ReduceOp, Verb};
@@ -158,10 +158,16 @@ impl Call {
 
 impl Item {
     pub fn calls(&self) -> SmallVec<[&Call; 8]> {
+        let mut found = SmallVec::new();
+        self.each_call(&mut |call| found.push(call));
+        found
+    }
+
+    fn each_call<'a>(&'a self, visit: &mut impl FnMut(&'a Call)) {
         match self {
-            Self::Call(call) => smallvec![call],
-            Self::Group(inner) | Self::Spawn(_, inner) => inner.iter().flat_map(Self::calls).collect(),
-            Self::Join(_) | Self::Visit(_) => SmallVec::new(),
+            Self::Call(call) => visit(call),
+            Self::Group(inner) | Self::Spawn(_, inner) => inner.iter().for_each(|item| item.each_call(visit)),
+            Self::Join(_) | Self::Visit(_) => {}
         }
     }
 }
@@ -169,7 +175,7 @@ impl Item {
 /// The calls at any depth, in order.
 pub fn calls(items: &[Item]) -> Vec<&Call> {
     let mut found = Vec::with_capacity(2 * items.len());
-    items.iter().for_each(|item| found.extend_from_slice(&item.calls()));
+    items.iter().for_each(|item| item.each_call(&mut |call| found.push(call)));
     found
 }
 

@@ -10,8 +10,13 @@ mod read;
 
 pub use call::{Call, Item, Range, calls, calls_mut, retain_calls};
 
+use smallvec::SmallVec;
+
 use crate::syntax::{OriginTable, Stmt};
 use crate::{DType, Favours};
+
+/// World ranks, in the order of a communicator.
+pub type Members = SmallVec<[usize; 8]>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flat {
@@ -117,23 +122,24 @@ impl Flat {
     }
 
     /// The members of what `comm` stands for on `rank`; none if that rank is not among them.
-    pub fn members(&self, comm: usize, rank: usize) -> Vec<usize> {
-        let mut members = match &self.comms[comm].shape {
+    pub fn members(&self, comm: usize, rank: usize) -> Members {
+        let mut members: Members = match &self.comms[comm].shape {
             Shape::World => self.ranks().collect(),
-            Shape::Lists(lists) => lists[rank % lists.len()].clone(),
+            Shape::Lists(lists) => Members::from_slice(&lists[rank % lists.len()]),
             Shape::Split { parent, colours } => {
                 let mut members = self.members(*parent, rank);
-                members.retain(|&member| colours[member] == colours[rank] && colours[rank] >= 0);
+                members.retain(|&mut member| colours[member] == colours[rank] && colours[rank] >= 0);
                 members
             }
             Shape::Shrink { parent, stays, .. } => {
                 let mut members = self.members(*parent, rank);
-                members.retain(|&member| stays[member]);
+                members.retain(|&mut member| stays[member]);
                 members
             }
             Shape::Grow { parent, added } => {
                 let mut old = self.ranks().map(|rank| self.members(*parent, rank));
-                [old.find(|members| !members.is_empty()).unwrap_or_default(), added.clone()].concat()
+                let old = old.find(|members| !members.is_empty()).unwrap_or_default();
+                old.iter().chain(added).copied().collect()
             }
         };
         if !members.contains(&rank) {

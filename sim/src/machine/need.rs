@@ -74,7 +74,7 @@ impl Because {
 }
 
 impl Machine<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_met(&self, plan: &Plan, rank: WorldRank, need: Need) -> bool {
         let (counter, value) = self.threshold(plan, rank, need);
         self.counters.value(counter) >= value

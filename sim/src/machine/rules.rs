@@ -16,10 +16,19 @@ impl Machine<'_> {
     }
 
     /// What keeps `actor` from its very next move.
-    #[inline]
+    #[inline(always)]
     pub(super) fn first_unmet(&self, plan: &Plan, actor: Actor, step: StepId) -> Option<Need> {
-        let mut visit = |need| if self.is_met(plan, actor.rank, need) { Continue(()) } else { Break(need) };
-        self.needs(plan, actor, step, self.phase(actor), &mut visit).break_value()
+        let flow = self.needs(
+            plan,
+            actor,
+            step,
+            self.phase(actor),
+            #[inline(always)]
+            |need| {
+                if self.is_met(plan, actor.rank, need) { Continue(()) } else { Break(need) }
+            },
+        );
+        flow.break_value()
     }
 
     /// Visits what `step` needs, met or not, to get out of `phase`.
@@ -30,8 +39,9 @@ impl Machine<'_> {
         actor: Actor,
         step: StepId,
         phase: Phase,
-        visit: &mut impl FnMut(Need) -> Flow,
+        mut visit: impl FnMut(Need) -> Flow,
     ) -> Flow {
+        let visit = &mut visit;
         if self.has_choices && phase != Phase::Start && self.is_stopped(actor.rank, step) {
             return Continue(());
         }

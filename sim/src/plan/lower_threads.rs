@@ -113,7 +113,7 @@ impl Lowering<'_> {
     pub fn watch(&mut self, effect: Option<u32>, resource: Resource, why: Why) {
         let step = self.latest();
         if let (Some(sharing), Some(effect)) = (&mut self.sharing, effect) {
-            sharing.watches.entry(step).or_insert((effect, Vec::new())).1.push((resource, why));
+            sharing.watches.entry(step).or_insert((effect, Default::default())).1.push((resource, why));
         }
     }
 

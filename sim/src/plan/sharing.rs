@@ -4,9 +4,12 @@
 //! queues that it watches, so that is known only in a run. This module has the bounds on it.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{Mode, Plan, StepKind, Why};
 use crate::{IndexMap, LaneId, NameId, StepId};
+
+type Watched = SmallVec<[(Resource, Why); 2]>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Sharing {
@@ -15,7 +18,7 @@ pub(crate) struct Sharing {
     pub effect_at: FxHashMap<StepId, u32>,
     pub queues: IndexMap<Resource, IndexMap<LaneId, Vec<Item>>>,
     /// For a step that can be held up by another thread's work: its effect, and where it looks.
-    pub watches: FxHashMap<StepId, (u32, Vec<(Resource, Why)>)>,
+    pub watches: FxHashMap<StepId, (u32, Watched)>,
     /// Every reason for which some effect is contested.
     pub contests: Reasons,
 }

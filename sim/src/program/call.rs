@@ -287,6 +287,7 @@ impl Action {
         (0..count).map(|part| self.part(part))
     }
 
+    #[inline(always)]
     pub fn part(&self, part: u32) -> Transfer {
         match self {
             Self::Transfer(transfer) => *transfer,

@@ -102,6 +102,7 @@ impl Comms {
         Some(Seat { comm, rank: rank? })
     }
 
+    #[inline]
     fn lookup(&self, name: CommName, rank: WorldRank) -> Option<(CommId, Option<CommRank>)> {
         match &self.decl(name).seats {
             Seats::Listed(comm, places) => Some((*comm, places.get(&rank).copied())),

@@ -111,6 +111,7 @@ impl Program {
     }
 
     /// One of the collectives, sends and recvs that a communication call stands for.
+    #[inline]
     pub fn part(&self, rank: WorldRank, at: CallPos, part: u32) -> Transfer {
         match self.call(rank, at).action.written() {
             Action::Transfer(whole) if part > 0 && whole.verb.is_made_of_messages() => {

@@ -31,19 +31,33 @@ pub(crate) fn checked_job<'p>(
     sketch: Option<Job<'p>>,
     findings: &mut Findings,
 ) -> Option<(Job<'p>, bool)> {
+    find_misuse(describer, findings);
+    let written =
+        (findings.count() == 0).then(|| sketch.unwrap_or_else(|| Job::as_written(describer.program)))?;
+    Some(check_job(describer, written, findings))
+}
+
+/// The first half of [`checked_job`].
+pub(crate) fn find_misuse(describer: CallDescriber<'_>, findings: &mut Findings) {
     captures::find(describer, findings);
     misuse::find(describer, findings);
     freed::find(describer, findings);
     orphans::find(describer, findings);
     gpus::find(describer, findings);
     windows::find_misuse(describer, findings);
-    let written =
-        (findings.count() == 0).then(|| sketch.unwrap_or_else(|| Job::as_written(describer.program)))?;
+}
+
+/// The second half, for a program without misuse.
+pub(crate) fn check_job<'p>(
+    describer: CallDescriber<'p>,
+    written: Job<'p>,
+    findings: &mut Findings,
+) -> (Job<'p>, bool) {
     let (job, fits) = matched_job(describer, written, findings);
     let before = findings.count();
     idle::find(describer, &job, findings);
     windows::find_early_ends(describer, &job, findings);
-    Some((job, fits && findings.count() == before))
+    (job, fits && findings.count() == before)
 }
 
 /// False if the budget ran out before the races with puts were settled.
