@@ -166,7 +166,7 @@ fn what_is_switched_off_stays_out() {
         assert!(word.is_none_or(|word| (0..20).any(|seed| text(seed, &with).contains(word))), "{feature}");
         for generated in (0..40).map(|seed| generate(seed, &mix)) {
             let text = generated.text();
-            assert!(!generated.features.contains(&feature), "{feature}\n{text}");
+            assert!(!generated.features().contains(&feature), "{feature}\n{text}");
             assert!(
                 word.is_none_or(|word| !text.replace("async-host", "").contains(word)),
                 "{feature}\n{text}"

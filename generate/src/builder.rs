@@ -38,6 +38,7 @@ pub(crate) struct Builder<'m> {
     pub flat: Flat,
     /// By feature, whether this seed allows it.
     on: [bool; Feature::ALL.len()],
+    /// Those of its features that do not show in the calls.
     pub used: BTreeSet<Feature>,
     pub verbs: Vec<Verb>,
     pub dtypes: Vec<DType>,
@@ -142,7 +143,6 @@ impl<'m> Builder<'m> {
         let fences = self.place_fences(dice);
         fault.map_or(Some(()), |fault| self.plant_in_fences(dice, fault, &fences))?;
         self.spawn_threads(dice);
-        self.note_features();
         Some(self)
     }
 

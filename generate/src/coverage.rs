@@ -37,7 +37,7 @@ impl Coverage {
 
     pub fn add(&mut self, generated: &Generated) {
         traits(&generated.flat).iter().for_each(|(section, name)| self.count(section, name));
-        generated.features.iter().for_each(|feature| self.count("features", feature.name()));
+        generated.features().iter().for_each(|feature| self.count("features", feature.name()));
         self.count("faults", generated.fault.map_or("none", |fault| fault.name()));
     }
 

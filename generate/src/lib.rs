@@ -55,13 +55,17 @@ pub const BATCH: usize = 100;
 pub struct Generated {
     /// Without one the schedule is safe. With one it may have any verdict.
     pub fault: Option<Fault>,
-    /// Those that the schedule really has.
-    pub features: BTreeSet<Feature>,
+    used: BTreeSet<Feature>,
     flat: Flat,
     contents: Vec<Contents>,
 }
 
 impl Generated {
+    /// Those that the schedule really has.
+    pub fn features(&self) -> BTreeSet<Feature> {
+        features::of(&self.flat, &self.used)
+    }
+
     /// In canonical form.
     pub fn text(&self) -> String {
         let mut flat = self.flat.clone();
@@ -90,12 +94,12 @@ pub fn generate(seed: u64, mix: &Mix) -> Generated {
         if dice.chance(mix.fault_percent.into()) { faults::order(&mut dice, mix) } else { Vec::new() };
     let mut attempts = wanted.into_iter().map(Some).chain([None]).flat_map(|fault| [fault; ATTEMPTS]);
     let mut build = |fault| Some((Builder::new(&mut dice, mix, fault).build(&mut dice, fault)?, fault));
-    let is_wanted = |builder: &Builder<'_>| mix.wanted.is_empty() || !mix.wanted.is_disjoint(&builder.used);
+    let is_wanted = |builder: &Builder<'_>| mix.wanted.is_empty() || !mix.wanted.is_disjoint(&features::of(&builder.flat, &builder.used));
     let (builder, fault) = attempts
         .find_map(|fault| build(fault).filter(|(builder, _)| is_wanted(builder)))
         .or_else(|| build(None))
         .expect("a schedule without a fault is always built");
-    Generated { fault, features: builder.used, flat: builder.flat, contents: builder.contents }
+    Generated { fault, used: builder.used, flat: builder.flat, contents: builder.contents }
 }
 
 /// What `check` says of each one's text, found without that. It is an error only past the limits on size.

@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use crate::values::{Bounds, Usage};
 use crate::windows::whole;
 use crate::{Builder, Dice, Feature};
-use collcheck_sim::flat::{Buffer, Call, Range};
+use collcheck_sim::flat::{Buffer, Call, Members, Range};
 
 /// What is known of one buffer.
 #[derive(Clone, Copy)]
@@ -102,7 +102,7 @@ impl Builder<'_> {
 
     /// A buffer is not used again after its `free`. A real run keeps its memory, and so would race.
     pub fn may_read_or_free(&mut self, dice: &mut Dice) {
-        let ranks = Vec::from_iter(self.flat.ranks());
+        let ranks = Members::from_iter(self.flat.ranks());
         if self.tries(dice, Feature::Memory, 25)
             && let Some(buffer) = dice.any((0..self.held.len()).filter(|&it| !self.held[it].freed))
         {
@@ -148,9 +148,8 @@ impl Builder<'_> {
         let wrap = !is_float(usage.dtype) && self.takes(dice, Feature::WrapAround, 50);
         let (contents, bounds) = usage.contents(dice, self.flat.rank_items.len(), wrap);
         let buffer = self.held.len();
-        let name = format!("x{buffer}");
         self.flat.buffers.push(Buffer {
-            name,
+            name: String::new(),
             dtype: usage.dtype,
             len,
             len_by_rank: Vec::new(),

@@ -209,6 +209,7 @@ impl Verb {
         self.spec().optional.contains(&Attr::Op)
     }
 
+    #[inline]
     pub fn takes(self, attr: Attr) -> bool {
         self.spec().required.contains(&attr) || self.spec().optional.contains(&attr)
     }

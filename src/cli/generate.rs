@@ -51,7 +51,7 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
     }
     if let Made::Free(generated) = &made
         && !recipe.mix.wanted.is_empty()
-        && recipe.mix.wanted.is_disjoint(&generated.features)
+        && recipe.mix.wanted.is_disjoint(&generated.features())
     {
         let problem = Problem::new("this seed and these flags leave no place for a feature of `--with`")
             .help("allow more ranks or features, or a larger `--size`");
@@ -67,12 +67,9 @@ pub(super) fn run(args: &Args, output: &mut Output) -> Result<Status, Error> {
 fn text(seed: u64, recipe: &Recipe, made: &Made) -> String {
     let contents = match made {
         Made::Pattern(random) => format!("pattern: {}", random.kind),
-        Made::Free(generated) if generated.features.is_empty() => "features: none".to_owned(),
         Made::Free(generated) => {
-            format!(
-                "features: {}",
-                Vec::from_iter(generated.features.iter().map(|feature| feature.name())).join(", ")
-            )
+            let names = Vec::from_iter(generated.features().iter().map(|feature| feature.name())).join(", ");
+            format!("features: {}", if names.is_empty() { "none" } else { &names })
         }
     };
     let (flags, fault) = (recipe.flags(), made.fault().unwrap_or("none"));

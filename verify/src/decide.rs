@@ -77,9 +77,15 @@ fn find_hangs<'j>(job: &'j Job<'j>, settings: &Settings, wanted: Wanted) -> Deci
     let (generous, withholdable) = (decision.search.clone(), settings.assumed.complement());
     let tight = Search { is_tight: true, ..generous.clone() };
     // Without turns, tightness only adds waits, so one search settles most schedules.
-    let is_settled =
-        !tight.has_turns(withholdable) && matches!(tight.find(Goal::Stuck, withholdable), Answer::Impossible);
-    if !is_settled {
+    let worst = (!tight.has_turns(withholdable)).then(|| tight.find(Goal::Stuck, withholdable));
+    let is_settled = matches!(worst, Some(Answer::Impossible));
+    if let (Wanted::Verdict, Some(Answer::Found(stuck))) = (wanted, worst) {
+        // All that the verdict asks of a hang is whether it has all favours.
+        decision.hangs.push(match generous.find(Goal::Stuck, Favours::NONE) {
+            Answer::Found(with_all_favours) => *with_all_favours,
+            _ => *stuck,
+        });
+    } else if !is_settled {
         let find = |withheld| generous.find(Goal::Stuck, withheld);
         decision.find_minimal_hangs(withholdable, generous.has_turns(withholdable), find);
     }
@@ -203,11 +209,7 @@ impl<'j> Decision<'j> {
             return;
         }
         for withheld in withholdable.subsets() {
-            // All that the verdict asks of a hang is whether it has all favours.
-            let is_between = withheld != Favours::NONE && withheld != withholdable;
-            let is_needless =
-                !self.hangs.is_empty() || (is_between && matches!(worst, Some(Answer::Found(_))));
-            if (self.wanted == Wanted::Verdict && is_needless)
+            if (self.wanted == Wanted::Verdict && !self.hangs.is_empty())
                 || self.hangs.iter().any(|hang| hang.conditions().withheld.is_subset(withheld))
             {
                 continue;

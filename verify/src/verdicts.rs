@@ -5,7 +5,7 @@ use collcheck_sim::plan::Job;
 use collcheck_sim::program::Program;
 
 use crate::finding::Findings;
-use crate::invalid::{check_job, find_misuse, find_races};
+use crate::invalid::{checked_job, find_races};
 use crate::phrase::CallDescriber;
 use crate::{Settings, Verdict, decide};
 
@@ -15,29 +15,25 @@ use crate::{Settings, Verdict, decide};
 pub fn verdicts(programs: &[Program], settings: impl Fn(&Program) -> Settings) -> Vec<Verdict> {
     let source = Source::new("");
     let describer = |program| CallDescriber::new(program, &source);
-    let programs = stage(programs.iter().map(Some).collect(), |program, findings| {
-        find_misuse(describer(program), findings);
-        program
-    });
-    let jobs = stage(programs, |program, _| Job::as_written(program));
-    let jobs = stage(jobs, |written, findings| check_job(describer(written.program), written, findings).0);
-    let jobs = stage(jobs, |job, findings| {
+    let programs = programs.iter().map(Some).collect();
+    let jobs = stage(programs, |program, findings| checked_job(describer(program), Job::unshared, findings));
+    let jobs = stage(jobs, |(job, _), findings| {
         let job = job.with_placements();
-        (find_races(describer(job.program), &job, &settings(job.program), findings), job)
+        Some((find_races(describer(job.program), &job, &settings(job.program), findings), job))
     });
     let verdicts =
         stage(jobs, |(are_races_settled, job), _| match decide::verdict(&job, &settings(job.program)) {
-            Verdict::Safe if !are_races_settled => Verdict::Inconclusive,
-            verdict => verdict,
+            Verdict::Safe if !are_races_settled => Some(Verdict::Inconclusive),
+            verdict => Some(verdict),
         });
     verdicts.into_iter().map(|verdict| verdict.unwrap_or(Verdict::Invalid)).collect()
 }
 
 /// One that gets a finding is `None` from then on.
-fn stage<T, U>(batch: Vec<Option<T>>, work: impl Fn(T, &mut Findings) -> U) -> Vec<Option<U>> {
+fn stage<T, U>(batch: Vec<Option<T>>, work: impl Fn(T, &mut Findings) -> Option<U>) -> Vec<Option<U>> {
     let checked = |item: Option<T>| {
         let mut findings = Findings { is_silent: true, ..Findings::default() };
-        Some(work(item?, &mut findings)).filter(|_| findings.count() == 0)
+        work(item?, &mut findings).filter(|_| findings.count() == 0)
     };
     batch.into_iter().map(checked).collect()
 }

@@ -79,6 +79,7 @@ pub struct Variable {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Buffer {
+    /// If it is empty, the buffer is printed as `x` and its index.
     pub name: String,
     pub dtype: DType,
     /// The most on any rank.

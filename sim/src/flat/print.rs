@@ -89,7 +89,7 @@ impl Flat {
                 for_each_rank(&buffer.len_by_rank, number)
             };
             let contents = buffer.contents.as_ref().map(verbatim);
-            stmts.push(Stmt::Buffer { name: name(&buffer.name), dtype: buffer.dtype, len, contents });
+            stmts.push(Stmt::Buffer { name: name(&self.buffer_name(index)), dtype: buffer.dtype, len, contents });
         }
         stmts
     }
@@ -173,9 +173,9 @@ impl Flat {
         let subject =
             call.comm.map(|comm| &self.comms[comm].name).or(call.event.as_ref()).or(call.graph.as_ref());
         let whole = call.writes.first().filter(|_| call.verb.spec().subject == Some(Namespace::Buffer));
-        let subject = subject.or(whole.map(|whole| &self.buffers[whole.buffer].name));
+        let named = |whole: &Range| verbatim(self.buffer_name(whole.buffer));
         let mut stmt = CallStmt {
-            subject: subject.map(verbatim),
+            subject: subject.map(verbatim).or(whole.map(named)),
             caller: call.caller.clone(),
             ..CallStmt::new(call.verb).at(call.origin.clone())
         };
@@ -196,7 +196,7 @@ impl Flat {
                 Attr::Out | Attr::Write | Attr::To => self.ranges(rank, &call.writes, skip_out),
                 Attr::Tag => call.tag.as_ref().map(verbatim),
                 Attr::Stream => call.stream.as_ref().map(verbatim),
-                Attr::Window => call.writes.first().map(|whole| verbatim(&self.buffers[whole.buffer].name)),
+                Attr::Window => call.writes.first().map(named),
                 Attr::Mixing => (!call.mixing).then(|| int(0)),
                 Attr::Ordering => (!call.ordering).then(|| int(0)),
                 Attr::Gpu => call.gpu.map(verbatim),
@@ -207,12 +207,17 @@ impl Flat {
         stmt
     }
 
+    fn buffer_name(&self, index: usize) -> String {
+        let name = &self.buffers[index].name;
+        if name.is_empty() { format!("x{index}") } else { name.clone() }
+    }
+
     fn ranges(&self, rank: usize, ranges: &[Range], skip: u64) -> Option<Expr> {
         let shown = |range: &Range| {
             let (buffer, start) = (&self.buffers[range.buffer], range.start + skip);
-            let name = &buffer.name;
+            let name = self.buffer_name(range.buffer);
             match (start, range.len.map(|len| start + len).filter(|&end| end != buffer.len_on(rank))) {
-                (0, None) => name.clone(),
+                (0, None) => name,
                 (_, None) => format!("{name}[{start}..]"),
                 (_, Some(end)) => format!("{name}[{start}..{end}]"),
             }

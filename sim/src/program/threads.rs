@@ -1,6 +1,7 @@
 //! Which host thread makes each of a rank's calls, and which calls `spawn` and `join` order.
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Action, Program};
 use crate::{CallPos, NameId, Problem, WorldRank, limits};
@@ -9,7 +10,7 @@ use crate::{CallPos, NameId, Problem, WorldRank, limits};
 /// thread is strand 0.
 #[derive(Debug)]
 pub struct Threads {
-    segments: Vec<Segment>,
+    segments: SmallVec<[Segment; 1]>,
     strands: usize,
 }
 
@@ -47,7 +48,7 @@ impl Program {
 impl Threads {
     /// On bad input, also returns the position of the call.
     pub(crate) fn read(program: &Program, rank: WorldRank) -> Result<Self, (CallPos, Box<Problem>)> {
-        let mut segments = vec![Segment::default()];
+        let mut segments = smallvec![Segment::default()];
         if !program.has_threads {
             return Ok(Self { segments, strands: 1 });
         }

@@ -19,45 +19,32 @@ mod splits;
 mod windows;
 
 use collcheck_sim::plan::Job;
+use collcheck_sim::program::Program;
 
 use crate::Settings;
 use crate::finding::Findings;
 use crate::phrase::CallDescriber;
 
 /// The job of a schedule, and whether a run of it has a meaning. Misuse and mismatches are added to `findings`.
-/// After most misuse there is no job, since which calls match is anyone's guess. A `sketch` stands in for the job as written.
+/// After most misuse there is no job, since which calls match is anyone's guess. Otherwise `lower` makes the job as written.
 pub(crate) fn checked_job<'p>(
     describer: CallDescriber<'p>,
-    sketch: Option<Job<'p>>,
+    lower: impl FnOnce(&'p Program) -> Job<'p>,
     findings: &mut Findings,
 ) -> Option<(Job<'p>, bool)> {
-    find_misuse(describer, findings);
-    let written =
-        (findings.count() == 0).then(|| sketch.unwrap_or_else(|| Job::as_written(describer.program)))?;
-    Some(check_job(describer, written, findings))
-}
-
-/// The first half of [`checked_job`].
-pub(crate) fn find_misuse(describer: CallDescriber<'_>, findings: &mut Findings) {
     captures::find(describer, findings);
     misuse::find(describer, findings);
     freed::find(describer, findings);
     orphans::find(describer, findings);
     gpus::find(describer, findings);
     windows::find_misuse(describer, findings);
-}
-
-/// The second half, for a program without misuse.
-pub(crate) fn check_job<'p>(
-    describer: CallDescriber<'p>,
-    written: Job<'p>,
-    findings: &mut Findings,
-) -> (Job<'p>, bool) {
+    let written =
+        (findings.count() == 0).then(|| lower(describer.program))?;
     let (job, fits) = matched_job(describer, written, findings);
     let before = findings.count();
     idle::find(describer, &job, findings);
     windows::find_early_ends(describer, &job, findings);
-    (job, fits && findings.count() == before)
+    Some((job, fits && findings.count() == before))
 }
 
 /// False if the budget ran out before the races with puts were settled.
