@@ -62,7 +62,18 @@ fn small_schedules(mix: &Mix) -> Value {
         assert_eq!(verdict, expected, "seed {seed}");
         lines += text.lines().count();
     }
-    json!({ "schedules": SCHEDULES, "lines": lines, "verdicts_s": alone, "reports_s": reported })
+    json!({
+        "schedules": SCHEDULES, "lines": lines, "verdicts_s": alone, "reports_s": reported,
+        "plain_flags": plain_flags(),
+    })
+}
+
+/// Those with which `gen` has the plain default mix.
+fn plain_flags() -> Vec<String> {
+    let (all, plain) = (Mix::default(), Mix::default().plain());
+    let without = all.features.difference(&plain.features).map(|feature| format!("--without={feature}"));
+    let faults = plain.faults.iter().map(|fault| format!("--fault={fault}"));
+    without.chain(faults).chain([format!("--fault-percent={}", plain.fault_percent)]).collect()
 }
 
 fn main() {

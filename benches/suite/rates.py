@@ -7,15 +7,6 @@ from itertools import product
 from .build import Build
 from .measure import Row, measure
 
-# The flags for `Mix::plain`.
-PLAIN = [
-    "--without=wide-groups,mixed-kernels,assumptions,threads,shared-thread,timeouts,finalize",
-    "--without=aborts,shrinks,crashes,graphs,no-mixing,windows,revokes,grows,memory",
-    "--fault=swap,skip,regroup,argument,drop-wait,drop-poll",
-    "--fault-percent=30",
-    "--pattern-percent=0",
-]
-
 
 def reduce(build: Build) -> Iterator[Row]:
     """`run`: an all-reduce of 8 ranks by 64 MiB, beside a plain copy."""
@@ -39,6 +30,6 @@ def small(build: Build) -> Iterator[Row]:
         work = f"make and check schedules of `{flags}`, {figures['lines'] / count:.0f} lines each"
         figure = f"{verdicts:,.0f} verdicts a second; {reports:,.0f} whole reports, through text"
         yield Row(work, run, figure, "10,000 verdicts", verdicts >= 10_000)
-    run = build.run(["gen", f"--count={count}", *PLAIN])
+    run = build.run(["gen", f"--count={count}", *figures["plain_flags"]])
     rate = count / run.wall_s
     yield Row("`gen --count`, on all cores", run, f"{rate:,.0f} a second", "10,000", rate >= 10_000)

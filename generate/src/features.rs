@@ -15,9 +15,7 @@ pub(crate) fn of(flat: &Flat, used: &BTreeSet<Feature>) -> BTreeSet<Feature> {
     let mut note =
         |found: &[(Feature, bool)]| found.iter().for_each(|&(it, shows)| shown[it as usize] |= shows);
     for rank in flat.ranks() {
-        let seats = SmallVec::<[_; 8]>::from_iter(
-            (0..flat.comms.len()).map(|comm| flat.seat(comm, rank)),
-        );
+        let seats = SmallVec::<[_; 8]>::from_iter((0..flat.comms.len()).map(|comm| flat.seat(comm, rank)));
         let mut items = Vec::from_iter(&flat.rank_items[rank]);
         while let Some(item) = items.pop() {
             if let Item::Spawn(_, body) = item {
@@ -26,8 +24,7 @@ pub(crate) fn of(flat: &Flat, used: &BTreeSet<Feature>) -> BTreeSet<Feature> {
                 continue;
             }
             let calls = item.calls();
-            let is_mixed =
-                |a: &&Call| calls.iter().any(|b| a.comm == b.comm && are_mixed(a.verb, b.verb));
+            let is_mixed = |a: &&Call| calls.iter().any(|b| a.comm == b.comm && are_mixed(a.verb, b.verb));
             note(&[(Feature::MixedKernels, calls.iter().any(is_mixed))]);
             if let Item::Group(inner) = item {
                 note(&[

@@ -1,6 +1,6 @@
 //! The calls that keep one rank's work in order: waits between streams, and polls.
 
-use std::mem::take;
+use std::mem::{replace, take};
 
 use collcheck_sim::{Attr, Verb};
 
@@ -61,15 +61,15 @@ impl Builder<'_> {
     pub fn place_fences(&mut self, dice: &mut Dice) -> Vec<Fence> {
         let mut fences = Vec::new();
         for rank in self.flat.ranks() {
-            let (items, mut state) = (take(&mut self.flat.rank_items[rank]), Rank::default());
+            let (mut items, mut state) = (take(&mut self.flat.rank_items[rank]), Rank::default());
             state.items.reserve(2 * items.len());
             state.accesses.reserve(2 * items.len());
-            for mut item in items {
-                if let Item::Visit(number) = item {
+            for item in &mut items {
+                if let Item::Visit(number) = *item {
                     state.visit = Some(number);
                 } else {
-                    self.prepare_for(dice, rank, &mut state, &mut item);
-                    state.items.push(item);
+                    self.prepare_for(dice, rank, &mut state, item);
+                    state.items.push(replace(item, Item::Visit(0)));
                 }
             }
             state.poll();

@@ -94,7 +94,9 @@ pub fn generate(seed: u64, mix: &Mix) -> Generated {
         if dice.chance(mix.fault_percent.into()) { faults::order(&mut dice, mix) } else { Vec::new() };
     let mut attempts = wanted.into_iter().map(Some).chain([None]).flat_map(|fault| [fault; ATTEMPTS]);
     let mut build = |fault| Some((Builder::new(&mut dice, mix, fault).build(&mut dice, fault)?, fault));
-    let is_wanted = |builder: &Builder<'_>| mix.wanted.is_empty() || !mix.wanted.is_disjoint(&features::of(&builder.flat, &builder.used));
+    let is_wanted = |builder: &Builder<'_>| {
+        mix.wanted.is_empty() || !mix.wanted.is_disjoint(&features::of(&builder.flat, &builder.used))
+    };
     let (builder, fault) = attempts
         .find_map(|fault| build(fault).filter(|(builder, _)| is_wanted(builder)))
         .or_else(|| build(None))

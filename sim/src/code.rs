@@ -262,16 +262,3 @@ pub(crate) struct Args {
     /// `out`, `write`, `to` or `window`.
     pub writes: Vec<Range>,
 }
-
-impl Args {
-    /// Keeps the room of its lists.
-    pub fn clear(&mut self) {
-        fn emptied<T>(list: &mut Vec<T>) -> Vec<T> {
-            list.clear();
-            std::mem::take(list)
-        }
-        let (counts, reads, writes) =
-            (emptied(&mut self.counts), emptied(&mut self.reads), emptied(&mut self.writes));
-        *self = Self { counts, reads, writes, ..Self::default() };
-    }
-}

@@ -1,6 +1,5 @@
 //! `collcheck gen`
 
-use std::ops::Range;
 use std::path::PathBuf;
 
 use collcheck_generate::{BATCH, Coverage};
@@ -17,6 +16,8 @@ use crate::{Error, Schedule};
 
 /// Schedules that could have more messages are made one at a time, since many at once might fill the memory.
 const MOST_SMALL_MESSAGES: u64 = 1000;
+/// Enough to keep many cores busy.
+const BATCHES_AT_ONCE: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -82,17 +83,16 @@ fn survey(args: &Args, recipe: &Recipe, output: &mut Output) -> Result<Status, E
         std::fs::create_dir_all(out).map_err(|cause| files::failure("create", &files::name(out), &cause))?;
     }
     let pairs = u64::from(*recipe.mix.ranks.end()).pow(2);
-    let coverage = if pairs * u64::from(recipe.mix.size) <= MOST_SMALL_MESSAGES {
-        let batch = |index| {
-            let first = index * BATCH as u64;
-            cover(args, recipe, first..schedules.min(first.saturating_add(BATCH as u64)))
-        };
-        let batches = (0..schedules.div_ceil(BATCH as u64)).into_par_iter().map(batch);
-        recipe.coverage().joined(batches.try_reduce(Coverage::default, |a, b| Ok(a.joined(b)))?)
-    } else {
-        let add = |all: Coverage, offset| cover(args, recipe, offset..offset + 1).map(|one| all.joined(one));
-        (0..schedules).try_fold(recipe.coverage(), add)?
-    };
+    let is_small = pairs * u64::from(recipe.mix.size) <= MOST_SMALL_MESSAGES;
+    let (batch, at_once) = if is_small { (BATCH, BATCH * BATCHES_AT_ONCE) } else { (1, 1) };
+    let mut coverage = recipe.coverage();
+    for first in (0..schedules).step_by(at_once) {
+        let seeds = Vec::from_iter((first..schedules).take(at_once).map(|k| args.seed.wrapping_add(k)));
+        let parts: Vec<_> = seeds.par_chunks(batch).map(|seeds| cover(args, recipe, seeds)).collect();
+        for part in parts {
+            coverage = coverage.joined(part?);
+        }
+    }
     match output.format {
         Format::Text => {
             let saved =
@@ -113,10 +113,10 @@ fn survey(args: &Args, recipe: &Recipe, output: &mut Output) -> Result<Status, E
     Ok(Status::AllWell)
 }
 
-/// Makes, saves and counts the schedules at these offsets from the first seed.
-fn cover(args: &Args, recipe: &Recipe, offsets: Range<u64>) -> Result<Coverage, Error> {
+/// Makes, saves and counts the schedules of these seeds.
+fn cover(args: &Args, recipe: &Recipe, seeds: &[u64]) -> Result<Coverage, Error> {
     let (mut batch, mut coverage) = (Vec::new(), Coverage::default());
-    for seed in offsets.map(|offset| args.seed.wrapping_add(offset)) {
+    for &seed in seeds {
         let made = recipe.make(seed, None);
         if let Some(out) = &args.out {
             Destination::new(&out.join(format!("seed-{seed}.sched")), Kind::Schedule, NO_INPUTS)?

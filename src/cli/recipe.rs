@@ -26,7 +26,7 @@ pub(super) struct Recipe {
 }
 
 /// One random schedule.
-#[expect(clippy::large_enum_variant, reason = "one is alive at a time")]
+#[expect(clippy::large_enum_variant, reason = "most are the larger kind")]
 pub(super) enum Made {
     Free(Generated),
     Pattern(RandomPattern),

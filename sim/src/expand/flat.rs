@@ -9,12 +9,12 @@ use crate::code::{Args, Bounds, Int, List, RANK, Range};
 use crate::flat::{self, Flat, Item};
 use crate::program::{Action, BufferDecl, Call, Names, Program};
 use crate::syntax::{self, Ast, build};
-use crate::{Attr, CommName, IndexMap, Namespace, Result, Span, VerbClass, WorldRank};
+use crate::{CommName, IndexMap, Result, Span, VerbClass, WorldRank};
 
 const NOWHERE: Span = Span { start: 0, end: 0 };
 
 /// It makes the same calls as the expansion of `flat`'s text. But its buffers have no names or contents, and its
-/// calls no places, so it can be neither run nor explained. Each call must have what its verb needs.
+/// calls no places, so it can be neither run nor explained. Each call must have what its verb needs, and no more.
 pub fn expand_flat(flat: &Flat) -> Result<Program> {
     // Only the text says when a shared thread comes to each call.
     if !flat.shared_threads.is_empty() {
@@ -117,7 +117,6 @@ impl Walk<'_> {
         self.emitter.evaluator(&mut self.at).call(call.verb, &self.args)
     }
 
-    /// Those that [`Flat::statement`] would write.
     fn read_arguments(&mut self, call: &flat::Call) {
         let (flat, args, rank) = (self.flat, &mut self.args, self.at.env.rank());
         let seat = call.comm.filter(|_| call.in_place);
@@ -134,40 +133,28 @@ impl Walk<'_> {
                 bounds: Bounds { from, to, span: NOWHERE },
             }
         };
-        let whole = call.writes.iter().take(1).map(|&whole| flat::Range { start: 0, len: None, ..whole });
-        let mut name = |name: Option<&str>| Some(Int::Const(self.at.env.names.plain(name?).0.into()));
+        let mut name = |name: Option<&String>| Some(Int::Const(self.at.env.names.plain(name?).0.into()));
         let placed = |value: Option<u64>| Some((number(value?), NOWHERE));
-        let spec = call.verb.spec();
-        args.clear();
-        args.subject = call.comm.map(|comm| Int::Const(comm as i64));
-        match spec.subject {
-            Some(Namespace::Buffer) => args.writes.extend(whole.clone().map(|it| range(&it, 0))),
-            Some(Namespace::Event) => args.subject = name(call.event.as_deref()),
-            Some(Namespace::Graph) => args.subject = name(call.graph.as_deref()),
-            _ => {}
-        }
-        for &attr in spec.required.iter().chain(spec.optional) {
-            match attr {
-                Attr::Peer | Attr::Root => args.target = Some(Int::Const(call.target)),
-                Attr::Count => args.count = placed(call.counts.first().copied()),
-                Attr::Counts | Attr::SendCounts => args.counts.push((list(&call.counts), NOWHERE)),
-                Attr::RecvCounts => args.counts.push((list(&call.recv_counts), NOWHERE)),
-                Attr::Op => args.op = Some(call.op),
-                Attr::Dtype => args.dtype = call.ranges().next().is_none().then_some((call.dtype, NOWHERE)),
-                Attr::In | Attr::Read | Attr::From => {
-                    args.reads.extend(call.reads.iter().map(|it| range(it, skip_in)))
-                }
-                Attr::Out | Attr::Write | Attr::To => {
-                    args.writes.extend(call.writes.iter().map(|it| range(it, skip_out)))
-                }
-                Attr::Window => args.writes.extend(whole.clone().map(|it| range(&it, 0))),
-                Attr::Tag => args.tag = name(call.tag.as_deref()),
-                Attr::Stream => args.stream = name(call.stream.as_deref()),
-                Attr::Mixing => args.mixing = Some(Int::Const(call.mixing.into())),
-                Attr::Ordering => args.ordering = Some(Int::Const(call.ordering.into())),
-                Attr::Gpu => args.gpu = placed(call.gpu.map(u64::from)),
-                Attr::Timeout => args.timeout = placed(call.timeout_ms),
-            }
-        }
+        let comm = call.comm.map(|comm| Int::Const(comm as i64));
+        args.subject = comm.or_else(|| name(call.event.as_ref().or(call.graph.as_ref())));
+        args.tag = name(call.tag.as_ref());
+        args.stream = name(call.stream.as_ref());
+        args.target = Some(Int::Const(call.target));
+        args.op = Some(call.op);
+        args.dtype = call.ranges().next().is_none().then_some((call.dtype, NOWHERE));
+        args.mixing = (!call.mixing).then_some(Int::Const(0));
+        args.ordering = (!call.ordering).then_some(Int::Const(0));
+        args.gpu = placed(call.gpu.map(u64::from));
+        args.timeout = placed(call.timeout_ms);
+        args.count = placed(call.counts.first().copied().filter(|_| !call.is_uneven()));
+        let lists = [&call.counts, &call.recv_counts].into_iter().take(call.verb.parts_per_member() as usize);
+        refill(&mut args.counts, lists.map(|counts| (list(counts), NOWHERE)));
+        refill(&mut args.reads, call.reads.iter().map(|it| range(it, skip_in)));
+        refill(&mut args.writes, call.writes.iter().map(|it| range(it, skip_out)));
     }
+}
+
+fn refill<T>(list: &mut Vec<T>, items: impl Iterator<Item = T>) {
+    list.clear();
+    list.extend(items);
 }

@@ -89,7 +89,12 @@ impl Flat {
                 for_each_rank(&buffer.len_by_rank, number)
             };
             let contents = buffer.contents.as_ref().map(verbatim);
-            stmts.push(Stmt::Buffer { name: name(&self.buffer_name(index)), dtype: buffer.dtype, len, contents });
+            stmts.push(Stmt::Buffer {
+                name: name(&self.buffer_name(index)),
+                dtype: buffer.dtype,
+                len,
+                contents,
+            });
         }
         stmts
     }

@@ -38,8 +38,7 @@ pub(crate) fn checked_job<'p>(
     orphans::find(describer, findings);
     gpus::find(describer, findings);
     windows::find_misuse(describer, findings);
-    let written =
-        (findings.count() == 0).then(|| lower(describer.program))?;
+    let written = (findings.count() == 0).then(|| lower(describer.program))?;
     let (job, fits) = matched_job(describer, written, findings);
     let before = findings.count();
     idle::find(describer, &job, findings);
