@@ -73,6 +73,15 @@ fn a_job_that_fits_a_small_cap_gets_its_verdict() {
     assert!(run_capped("-d 100000", "check job.sched --set layers=2", EXPERTS).status.success());
 }
 
+/// A plan for each of its ranks would take nearly 1 GiB.
+#[test]
+fn shrink_shares_the_plans_of_like_ranks() {
+    let schedule = "ranks 4096; comm tp = split rank / 8
+        for step in 0..400 { if rank != 5 || step != 399 { all_reduce tp count=8 }; all_reduce world count=8 }";
+    let output = run_capped("-d 400000", "shrink job.sched", schedule);
+    assert!(String::from_utf8_lossy(&output.stdout).contains("to 1 call on 2 ranks"), "{output:?}");
+}
+
 /// It runs itself again, under a cap.
 #[test]
 fn the_library_returns_an_error() {

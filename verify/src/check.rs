@@ -128,8 +128,7 @@ pub(crate) fn judge<'p>(
     progress: impl FnOnce(&mut Judgement, CallDescriber<'_>, &Job<'_>),
 ) -> Judgement {
     let mut findings = Findings::default();
-    let lower = |program| sketch.unwrap_or_else(|| Job::as_written(program));
-    let job = checked_job(describer, lower, &mut findings).map(|(job, _)| job.with_placements());
+    let job = checked_job(describer, sketch, &mut findings).map(|(job, _)| job.with_placements());
     let unsettled = job.as_ref().filter(|job| !find_races(describer, job, settings, &mut findings));
     let unsettled = unsettled.map(|job| decide::budget(job, settings));
     let mut judgement = Judgement {

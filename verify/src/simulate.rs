@@ -63,7 +63,7 @@ fn seeded_conditions(job: &Job<'_>, base: &Conditions, seed: u64, seeded: &mut S
 }
 
 fn runnable<'p>(describer: CallDescriber<'p>, findings: &mut Findings) -> Option<Job<'p>> {
-    let (job, fits) = checked_job(describer, Job::as_written, findings)?;
+    let (job, fits) = checked_job(describer, None, findings)?;
     fits.then_some(job)
 }
 

@@ -1,7 +1,6 @@
-//! The verdicts of many small programs, without explanations.
+//! The verdicts of programs, one or many, without explanations.
 
 use collcheck_sim::Source;
-use collcheck_sim::plan::Job;
 use collcheck_sim::program::Program;
 
 use crate::finding::Findings;
@@ -16,7 +15,7 @@ pub fn verdicts(programs: &[Program], settings: impl Fn(&Program) -> Settings) -
     let source = Source::new("");
     let describer = |program| CallDescriber::new(program, &source);
     let programs = programs.iter().map(Some).collect();
-    let jobs = stage(programs, |program, findings| checked_job(describer(program), Job::unshared, findings));
+    let jobs = stage(programs, |program, findings| checked_job(describer(program), None, findings));
     let jobs = stage(jobs, |(job, _), findings| {
         let job = job.with_placements();
         Some((find_races(describer(job.program), &job, &settings(job.program), findings), job))

@@ -63,12 +63,6 @@ impl<'p> Job<'p> {
         Self::lowered(program, &examples, &plan_of)
     }
 
-    /// The same with a plan for each rank, which is quicker if the ranks are few and differ.
-    pub fn unshared(program: &'p Program) -> Self {
-        let ranks = Vec::from_iter(program.ranks());
-        Self::lowered(program, &ranks, &Vec::from_iter(ranks.iter().map(|rank| rank.0)))
-    }
-
     /// With a plan for each of `examples`.
     pub(super) fn lowered(program: &'p Program, examples: &[WorldRank], plan_of: &[u32]) -> Self {
         let plans = program.each_of(examples, |rank| lower(program, rank, Reading::default()));

@@ -19,17 +19,16 @@ mod splits;
 mod windows;
 
 use collcheck_sim::plan::Job;
-use collcheck_sim::program::Program;
 
 use crate::Settings;
 use crate::finding::Findings;
 use crate::phrase::CallDescriber;
 
 /// The job of a schedule, and whether a run of it has a meaning. Misuse and mismatches are added to `findings`.
-/// After most misuse there is no job, since which calls match is anyone's guess. Otherwise `lower` makes the job as written.
+/// After most misuse there is no job, since which calls match is anyone's guess. A `sketch` stands in for the job as written.
 pub(crate) fn checked_job<'p>(
     describer: CallDescriber<'p>,
-    lower: impl FnOnce(&'p Program) -> Job<'p>,
+    sketch: Option<Job<'p>>,
     findings: &mut Findings,
 ) -> Option<(Job<'p>, bool)> {
     captures::find(describer, findings);
@@ -38,7 +37,8 @@ pub(crate) fn checked_job<'p>(
     orphans::find(describer, findings);
     gpus::find(describer, findings);
     windows::find_misuse(describer, findings);
-    let written = (findings.count() == 0).then(|| lower(describer.program))?;
+    let written =
+        (findings.count() == 0).then(|| sketch.unwrap_or_else(|| Job::as_written(describer.program)))?;
     let (job, fits) = matched_job(describer, written, findings);
     let before = findings.count();
     idle::find(describer, &job, findings);
